@@ -1,0 +1,1 @@
+"""Kubernetes: list, watch and patch, and the workload kinds."""

@@ -1,0 +1,29 @@
+"""The resources that Gangline reads or writes, apart from third-party workload kinds."""
+
+from gangline_kube.cluster import Resource
+
+KUEUE_VERSION = "kueue.x-k8s.io/v1beta2"
+
+JOBS = Resource("batch/v1", "Job", "jobs")
+PODS = Resource("v1", "Pod", "pods")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+EVENTS = Resource("v1", "Event", "events")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+PRIORITY_CLASSES = Resource(
+    "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False
+)
+
+WORKLOADS = Resource(KUEUE_VERSION, "Workload", "workloads")
+LOCAL_QUEUES = Resource(KUEUE_VERSION, "LocalQueue", "localqueues")
+CLUSTER_QUEUES = Resource(KUEUE_VERSION, "ClusterQueue", "clusterqueues", namespaced=False)
+COHORTS = Resource(KUEUE_VERSION, "Cohort", "cohorts", namespaced=False)
+FLAVORS = Resource(KUEUE_VERSION, "ResourceFlavor", "resourceflavors", namespaced=False)
+TOPOLOGIES = Resource(KUEUE_VERSION, "Topology", "topologies", namespaced=False)
+WORKLOAD_PRIORITY_CLASSES = Resource(
+    KUEUE_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses", namespaced=False
+)
+MACHINE_POOLS = Resource("gangline.io/v1alpha1", "MachinePool", "machinepools", namespaced=False)

@@ -1,0 +1,1 @@
+"""The pure fold of the journal: every gang's state and charges."""

@@ -1,0 +1,1 @@
+"""What every service process needs: a clock, logging and health."""

@@ -1,0 +1,1 @@
+"""The records, API objects and configuration that every part of Gangline shares."""

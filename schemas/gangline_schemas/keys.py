@@ -1,0 +1,56 @@
+"""The labels, annotations and names that Gangline reads and writes on Kubernetes objects."""
+
+SYSTEM_NAMESPACE = "gangline-system"
+CONFIG_MAP = "gangline-config"
+CONFIG_KEY = "controller_manager_config.yaml"
+
+# Set by a submitter on a workload.
+QUEUE = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+MAX_EXEC_SECONDS = "kueue.x-k8s.io/max-exec-time-seconds"
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
+ADMISSION_GATED_BY = "kueue.x-k8s.io/admission-gated-by"
+REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+PREFERRED_TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
+WORKLOAD_TYPE = "gangline.io/workload-type"
+READY_TIMEOUT = "gangline.io/ready-timeout"
+RECOVERY_TIMEOUT = "gangline.io/recovery-timeout"
+STARTING_TIMEOUT = "gangline.io/starting-timeout"
+REQUEUE_TIMEOUT = "gangline.io/requeue-timeout"
+MAX_RETRIES = "gangline.io/max-retries"
+MIN_RESOURCES = "gangline.io/min-resources"
+FLAVOR_ORDER = "gangline.io/flavor-order"
+REPLACE_AFTER = "gangline.io/replace-after"
+HOLD = "gangline.io/hold"
+RELEASE = "gangline.io/release"
+
+# Set by an administrator on a flavor, a ClusterQueue or a namespace.
+CAPACITY = "gangline.io/capacity"
+HOURLY_PRICE = "gangline.io/hourly-price"
+BACKFILL = "gangline.io/backfill"
+MAX_BYPASS = "gangline.io/max-bypass"
+DEFAULT_TIME_LIMIT = "gangline.io/default-time-limit"
+MIN_RUNTIME = "gangline.io/min-runtime"
+PROJECT = "gangline.io/project"
+
+# Written only by Gangline or its hold, on a workload.
+STAMP = "gangline.io/stamp"
+GRANT = "gangline.io/grant"
+UNDO = "gangline.io/undo"
+USER = "gangline.io/user"
+
+# Written only by Gangline, on a pod template and so on its pods.
+GANG = "gangline.io/gang"
+ATTEMPT = "gangline.io/attempt"
+POD_SET = "kueue.x-k8s.io/podset"
+LOCAL_QUEUE = "kueue.x-k8s.io/local-queue-name"
+CLUSTER_QUEUE = "kueue.x-k8s.io/cluster-queue-name"
+WORKLOAD = "kueue.x-k8s.io/workload"
+PLACEMENT_GATE = "gangline.io/placement"
+# Holds a plain pod from its creation until its gang is admitted.
+ADMISSION_GATE = "gangline.io/admission"
+
+# On a Workload.
+JOB_UID = "kueue.x-k8s.io/job-uid"
+DEACTIVATION = "gangline.io/deactivation"

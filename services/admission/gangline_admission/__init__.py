@@ -1,0 +1,1 @@
+"""Admission: decides, journals, and makes Kubernetes match the ledger."""

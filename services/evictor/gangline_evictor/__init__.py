@@ -1,0 +1,1 @@
+"""The evictor: reports each deadline when it falls due."""

@@ -1,0 +1,1 @@
+"""The watcher: turns cluster events into input topics."""
