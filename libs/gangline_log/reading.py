@@ -1,0 +1,27 @@
+"""Reading a stretch of one topic."""
+
+from collections.abc import AsyncIterator
+
+from gangline_log.limits import gap
+from gangline_log.log import Log, Record
+from gangline_schemas.topics import Topic
+
+
+async def read_range(log: Log, topic: Topic, start: int, end: int) -> AsyncIterator[list[Record]]:
+    """Batches of the records from `start` up to but not including `end`.
+
+    It never waits for new records: a range that the topic does not hold raises `LogGap`.
+    """
+    if start >= end:
+        return
+    bounds = await log.bounds(topic)
+    if end > bounds.end:
+        raise gap(topic, end - 1, bounds)
+    async with log.follow({topic: start}) as reader:
+        while start < end:
+            batch = await reader.read()
+            start = batch[-1].offset + 1
+            if start > end:
+                batch = [record for record in batch if record.offset < end]
+            if batch:
+                yield batch
