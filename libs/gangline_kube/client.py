@@ -1,0 +1,302 @@
+"""The real Cluster: plain JSON over HTTP, with a timeout on every request."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from gangline_kube.cluster import (
+    Change,
+    ClusterError,
+    Conflict,
+    Expired,
+    NotFound,
+    Object,
+    Page,
+    Patch,
+    Refused,
+    Resource,
+    Unreachable,
+)
+from gangline_kube.kubeconfig import Access, NoCluster, load_access
+
+__all__ = ["ApiCluster", "NoCluster", "connect"]
+
+FIELD_MANAGER = "gangline"
+PAGE_SIZE = 500
+_WATCH_S = 240
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+# Bookmarks arrive each minute, so a longer silence is a dead connection.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 30, sock_connect=5, sock_read=90)
+_CREDENTIALS_TIMEOUT_S = 120  # An exec plugin may wait for a login in a browser.
+_ATTEMPTS = 4
+_MAX_RETRY_AFTER_S = 10
+_JSON = "application/json"
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
+_WRITE = f"?fieldManager={FIELD_MANAGER}"
+_SELF_REVIEWS = Resource(
+    "authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False
+)
+
+
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | None = None, context: str | None = None
+) -> AsyncIterator["ApiCluster"]:
+    """Raises NoCluster without a usable kubeconfig. It sends no request itself."""
+    access = await load_access(kubeconfig, context)
+    async with aiohttp.ClientSession(
+        # Callers bound their own concurrency, and a pool limit would let watches starve writes.
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept-Encoding",),
+    ) as session:
+        yield ApiCluster(session, access, kubeconfig, context)
+
+
+class ApiCluster:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        access: Access,
+        kubeconfig: str | None,
+        context: str | None,
+    ) -> None:
+        self.server = access.server
+        self.default_namespace = access.namespace
+        self._session = session
+        self._access = access
+        self._source = (kubeconfig, context)
+        self._renewing = asyncio.Lock()
+        # Looked up once: aiohttp's `trust_env` would do it on a thread for each request.
+        url = URL(access.server)
+        direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
+        self._proxy = access.proxy or (None if direct else getproxies().get(url.scheme))
+
+    def __str__(self) -> str:
+        return self.server
+
+    async def list(
+        self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> AsyncIterator[Page]:
+        path, token = _path(resource, namespace), ""
+        while True:
+            query = _query(labels, fields, {"limit": PAGE_SIZE, "continue": token})
+            listing = await self.request("GET", path + query)
+            items = listing.get("items") or []
+            for item in items:
+                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+            yield Page(items, int(listing["metadata"]["resourceVersion"]))
+            if not (token := listing["metadata"].get("continue")):
+                return
+
+    async def watch(
+        self,
+        resource: Resource,
+        version: int,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+    ) -> AsyncIterator[Change]:
+        options = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(version),
+            "timeoutSeconds": _WATCH_S,
+        }
+        path = _path(resource, namespace) + _query(labels, fields, options)
+        try:
+            async with await self._send("GET", path, None, _JSON, _WATCH_TIMEOUT) as response:
+                partial = b""
+                async for chunk in response.content.iter_any():
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    for line in lines:
+                        event = orjson.loads(line)
+                        if event["type"] == "ERROR":
+                            raise self._error(event["object"].get("code", 500), event["object"])
+                        yield Change(event["type"], event["object"])
+        except aiohttp.SocketTimeoutError:
+            return  # Not every server sends bookmarks; resuming costs one request.
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Object:
+        return await self.request("GET", _path(resource, namespace, name))
+
+    async def create(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
+        path = _path(resource, body.get("metadata", {}).get("namespace", "")) + _WRITE
+        typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        return await self.request("POST", path + "&dryRun=All" * dry_run, typed)
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, patch: Patch, *, status: bool = False
+    ) -> Object:
+        path = _path(resource, namespace, name) + "/status" * status + _WRITE
+        style = "merge" if isinstance(patch, dict) else "json"
+        return await self.request("PATCH", path, patch, f"application/{style}-patch+json")
+
+    async def delete(self, resource: Resource, namespace: str, name: str, *, uid: str = "") -> None:
+        options: Object = {"propagationPolicy": "Background"}
+        if uid:
+            options["preconditions"] = {"uid": uid}
+        await self.request("DELETE", _path(resource, namespace, name), options)
+
+    async def apply(self, resource: Resource, body: Object) -> Object:
+        """Server-side apply, taking over any field that another manager set."""
+        path = _path_of(resource, body) + _WRITE + "&force=true"
+        return await self.request("PATCH", path, body, "application/apply-patch+yaml")
+
+    async def replace(self, resource: Resource, body: Object) -> Object:
+        return await self.request("PUT", _path_of(resource, body) + _WRITE, body)
+
+    async def serves(self, resource: Resource) -> bool:
+        try:
+            group = await self.request("GET", _group_path(resource))
+        except NotFound:
+            return False
+        return any(entry["name"] == resource.plural for entry in group["resources"])
+
+    async def who_am_i(self) -> str:
+        review = await self.create(_SELF_REVIEWS, {})
+        return str(review["status"]["userInfo"]["username"])
+
+    async def request(
+        self, method: str, path: str, body: Patch | None = None, content_type: str = _JSON
+    ) -> Object:
+        """Any JSON request. The path, with its query, is already percent-encoded."""
+        data = None if body is None else orjson.dumps(body)
+        try:
+            async with await self._send(
+                method, path, data, content_type, _REQUEST_TIMEOUT
+            ) as reply:
+                answer: Object = orjson.loads(await reply.read())
+                return answer
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        data: bytes | None,
+        content_type: str,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """A successful response. Only what the server turned away unread is sent again."""
+        url, attempt = URL(self.server + path, encoded=True), 0
+        while True:
+            attempt += 1
+            if time.time() >= self._access.renew_at:
+                await self._renew(self._access)
+            access = self._access
+            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "gangline"}
+            if access.authorization:
+                headers["Authorization"] = access.authorization
+            response = await self._session.request(
+                method,
+                url,
+                data=data,
+                headers=headers,
+                timeout=timeout,
+                ssl=access.tls,
+                server_hostname=access.tls_server_name,
+                proxy=self._proxy,
+                allow_redirects=False,
+            )
+            if response.status < 300:
+                return response
+            async with response:
+                status = _parse_status(await response.read())
+            if response.status == 401 and attempt == 1:
+                await self._renew(access)
+            elif response.status == 429 and attempt < _ATTEMPTS:
+                await asyncio.sleep(_retry_after_s(response))
+            else:
+                raise self._error(response.status, status)
+
+    async def _renew(self, stale: Access) -> None:
+        async with self._renewing:
+            if self._access is not stale:
+                return
+            try:
+                async with asyncio.timeout(_CREDENTIALS_TIMEOUT_S):
+                    access = await load_access(*self._source)
+            except NoCluster as error:
+                raise Unreachable(str(error)) from error
+            if access.server != self.server:
+                # Another cluster's credentials must never be sent to this one.
+                raise Refused(
+                    f"The kubeconfig now points at {access.server}, not {self.server}. "
+                    "Start again with --context."
+                )
+            self._access = access
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
+        return Unreachable(f"Cannot reach the API server at {self.server}: {cause}")
+
+    def _error(self, code: int, status: Object) -> ClusterError:
+        message = status.get("message") or f"HTTP {code}"
+        causes = (status.get("details") or {}).get("causes") or []
+        if code == 404:
+            return NotFound(message)
+        if code == 409 or (code == 422 and _is_failed_precondition(causes)):
+            return Conflict(message)
+        if code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
+            return Expired(message)
+        if code in (408, 429) or code >= 500:
+            return Unreachable(f"The API server at {self.server} answered {code}: {message}")
+        if code == 401:
+            return Refused(f"The API server at {self.server} rejected our credentials: {message}")
+        return Refused(message)
+
+
+def _is_failed_precondition(causes: list[Object]) -> bool:
+    """A wrong uid in a patch is reported as an edit of an immutable field."""
+    return any(cause.get("field") == "metadata.uid" for cause in causes)
+
+
+def _parse_status(body: bytes) -> Object:
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:  # A proxy's page, or the server's plain-text 404.
+        status = None
+    if isinstance(status, dict):
+        return status
+    return {"message": " ".join(body[:200].decode(errors="replace").split())}
+
+
+def _retry_after_s(response: aiohttp.ClientResponse) -> int:
+    asked = response.headers.get("Retry-After", "")
+    return min(int(asked), _MAX_RETRY_AFTER_S) if asked.isdecimal() else 1
+
+
+def _group_path(resource: Resource) -> str:
+    return f"/{'apis' if '/' in resource.api_version else 'api'}/{resource.api_version}"
+
+
+def _path(resource: Resource, namespace: str, name: str | None = None) -> str:
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and resource.namespaced else ""
+    path = f"{_group_path(resource)}{scope}/{resource.plural}"
+    if name is None:
+        return path
+    if not name:  # The request would otherwise apply to the whole collection.
+        raise NotFound(f"No {resource.kind} has an empty name.")
+    return f"{path}/{quote(name, safe='')}"
+
+
+def _path_of(resource: Resource, body: Object) -> str:
+    return _path(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
+
+
+def _query(labels: str, fields: str, options: dict[str, Any]) -> str:
+    everything = {"labelSelector": labels, "fieldSelector": fields, **options}
+    return "?" + urlencode({key: value for key, value in everything.items() if value})

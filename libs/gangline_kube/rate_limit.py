@@ -1,0 +1,74 @@
+"""A token bucket for API requests, in which starts and stops go before views."""
+
+import asyncio
+from collections import deque
+
+# Without it, rounding could leave a timer waiting for ever for the last sliver of a token.
+_ROUNDING = 1e-3
+
+
+class RateLimiter:
+    """A `qps` of zero or less means no limit. Waiters of one urgency are served in order."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._qps = qps
+        self._burst = max(burst, 1)
+        self._tokens = float(self._burst)
+        self._filled_at: float | None = None
+        self._urgent: deque[asyncio.Future[None]] = deque()
+        self._others: deque[asyncio.Future[None]] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def qps(self) -> float:
+        return self._qps
+
+    @property
+    def burst(self) -> int:
+        return self._burst
+
+    def configure(self, qps: float, burst: int) -> None:
+        """Takes effect at once, also for those already waiting."""
+        self._refill()
+        burst = max(burst, 1)
+        self._tokens = min(self._tokens + max(burst - self._burst, 0), burst)
+        self._qps, self._burst = qps, burst
+        self._serve()
+
+    async def acquire(self, *, urgent: bool = False) -> None:
+        if not (self._urgent or self._others) and self._take():
+            return
+        turn = asyncio.get_running_loop().create_future()
+        (self._urgent if urgent else self._others).append(turn)
+        if self._timer is None:
+            self._serve()
+        await turn
+
+    def _refill(self) -> None:
+        now = asyncio.get_running_loop().time()
+        if self._filled_at is not None and self._qps > 0:
+            self._tokens = min(self._tokens + (now - self._filled_at) * self._qps, self._burst)
+        self._filled_at = now
+
+    def _take(self) -> bool:
+        if self._qps <= 0:
+            return True
+        self._refill()
+        if self._tokens < 1 - _ROUNDING:
+            return False
+        self._tokens -= 1
+        return True
+
+    def _serve(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        while waiters := self._urgent or self._others:
+            if waiters[0].cancelled():
+                waiters.popleft()
+            elif self._take():
+                waiters.popleft().set_result(None)
+            else:
+                wait_s = (1 - self._tokens) / self._qps
+                self._timer = asyncio.get_running_loop().call_later(wait_s, self._serve)
+                return
