@@ -1,0 +1,56 @@
+"""Node objects that the real scheduler accepts, with no machine behind them."""
+
+from collections.abc import Mapping, Sequence
+
+from gangline_kube.cluster import Object
+
+ONE_CARD_NODE = "hami-node"
+
+
+def node_manifest(
+    name: str,
+    gpus: int = 8,
+    *,
+    labels: Mapping[str, str] | None = None,
+    taints: Sequence[Object] = (),
+    allocatable: Mapping[str, str | int] | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> Object:
+    """A Ready node. `allocatable` adds to the default resources, or replaces some."""
+    amounts: dict[str, str | int] = {"cpu": 96, "memory": "1Ti", "ephemeral-storage": "4Ti"}
+    amounts["pods"] = 110
+    if gpus:
+        amounts["nvidia.com/gpu"] = gpus
+    amounts.update(allocatable or {})
+    resources = {resource: str(amount) for resource, amount in amounts.items()}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {
+                "kubernetes.io/hostname": name,
+                "kubernetes.io/os": "linux",
+                "kubernetes.io/arch": "amd64",
+                **(labels or {}),
+            },
+            "annotations": dict(annotations or {}),
+        },
+        "spec": {"taints": list(taints)},
+        "status": {
+            "capacity": dict(resources),
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    }
+
+
+def one_card_node(name: str = ONE_CARD_NODE) -> Object:
+    """One 16 GiB card that HAMi shares among up to ten pods."""
+    card = {"nvidia.com/gpualloc": 10, "nvidia.com/gpucores": 100, "nvidia.com/gpumem": 16384}
+    return node_manifest(name, gpus=0, allocatable=card)
+
+
+def default_nodes(count: int = 4, gpus: int = 8) -> list[Object]:
+    whole_cards = [node_manifest(f"gpu-node-{number}", gpus) for number in range(1, count + 1)]
+    return [*whole_cards, one_card_node()]
