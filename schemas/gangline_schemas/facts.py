@@ -1,0 +1,254 @@
+"""What admission decided or learnt. Each fact carries its result, so no reader decides again."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gangline_schemas.base import Amounts, Model
+from gangline_schemas.gangs import Charge, GangSpec, Grant, Pin, Ref, Slice
+from gangline_schemas.policy import Policy
+from gangline_schemas.reasons import Cause, Deactivation, Reason, Shortfall
+
+
+class Demand(Model):
+    """What one pod set asks for now. Amounts are for one pod."""
+
+    count: int
+    min_count: int | None = None
+    # What the scheduler will see, and what quota is charged.
+    real: Amounts
+    charged: Amounts
+
+
+class Request(Model):
+    """A spec read under the policy in force. `demands` is in the order of its pod sets."""
+
+    spec: GangSpec
+    cluster_queue: str | None = None
+    project: str
+    priority: int = 0
+    demands: tuple[Demand, ...] = ()
+    # Why it cannot be considered at all.
+    problem: Reason | None = None
+
+
+class Billing(Model):
+    """A change in charges. What is returned (negative) was held from `since_ms` to `at_ms`."""
+
+    cluster_queue: str
+    project: str
+    user: str
+    since_ms: int
+    at_ms: int
+    charges: tuple[Charge, ...]
+
+
+class GangFact(Model):
+    gang: str
+    ref: Ref
+    attempt: int
+
+
+class GangQueued(GangFact):
+    type: Literal["GangQueued"] = "GangQueued"
+    created_ms: int
+    # Its first offset on the `jobs` topic, which breaks ties between equal timestamps.
+    position: int
+    request: Request
+
+
+class GangChanged(GangFact):
+    type: Literal["GangChanged"] = "GangChanged"
+    request: Request
+
+
+class GangDeferred(GangFact):
+    type: Literal["GangDeferred"] = "GangDeferred"
+    reason: Reason
+
+
+class CapacityReserved(GangFact):
+    type: Literal["CapacityReserved"] = "CapacityReserved"
+    grant: Grant
+    victims: tuple[str, ...]
+
+
+class ReservationDropped(GangFact):
+    type: Literal["ReservationDropped"] = "ReservationDropped"
+
+
+class GangAdmitted(GangFact):
+    type: Literal["GangAdmitted"] = "GangAdmitted"
+    grant: Grant
+    billing: Billing
+    # Why earlier flavors were passed over.
+    skipped: tuple[Shortfall, ...] = ()
+
+
+class GangAdopted(GangFact):
+    """It was found running, and is charged whether or not it fits."""
+
+    type: Literal["GangAdopted"] = "GangAdopted"
+    grant: Grant
+    billing: Billing
+
+
+class GangStarted(GangFact):
+    type: Literal["GangStarted"] = "GangStarted"
+    # By Kubernetes' clock. Usage counts from here.
+    started_ms: int
+
+
+class PodsPinned(GangFact):
+    type: Literal["PodsPinned"] = "PodsPinned"
+    pins: tuple[Pin, ...]
+    waiting_since_ms: int
+
+
+class GatesLifted(GangFact):
+    type: Literal["GatesLifted"] = "GatesLifted"
+
+
+class GangScheduled(GangFact):
+    type: Literal["GangScheduled"] = "GangScheduled"
+
+
+class GangReady(GangFact):
+    type: Literal["GangReady"] = "GangReady"
+
+
+class GangUnready(GangFact):
+    type: Literal["GangUnready"] = "GangUnready"
+
+
+class GangReshaped(GangFact):
+    """Pods finished and returned their share, or replacements were planned on other nodes."""
+
+    type: Literal["GangReshaped"] = "GangReshaped"
+    slices: tuple[Slice, ...]
+    billing: Billing
+
+
+class StopProposed(GangFact):
+    """A timeout fell due. The stop is written only if the workload is still unready."""
+
+    type: Literal["StopProposed"] = "StopProposed"
+    cause: Cause
+
+
+class StopWithdrawn(GangFact):
+    type: Literal["StopWithdrawn"] = "StopWithdrawn"
+
+
+class StopOrdered(GangFact):
+    type: Literal["StopOrdered"] = "StopOrdered"
+    cause: Cause
+
+
+class GangStopped(GangFact):
+    """The stop was seen on the workload. Its pods may still be there."""
+
+    type: Literal["GangStopped"] = "GangStopped"
+    cause: Cause
+
+
+class PodsTerminating(GangFact):
+    type: Literal["PodsTerminating"] = "PodsTerminating"
+    stuck_at_ms: int
+
+
+class PodsStuck(GangFact):
+    type: Literal["PodsStuck"] = "PodsStuck"
+    pods: tuple[str, ...]
+    count: int
+
+
+class GangReleased(GangFact):
+    type: Literal["GangReleased"] = "GangReleased"
+    billing: Billing
+    evicted: bool
+
+
+class GangRequeued(GangFact):
+    type: Literal["GangRequeued"] = "GangRequeued"
+    after: Literal["Backoff", "StartingTimeout", "RequeueTimeout"]
+
+
+class GangDeactivated(GangFact):
+    type: Literal["GangDeactivated"] = "GangDeactivated"
+    why: Deactivation
+    # The last `gangline release` seen, so that only a later one reactivates it.
+    release: str | None = None
+
+
+class GangReactivated(GangFact):
+    type: Literal["GangReactivated"] = "GangReactivated"
+
+
+Outcome = Literal["Succeeded", "Failed", "Deleted", "Stray"]
+
+
+class GangEnded(GangFact):
+    """The ledger forgets it once it holds nothing. A stray is a pod that has lost its gang."""
+
+    type: Literal["GangEnded"] = "GangEnded"
+    outcome: Outcome
+    finished_ms: int | None = None
+
+
+class PolicyChanged(Model):
+    type: Literal["PolicyChanged"] = "PolicyChanged"
+    kind: str
+    name: str
+    old: Policy | None = None
+    new: Policy | None = None
+
+
+class PolicyRefused(Model):
+    """The last good version stays in force."""
+
+    type: Literal["PolicyRefused"] = "PolicyRefused"
+    kind: str
+    name: str
+    problem: str
+
+
+class RecordsSetAside(Model):
+    type: Literal["RecordsSetAside"] = "RecordsSetAside"
+    topic: str
+    # The first such record, and what is wrong with it.
+    offset: int
+    problem: str
+    count: int
+
+
+AnyGangFact = (
+    GangQueued
+    | GangChanged
+    | GangDeferred
+    | CapacityReserved
+    | ReservationDropped
+    | GangAdmitted
+    | GangAdopted
+    | GangStarted
+    | PodsPinned
+    | GatesLifted
+    | GangScheduled
+    | GangReady
+    | GangUnready
+    | GangReshaped
+    | StopProposed
+    | StopWithdrawn
+    | StopOrdered
+    | GangStopped
+    | PodsTerminating
+    | PodsStuck
+    | GangReleased
+    | GangRequeued
+    | GangDeactivated
+    | GangReactivated
+    | GangEnded
+)
+Fact = Annotated[
+    AnyGangFact | PolicyChanged | PolicyRefused | RecordsSetAside, Field(discriminator="type")
+]

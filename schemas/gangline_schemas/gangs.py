@@ -1,0 +1,165 @@
+"""A gang, whatever its kind: what it asks for, and what it is given."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gangline_schemas.base import Amounts, Model
+from gangline_schemas.matching import NodeTerm, Toleration
+
+MAX_PODS = 10_000
+MAX_SPEC_BYTES = 64_000
+
+
+class Ref(Model):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        prefix = "" if self.kind == "Job" else f"{self.kind.lower()}/"
+        return f"{self.namespace}/{prefix}{self.name}"
+
+
+class Container(Model):
+    role: Literal["main", "init", "sidecar"] = "main"
+    requests: Amounts = Field(default_factory=dict)
+    limits: Amounts = Field(default_factory=dict)
+
+
+class PodShape(Model):
+    """The parts of a pod spec that decide what it requests. Init containers come first."""
+
+    containers: tuple[Container, ...]
+    pod_level: Container | None = None
+    overhead: Amounts | None = None
+    runtime_class: str | None = None
+
+
+class Constraints(Model):
+    """Where a pod may run."""
+
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: tuple[NodeTerm, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    node_name: str | None = None
+    required_topology: str | None = None
+    preferred_topology: str | None = None
+    # Names a constraint that we do not model (a volume, pod affinity), so pods are not pinned.
+    unmodelled: str | None = None
+
+
+class PodSet(Model):
+    name: str
+    count: int
+    min_count: int | None = None
+    shape: PodShape
+    constraints: Constraints = Constraints()
+
+
+class Options(Model):
+    """What a submitter sets with labels and annotations."""
+
+    workload_type: Literal["job", "service", "workspace"] = "job"
+    max_execution_ms: int | None = None
+    # The workload's own limit (activeDeadlineSeconds): used for planning, never enforced by us.
+    active_deadline_ms: int | None = None
+    ready_timeout_ms: int | None = None
+    recovery_timeout_ms: int | None = None
+    starting_timeout_ms: int | None = None
+    requeue_timeout_ms: int | None = None
+    max_retries: int = 0
+    min_resources: Amounts | None = None
+    flavor_order: tuple[str, ...] | None = None
+    replace_after_ms: int | None = None
+
+
+class Obstacle(Model):
+    """Something on the object itself that keeps it from being queued."""
+
+    type: Literal["Invalid", "Unsupported", "Gated", "Incomplete"]
+    message: str
+
+
+class GangSpec(Model):
+    """What the submitter wrote, without anything that a start injected."""
+
+    queue: str
+    user: str = ""
+    priority_class: str | None = None
+    pod_priority_class: str | None = None
+    pod_sets: tuple[PodSet, ...]
+    options: Options = Options()
+    obstacle: Obstacle | None = None
+    # Fields that are set, not honoured, and harmless to ignore.
+    ignored: tuple[str, ...] = ()
+
+
+class Stamp(Model):
+    """Our last write on a workload. Ordered start(n) < stop(n) < start(n + 1)."""
+
+    attempt: int
+    phase: Literal["start", "stop"]
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        return self.attempt, self.phase == "stop"
+
+
+class Charge(Model):
+    flavor: str
+    resource: str
+    amount: int
+
+
+class Machine(Model):
+    """Which partition, under which rule, a pool's machine is counted in."""
+
+    pool: str
+    partition: str
+    rule: int
+    priority: int
+
+
+class Placement(Model):
+    nodes: dict[str, int]
+    # False when capacity was only checked and the scheduler is left to choose.
+    pinned: bool = True
+    machine: Machine | None = None
+
+
+class Slice(Model):
+    """Some pods of one pod set, with a flavor for each resource. Amounts are for one pod."""
+
+    pod_set: str
+    count: int
+    flavors: dict[str, str]
+    amounts: Amounts
+    node_labels: dict[str, str] = Field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+    placement: Placement | None = None
+    # Its flavor in a spanning gang, whose pods get labels and tolerations one by one.
+    span: str | None = None
+
+    @property
+    def gated(self) -> bool:
+        return self.span is not None or (self.placement is not None and self.placement.pinned)
+
+
+class Grant(Model):
+    """One admission. A start leaves it on the workload, less its node lists, for adoption."""
+
+    cluster_queue: str
+    slices: tuple[Slice, ...]
+    # The pod sets that were admitted in part, with the count that the start must write.
+    reduced: dict[str, int] = Field(default_factory=dict)
+
+
+class Pin(Model):
+    """What to write on one gated pod as its gate is lifted."""
+
+    uid: str
+    name: str
+    pod_set: str
+    node: str | None = None
+    span: str | None = None

@@ -1,0 +1,203 @@
+"""The records on the input topics: what the watcher saw, and the deadlines that fell due.
+
+Each object belongs to a `source`, the kind that was listed and watched to find it. Its
+`version` is a resourceVersion: its own after a change, and the listing's within a listing. So
+after `Listed`, whatever of that source has an older version no longer exists.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from gangline_schemas.base import Amounts, Model
+from gangline_schemas.gangs import GangSpec, Grant, PodShape, Ref, Stamp
+from gangline_schemas.matching import Taint
+from gangline_schemas.policy import Policy
+
+
+class Input(Model):
+    format: Literal[1] = 1
+
+
+class Watching(Input):
+    """On `policy`: a watcher began. Nothing is decided until it has listed every source."""
+
+    type: Literal["Watching"] = "Watching"
+    cluster: str
+    # The cluster's resourceVersion when the watcher began.
+    session: int
+    sources: tuple[str, ...]
+
+
+class Listed(Input):
+    """On the source's own topic, after every object of the listing."""
+
+    type: Literal["Listed"] = "Listed"
+    source: str
+    session: int
+    version: int
+
+
+class Passed(Input):
+    """Every change to a source up to this version has been sent, so tombstones may go."""
+
+    type: Literal["Passed"] = "Passed"
+    source: str
+    version: int
+
+
+class Seen(Input):
+    source: str
+    uid: str
+    version: int
+
+
+class Gone(Seen):
+    """An object was deleted or stopped mattering, as a finished pod does."""
+
+    type: Literal["Gone"] = "Gone"
+    # When it ended, if Kubernetes says.
+    at_ms: int | None = None
+
+
+class PolicySeen(Seen):
+    """`source` is the policy's kind and `uid` its name. A bad one has only a problem."""
+
+    type: Literal["PolicySeen"] = "PolicySeen"
+    policy: Policy | None = None
+    problem: str | None = None
+
+
+class Card(Model):
+    id: str
+    product: str = ""
+    slots: int
+    memory_mib: int
+    cores: int
+    healthy: bool = True
+
+
+class NodeSeen(Seen):
+    type: Literal["NodeSeen"] = "NodeSeen"
+    name: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    allocatable: Amounts
+    ready: bool = True
+    cordoned: bool = False
+    # HAMi's cards. Empty, with a problem, when their annotation cannot be read.
+    cards: tuple[Card, ...] | None = None
+    problem: str | None = None
+
+
+class CardUse(Model):
+    card: str
+    memory_mib: int
+    cores: int
+
+
+class Membership(Model):
+    """Which gang a pod belongs to, going by its labels."""
+
+    gang: str
+    # None for a pod of a workload that was started by someone else.
+    attempt: int | None = None
+    pod_set: str
+    queue: str | None = None
+    span: str | None = None
+    node_selector: dict[str, str] = Field(default_factory=dict)
+
+
+class PodSeen(Seen):
+    """A pod that has not finished. One of no gang matters only once it is bound."""
+
+    type: Literal["PodSeen"] = "PodSeen"
+    namespace: str
+    name: str
+    created_ms: int
+    shape: PodShape
+    member: Membership | None = None
+    node: str | None = None
+    # Whether it still has our placement gate, and the node that we pinned it to.
+    gated: bool = False
+    pinned_to: str | None = None
+    cards: tuple[CardUse, ...] | None = None
+    # Its deletionTimestamp, which is the end of its grace period.
+    gone_by_ms: int | None = None
+
+
+class GangStatus(Model):
+    suspended: bool
+    # Only a stamp with the workload's own uid. `copied` says that it carries another's.
+    stamp: Stamp | None = None
+    copied: bool = False
+    grant: Grant | None = None
+    ready: bool = False
+    # By pod set, how many pods must still run at once. Finished pods can lower it.
+    needed: dict[str, int]
+    # Pods as the workload's own controller counts them.
+    active: int = 0
+    terminating: int = 0
+    # Suspended, with the injection undone, and its controller has caught up with both.
+    settled: bool = False
+    # False when suspending it would do harm, such as marking it Complete.
+    evictable: bool = True
+    outcome: Literal["Succeeded", "Failed"] | None = None
+    started_ms: int | None = None
+    finished_ms: int | None = None
+    held: bool = False
+    # Changes each time that someone runs `gangline release`.
+    release: str | None = None
+
+
+class GangSeen(Seen):
+    type: Literal["GangSeen"] = "GangSeen"
+    ref: Ref
+    created_ms: int
+    spec: GangSpec
+    status: GangStatus
+
+
+class SwitchSeen(Seen):
+    """A Workload that is inactive or bears our deactivation. `uid` is its gang's."""
+
+    type: Literal["SwitchSeen"] = "SwitchSeen"
+    active: bool
+    deactivation: int | None = None
+
+
+class Timer(StrEnum):
+    READY = "Ready"
+    UNSCHEDULED = "Unscheduled"
+    RECOVERY = "Recovery"
+    BACKOFF = "Backoff"
+    EXECUTION = "Execution"
+    STARTING = "Starting"
+    REQUEUE = "Requeue"
+    STUCK = "Stuck"
+    SHIELD = "Shield"
+    REPLACE = "Replace"
+
+
+class Due(Input):
+    type: Literal["Due"] = "Due"
+    gang: str
+    attempt: int
+    timer: Timer
+    at_ms: int
+    backoff_ms: int | None = None
+
+
+class WriteRefused(Input):
+    """On `timers`: the API server will not take this attempt's start or one of its pins."""
+
+    type: Literal["WriteRefused"] = "WriteRefused"
+    gang: str
+    attempt: int
+    message: str
+
+
+Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SwitchSeen
+AnyInput = Watching | Listed | Passed | Gone | Observation | Due | WriteRefused
+INPUT: TypeAdapter[AnyInput] = TypeAdapter(Annotated[AnyInput, Field(discriminator="type")])

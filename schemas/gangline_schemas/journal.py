@@ -1,0 +1,54 @@
+"""The records on the `journal` and `snapshots` topics."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from gangline_schemas.base import Model
+from gangline_schemas.facts import Fact
+from gangline_schemas.topics import Topic
+
+
+class Entry(Model):
+    format: Literal[1] = 1
+    # The uid of the cluster's kube-system namespace, and the nonce of the log's first claim.
+    cluster: str
+    log: str
+    epoch: int
+    nonce: str
+    time_ms: int
+
+
+class Claim(Entry):
+    """A process means to lead. It counts only if its epoch exceeds the current one."""
+
+    type: Literal["Claim"] = "Claim"
+
+
+class Step(Entry):
+    """It counts only if epoch and nonce are the leader's, and its number is the next."""
+
+    type: Literal["Step"] = "Step"
+    number: int
+    core: int
+    # By input topic, the offset after the last record that this step observed.
+    positions: dict[Topic, int]
+    # The core looked at every gang anew, so verifying can begin here.
+    fresh: bool = False
+    facts: tuple[Fact, ...] = ()
+
+
+ENTRY: TypeAdapter[Claim | Step] = TypeAdapter(Annotated[Claim | Step, Field(discriminator="type")])
+
+
+class Chunk(Model):
+    """Part of a snapshot. The parts' data, joined, is the state as gzipped JSON in base64."""
+
+    format: Literal[1] = 1
+    snapshot: str
+    index: int
+    count: int
+    # The journal offset after the last record that the snapshot includes, and its time.
+    position: int
+    time_ms: int
+    data: str

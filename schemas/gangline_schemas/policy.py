@@ -1,0 +1,238 @@
+"""Policy objects in the one form that the core reads, whichever API version they came in."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gangline_schemas.base import Amounts, Model
+from gangline_schemas.matching import Requirement, Selector, Taint, Toleration
+
+StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
+FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+Capacity = Literal["elastic", "fixed"]
+
+
+class Named(Model):
+    # "namespace/name" for a namespaced object.
+    name: str
+    # Fields that are set, not honoured, and harmless to ignore.
+    ignored: tuple[str, ...] = ()
+
+
+class Quota(Model):
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+class FlavorQuotas(Model):
+    flavor: str
+    quotas: dict[str, Quota]
+
+
+class ResourceGroup(Model):
+    resources: tuple[str, ...]
+    flavors: tuple[FlavorQuotas, ...]
+
+
+class QuotaHolder(Named):
+    cohort: str | None = None
+    groups: tuple[ResourceGroup, ...] = ()
+    weight: float = 1
+
+
+class Cohort(QuotaHolder):
+    kind: Literal["Cohort"] = "Cohort"
+
+
+class ClusterQueue(QuotaHolder):
+    kind: Literal["ClusterQueue"] = "ClusterQueue"
+    # None matches no namespace, and an empty selector matches all.
+    namespaces: Selector | None = None
+    strategy: Literal["BestEffortFIFO", "StrictFIFO", "Backfill"] = "BestEffortFIFO"
+    stop_at_borrowing: bool = True
+    stop_at_preempting: bool = False
+    prefer_preempting: bool = False
+    preempt_within: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
+    reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
+    preempt_to_borrow: bool = False
+    preempt_to_borrow_up_to: int | None = None
+    stop_policy: StopPolicy = "None"
+    terminating: bool = False
+    # A field that we do not honour and that it would be unsafe to ignore.
+    unsupported: str | None = None
+    max_bypass_ms: int = 3_600_000
+    default_time_limit_ms: int | None = None
+    min_runtime_ms: int | None = None
+
+
+class LocalQueue(Named):
+    kind: Literal["LocalQueue"] = "LocalQueue"
+    cluster_queue: str
+    stop_policy: StopPolicy = "None"
+
+
+class Flavor(Named):
+    kind: Literal["ResourceFlavor"] = "ResourceFlavor"
+    node_labels: dict[str, str] = Field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    # None leaves it to the configuration. A flavor with a topology is "fixed".
+    capacity: Capacity | None = None
+    topology: str | None = None
+    # Resource to the price of one unit (a core, a GiB, a device) for an hour, as a decimal.
+    hourly_prices: dict[str, str] = Field(default_factory=dict)
+
+
+class Topology(Named):
+    kind: Literal["Topology"] = "Topology"
+    levels: tuple[str, ...]
+
+
+class WorkloadPriorityClass(Named):
+    kind: Literal["WorkloadPriorityClass"] = "WorkloadPriorityClass"
+    value: int
+
+
+class PriorityClass(Named):
+    kind: Literal["PriorityClass"] = "PriorityClass"
+    value: int
+    global_default: bool = False
+
+
+class Namespace(Named):
+    kind: Literal["Namespace"] = "Namespace"
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Limits(Model):
+    type: Literal["Container", "Pod"]
+    default_limits: Amounts = Field(default_factory=dict)
+    default_requests: Amounts = Field(default_factory=dict)
+    minimum: Amounts = Field(default_factory=dict)
+    maximum: Amounts = Field(default_factory=dict)
+
+
+class LimitRange(Named):
+    kind: Literal["LimitRange"] = "LimitRange"
+    limits: tuple[Limits, ...]
+
+
+class RuntimeClass(Named):
+    kind: Literal["RuntimeClass"] = "RuntimeClass"
+    overhead: Amounts = Field(default_factory=dict)
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Rule(Model):
+    selector: Selector
+    priority: int = 0
+    quota: int | None = None
+
+
+class Partition(Model):
+    name: str
+    size: int
+    # The size is a percentage of the flavor's nodes.
+    percent: bool = False
+    rules: tuple[Rule, ...] = ()
+
+
+class MachineType(Model):
+    name: str
+    flavor: str
+    partitions: tuple[Partition, ...]
+
+
+class Pool(Named):
+    kind: Literal["MachinePool"] = "MachinePool"
+    machine_types: tuple[MachineType, ...]
+
+
+class Rival(Named):
+    """Another admission controller that is live in the cluster. Admission pauses for it."""
+
+    kind: Literal["Rival"] = "Rival"
+
+
+class Transformation(Model):
+    input: str
+    replace: bool = False
+    multiply_by: str | None = None
+    # Output resource to its factor, as a decimal. Factors apply to whole units, cpu included.
+    outputs: dict[str, str]
+
+
+class Readiness(Model):
+    timeout_ms: int = 300_000
+    # Zero turns it off.
+    recovery_timeout_ms: int = 180_000
+    unscheduled_timeout_ms: int | None = None
+    # The most that a workload's own annotations may ask for.
+    max_timeout_ms: int = 7_200_000
+    enabled: bool = True
+    block_admission: bool = True
+    requeue_by: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_base_ms: int = 60_000
+    # Zero means no cap.
+    backoff_max_ms: int = 3_600_000
+    backoff_limit: int | None = None
+
+
+class Packing(Model):
+    strategy: Literal["MostAllocated", "LeastAllocated"] = "MostAllocated"
+    # A resource that is not listed weighs 10 if it is a device, and 1 otherwise.
+    weights: dict[str, int] = Field(default_factory=dict)
+
+
+class Settings(Named):
+    """The configuration in force. The defaults apply when there is no document."""
+
+    kind: Literal["Configuration"] = "Configuration"
+    name: str = "gangline"
+    source: str = "defaults"
+    readiness: Readiness = Readiness()
+    # Empty when fair sharing is off.
+    fair_strategies: tuple[FairStrategy, ...] = ()
+    excluded_prefixes: tuple[str, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
+    ignore_undeclared: bool = False
+    manage_unlabelled: bool = False
+    managed_namespaces: Selector = (
+        Requirement(
+            key="kubernetes.io/metadata.name",
+            operator="NotIn",
+            values=("kube-system", "gangline-system"),
+        ),
+    )
+    # Kueue's names for the kinds that are on. None is all of them.
+    frameworks: tuple[str, ...] | None = None
+    qps: float = 1000
+    burst: int = 2000
+    default_capacity: Capacity = "elastic"
+    packing: Packing = Packing()
+    drain_on_cordon: bool = False
+    drain_taints: tuple[str, ...] = ()
+    cloud: str = "default"
+    history_ms: int = 30 * 86_400_000
+    # Record what another controller does, and decide nothing.
+    observe: bool = False
+
+
+Policy = Annotated[
+    ClusterQueue
+    | Cohort
+    | LocalQueue
+    | Flavor
+    | Topology
+    | WorkloadPriorityClass
+    | PriorityClass
+    | Namespace
+    | LimitRange
+    | RuntimeClass
+    | Pool
+    | Rival
+    | Settings,
+    Field(discriminator="kind"),
+]
