@@ -73,7 +73,7 @@ class ControlPlane:
         if scheduler:
             self._clients.append(self._client_process("kube-scheduler"))
         if kubelet:
-            command = [sys.executable, "-m", "gangline_stack.kubelet", str(self.kubeconfig)]
+            command = [sys.executable, "-um", "gangline_stack.kubelet", str(self.kubeconfig)]
             self._clients.append(Process(command, self.folder / "logs" / "kubelet.log"))
 
     def __enter__(self) -> Self:

@@ -30,7 +30,8 @@ class Authority:
 
     def user(self, name: str, group: str) -> dict[str, str]:
         """The `user` entry of a kubeconfig."""
-        issued = self._ca.issue_cert(common_name=name, organization_name=group)
+        # Kubernetes reads only the subject, but a certificate needs some host name.
+        issued = self._ca.issue_cert("client.invalid", common_name=name, organization_name=group)
         return {
             "client-certificate-data": _encoded(issued.cert_chain_pems[0]),
             "client-key-data": _encoded(issued.private_key_pem),
