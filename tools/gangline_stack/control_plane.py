@@ -72,17 +72,16 @@ class ControlPlane:
             self._clients.append(self._client_process("kube-controller-manager", chosen))
         if scheduler:
             self._clients.append(self._client_process("kube-scheduler"))
-        if kubelet:
-            command = [sys.executable, "-um", "gangline_stack.kubelet", str(self.kubeconfig)]
-            self._clients.append(Process(command, self.folder / "logs" / "kubelet.log"))
+        self._kubelet = self._kubelet_process() if kubelet else None
+        if self._kubelet:
+            self._clients.append(self._kubelet)
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
             on_failure.callback(self.__exit__)
             self._etcd.start()
             self.start_api_server()
-            for client in self._clients:
-                client.start()
+            self._start_clients()
             on_failure.pop_all()
         return self
 
@@ -140,6 +139,14 @@ class ControlPlane:
         path = self.folder / "pki" / f"{quote(name, safe='')}.kubeconfig"
         return self._authority.write_kubeconfig(path, f"https://{self._host}:{self.port}", user)
 
+    def _start_clients(self) -> None:
+        if kubelet := self._kubelet:
+            kubelet.log_file.unlink(missing_ok=True)
+        for client in self._clients:
+            client.start()
+        if kubelet:
+            kubelet.wait_until(lambda: "kubelet started" in kubelet.log_file.read_text())
+
     def _is_serving(self) -> bool:
         self._etcd.check()
         context = ssl.create_default_context(cafile=self._authority.certificate)
@@ -193,6 +200,10 @@ class ControlPlane:
             "--profiling=false",
             *(policy_flags if policies else ()),
         )
+
+    def _kubelet_process(self) -> Process:
+        command = [sys.executable, "-Pum", "gangline_stack.kubelet", str(self.kubeconfig)]
+        return Process(command, self.folder / "logs" / "kubelet.log")
 
     def _client_process(self, program: str, *flags: str) -> Process:
         return self._process(

@@ -166,6 +166,7 @@ async def _remove_at_once(cluster: ApiCluster, pod: Object) -> None:
 
 async def _main(kubeconfig: str) -> None:
     async with connect(kubeconfig) as cluster:
+        log.info("kubelet started", server=cluster.server)  # ControlPlane waits for this line.
         await Kubelet(cluster, SystemClock(), partial(_remove_at_once, cluster)).run()
 
 
