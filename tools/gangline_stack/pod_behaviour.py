@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from math import inf
 
-from gangline_schemas.durations import parse_duration_ms
+from gangline_schemas.durations import InvalidDuration, parse_duration_ms
 
 from gangline_kube.cluster import Object
 from gangline_schemas.errors import GanglineError
@@ -62,7 +62,7 @@ def _duration_ms(key: str, text: str) -> float:
         return inf
     try:
         return parse_duration_ms(text)
-    except (ValueError, GanglineError) as error:
+    except InvalidDuration as error:
         raise BadAnnotation(f"{key} is {text!r}. Use a duration such as 90s, or never.") from error
 
 
