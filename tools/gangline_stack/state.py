@@ -34,8 +34,9 @@ class ProcessId(BaseModel):
 
     @classmethod
     def of(cls, pid: int) -> Self:
+        boot_s = psutil.boot_time()  # First, since it refreshes what create_time builds on.
         process = psutil.Process(pid)
-        started_s = process.create_time() - psutil.boot_time()
+        started_s = process.create_time() - boot_s
         return cls(pid=pid, started_after_boot_s=round(started_s, 2), command=process.cmdline())
 
     def find(self) -> psutil.Process | None:
