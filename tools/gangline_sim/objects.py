@@ -1,0 +1,96 @@
+"""Working on Kubernetes objects without changing them: results share what stayed the same."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import jsonpatch
+import orjson
+
+from gangline_kube import resources
+from gangline_kube.cluster import Object, Patch, Refused, Resource
+from gangline_schemas.matching import selects
+from gangline_schemas.selectors import parse_selector
+
+_KNOWN = {r.kind: r for r in vars(resources).values() if isinstance(r, Resource)}
+
+
+def resource_of(manifest: Object) -> Resource:
+    kind = manifest["kind"]
+    return _KNOWN.get(kind) or Resource(manifest["apiVersion"], kind, kind.lower() + "s")
+
+
+def copied(value: Any) -> Any:
+    return orjson.loads(orjson.dumps(value))
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """A JSON merge patch (RFC 7386)."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), value)
+    return result
+
+
+def patched(target: Object, patch: Patch) -> Object:
+    result: Object
+    if isinstance(patch, dict):
+        result = merged(target, copied(patch))
+        return result
+    try:
+        result = jsonpatch.apply_patch(copied(target), copied(patch), in_place=True)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
+        raise Refused(f"The patch does not apply: {error}") from error
+    return result
+
+
+def with_removals(before: Any, after: Any) -> Any:
+    """`after` as a merge patch that also removes what only `before` had, as kubectl apply does."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return after
+    kept = {key: with_removals(before.get(key), value) for key, value in after.items()}
+    return dict.fromkeys(before) | kept
+
+
+def selector(namespace: str, labels: str, fields: str) -> Callable[[Object], bool]:
+    requirements = parse_selector(labels)
+    terms = re.findall(r"([\w.]+)(!=|==?)([^,]*)", fields)
+    if namespace:
+        terms.append(("metadata.namespace", "=", namespace))
+    if not requirements and not terms:
+        return lambda _: True
+    return lambda item: (
+        selects(requirements, item["metadata"].get("labels") or {})
+        and all((_field(item, path) == value) == (sign != "!=") for path, sign, value in terms)
+    )
+
+
+def _field(item: Any, path: str) -> Any:
+    for key in path.split("."):
+        item = (item or {}).get(key)
+    return item or ""
+
+
+def condition_holds(item: Object, kind: str) -> bool:
+    conditions = item.get("status", {}).get("conditions") or ()
+    return any(c["type"] == kind and c["status"] == "True" for c in conditions)
+
+
+def timestamp(time_ms: int) -> str:
+    return _timestamp(time_ms // 1000)
+
+
+@lru_cache(maxsize=64)
+def _timestamp(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def time_ms(text: str) -> int:
+    return int(datetime.fromisoformat(text).timestamp() * 1000)
