@@ -47,6 +47,7 @@ POD_SET = "kueue.x-k8s.io/podset"
 LOCAL_QUEUE = "kueue.x-k8s.io/local-queue-name"
 CLUSTER_QUEUE = "kueue.x-k8s.io/cluster-queue-name"
 WORKLOAD = "kueue.x-k8s.io/workload"
+SPAN = "gangline.io/span"
 PLACEMENT_GATE = "gangline.io/placement"
 # Holds a plain pod from its creation until its gang is admitted.
 ADMISSION_GATE = "gangline.io/admission"

@@ -1,0 +1,22 @@
+"""The kinds of workload that can be a gang. docs/workload-kinds.md says how to add one."""
+
+from gangline_kube.cluster import Object
+from gangline_kube.kinds.job import Job
+from gangline_kube.kinds.kind import Kind, workload_name
+
+__all__ = ["KINDS", "Kind", "kind_of", "workload_name"]
+
+_ALL: tuple[Kind, ...] = (Job(),)
+KINDS: dict[str, Kind] = {kind.name: kind for kind in _ALL}
+
+
+def kind_of(obj: Object) -> Kind | None:
+    """The adapter for an object or an owner reference, in any version of its API group."""
+    kind = KINDS.get(str(obj.get("kind")))
+    if kind is None or _group(str(obj.get("apiVersion"))) != _group(kind.resource.api_version):
+        return None
+    return kind
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]

@@ -1,0 +1,118 @@
+"""Kubernetes' own Job."""
+
+from gangline_kube.cluster import Cluster, Object
+from gangline_kube.kinds.submission import Part, invalid_value, whole_number
+from gangline_kube.kinds.suspendable import Progress, Suspendable
+from gangline_kube.objects import annotations_of, dig, patch_unchanged, true_conditions
+from gangline_kube.pods import MAIN
+from gangline_kube.resources import JOBS
+from gangline_schemas import keys
+from gangline_schemas.gangs import Obstacle
+
+
+def pods_at_once(spec: Object) -> int:
+    parallelism, completions = spec.get("parallelism"), spec.get("completions")
+    parallelism = 1 if parallelism is None else parallelism
+    return int(parallelism if completions is None else min(parallelism, completions))
+
+
+class Job(Suspendable):
+    framework = "batch/job"
+    resource = JOBS
+    controller = "kubernetes.io/job-controller"
+    endings = ("Complete", "Failed")
+
+    def parts(self, obj: Object) -> list[Part]:
+        spec = obj["spec"]
+        return [Part(MAIN, pods_at_once(spec), spec["template"], _min_parallelism(obj))]
+
+    def progress(self, live: Object) -> Progress:
+        spec, status = live["spec"], live.get("status") or {}
+        count, completions = pods_at_once(spec), spec.get("completions")
+        uncounted = dig(status, "uncountedTerminatedPods", "succeeded") or ()
+        succeeded = (status.get("succeeded") or 0) + len(uncounted)
+        done = succeeded + _count_indexes(status.get("failedIndexes") or "")
+        left = (count if completions is None else completions) - done
+        return Progress(
+            needed={MAIN: max(0, min(count, left))},
+            ready=(status.get("ready") or 0) + done >= count,
+            active=status.get("active") or 0,
+            terminating=status.get("terminating") or 0,
+            halted="Suspended" in true_conditions(live),
+            evictable=not (completions is None and succeeded) and not _is_finishing(live),
+        )
+
+    def obstacle(self, submitted: Object) -> Obstacle | None:
+        annotations, spec = annotations_of(submitted), submitted["spec"]
+        if keys.MIN_PARALLELISM in annotations and _min_parallelism(submitted) is None:
+            fix = f"write a whole number above 0 and below its {pods_at_once(spec)} pods"
+            return invalid_value(keys.MIN_PARALLELISM, annotations[keys.MIN_PARALLELISM], fix)
+        follow = annotations.get(keys.COMPLETIONS_FOLLOW, "false")
+        if follow.lower() not in ("true", "false"):
+            return invalid_value(keys.COMPLETIONS_FOLLOW, follow, "write true or false")
+        if _completions_follow(submitted) and not (
+            spec.get("completionMode") == "Indexed"
+            and spec.get("completions") == spec.get("parallelism", 1)
+        ):
+            fix = "that needs completionMode Indexed, and completions equal to parallelism"
+            return invalid_value(keys.COMPLETIONS_FOLLOW, follow, fix)
+        return None
+
+    def lower(self, draft: Object, reduced: dict[str, int]) -> dict[str, tuple[int, int]]:
+        if MAIN not in reduced:
+            return {}
+        spec = draft["spec"]
+        fields = ("parallelism", "completions") if _completions_follow(draft) else ("parallelism",)
+        lowered = {field: (spec.get(field, 1), reduced[MAIN]) for field in fields}
+        spec.update(dict.fromkeys(fields, reduced[MAIN]))
+        return lowered
+
+    async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
+        if not _is_finishing(live):
+            await super().stop(cluster, live, attempt)
+        elif not dig(live, "status", "startTime") and not self.ending(live)[0]:
+            # It ended just as we rewound it, and a Job without a start time may not finish.
+            started = live["metadata"]["creationTimestamp"]
+            await self._patch_status(cluster, live, {"startTime": started})
+
+    async def unlock(self, cluster: Cluster, live: Object) -> Object:
+        if not dig(live, "status", "startTime") or _is_finishing(live):
+            return live
+        return await self._patch_status(cluster, live, {"startTime": None})
+
+    async def rewind(self, cluster: Cluster, live: Object) -> Object:
+        conditions = dig(live, "status", "conditions") or []
+        others = [entry for entry in conditions if entry["type"] != "Suspended"]
+        if others == conditions:
+            return await self.unlock(cluster, live)
+        status = {"startTime": None, "conditions": others or None}
+        return await self._patch_status(cluster, live, status)
+
+    async def _patch_status(self, cluster: Cluster, live: Object, status: Object) -> Object:
+        return await patch_unchanged(cluster, JOBS, live, {"status": status}, status=True)
+
+
+def _is_finishing(live: Object) -> bool:
+    """Its outcome is decided, and its controller only waits for the last pods to end."""
+    conditions = true_conditions(live)
+    return "SuccessCriteriaMet" in conditions or "FailureTarget" in conditions
+
+
+def _min_parallelism(obj: Object) -> int | None:
+    if (text := annotations_of(obj).get(keys.MIN_PARALLELISM)) is None:
+        return None
+    try:
+        least = whole_number(text.strip(), 1)
+    except ValueError:
+        return None
+    return least if least < pods_at_once(obj["spec"]) else None
+
+
+def _completions_follow(obj: Object) -> bool:
+    return annotations_of(obj).get(keys.COMPLETIONS_FOLLOW, "").lower() == "true"
+
+
+def _count_indexes(intervals: str) -> int:
+    """How many indexes a list such as "1,3-5" names."""
+    bounds = (interval.split("-") for interval in intervals.split(",") if interval)
+    return sum(int(ends[-1]) - int(ends[0]) + 1 for ends in bounds)

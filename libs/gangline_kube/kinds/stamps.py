@@ -1,0 +1,57 @@
+"""The stamp and the grant that a start or a stop leaves on a workload."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from gangline_kube.cluster import Object
+from gangline_kube.objects import annotations_of
+from gangline_schemas import keys
+from gangline_schemas.gangs import Grant, Stamp
+
+_STAMP = re.compile(r"([^/]+)/([0-9]{1,9})/(start|stop)")
+
+
+def stamp_text(uid: str, attempt: int, phase: str) -> str:
+    return f"{uid}/{attempt}/{phase}"
+
+
+def read_stamp(obj: Object) -> Stamp | None:
+    """A stamp with another object's uid was copied, and counts for nothing."""
+    match = _STAMP.fullmatch(annotations_of(obj).get(keys.STAMP, ""))
+    if match is None or match[1] != obj["metadata"].get("uid"):
+        return None
+    return Stamp(attempt=int(match[2]), phase="start" if match[3] == "start" else "stop")
+
+
+def grant_text(grant: Grant) -> str:
+    """Node lists are left out: they can outgrow an annotation, and the pods tell them."""
+    slices = tuple(
+        piece.model_copy(update={"placement": piece.placement.model_copy(update={"nodes": {}})})
+        if piece.placement
+        else piece
+        for piece in grant.slices
+    )
+    return grant.model_copy(update={"slices": slices}).model_dump_json(exclude_defaults=True)
+
+
+def read_marks(obj: Object) -> dict[str, Any]:
+    """The fields of a GangStatus that come from annotations, whatever the kind."""
+    annotations, stamp = annotations_of(obj), read_stamp(obj)
+    return {
+        "stamp": stamp,
+        "copied": stamp is None and keys.STAMP in annotations,
+        "grant": _grant(annotations[keys.GRANT]) if stamp and keys.GRANT in annotations else None,
+        "held": annotations.get(keys.HOLD, "false").lower() not in ("", "false"),
+        "release": annotations[keys.RELEASE][:64] if keys.RELEASE in annotations else None,
+    }
+
+
+@lru_cache(maxsize=256)
+def _grant(text: str) -> Grant | None:
+    try:
+        return Grant.model_validate_json(text)
+    except ValidationError:
+        return None

@@ -1,0 +1,184 @@
+"""A GangSpec from a workload's labels, annotations and pod templates."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gangline_kube.cluster import Object
+from gangline_kube.objects import UNREADABLE, annotations_of, describe, labels_of
+from gangline_kube.pods import constraints_of, shape_of
+from gangline_schemas import keys
+from gangline_schemas.base import Amounts
+from gangline_schemas.durations import parse_duration_ms
+from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, Obstacle, Options, PodSet
+from gangline_schemas.quantities import to_amounts
+
+_PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
+_IGNORED = (
+    "kueue.x-k8s.io/elastic-job",
+    "kueue.x-k8s.io/pod-group-fast-admission",
+    "kueue.x-k8s.io/podset-group-name",
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+    "kueue.x-k8s.io/podset-slice-size",
+)
+_MAX_SHOWN = 80
+
+
+class Part(NamedTuple):
+    """A pod set as it lies in a workload. Editing `template` edits the workload."""
+
+    name: str
+    pods: int
+    template: Object
+    min_pods: int | None = None
+
+
+def invalid_value(key: str, value: str, fix: str) -> Obstacle:
+    return Obstacle(type="Invalid", message=f"{key} is {value[:_MAX_SHOWN]!r}; {fix}.")
+
+
+def whole_number(text: str, least: int = 0) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 11 and int(text) >= least):
+        raise ValueError(text)
+    return int(text)
+
+
+def _workload_type(text: str) -> str:
+    if text not in ("job", "service", "workspace"):
+        raise ValueError(text)
+    return text
+
+
+def _duration_ms(text: str, least_ms: int = 1) -> int:
+    if (duration_ms := parse_duration_ms(text)) < least_ms:
+        raise ValueError(text)
+    return duration_ms
+
+
+def _resources(text: str) -> Amounts:
+    pairs = [entry.split("=") for entry in text.split(",")]
+    amounts = to_amounts({name.strip(): quantity.strip() for name, quantity in pairs})
+    if "" in amounts or min(amounts.values()) <= 0:
+        raise ValueError(text)
+    return amounts
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if "" in names or len(set(names)) < len(names):
+        raise ValueError(text)
+    return names
+
+
+_DURATION = "a duration above zero, such as 90s or 30m"
+# Key to the field of Options, its parser, and what a good value looks like.
+_OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
+    keys.WORKLOAD_TYPE: ("workload_type", _workload_type, "job, service or workspace"),
+    keys.MAX_EXEC_SECONDS: (
+        "max_execution_ms",
+        lambda text: whole_number(text, 1) * 1000,
+        "a whole number of seconds above zero",
+    ),
+    keys.READY_TIMEOUT: ("ready_timeout_ms", _duration_ms, _DURATION),
+    keys.RECOVERY_TIMEOUT: (
+        "recovery_timeout_ms",
+        lambda text: _duration_ms(text, 0),
+        "a duration such as 3m, or 0s for none",
+    ),
+    keys.STARTING_TIMEOUT: ("starting_timeout_ms", _duration_ms, _DURATION),
+    keys.REQUEUE_TIMEOUT: ("requeue_timeout_ms", _duration_ms, _DURATION),
+    keys.MAX_RETRIES: ("max_retries", whole_number, "a whole number, such as 3"),
+    keys.MIN_RESOURCES: ("min_resources", _resources, "amounts such as cpu=64,memory=256Gi"),
+    keys.FLAVOR_ORDER: ("flavor_order", _names, "distinct flavors, such as reserved,spot"),
+    keys.REPLACE_AFTER: ("replace_after_ms", _duration_ms, _DURATION),
+}
+
+
+def read_spec(
+    obj: Object, parts: Sequence[Part], obstacle: Obstacle | None = None, **implied: Any
+) -> GangSpec:
+    """`obstacle` is the kind's own, and `implied` are the Options that its fields imply."""
+    marks = annotations_of(obj) | labels_of(obj)
+    options, bad_option = _options(marks, implied)
+    pod_sets = tuple(
+        PodSet(
+            name=part.name,
+            count=part.pods,
+            min_count=part.min_pods,
+            shape=shape_of(part.template["spec"]),
+            constraints=constraints_of(part.template),
+        )
+        for part in parts
+    )
+    classes = (part.template["spec"].get("priorityClassName") for part in parts)
+    everywhere = [marks, *(annotations_of(part.template) for part in parts)]
+    spec = GangSpec(
+        queue=labels_of(obj).get(keys.QUEUE, ""),
+        user=annotations_of(obj).get(keys.USER, ""),
+        priority_class=marks.get(keys.PRIORITY_CLASS) or None,
+        pod_priority_class=next(filter(None, classes), None),
+        pod_sets=pod_sets,
+        options=options,
+        obstacle=bad_option or _bad_size(parts) or obstacle or _obstacle(marks, parts),
+        ignored=tuple(key for key in _IGNORED if any(key in found for found in everywhere)),
+    )
+    if (size := len(spec.encode())) > MAX_SPEC_BYTES:
+        return unusable_spec(
+            obj,
+            f"Its requests and constraints take {size:,} bytes, and the limit is "
+            f"{MAX_SPEC_BYTES:,}; use fewer containers, tolerations or affinity terms.",
+        )
+    return spec
+
+
+def unusable_spec(obj: Object, message: str) -> GangSpec:
+    return GangSpec(
+        queue=labels_of(obj).get(keys.QUEUE, ""),
+        user=annotations_of(obj).get(keys.USER, "")[:256],
+        pod_sets=(),
+        obstacle=Obstacle(type="Invalid", message=message),
+    )
+
+
+def unreadable_spec(obj: Object, error: Exception) -> GangSpec:
+    return unusable_spec(obj, f"Its spec cannot be read: {describe(error)}")
+
+
+def _options(marks: dict[str, str], values: dict[str, Any]) -> tuple[Options, Obstacle | None]:
+    obstacle = None
+    for key, (field, parse, wanted) in _OPTIONS.items():
+        if key in marks:
+            try:
+                values[field] = parse(marks[key].strip())
+            except UNREADABLE:
+                obstacle = obstacle or invalid_value(key, marks[key], f"write {wanted}")
+    return Options(**values), obstacle
+
+
+def _bad_size(parts: Sequence[Part]) -> Obstacle | None:
+    if (pods := sum(part.pods for part in parts)) > MAX_PODS:
+        message = f"It runs {pods:,} pods at once, and the limit is {MAX_PODS:,}; split it up."
+    elif not parts or any(part.pods < 0 for part in parts):
+        message = "It needs at least one pod template, and no negative count of pods."
+    elif len({part.name for part in parts}) < len(parts):
+        message = "Two of its pod sets have the same name; rename one."
+    else:
+        return None
+    return Obstacle(type="Invalid", message=message)
+
+
+def _obstacle(marks: dict[str, str], parts: Sequence[Part]) -> Obstacle | None:
+    if _PREBUILT in marks:
+        message = f"Gangline does not adopt prebuilt Workloads; remove {_PREBUILT}."
+        return Obstacle(type="Unsupported", message=message)
+    for part in parts:
+        if part.template["spec"].get("resourceClaims"):
+            message = (
+                f"Pod set {part.name} has resourceClaims, which Gangline cannot charge; "
+                "ask for devices under resources.limits."
+            )
+            return Obstacle(type="Unsupported", message=message)
+    if gates := marks.get(keys.ADMISSION_GATED_BY, "").strip():
+        message = f"It is gated by {gates[:_MAX_SHOWN]}, until {keys.ADMISSION_GATED_BY} is empty."
+        return Obstacle(type="Gated", message=message)
+    return None

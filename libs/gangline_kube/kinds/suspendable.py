@@ -1,0 +1,234 @@
+"""What all kinds with a `suspend` field share.
+
+A start is one write. A stop is up to three: suspend and stamp, rewind the status, undo the
+injection. The undo annotation stays until the last, so it says that a stop is unfinished, and a
+workload is never `settled` on the strength of a status from before the stop.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple
+
+from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Resource
+from gangline_kube.kinds.injection import Injection, Undo, queue_of, read_undo, remove_injection
+from gangline_kube.kinds.kind import owner_reference
+from gangline_kube.kinds.stamps import grant_text, read_marks, stamp_text
+from gangline_kube.kinds.submission import Part, read_spec, unreadable_spec
+from gangline_kube.objects import (
+    UNREADABLE,
+    annotations_of,
+    dig,
+    draft_of,
+    section,
+    time_ms,
+    true_conditions,
+    version_of,
+    write,
+)
+from gangline_schemas import keys
+from gangline_schemas.gangs import GangSpec, Grant, Obstacle, Ref
+from gangline_schemas.inputs import GangSeen, GangStatus
+
+Outcome = Literal["Succeeded", "Failed"]
+_UNDO_TRIES = 5
+
+
+class Progress(NamedTuple):
+    """What a workload's controller reports."""
+
+    needed: dict[str, int]
+    ready: bool = False
+    active: int = 0
+    terminating: int = 0
+    # The controller has acted on a suspension.
+    halted: bool = False
+    evictable: bool = True
+
+
+class Suspendable(ABC):
+    framework: str
+    resource: Resource
+    # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
+    policy_path: tuple[str, ...] = ("spec",)
+    # The value of `managedBy` that means the kind's own controller.
+    controller: str
+    # The conditions that end it well and badly.
+    endings: tuple[str, str]
+
+    def __init__(self) -> None:
+        self.name = self.resource.kind
+
+    @abstractmethod
+    def parts(self, obj: Object) -> list[Part]: ...
+
+    @abstractmethod
+    def progress(self, live: Object) -> Progress: ...
+
+    def obstacle(self, submitted: Object) -> Obstacle | None:
+        """Something peculiar to the kind that keeps it from being queued."""
+        return None
+
+    def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
+        conditions = true_conditions(live)
+        for outcome, condition in zip(("Succeeded", "Failed"), self.endings, strict=True):
+            if condition in conditions:
+                ended_ms = time_ms(conditions[condition].get("lastTransitionTime"))
+                return "Succeeded" if outcome == "Succeeded" else "Failed", ended_ms
+        return None, None
+
+    def lower(self, draft: Object, reduced: dict[str, int]) -> dict[str, tuple[int, int]]:
+        """Write a partial admission's counts, and return them as `Undo.lowered`."""
+        return {}
+
+    async def unlock(self, cluster: Cluster, live: Object) -> Object:
+        """Make the templates of a suspended workload editable."""
+        return live
+
+    async def rewind(self, cluster: Cluster, live: Object) -> Object:
+        """Unlock, and clear whatever could be mistaken for an answer to this suspension."""
+        return live
+
+    async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
+        try:
+            return await cluster.get(self.resource, ref.namespace, ref.name)
+        except NotFound:
+            return None
+
+    def project(self, live: Object) -> GangSeen:
+        meta = live["metadata"]
+        try:
+            spec, status = self._spec(live), self._status(live)
+        except UNREADABLE as error:
+            spec = unreadable_spec(live, error)
+            status = GangStatus(suspended=self.is_suspended(live), needed={}, **read_marks(live))
+        return GangSeen(
+            source=self.name,
+            uid=meta.get("uid", ""),
+            version=version_of(live),
+            ref=self._ref(live),
+            created_ms=time_ms(meta.get("creationTimestamp")) or 0,
+            spec=spec,
+            status=status,
+        )
+
+    async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
+        uid = live["metadata"]["uid"]
+        marks = {keys.STAMP: stamp_text(uid, attempt, "start"), keys.GRANT: grant_text(grant)}
+        if self.is_suspended(live):
+            live = await self.unlock(cluster, live)
+            draft = self._restored(live)
+            injection = Injection(
+                ref=self._ref(live), uid=uid, queue=queue_of(live), attempt=attempt, grant=grant
+            )
+            added = {p.name: injection.apply(p.template, p.name) for p in self.parts(draft)}
+            marks[keys.UNDO] = Undo(added=added, lowered=self.lower(draft, grant.reduced)).text()
+            section(draft, *self.policy_path)["suspend"] = False
+        else:
+            draft = draft_of(live)  # It runs already, so its templates must be left alone.
+        draft["metadata"]["annotations"] |= marks
+        await write(cluster, self.resource, live, draft)
+
+    async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
+        if self.ending(live)[0]:
+            return
+        stamp = stamp_text(live["metadata"]["uid"], attempt, "stop")
+        if not self._is_stopped(live, stamp):
+            draft = draft_of(live)
+            draft["metadata"]["annotations"] |= {keys.STAMP: stamp}
+            draft["metadata"]["annotations"].setdefault(keys.UNDO, Undo().text())
+            section(draft, *self.policy_path)["suspend"] = True
+            live = await write(cluster, self.resource, live, draft)
+        if keys.UNDO in annotations_of(live):
+            await self._undo(cluster, await self.rewind(cluster, live), stamp)
+
+    def templates(self, live: Object) -> dict[str, Object]:
+        try:
+            return {part.name: part.template for part in self.parts(self._restored(live))}
+        except UNREADABLE:
+            return {}
+
+    def owners(self, live: Object) -> list[Object]:
+        return [owner_reference(self.resource, live, controller=True)]
+
+    def is_suspended(self, live: Object) -> bool:
+        return self._policy(live).get("suspend") is True
+
+    async def _undo(self, cluster: Cluster, live: Object, stamp: str) -> None:
+        """The controller's answer to the rewind races with this write.
+
+        Giving up would rewind again and repeat the race, so the conflict is retried here.
+        """
+        for tries_left in reversed(range(_UNDO_TRIES)):
+            try:
+                await write(cluster, self.resource, live, self._restored(live))
+                return
+            except Conflict:
+                meta = live["metadata"]
+                live = await cluster.get(self.resource, meta["namespace"], meta["name"])
+                if not tries_left or live["metadata"]["uid"] != meta["uid"]:
+                    raise
+                if self.ending(live)[0]:
+                    return
+                if not self._is_stopped(live, stamp):
+                    raise
+                live = await self.unlock(cluster, live)
+
+    def _is_stopped(self, live: Object, stamp: str) -> bool:
+        return self.is_suspended(live) and annotations_of(live).get(keys.STAMP) == stamp
+
+    def _restored(self, live: Object) -> Object:
+        """A draft of the workload as it was submitted."""
+        undo, draft = read_undo(live), draft_of(live)
+        spec = draft["spec"]
+        # Counts that the user has changed since are theirs to keep.
+        if all(spec.get(field) == new for field, (_, new) in undo.lowered.items()):
+            spec.update((field, old) for field, (old, _) in undo.lowered.items())
+        try:
+            parts = self.parts(draft)
+        except UNREADABLE:
+            parts = []  # It must still be possible to stop it.
+        for part in parts:
+            remove_injection(part.template, undo.added.get(part.name))
+        for key in (keys.UNDO, keys.GRANT):
+            draft["metadata"]["annotations"].pop(key, None)
+        return draft
+
+    def _spec(self, live: Object) -> GangSpec:
+        submitted = self._restored(live) if keys.UNDO in annotations_of(live) else live
+        policy = self._policy(live)
+        obstacle = self._foreign_manager(policy) or self.obstacle(submitted)
+        deadline_s = policy.get("activeDeadlineSeconds")
+        implied: dict[str, Any] = {"active_deadline_ms": deadline_s * 1000} if deadline_s else {}
+        return read_spec(submitted, self.parts(submitted), obstacle, **implied)
+
+    def _status(self, live: Object) -> GangStatus:
+        suspended, progress, marks = self.is_suspended(live), self.progress(live), read_marks(live)
+        outcome, finished_ms = self.ending(live)
+        # A copy's injection has never run, and the start replaces it.
+        undone = marks["stamp"] is None or keys.UNDO not in annotations_of(live)
+        return GangStatus(
+            suspended=suspended,
+            ready=progress.ready and not suspended,
+            needed=progress.needed,
+            active=progress.active,
+            terminating=progress.terminating,
+            settled=suspended and undone and (progress.halted or not live.get("status")),
+            evictable=progress.evictable,
+            outcome=outcome,
+            started_ms=time_ms(dig(live, "status", "startTime")),
+            finished_ms=finished_ms,
+            **marks,
+        )
+
+    def _foreign_manager(self, policy: Object) -> Obstacle | None:
+        manager = policy.get("managedBy") or self.controller
+        if manager == self.controller:
+            return None
+        message = f"managedBy is {manager}, so its pods would not run here; submit it without."
+        return Obstacle(type="Unsupported", message=message)
+
+    def _policy(self, live: Object) -> Object:
+        return dig(live, *self.policy_path) or {}
+
+    def _ref(self, live: Object) -> Ref:
+        meta = live["metadata"]
+        return Ref(kind=self.name, namespace=meta.get("namespace", ""), name=meta.get("name", ""))
