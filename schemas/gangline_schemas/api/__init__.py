@@ -1,0 +1,1 @@
+"""Kubernetes objects as people write them: their models, rules, CRDs and meaning."""

@@ -1,0 +1,139 @@
+"""Kueue's Configuration document in both versions, with Gangline's settings under `gangline`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from gangline_schemas.api.base import (
+    Count,
+    DurationMs,
+    Faults,
+    Free,
+    LabelKey,
+    LabelSelector,
+    LabelValue,
+    Name,
+    Part,
+    Quantity,
+    repeats,
+    rule,
+)
+from gangline_schemas.policy import Capacity, FairStrategy
+
+BOTH_STRATEGIES: list[FairStrategy] = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+class RequeuingStrategy(Part):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: Count | None = None
+    backoff_base_seconds: Count = 60
+    backoff_max_seconds: Count = 3600
+
+
+class WaitForPodsReady(Part):
+    enable: bool | None = None
+    timeout: DurationMs | None = None
+    recovery_timeout: DurationMs | None = None
+    unscheduled_timeout: DurationMs | None = None
+    block_admission: bool | None = None
+    requeuing_strategy: RequeuingStrategy = RequeuingStrategy()
+
+
+class FairSharing(Part):
+    enable: bool | None = None
+    preemption_strategies: list[FairStrategy] = []
+
+    @rule(f"list one strategy, or both in the order {', '.join(BOTH_STRATEGIES)}")
+    def strategies_are_in_order(self) -> Faults:
+        if len(self.preemption_strategies) > 1 and self.preemption_strategies != BOTH_STRATEGIES:
+            yield ("preemptionStrategies",)
+
+
+class Transformation(Part):
+    input: LabelKey
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: LabelKey | None = None
+    outputs: dict[LabelKey, Quantity] = {}
+
+
+class Resources(Part):
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    exclude_resource_prefixes: list[str] = []
+    transformations: list[Transformation] = []
+    device_class_mappings: list[Any] = []
+
+    @rule("this input has a transformation already; merge their outputs")
+    def inputs_appear_once(self) -> Faults:
+        entries = enumerate(self.transformations)
+        return repeats((("transformations", i, "input"), each.input) for i, each in entries)
+
+
+class Integrations(Part):
+    frameworks: list[str] = []
+    external_frameworks: list[str] = []
+    pod_options: Free = {}
+    label_keys_to_copy: list[str] = []
+
+
+class ClientConnection(Part):
+    qps: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    burst: Count | None = None
+
+
+class Packing(Part):
+    strategy: Literal["MostAllocated", "LeastAllocated"] = "MostAllocated"
+    weights: dict[LabelKey, Count] = {}
+
+
+class Drain(Part):
+    on_cordon: bool = False
+    taints: list[LabelKey] = []
+
+
+class Gangline(Part):
+    max_timeout: Annotated[DurationMs, Field(gt=0)] | None = None
+    default_capacity: Capacity = "elastic"
+    packing: Packing = Packing()
+    drain: Drain = Drain()
+    cloud: LabelValue = "default"
+    history: Annotated[DurationMs, Field(gt=0)] | None = None
+
+
+class Configuration(Part):
+    api_version: Literal["config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"]
+    kind: Literal["Configuration"]
+    metadata: Free = {}
+    namespace: Name | None = None
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector | None = None
+    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    fair_sharing: FairSharing | None = None
+    resources: Resources = Resources()
+    integrations: Integrations = Integrations()
+    client_connection: ClientConnection = ClientConnection()
+    feature_gates: dict[str, bool] = {}
+    gangline: Gangline = Gangline()
+
+    admission_fair_sharing: Free = {}
+    multi_kueue: Free = {}
+    object_retention_policies: Free = {}
+    queue_visibility: Free = {}
+    visibility_server: Free = {}
+    internal_cert_management: Free = {}
+    webhook: Free = {}
+    leader_election: Free = {}
+    metrics: Free = {}
+    health: Free = {}
+    controller: Free = {}
+    tls: Free = {}
+    pprof_bind_address: str = ""
+
+    @property
+    def v1beta1(self) -> bool:
+        return self.api_version.endswith("v1beta1")
+
+    @rule(f"required in v1beta2; write [{', '.join(BOTH_STRATEGIES)}]")
+    def fair_sharing_has_strategies(self) -> Faults:
+        fair = self.fair_sharing
+        if fair and not (self.v1beta1 or fair.enable is False or fair.preemption_strategies):
+            yield ("fairSharing", "preemptionStrategies")

@@ -1,0 +1,150 @@
+"""The CustomResourceDefinitions, generated from the models.
+
+Every version of a kind has the same schema, so the API server converts between them without a
+webhook. No schema has defaults, so an object reads back as it was written.
+"""
+
+from typing import Any
+
+from gangline_schemas.api import flavors, pools, queues, workloads
+from gangline_schemas.api.base import ApiObject
+
+Schema = dict[str, Any]
+
+# Older API servers disregard the length of a quantity, and so overrate the cost of comparing two.
+COMPARES_QUANTITIES_FROM_MINOR = 34
+
+MODELS: tuple[type[ApiObject], ...] = (
+    queues.ClusterQueue,
+    queues.LocalQueue,
+    queues.Cohort,
+    flavors.ResourceFlavor,
+    flavors.Topology,
+    workloads.Workload,
+    workloads.WorkloadPriorityClass,
+    pools.MachinePool,
+    workloads.AdmissionCheck,
+    workloads.ProvisioningRequestConfig,
+    workloads.MultiKueueConfig,
+    workloads.MultiKueueCluster,
+)
+
+
+def _column(name: str, path: str, type: str = "string", *, wide: bool = False) -> Schema:
+    return {"name": name, "type": type, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+def _condition(name: str, *, wide: bool = False) -> Schema:
+    return _column(name, f".status.conditions[?(@.type=='{name}')].status", wide=wide)
+
+
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+_COLUMNS = {
+    "ClusterQueue": [
+        _column("Cohort", ".spec['cohortName','cohort']"),
+        _column("Strategy", ".spec.queueingStrategy", wide=True),
+        _column("Pending Workloads", ".status.pendingWorkloads", "integer"),
+        _column("Admitted Workloads", ".status.admittedWorkloads", "integer", wide=True),
+    ],
+    "LocalQueue": [
+        _column("ClusterQueue", ".spec.clusterQueue"),
+        _column("Pending Workloads", ".status.pendingWorkloads", "integer"),
+        _column("Admitted Workloads", ".status.admittedWorkloads", "integer"),
+    ],
+    "Workload": [
+        _column("Queue", ".spec.queueName"),
+        _column("Reserved in", ".status.admission.clusterQueue"),
+        _condition("Admitted"),
+        _condition("Finished"),
+        _AGE,
+    ],
+    "WorkloadPriorityClass": [_column("Value", ".value", "integer")],
+    "MachinePool": [
+        _column("Size", ".status.size", "integer"),
+        _column("Used", ".status.used", "integer"),
+        _column("Waiting", ".status.waiting", "integer"),
+        _AGE,
+    ],
+}
+
+
+def crds(kubernetes_minor: int = COMPARES_QUANTITIES_FROM_MINOR) -> list[Schema]:
+    """For Kubernetes 1.`kubernetes_minor`. Older servers get one rule fewer."""
+    too_costly = (
+        set()
+        if kubernetes_minor >= COMPARES_QUANTITIES_FROM_MINOR
+        else {queues.LENDING_WITHIN_NOMINAL}
+    )
+    return [_crd(model, too_costly) for model in MODELS]
+
+
+def _crd(model: type[ApiObject], too_costly: set[str]) -> Schema:
+    kind = model.__name__
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{model.plural}.{model.group}"},
+        "spec": {
+            "group": model.group,
+            "scope": "Namespaced" if model.namespaced else "Cluster",
+            "names": {
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "singular": kind.lower(),
+                "plural": model.plural,
+                "shortNames": list(model.short_names),
+                "categories": ["gangline"],
+            },
+            "conversion": {"strategy": "None"},
+            "versions": [_version(model, name, too_costly) for name in model.versions],
+        },
+    }
+
+
+def _version(model: type[ApiObject], name: str, too_costly: set[str]) -> Schema:
+    source = model.model_json_schema()
+    schema = _structural(source, source["$defs"], too_costly)
+    schema["description"] = source["description"]
+    schema["properties"]["metadata"] = {"type": "object"}
+    required = [field for field in schema.pop("required") if field not in ("kind", "metadata")]
+    version: Schema = {
+        "name": name,
+        "served": True,
+        "storage": name == model.versions[-1],
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": schema | ({"required": required} if required else {})},
+    }
+    if columns := _COLUMNS.get(model.__name__):
+        version["additionalPrinterColumns"] = [dict(column) for column in columns]
+    if model is workloads.Workload:
+        version["selectableFields"] = [{"jsonPath": ".status.admission.clusterQueue"}]
+    return version
+
+
+def _structural(source: Schema, definitions: Schema, too_costly: set[str]) -> Schema:
+    """From JSON Schema to the subset that Kubernetes takes: no references, nulls or defaults."""
+
+    def convert(inner: Schema) -> Schema:
+        return _structural(inner, definitions, too_costly)
+
+    dropped = ("$defs", "title", "description", "default", "propertyNames")
+    schema = {key: value for key, value in source.items() if key not in dropped}
+    if "$ref" in schema:
+        return convert(definitions[schema.pop("$ref").rpartition("/")[2]] | schema)
+    if {"type": "null"} in schema.get("anyOf", ()):
+        return convert(schema.pop("anyOf")[0] | schema)
+    if "exclusiveMaximum" in schema:
+        schema["maximum"] = schema.pop("exclusiveMaximum") - 1
+    if "items" in schema:
+        schema["items"] = convert(schema["items"])
+    if "properties" in schema:
+        schema["properties"] = {name: convert(each) for name, each in schema["properties"].items()}
+    others = schema.pop("additionalProperties", False)
+    if others is True:
+        schema["x-kubernetes-preserve-unknown-fields"] = True
+    elif others:
+        schema["additionalProperties"] = convert(others)
+    rules = schema.pop("x-kubernetes-validations", ())
+    if affordable := [rule for rule in rules if rule["rule"] not in too_costly]:
+        schema["x-kubernetes-validations"] = affordable
+    return schema

@@ -1,0 +1,114 @@
+"""Workload and WorkloadPriorityClass, and Kueue's kinds that are accepted and have no effect."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gangline_schemas.api.base import (
+    ApiObject,
+    Count,
+    Faults,
+    Free,
+    Int32,
+    OpenPart,
+    Part,
+    Status,
+    rule,
+)
+
+
+class PodSet(Part):
+    name: str = "main"
+    count: Count = 1
+    min_count: Count | None = None
+    template: Free = {}
+    topology_request: Free | None = None
+
+
+class PriorityClassRef(Part):
+    group: str
+    kind: str
+    name: str
+
+
+class WorkloadSpec(Part):
+    """One is written for every gang, so it has few rules and leaves pod templates unchecked."""
+
+    pod_sets: list[PodSet] = []
+    queue_name: str = ""
+    priority: Int32 | None = None
+    priority_class_name: str = ""
+    priority_class_source: str = ""
+    priority_class_ref: PriorityClassRef | None = None
+    active: bool = True
+    maximum_execution_time_seconds: Annotated[int, Field(ge=1)] | None = None
+    preemption_gates: list[Free] = []
+
+    @rule(
+        "priorityClassName and priorityClassRef.name are two spellings of one field; keep only one",
+        "!has(self.priorityClassRef) || !has(self.priorityClassName) || "
+        "self.priorityClassName in ['', self.priorityClassRef.name]",
+    )
+    def spellings_agree(self) -> Faults:
+        reference = self.priority_class_ref
+        if reference and self.priority_class_name not in ("", reference.name):
+            yield ("priorityClassName",)
+
+
+class Admission(OpenPart):
+    cluster_queue: str = ""
+
+
+class WorkloadStatus(Status):
+    admission: Admission | None = None
+
+
+class Workload(ApiObject):
+    """A view of one gang. Set spec.active to false to stop it, and to true to queue it again."""
+
+    plural = "workloads"
+    namespaced = True
+    short_names = ("kwl", "kueueworkload", "kueueworkloads")
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus | None = None
+
+
+class WorkloadPriorityClass(ApiObject):
+    """A priority for queueing and preemption that leaves the pods' own priority alone."""
+
+    plural = "workloadpriorityclasses"
+    short_names = ("wpc",)
+    value: Int32
+    description: str = ""
+
+
+class Inert(ApiObject):
+    spec: Free = {}
+
+
+class AdmissionCheck(Inert):
+    """Gangline runs no admission checks: gangs wait in a ClusterQueue that names one."""
+
+    plural = "admissionchecks"
+    short_names = ("ac",)
+
+
+class ProvisioningRequestConfig(Inert):
+    """Accepted so that Kueue's manifests apply. It has no effect."""
+
+    plural = "provisioningrequestconfigs"
+    short_names = ("prc",)
+
+
+class MultiKueueConfig(Inert):
+    """Accepted so that Kueue's manifests apply. It has no effect."""
+
+    plural = "multikueueconfigs"
+    short_names = ("mkconf",)
+
+
+class MultiKueueCluster(Inert):
+    """Accepted so that Kueue's manifests apply. It has no effect."""
+
+    plural = "multikueueclusters"
+    short_names = ("mkc",)
