@@ -101,7 +101,7 @@ def _prepare(folder: StackFolder, options: StackOptions) -> None:
     if options.kafka:
         from gangline_stack.kafka import Broker
 
-        Broker(folder.path / "kafka")
+        Broker(folder.path / "kafka")  # Making one downloads it, and starts nothing.
 
 
 def _check_listener(options: StackOptions) -> None:
