@@ -8,9 +8,8 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from math import inf
 
-from gangline_schemas.durations import InvalidDuration, parse_duration_ms
-
 from gangline_kube.cluster import Object
+from gangline_schemas.durations import InvalidDuration, parse_duration_ms
 from gangline_schemas.errors import GanglineError
 
 PREFIX = "sim.gangline.io/"
