@@ -96,6 +96,11 @@ class _Parser:
             raise self._expected("'('", "list the values as in (a,b)")
         values = {self._value()}
         while self._skip(","):
+            # Kubernetes takes commas two at a time, and will not close the list after a pair.
+            if self._skip(","):
+                values.add("")
+                if self._next == ")":
+                    raise self._expected("a label value", "remove the extra comma")
             values.add(self._value())
         if not self._skip(")"):
             raise self._expected("',' or ')'")

@@ -139,6 +139,8 @@ def _structural(source: Schema, definitions: Schema, too_costly: set[str]) -> Sc
         schema["items"] = convert(schema["items"])
     if "properties" in schema:
         schema["properties"] = {name: convert(each) for name, each in schema["properties"].items()}
+    if "patternProperties" in schema:
+        [schema["additionalProperties"]] = schema.pop("patternProperties").values()
     others = schema.pop("additionalProperties", False)
     if others is True:
         schema["x-kubernetes-preserve-unknown-fields"] = True
