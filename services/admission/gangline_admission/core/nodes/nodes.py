@@ -146,7 +146,7 @@ class Nodes:
 
     def _view(self, views: dict[bytes, View], constraints: Constraints) -> View:
         key = constraints.encode()
-        views[key] = views.pop(key, None) or View(constraints, self._nodes)
+        views[key] = views.pop(key) if key in views else View(constraints, self._nodes)
         if len(views) > _MAX_VIEWS:
             del views[next(iter(views))]
         return views[key]

@@ -64,7 +64,10 @@ class Occupancy:
         self._pods: dict[str, Resident] = {}
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._pods_by_gang: dict[str, dict[str, Resident]] = {}
-        self._filled: Counter[tuple[str | None, str | None, str]] = Counter()
+        # By gang, then by pod set and node: its live pods less its admitted slots, and in all how
+        # many pods are off the plan. Kept so that a pod event need not walk the gang.
+        self._surplus: dict[str, Counter[tuple[str, str]]] = {}
+        self._strays: Counter[str] = Counter()
         self._plans: dict[str, dict[str, tuple[Slots, ...]]] = {}
         self._holds_by_key: dict[str, dict[str, list[Hold]]] = {}
         self._holds_by_node: dict[str, dict[str, list[Hold]]] = {}
@@ -102,6 +105,7 @@ class Occupancy:
             self._plans.setdefault(gang_of(key), {})[key] = own
         else:
             _unfile(self._plans, gang_of(key), key)
+        self._recount(key)
         self._hold(key)
 
     def set_hidden(self, gang: str, hidden: bool) -> None:
@@ -174,14 +178,22 @@ class Occupancy:
 
     def _count(self, resident: Resident, change: int) -> None:
         self._on_change(resident.node)
-        if resident.gang is None or resident.fills is None:
+        if resident.gang not in self._surplus or resident.fills is None:
             return
-        slot = resident.gang, resident.fills, resident.node
-        self._filled[slot] += change
-        if not self._filled[slot]:
-            del self._filled[slot]
-        if resident.gang in self._plans:
-            self._unsettled.add(resident.gang)
+        surplus, slot = self._surplus[resident.gang], (resident.fills, resident.node)
+        self._strays[resident.gang] += max(0, surplus[slot] + change) - max(0, surplus[slot])
+        surplus[slot] += change
+        self._unsettled.add(resident.gang)
+
+    def _recount(self, gang: str) -> None:
+        self._surplus.pop(gang, None)
+        del self._strays[gang]
+        if plan := self._admitted(gang):
+            pods = self._pods_by_gang.get(gang, {}).values()
+            surplus = Counter((pod.fills, pod.node) for pod in pods if pod.fills is not None)
+            for pod_set, _, nodes in plan:
+                surplus.subtract({(pod_set, node): planned for node, planned in nodes.items()})
+            self._surplus[gang], self._strays[gang] = surplus, (+surplus).total()
 
     def _admitted(self, gang: str) -> tuple[Slots, ...]:
         return self._plans.get(gang, {}).get(gang, ())
@@ -191,9 +203,8 @@ class Occupancy:
         plan = [slots for slots in self._admitted(new.gang or "") if slots.pod_set == new.fills]
         if not plan:
             return False
-        planned = sum(slots.nodes.get(new.node, 0) for slots in plan)
         return (
-            self._filled[new.gang, new.fills, new.node] > planned
+            self._strays[new.gang or ""] > 0
             or bool(new.pod.cards)
             or any(slots.need.real != new.amounts for slots in plan)
         )
