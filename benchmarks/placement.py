@@ -2,6 +2,9 @@
 
 Each node has eight GPUs and up to four pods of three sizes, in racks of twenty. Costs are
 processor time, the best of several rounds that alternate between the two sizes.
+
+Placing costs in proportion to the number of distinct node states, so a cluster where no two nodes
+are alike scales linearly instead. So does the first placement under new constraints.
 """
 
 import time
