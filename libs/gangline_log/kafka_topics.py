@@ -1,0 +1,136 @@
+"""The settings that each topic needs: making topics with them, and checking those that exist."""
+
+import asyncio
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from gangline_log.urls import KafkaUrl
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.topics import MAX_RECORD_BYTES, Topic
+
+COMPACTED = frozenset({Topic.QUOTAS, Topic.USAGE})
+AUDIT_RETENTION_MS = 30 * 24 * 3_600_000
+_MESSAGE_BYTES = MAX_RECORD_BYTES + 1_000
+_BROKERS_CHOICE = -1
+
+
+class Problem(NamedTuple):
+    text: str
+    breaks_order: bool = False  # The services must not run on such a topic.
+
+
+def required_settings(topic: Topic) -> dict[str, str]:
+    if topic in COMPACTED:
+        return {"cleanup.policy": "compact"}
+    if topic is Topic.AUDIT:
+        return {"cleanup.policy": "delete"}
+    return {
+        "cleanup.policy": "delete",
+        "retention.ms": "-1",
+        "retention.bytes": "-1",
+        "unclean.leader.election.enable": "false",
+    }
+
+
+def _new_topic(url: KafkaUrl, topic: Topic, replicas: int) -> NewTopic:
+    settings = required_settings(topic)
+    settings["max.message.bytes"] = str(2**20)
+    settings["segment.bytes"] = str(2**27)  # Trimming frees whole segments only.
+    if topic is Topic.AUDIT:
+        settings["retention.ms"] = str(AUDIT_RETENTION_MS)
+    if replicas != _BROKERS_CHOICE:
+        settings["min.insync.replicas"] = "2" if replicas >= 3 else "1"
+    # NewTopic takes the broker's replication factor only beside an empty assignment.
+    assignments: dict[int, Any] | None = {} if replicas == _BROKERS_CHOICE else None
+    return NewTopic(url.name(topic), 1, replicas, assignments, settings)
+
+
+async def existing_topics(admin: AIOKafkaAdminClient, url: KafkaUrl) -> dict[Topic, list[Any]]:
+    """Each topic's partitions. Asking for topics by name could make the broker create them."""
+    found = {entry["topic"]: entry["partitions"] for entry in await admin.describe_topics()}
+    return {topic: found[url.name(topic)] for topic in Topic if found.get(url.name(topic))}
+
+
+async def create_missing(admin: AIOKafkaAdminClient, url: KafkaUrl, replicas: int | None) -> None:
+    existing = await existing_topics(admin, url)
+    if replicas is None:
+        # `min.insync.replicas` depends on the broker's choice, which a client may not be allowed
+        # to ask for. A table, which can be rebuilt, goes first and shows it.
+        if Topic.USAGE not in existing:
+            existing = await _create(admin, url, [Topic.USAGE], _BROKERS_CHOICE)
+        replicas = len(existing[Topic.USAGE][0]["replicas"])
+    if missing := [topic for topic in Topic if topic not in existing]:
+        await _create(admin, url, missing, replicas)
+
+
+async def _create(
+    admin: AIOKafkaAdminClient, url: KafkaUrl, topics: Collection[Topic], replicas: int
+) -> dict[Topic, list[Any]]:
+    answer = await admin.create_topics([_new_topic(url, topic, replicas) for topic in topics])
+    for name, code, message in answer.topic_errors:
+        if code in (0, TopicAlreadyExistsError.errno):
+            continue
+        error = for_code(code)
+        if error.retriable:
+            raise error(name)
+        raise GanglineError(
+            f"Kafka at {url.address} refused to create topic {name}: {message or error.__name__}\n"
+            "Check GANGLINE_KAFKA_REPLICATION_FACTOR and the ACLs, or make the topics beforehand."
+        )
+    while not (existing := await existing_topics(admin, url)).keys() >= set(topics):
+        await asyncio.sleep(0.02)
+    return existing
+
+
+def missing_topic(url: KafkaUrl, topic: Topic) -> str:
+    return (
+        f"Kafka at {url.address} has no topic {url.name(topic)} that this user may describe. "
+        "Start `gangline run` first, or check the URL's prefix and the ACLs."
+    )
+
+
+async def find_problems(admin: AIOKafkaAdminClient, url: KafkaUrl) -> list[Problem]:
+    existing = await existing_topics(admin, url)
+    problems = [Problem(missing_topic(url, topic)) for topic in Topic if topic not in existing]
+    by_name = {url.name(topic): topic for topic in existing}
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in by_name]
+    for answer in await admin.describe_configs(resources):
+        for code, _, _, name, entries in answer.resources:
+            topic = by_name[name]
+            if (count := len(existing[topic])) != 1:
+                text = f"Topic {name} has {count} partitions. Make it again with --partitions 1."
+                problems.append(Problem(text, breaks_order=True))
+            if not code:
+                settings = {entry[0]: entry[1] for entry in entries}
+                replicas = len(existing[topic][0]["replicas"])
+                problems += _wrong_settings(url, topic, settings, replicas)
+            elif for_code(code).retriable:
+                raise for_code(code)(name)
+            else:
+                text = f"Cannot check the settings of topic {name}. Grant DescribeConfigs on it."
+                problems.append(Problem(text))
+    return problems
+
+
+def _wrong_settings(
+    url: KafkaUrl, topic: Topic, actual: Mapping[str, str], replicas: int
+) -> Iterator[Problem]:
+    wanted = required_settings(topic)
+    if topic not in COMPACTED:
+        if int(actual.get("max.message.bytes", _MESSAGE_BYTES)) < _MESSAGE_BYTES:
+            wanted["max.message.bytes"] = str(2**20)
+        if replicas >= 3 and actual.get("min.insync.replicas") == "1":
+            wanted["min.insync.replicas"] = "2"
+    name = url.name(topic)
+    for setting, value in wanted.items():
+        if actual.get(setting, value) != value:
+            yield Problem(
+                f"Topic {name} has {setting}={actual[setting]}. Fix it: kafka-configs.sh "
+                f"--bootstrap-server {url.address} --alter --topic {name} "
+                f"--add-config {setting}={value}",
+                breaks_order=setting == "cleanup.policy" and topic not in COMPACTED,
+            )

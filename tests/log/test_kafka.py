@@ -1,0 +1,112 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from gangline_log.connect import open_log
+from gangline_log.log import LogUnavailable
+from gangline_log.urls import parse_log_url
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.topics import Topic
+from gangline_stack.processes import free_port
+from tests.support.kafka import fresh_url, running_broker
+from tests.support.waiting import eventually_async
+
+
+@asynccontextmanager
+async def admin_of(url):
+    admin = AIOKafkaAdminClient(bootstrap_servers=parse_log_url(url).address)
+    await admin.start()
+    try:
+        yield admin
+    finally:
+        await admin.close()
+
+
+async def make_topic(url, topic, partitions=1, settings=None):
+    name = parse_log_url(url).name(topic)
+    async with admin_of(url) as admin:
+        await admin.create_topics([NewTopic(name, partitions, 1, topic_configs=settings)])
+
+
+async def settings_of(url, topic):
+    resource = ConfigResource(ConfigResourceType.TOPIC, parse_log_url(url).name(topic))
+    async with admin_of(url) as admin:
+        [answer] = await admin.describe_configs([resource])
+    return {entry[0]: entry[1] for entry in answer.resources[0][-1]}
+
+
+async def test_an_unreachable_broker_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(LogUnavailable, match=f"Kafka at {address}"):
+        async with open_log(f"kafka://{address}", create=True):
+            pass
+
+
+@pytest.mark.real
+async def test_topics_are_made_with_their_settings(kafka_url):
+    async with open_log(kafka_url, create=True) as log:
+        assert await log.topic_problems() == []
+    assert (await settings_of(kafka_url, Topic.JOURNAL))["retention.ms"] == "-1"
+    assert (await settings_of(kafka_url, Topic.AUDIT))["retention.ms"] == "2592000000"
+    assert (await settings_of(kafka_url, Topic.USAGE))["cleanup.policy"] == "compact"
+
+
+@pytest.mark.real
+async def test_a_missing_topic_is_named_and_nothing_is_created(kafka_url):
+    prefix = parse_log_url(kafka_url).prefix
+    with pytest.raises(GanglineError, match=f"no topic {prefix}journal"):
+        async with open_log(kafka_url):
+            pass
+    async with admin_of(kafka_url) as admin:
+        assert not [name for name in await admin.list_topics() if name.startswith(prefix)]
+
+
+@pytest.mark.real
+async def test_a_short_retention_is_named_with_its_fix(kafka_url):
+    await make_topic(kafka_url, Topic.JOBS, settings={"retention.ms": "1000"})
+    async with open_log(kafka_url, create=True) as log:
+        [problem] = await log.topic_problems()
+    assert "jobs has retention.ms=1000" in problem
+    assert problem.endswith("--add-config retention.ms=-1")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("partitions", "policy", "named"), [(3, "delete", "3 partitions"), (1, "compact", "=compact")]
+)
+async def test_a_journal_that_cannot_keep_its_order_is_refused(
+    kafka_url, partitions, policy, named
+):
+    await make_topic(kafka_url, Topic.JOURNAL, partitions, {"cleanup.policy": policy})
+    with pytest.raises(GanglineError, match=named):
+        async with open_log(kafka_url, create=True):
+            pass
+
+
+@pytest.mark.real
+@pytest.mark.soak
+async def test_three_brokers_replicate_and_outlive_the_journals_leader(tmp_path):
+    with running_broker(tmp_path, nodes=3) as broker:
+        url = fresh_url(broker.address)
+        async with open_log(url, create=True) as log, log.follow({Topic.JOURNAL: 0}) as reader:
+            assert (await settings_of(url, Topic.JOURNAL))["min.insync.replicas"] == "2"
+            await log.append(Topic.JOURNAL, [b"before"])
+            async with admin_of(url) as admin:
+                [journal] = await admin.describe_topics([parse_log_url(url).name(Topic.JOURNAL)])
+            broker.kill(journal["partitions"][0]["leader"])
+
+            async def appended():
+                try:
+                    await log.append(Topic.JOURNAL, [b"after"])
+                except LogUnavailable:
+                    return False
+                return True
+
+            await eventually_async(appended, timeout=120)
+            records = []
+            while len(records) < 2:
+                records += await asyncio.wait_for(reader.read(), 60)
+    assert [record.value for record in records[:2]] == [b"before", b"after"]

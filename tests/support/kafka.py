@@ -1,0 +1,57 @@
+"""Fixtures for tests that need Kafka."""
+
+import os
+from contextlib import contextmanager
+from uuid import uuid4
+
+import pytest
+
+from tests.support.cluster import needs_programs
+
+
+@contextmanager
+def running_broker(folder, **options):
+    """A broker of the test's own, for restarts and security settings."""
+    from gangline_stack.kafka import Broker
+
+    with needs_programs():
+        broker = Broker(folder, **options)
+    with broker:
+        yield broker
+
+
+def fresh_url(address):
+    return f"kafka://{address}/test-{uuid4().hex[:12]}"
+
+
+def _docker_answers():
+    import docker
+
+    try:
+        return docker.from_env(timeout=5).ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+@pytest.fixture(scope="session")
+def kafka_address(tmp_path_factory):
+    """HOST:PORT of a shared broker."""
+    if address := os.environ.get("GANGLINE_TEST_KAFKA"):
+        yield address.removeprefix("kafka://")
+    elif _docker_answers():
+        from testcontainers.community.kafka import KafkaContainer
+
+        container = KafkaContainer("confluentinc/cp-kafka:8.0.0").with_kraft()
+        container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
+        container.with_bind_ports(container.port, ("127.0.0.1", None))
+        with container:
+            yield container.get_bootstrap_server()
+    else:
+        with running_broker(tmp_path_factory.mktemp("kafka")) as broker:
+            yield broker.address
+
+
+@pytest.fixture
+def kafka_url(kafka_address):
+    """A log's URL, with a prefix that no other test uses. Its topics do not exist yet."""
+    return fresh_url(kafka_address)
