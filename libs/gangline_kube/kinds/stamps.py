@@ -42,7 +42,7 @@ def read_marks(obj: Object) -> dict[str, Any]:
     annotations, stamp = annotations_of(obj), read_stamp(obj)
     return {
         "stamp": stamp,
-        "copied": stamp is None and keys.STAMP in annotations,
+        "copied": stamp is None and (keys.STAMP in annotations or keys.UNDO in annotations),
         "grant": _grant(annotations[keys.GRANT]) if stamp and keys.GRANT in annotations else None,
         "held": annotations.get(keys.HOLD, "false").lower() not in ("", "false"),
         "release": annotations[keys.RELEASE][:64] if keys.RELEASE in annotations else None,

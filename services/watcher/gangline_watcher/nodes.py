@@ -1,0 +1,99 @@
+"""Nodes, with the cards that HAMi registers on them."""
+
+import orjson
+
+from gangline_kube.cluster import Object
+from gangline_kube.objects import (
+    UNREADABLE,
+    annotations_of,
+    describe,
+    dig,
+    labels_of,
+    true_conditions,
+    version_of,
+)
+from gangline_schemas.inputs import Card, NodeSeen
+from gangline_schemas.matching import Taint
+from gangline_schemas.quantities import to_amounts
+
+SOURCE = "Node"
+REGISTERED_CARDS = "hami.io/node-nvidia-register"
+_MAX_CARDS = 256
+
+
+def project_node(node: Object) -> NodeSeen:
+    cards, problem = None, None
+    if (text := annotations_of(node).get(REGISTERED_CARDS)) is not None:
+        try:
+            cards = _cards(text.strip())
+        except UNREADABLE as error:
+            cards = ()
+            problem = (
+                f"Its annotation {REGISTERED_CARDS} cannot be read ({describe(error)}), "
+                "so its cards are not used; restart HAMi's device plugin on it."
+            )
+    return NodeSeen(
+        source=SOURCE,
+        uid=node["metadata"].get("uid", ""),
+        version=version_of(node),
+        name=node["metadata"]["name"],
+        labels=labels_of(node),
+        taints=tuple(map(Taint.model_validate, dig(node, "spec", "taints") or ())),
+        allocatable=to_amounts(dig(node, "status", "allocatable")),
+        ready="Ready" in true_conditions(node),
+        cordoned=bool(dig(node, "spec", "unschedulable")),
+        cards=cards,
+        problem=problem,
+    )
+
+
+def unusable_node(node: Object, problem: str) -> NodeSeen:
+    return NodeSeen(
+        source=SOURCE,
+        uid=node["metadata"]["uid"],
+        version=version_of(node),
+        name=node["metadata"]["name"],
+        allocatable={},
+        problem=f"It cannot be read, so nothing is placed on it: {problem}",
+    )
+
+
+def _cards(text: str) -> tuple[Card, ...]:
+    if text.startswith("["):
+        cards = tuple(map(_from_json, orjson.loads(text)))
+    else:
+        cards = tuple(_from_text(entry) for entry in text.split(":") if entry)
+    if len(cards) > _MAX_CARDS:
+        raise ValueError(f"it lists more than {_MAX_CARDS} cards")
+    if len({card.id for card in cards}) < len(cards):
+        raise ValueError("it lists one card twice")
+    if any(min(card.slots, card.memory_mib, card.cores) < 0 for card in cards):
+        raise ValueError("it has a negative number")
+    return cards
+
+
+def _from_json(entry: Object) -> Card:
+    """HAMi leaves out whatever is zero or false."""
+    return Card(
+        id=entry["id"],
+        product=entry.get("type", ""),
+        slots=entry.get("count", 0),
+        memory_mib=entry.get("devmem", 0),
+        cores=entry.get("devcore", 0),
+        healthy=entry.get("health", False),
+    )
+
+
+def _from_text(entry: str) -> Card:
+    """The older form: `uuid,count,memory,cores,type,numa,healthy`, and sometimes more."""
+    fields = entry.split(",")
+    if len(fields) < 7:
+        raise ValueError(f"a card has {len(fields)} fields, not 7")
+    return Card(
+        id=fields[0],
+        slots=int(fields[1]),
+        memory_mib=int(fields[2]),
+        cores=int(fields[3]),
+        product=fields[4],
+        healthy=fields[6].lower() == "true",
+    )

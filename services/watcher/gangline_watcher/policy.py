@@ -1,0 +1,74 @@
+"""Queues, flavors, pools and the other objects that say what is allowed."""
+
+from collections.abc import Callable
+
+from gangline_kube import resources
+from gangline_kube.cluster import Object
+from gangline_kube.objects import version_of
+from gangline_schemas.api.policies import to_policy
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.inputs import PolicySeen
+from gangline_watcher.feed import Feed, OneToOne
+
+RESOURCES = (
+    resources.NAMESPACES,
+    resources.LIMIT_RANGES,
+    resources.RUNTIME_CLASSES,
+    resources.PRIORITY_CLASSES,
+    resources.WORKLOAD_PRIORITY_CLASSES,
+    resources.TOPOLOGIES,
+    resources.FLAVORS,
+    resources.COHORTS,
+    resources.CLUSTER_QUEUES,
+    resources.LOCAL_QUEUES,
+    resources.MACHINE_POOLS,
+)
+_DEFAULT_QUEUE = "default"
+_MAX_PROBLEM = 2_000
+
+
+def policy_relay(feed: Feed) -> OneToOne:
+    def seen(obj: Object, problem: str | None = None) -> PolicySeen:
+        policy = None
+        try:
+            policy = None if problem else to_policy(obj | {"kind": feed.source})
+        except GanglineError as error:
+            problem = str(error)[:_MAX_PROBLEM]
+        return PolicySeen(
+            source=feed.source,
+            uid=_full_name(obj),
+            version=version_of(obj),
+            policy=policy,
+            problem=problem,
+        )
+
+    return OneToOne(feed, seen, key=_full_name, set_aside=seen)
+
+
+def _full_name(obj: Object) -> str:
+    namespace, name = obj["metadata"].get("namespace"), obj["metadata"]["name"]
+    return f"{namespace}/{name}" if namespace else str(name)
+
+
+class DefaultQueues:
+    """A relay of LocalQueues that tells which namespaces have one named `default`."""
+
+    def __init__(self, tell: Callable[[frozenset[str]], None]) -> None:
+        self._tell = tell
+        self._namespaces: set[str] = set()
+
+    def begin_listing(self) -> None:
+        self._namespaces = set()
+
+    async def listed(self, obj: Object, version: int) -> None:
+        if obj["metadata"]["name"] == _DEFAULT_QUEUE:
+            self._namespaces.add(obj["metadata"]["namespace"])
+
+    async def end_listing(self, version: int | None) -> None:
+        self._tell(frozenset(self._namespaces))
+
+    async def changed(self, obj: Object, deleted: bool) -> None:
+        if obj["metadata"]["name"] == _DEFAULT_QUEUE:
+            edit = self._namespaces.discard if deleted else self._namespaces.add
+            edit(obj["metadata"]["namespace"])
+            self._tell(frozenset(self._namespaces))

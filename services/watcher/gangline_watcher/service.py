@@ -1,0 +1,187 @@
+"""The watcher: everything that admission needs to know about the cluster, written to the log."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from gangline_kube import pods
+from gangline_kube.cluster import Cluster, ClusterError, Resource
+from gangline_kube.kinds import KINDS, Kind
+from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, WORKLOADS
+from gangline_kube.watching import follow
+from gangline_log.log import Log
+from gangline_runtime.clock import Clock, SystemClock
+from gangline_schemas.inputs import Watching
+from gangline_schemas.policy import Settings
+from gangline_schemas.topics import Topic
+from gangline_watcher import configuration, nodes, policy, rival, workloads
+from gangline_watcher.feed import Feed, OneToOne, Relay, relay
+from gangline_watcher.outbox import Outbox
+
+logger = structlog.get_logger()
+
+_RETRY_S = 1.0
+_WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource != PODS]
+_TOPICS = {
+    configuration.SOURCE: Topic.POLICY,
+    rival.SOURCE: Topic.POLICY,
+    **{resource.kind: Topic.POLICY for resource in policy.RESOURCES},
+    nodes.SOURCE: Topic.NODES,
+    pods.SOURCE: Topic.PODS,
+    **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
+    workloads.SWITCH_SOURCE: Topic.JOBS,
+}
+
+
+class Watcher:
+    def __init__(
+        self,
+        log: Log,
+        cluster: Cluster,
+        *,
+        config_file: Path | None = None,
+        observe: bool = False,
+        clock: Clock | None = None,
+    ) -> None:
+        self._log = log
+        self._cluster = cluster
+        self._config_file = config_file
+        self._observe = observe
+        self._clock = clock or SystemClock()
+        self._outboxes: dict[Topic, Outbox] = {}
+        self._feeds: dict[str, Feed] = {}
+        self._configured = False
+        self._settings: Settings | None = None
+        self._default_queues: frozenset[str] | None = None
+        self._changed = asyncio.Event()
+
+    def waiting_for(self) -> list[str]:
+        """What keeps the watcher from being ready."""
+        if any(outbox.failing for outbox in self._outboxes.values()):
+            return ["the log"]
+        if not self._feeds:
+            return ["the API server"]
+        return [f"a listing of {name}" for name, feed in self._feeds.items() if not feed.listed]
+
+    async def hold_inputs(self) -> AsyncIterator[tuple[Settings, frozenset[str]]]:
+        """The good settings and the namespaces with a `default` queue, now and on each change.
+
+        A slow reader skips to the latest.
+        """
+        last = None
+        while True:
+            changed = self._changed
+            if self._settings is not None and self._default_queues is not None:
+                current = self._settings, self._default_queues
+                if current != last:
+                    yield (last := current)
+            await changed.wait()
+
+    async def run(self) -> None:
+        """Until cancelled. It may be run again, which begins a new session."""
+        self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
+        self._feeds, self._configured = {}, False
+        cluster_uid, session = await self._identify()
+        began = Watching(cluster=cluster_uid, session=session, sources=tuple(_TOPICS))
+        await self._outboxes[Topic.POLICY].append([began.encode()])
+        logger.info("watching", cluster=cluster_uid, session=session)
+        self._feeds = {
+            source: Feed(source, self._outboxes[topic], session)
+            for source, topic in _TOPICS.items()
+        }
+        async with asyncio.TaskGroup() as tasks:
+            for outbox in self._outboxes.values():
+                tasks.create_task(outbox.run())
+            tasks.create_task(self._follow_configuration(session))
+            tasks.create_task(self._follow_rival(session))
+            for resource in policy.RESOURCES:
+                tasks.create_task(self._follow_policy(resource))
+            tasks.create_task(self._follow_nodes())
+            tasks.create_task(self._follow(PODS, workloads.PodRelay(self._feeds[pods.SOURCE])))
+            for kind in _WORKLOAD_KINDS:
+                follower = partial(self._follow_kind, kind)
+                tasks.create_task(self._with_frameworks((kind.framework,), follower))
+            switches = workloads.switch_relay(self._feeds[workloads.SWITCH_SOURCE])
+            tasks.create_task(self._follow(WORKLOADS, switches))
+
+    async def _identify(self) -> tuple[str, int]:
+        """The uid of kube-system, which names the cluster, and the cluster's version now."""
+        while True:
+            try:
+                listing = self._cluster.list(NAMESPACES, fields="metadata.name=kube-system")
+                pages = [page async for page in listing]
+                uids = (item["metadata"]["uid"] for page in pages for item in page.items)
+                return next(uids, ""), pages[0].version
+            except ClusterError as error:
+                logger.warning("cannot identify the cluster, retrying", error=str(error))
+                await asyncio.sleep(_RETRY_S)
+
+    async def _follow(self, resource: Resource, *relays: Relay) -> None:
+        await relay(follow(self._cluster, resource), *relays)
+
+    async def _follow_configuration(self, session: int) -> None:
+        feed = self._feeds[configuration.SOURCE]
+        source = configuration.Configuration(feed, self._observe, self._set_settings)
+        if self._config_file is not None:
+            await source.follow_file(self._config_file, session)
+        else:
+            await source.follow_config_map(self._cluster, session)
+
+    async def _follow_rival(self, session: int) -> None:
+        feed = self._feeds[rival.SOURCE]
+        if self._observe:
+            await feed.list_nothing()
+        else:
+            await rival.follow_rival(feed, self._cluster, self._clock, session)
+
+    async def _follow_policy(self, resource: Resource) -> None:
+        relays: list[Relay] = [policy.policy_relay(self._feeds[resource.kind])]
+        if resource == LOCAL_QUEUES:
+            relays.append(policy.DefaultQueues(self._set_default_queues))
+        await self._follow(resource, *relays)
+
+    async def _follow_nodes(self) -> None:
+        feed = self._feeds[nodes.SOURCE]
+        await self._follow(NODES, OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node))
+
+    async def _follow_kind(self, kind: Kind, on: frozenset[str]) -> None:
+        feed = self._feeds[kind.name]
+        if on:
+            await self._follow(kind.resource, workloads.workload_relay(feed, kind))
+        else:
+            await feed.list_nothing()
+
+    async def _with_frameworks(
+        self,
+        names: tuple[str, ...],
+        follower: Callable[[frozenset[str]], Coroutine[None, None, None]],
+    ) -> None:
+        """Run a follower with those of the frameworks that are on, afresh when that changes."""
+        while not self._configured:
+            await self._changed.wait()
+        while True:
+            on = self._frameworks_on(names)
+            async with asyncio.TaskGroup() as tasks:
+                task = tasks.create_task(follower(on))
+                while self._frameworks_on(names) == on:
+                    await self._changed.wait()
+                task.cancel()
+
+    def _frameworks_on(self, names: tuple[str, ...]) -> frozenset[str]:
+        listed = self._settings.frameworks if self._settings else None
+        return frozenset(name for name in names if listed is None or name in listed)
+
+    def _set_settings(self, settings: Settings | None) -> None:
+        self._configured, self._settings = True, settings or self._settings
+        self._announce()
+
+    def _set_default_queues(self, namespaces: frozenset[str]) -> None:
+        self._default_queues = namespaces
+        self._announce()
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
