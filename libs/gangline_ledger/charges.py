@@ -1,0 +1,27 @@
+"""What slices cost in quota."""
+
+from collections.abc import Iterable
+
+from gangline_schemas.gangs import Charge, Slice
+
+# A flavor and a resource.
+Pair = tuple[str, str]
+Usage = dict[Pair, int]
+
+
+def usage_of(slices: Iterable[Slice]) -> Usage:
+    usage: Usage = {}
+    for piece in slices:
+        for resource, flavor in piece.flavors.items():
+            amount = piece.count * piece.amounts.get(resource, 0)
+            usage[flavor, resource] = usage.get((flavor, resource), 0) + amount
+    return usage
+
+
+def difference(before: Iterable[Slice], after: Iterable[Slice]) -> tuple[Charge, ...]:
+    old, new = usage_of(before), usage_of(after)
+    return tuple(
+        Charge(flavor=flavor, resource=resource, amount=amount)
+        for flavor, resource in sorted(old.keys() | new.keys())
+        if (amount := new.get((flavor, resource), 0) - old.get((flavor, resource), 0))
+    )

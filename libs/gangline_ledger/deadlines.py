@@ -1,0 +1,96 @@
+"""Every deadline, derived from journalled times, so that a restart neither resets nor loses one.
+
+The evictor reports each when it falls due. The core asks again before it acts on a report, so
+one that is late or repeated changes nothing.
+"""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+
+from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_ledger.policies import Policies
+from gangline_schemas.inputs import Timer
+from gangline_schemas.policy import ClusterQueue, Readiness
+
+TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
+# Enough doublings to pass any cap, and few enough that an uncapped wait stays a valid date.
+_MAX_DOUBLINGS = 24
+
+
+def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
+    if policies.settings.observe:
+        return {} if gang.stuck_at_ms is None else {Timer.STUCK: gang.stuck_at_ms}
+    if gang.phase is Phase.WAITING:
+        return {} if gang.inactive else dict(_while_waiting(gang))
+    if gang.phase in LIVE:
+        return dict(_while_live(gang, policies))
+    return {} if gang.stuck_at_ms is None else {Timer.STUCK: gang.stuck_at_ms}
+
+
+def _while_waiting(gang: Gang) -> Iterator[tuple[Timer, int]]:
+    if gang.requeue_at_ms is not None:
+        yield Timer.BACKOFF, gang.requeue_at_ms
+    options = gang.request.spec.options
+    # Once others have been evicted for it, a gang is owed its start.
+    if options.workload_type == "service" or gang.reservation:
+        return
+    if gang.stopped_ms is None and options.starting_timeout_ms:
+        yield Timer.STARTING, gang.waiting_since_ms + options.starting_timeout_ms
+    if gang.stopped_ms is not None and options.requeue_timeout_ms:
+        yield Timer.REQUEUE, gang.waiting_since_ms + options.requeue_timeout_ms
+
+
+def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:
+    options = gang.request.spec.options
+    for timer in TIMEOUTS:
+        if allowed_ms := timeout_ms(gang, timer, policies.settings.readiness):
+            yield timer, gang.clock_ms + allowed_ms
+    if options.max_execution_ms and not gang.inactive:
+        yield Timer.EXECUTION, gang.admitted_ms + options.max_execution_ms - gang.ran_ms
+    if options.replace_after_ms and gang.started_ms is not None:
+        yield Timer.REPLACE, gang.started_ms + options.replace_after_ms
+    if (until_ms := shielded_until_ms(gang, policies)) is not None:
+        yield Timer.SHIELD, until_ms
+
+
+def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
+    """How long this timeout allows, if it is running. None runs while pods wait for us."""
+    if gang.pins or not readiness.enabled:
+        return None
+    options = gang.request.spec.options
+    match timer, gang.phase:
+        case Timer.UNSCHEDULED, Phase.STARTING if not gang.scheduled:
+            return readiness.unscheduled_timeout_ms
+        case Timer.READY, Phase.STARTING:
+            asked_ms, usual_ms = options.ready_timeout_ms, readiness.timeout_ms
+        case Timer.RECOVERY, Phase.RECOVERING:
+            asked_ms, usual_ms = options.recovery_timeout_ms, readiness.recovery_timeout_ms
+        case _:
+            return None
+    return min(asked_ms, max(readiness.max_timeout_ms, usual_ms)) if asked_ms else usual_ms
+
+
+def shielded_until_ms(gang: Gang, policies: Policies) -> int | None:
+    queue = policies.get(ClusterQueue, gang.cluster_queue)
+    if queue is None or not queue.min_runtime_ms:
+        return None
+    return max(gang.admitted_ms, gang.started_ms or 0) + queue.min_runtime_ms
+
+
+def backoff_ms(gang: Gang, readiness: Readiness) -> int:
+    """The wait after this attempt fails: doubling, capped from the second, with Kueue's jitter."""
+    wait_ms = readiness.backoff_base_ms << min(gang.failures, _MAX_DOUBLINGS)
+    if gang.failures and readiness.backoff_max_ms:
+        wait_ms = min(wait_ms, readiness.backoff_max_ms)
+    digest = blake2b(f"{gang.uid}/{gang.attempt}".encode(), digest_size=2).digest()
+    return wait_ms + wait_ms * int.from_bytes(digest) // (10_000 << 16)
+
+
+def time_limit_ms(gang: Gang, policies: Policies) -> int | None:
+    """The longest that one more attempt can run, as far as anyone has said."""
+    options = gang.request.spec.options
+    limits = [options.active_deadline_ms] if options.active_deadline_ms else []
+    if options.max_execution_ms:
+        limits.append(max(0, options.max_execution_ms - gang.ran_ms))
+    queue = policies.get(ClusterQueue, gang.cluster_queue)
+    return min(limits, default=queue.default_time_limit_ms if queue else None)

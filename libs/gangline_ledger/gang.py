@@ -1,0 +1,99 @@
+"""One gang as the journal has left it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gangline_schemas.facts import Outcome, Request
+from gangline_schemas.gangs import Grant, Pin, Ref, Slice
+from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop
+
+
+class Phase(StrEnum):
+    WAITING = "Waiting"  # Holds nothing. It may be backing off or inactive.
+    ADMITTED = "Admitted"  # Charged, and its start has not been seen yet.
+    STARTING = "Starting"
+    RUNNING = "Running"
+    RECOVERING = "Recovering"
+    STOPPING = "Stopping"  # Its stop has not been seen yet.
+    DRAINING = "Draining"  # Stopped, and charged until its pods are gone.
+    ENDING = "Ending"  # Finished or deleted, and charged until its pods are gone.
+
+
+STARTED = frozenset({Phase.STARTING, Phase.RUNNING, Phase.RECOVERING})
+LIVE = STARTED | {Phase.ADMITTED}
+LEAVING = frozenset({Phase.STOPPING, Phase.DRAINING})
+
+# Higher priority first, then the queue timestamp, then the first position in the log.
+Place = tuple[int, int, int, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gang:
+    uid: str
+    ref: Ref
+    request: Request
+    phase: Phase = Phase.WAITING
+    attempt: int = 0
+
+    # Its place in the queue. A timeout moves `queued_ms` on from `entered_ms` for one wait.
+    created_ms: int
+    entered_ms: int
+    queued_ms: int
+    position: int
+    waiting_since_ms: int
+    reason: Reason | None = None
+    reservation: Grant | None = None
+    victims: tuple[str, ...] = ()
+    preempted_others_ms: int | None = None
+
+    # The present attempt. `grant` is as admitted, and `slices` what is charged now.
+    grant: Grant | None = None
+    slices: tuple[Slice, ...] = ()
+    admitted_ms: int = 0
+    admitted_order: int = 0
+    started_ms: int | None = None
+    # When the running ready or recovery timeout began, less time spent waiting for us.
+    clock_ms: int = 0
+    scheduled: bool = False
+    pins: tuple[Pin, ...] = ()
+    gated_since_ms: int = 0
+
+    # The latest stop. A withdrawn proposal keeps its cause, since its write may yet land.
+    cause: Cause | None = None
+    proposed: bool = False
+    stopped_ms: int | None = None
+    stuck_at_ms: int | None = None
+
+    # Across attempts.
+    requeue_at_ms: int | None = None
+    failures: int = 0
+    retries: int = 0
+    ran_ms: int = 0
+    stops: tuple[tuple[Stop, int], ...] = ()
+    # Flavors on which an attempt timed out, the latest last.
+    avoid: tuple[str, ...] = ()
+    inactive: Deactivation | None = None
+    deactivations: int = 0
+    release: str | None = None
+    outcome: Outcome | None = None
+    finished_ms: int | None = None
+
+    @property
+    def place(self) -> Place:
+        return -self.request.priority, self.queued_ms, self.position, self.uid
+
+    @property
+    def cluster_queue(self) -> str | None:
+        return self.grant.cluster_queue if self.grant else self.request.cluster_queue
+
+    @property
+    def queued(self) -> bool:
+        """Whether it wants to start now."""
+        return self.phase is Phase.WAITING and not self.inactive and self.requeue_at_ms is None
+
+    @property
+    def state(self) -> str:
+        """The phase as people are shown it."""
+        if self.phase is not Phase.WAITING or self.queued:
+            return self.phase.value
+        return "Inactive" if self.inactive else "BackingOff"

@@ -1,0 +1,93 @@
+"""Every gang's state and the policy in force, folded from the journal's facts alone."""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic import Field, TypeAdapter
+
+from gangline_ledger import lifecycle
+from gangline_ledger.gang import Gang
+from gangline_ledger.policies import Policies
+from gangline_schemas import facts as f
+from gangline_schemas.base import Model
+from gangline_schemas.journal import Step
+from gangline_schemas.policy import Policy
+
+_GANG = TypeAdapter(Gang)
+
+
+class _Rest(Model):
+    admissions: int
+    policies: tuple[Policy, ...]
+    refused: tuple[tuple[str, str, str], ...]
+    set_aside: dict[str, f.RecordsSetAside] = Field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.gangs: dict[str, Gang] = {}
+        self.policies = Policies()
+        self.admissions = 0
+        # By topic, the latest record set aside, with the count of all of them.
+        self.set_aside: dict[str, f.RecordsSetAside] = {}
+
+    def fold(self, step: Step) -> None:
+        for fact in step.facts:
+            self.apply(fact, step.time_ms)
+
+    def apply(self, fact: f.Fact, now_ms: int) -> None:
+        match fact:
+            case f.PolicyChanged():
+                self.policies.put(fact.kind, fact.name, fact.new)
+            case f.PolicyRefused():
+                self.policies.refused[fact.kind, fact.name] = fact.problem
+            case f.RecordsSetAside():
+                earlier = self.set_aside.get(fact.topic)
+                count = fact.count + (earlier.count if earlier else 0)
+                self.set_aside[fact.topic] = fact.model_copy(update={"count": count})
+            case f.GangQueued() if fact.gang not in self.gangs:
+                self.gangs[fact.gang] = lifecycle.begin(fact, now_ms)
+            case _:
+                self._advance(fact, now_ms)
+
+    def _advance(self, fact: f.AnyGangFact, now_ms: int) -> None:
+        if fact.gang not in self.gangs:
+            raise lifecycle.ImpossibleFact(f"{fact.type} names {fact.ref}, which is not queued")
+        self.admissions += isinstance(fact, f.GangAdmitted | f.GangAdopted)
+        readiness = self.policies.settings.readiness
+        gang = lifecycle.advance(self.gangs[fact.gang], fact, now_ms, self.admissions, readiness)
+        if gang is None:
+            del self.gangs[fact.gang]
+        else:
+            self.gangs[fact.gang] = gang
+
+    def dump(self) -> Iterator[bytes]:
+        """Tagged lines for a snapshot. The state is captured now, and encoded as it is read."""
+        rest = _Rest(
+            admissions=self.admissions,
+            policies=tuple(self.policies),
+            refused=tuple((*key, why) for key, why in sorted(self.policies.refused.items())),
+            set_aside=dict(sorted(self.set_aside.items())),
+        )
+        items: list[_Rest | Gang] = [rest, *(self.gangs[uid] for uid in sorted(self.gangs))]
+        return (
+            b"ledger " + item.encode()
+            if isinstance(item, _Rest)
+            else b"gang " + _GANG.dump_json(item, exclude_none=True)
+            for item in items
+        )
+
+    @classmethod
+    def load(cls, lines: Iterable[bytes]) -> "Ledger":
+        ledger = cls()
+        for line in lines:
+            tag, _, data = line.partition(b" ")
+            if tag == b"gang":
+                gang = _GANG.validate_json(data)
+                ledger.gangs[gang.uid] = gang
+            elif tag == b"ledger":
+                rest = _Rest.model_validate_json(data)
+                ledger.admissions, ledger.set_aside = rest.admissions, dict(rest.set_aside)
+                for policy in rest.policies:
+                    ledger.policies.put(policy.kind, policy.name, policy)
+                ledger.policies.refused = {(kind, name): why for kind, name, why in rest.refused}
+        return ledger

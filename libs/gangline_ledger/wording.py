@@ -1,0 +1,185 @@
+"""Reasons and facts in words. Events, statuses, commands and the web page all use these."""
+
+from datetime import UTC, datetime
+from typing import assert_never
+
+from gangline_ledger.charges import usage_of
+from gangline_schemas import facts as f
+from gangline_schemas.durations import format_duration
+from gangline_schemas.gangs import Slice
+from gangline_schemas.quantities import format_amount
+from gangline_schemas.reasons import Cause, Deactivation, Reason, Shortfall, Stop, Wait
+
+_DEACTIVATIONS: dict[Deactivation, str] = {
+    "User": "a user deactivated it",
+    "RequeuingLimitExceeded": "it timed out more often than backoffLimitCount allows",
+    "MaximumExecutionTimeExceeded": "it used up its maximum execution time",
+    "StartingTimeout": "it did not start within its starting timeout, and has no retries left",
+    "RequeueTimeout": "it did not restart within its requeue timeout, and has no retries left",
+}
+_STOPS = {
+    Stop.READY_TIMEOUT: "its pods were not all ready within {timeout}",
+    Stop.UNSCHEDULED_TIMEOUT: "its pods were not all scheduled within {timeout}",
+    Stop.RECOVERY_TIMEOUT: "it lost a pod and did not recover within {timeout}",
+    Stop.FAILED_TO_START: "the API server refused its start",
+    Stop.PREEMPTED: "it was preempted",
+    Stop.CLUSTER_QUEUE_STOPPED: "its ClusterQueue is draining",
+    Stop.LOCAL_QUEUE_STOPPED: "its LocalQueue is draining",
+    Stop.DEACTIVATED: "it was deactivated",
+    Stop.SPEC_CHANGED: "its spec changed after it was admitted",
+    Stop.SUSPENDED: "someone else suspended it",
+    Stop.NOT_ADMITTED: "it was running without being admitted",
+    Stop.NODE_DRAINING: "one of its nodes is being drained",
+    Stop.REPLACED: "better capacity is free and reserved for it",
+}
+
+
+def timestamp(at_ms: int) -> str:
+    """RFC 3339 in whole seconds, as Kubernetes writes times."""
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_deactivation(why: Deactivation) -> str:
+    return _DEACTIVATIONS[why]
+
+
+def describe_shortfall(short: Shortfall) -> str:
+    resource = short.resource or ""
+    needed, available = (format_amount(resource, n) for n in (short.needed, short.available))
+    match short.cause:
+        case "Uncovered":
+            text = f"needs {needed} {resource}, for which the queue has no quota"
+        case "Limit":
+            text = f"needs {needed} {resource}, and the queue can never have more than {available}"
+        case "Quota":
+            text = f"needs {needed} {resource}, {available} available"
+        case "Mismatch":
+            text = "does not suit its pods"
+        case "Pool":
+            text = f"needs {counted(short.needed, 'machine')}, {short.available} open to it"
+        case "Nodes":
+            causes = ", ".join(f"{n} {cause}" for cause, n in sorted((short.nodes or {}).items()))
+            text = f"the nodes hold {short.available} of its {counted(short.needed, 'pod')}"
+            text += f" ({causes})" if causes else ""
+        case "TimedOut":
+            text = "an earlier attempt timed out there"
+    where = [f"flavor {short.flavor}"] if short.flavor else []
+    where += [f"pod set {short.pod_set}"] if short.pod_set != "main" else []
+    return ": ".join(filter(None, [", ".join(where), text, short.detail]))
+
+
+def describe_reason(reason: Reason) -> str:
+    more = (reason.count or 0) - len(reason.gangs)
+    others = ", ".join(map(str, reason.gangs)) + (f" and {more} more" if more > 0 else "")
+    until = timestamp(reason.until_ms) if reason.until_ms else None
+    match reason.type:
+        case Wait.BEHIND_HEAD:
+            lead = f"waits behind {others}"
+        case Wait.WOULD_DELAY_HEAD:
+            lead = f"would delay {others}, " + (
+                f"whose start is reserved for {until}" if until else "for which the queue drains"
+            )
+        case Wait.OTHERS_NOT_READY:
+            lead = f"fits, but blockAdmission holds it until {others} is ready or evicted"
+        case Wait.VICTIMS_STOPPING:
+            lead = f"has capacity reserved, and waits for {others or 'other gangs'} to stop"
+        case Wait.BACKOFF:
+            lead = f"backs off until {until} after {counted(reason.count or 0, 'failed attempt')}"
+        case _:
+            lead = ""
+    parts = [lead, *map(describe_shortfall, reason.shortfalls), reason.detail]
+    return "; ".join(filter(None, parts))
+
+
+def describe_cause(cause: Cause) -> str:
+    text = _STOPS[cause.type].format(timeout=format_duration(cause.timeout_ms or 0))
+    if by := cause.by:
+        text += f" by {by.ref} ({by.basis}): cloud {by.cloud}, project {by.project}"
+        text += f", user {by.user or 'unknown'}"
+    return f"{text}: {cause.detail}" if cause.detail else text
+
+
+def describe_slices(slices: tuple[Slice, ...]) -> str:
+    by_flavor: dict[str, list[str]] = {}
+    for (flavor, resource), amount in sorted(usage_of(slices).items()):
+        if amount and resource != "pods":
+            by_flavor.setdefault(flavor, []).append(f"{format_amount(resource, amount)} {resource}")
+    text = counted(sum(piece.count for piece in slices), "pod")
+    amounts = "; ".join(f"{', '.join(parts)} on {flavor}" for flavor, parts in by_flavor.items())
+    return f"{text}, {amounts}" if amounts else text
+
+
+def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
+    match fact:
+        case f.GangQueued() | f.GangChanged():
+            verb = "queued" if isinstance(fact, f.GangQueued) else "changed; now"
+            pods = counted(sum(pod_set.count for pod_set in fact.request.spec.pod_sets), "pod")
+            return f"{verb} in {fact.request.spec.queue}: {pods}, priority {fact.request.priority}"
+        case f.GangDeferred():
+            return f"waiting ({fact.reason.type}): {describe_reason(fact.reason)}"
+        case f.CapacityReserved():
+            return f"reserved {describe_slices(fact.grant.slices)}"
+        case f.ReservationDropped():
+            return "its reservation no longer holds"
+        case f.GangAdmitted():
+            skipped = "".join(f"; skipped {describe_shortfall(s)}" for s in fact.skipped)
+            grant = fact.grant
+            return f"admitted by {grant.cluster_queue}: {describe_slices(grant.slices)}{skipped}"
+        case f.GangAdopted():
+            return f"found running, and charged {describe_slices(fact.grant.slices)}"
+        case f.GangStarted():
+            return f"started attempt {fact.attempt}"
+        case f.PodsPinned():
+            return f"placed {counted(len(fact.pins), 'pod')}"
+        case f.GatesLifted():
+            return "its pods were released to the scheduler"
+        case f.GangScheduled():
+            return "all its pods have nodes"
+        case f.GangReady():
+            return "all its pods are ready"
+        case f.GangUnready():
+            return "not all its pods are ready any more"
+        case f.GangReshaped():
+            return f"now holds {describe_slices(fact.slices)}"
+        case f.StopProposed():
+            return f"timed out: {describe_cause(fact.cause)}"
+        case f.StopWithdrawn():
+            return "its stop was withdrawn"
+        case f.StopOrdered():
+            return f"stopping: {describe_cause(fact.cause)}"
+        case f.GangStopped():
+            wait_ms = fact.cause.backoff_ms
+            backoff = f"; backs off for {format_duration(round(wait_ms, -2))}" if wait_ms else ""
+            return f"stopped: {describe_cause(fact.cause)}{backoff}"
+        case f.PodsTerminating():
+            return "its pods are terminating"
+        case f.PodsStuck():
+            return f"{counted(fact.count, 'pod')} stuck terminating: {', '.join(fact.pods)}"
+        case f.GangReleased():
+            return "its pods are gone, and its quota is returned"
+        case f.GangRequeued(after="Backoff"):
+            return "back in the queue after its backoff"
+        case f.GangRequeued():
+            return f"sent to the back of the queue ({fact.after})"
+        case f.GangDeactivated():
+            return f"deactivated: {describe_deactivation(fact.why)}"
+        case f.GangReactivated():
+            return "reactivated"
+        case f.GangEnded(outcome="Stray"):
+            return "outlives its gang, and is charged until it is gone"
+        case f.GangEnded():
+            return fact.outcome.lower()
+        case f.PolicyChanged():
+            verb = "created" if fact.old is None else "deleted" if fact.new is None else "changed"
+            return f"{fact.kind} {fact.name} {verb}"
+        case f.PolicyRefused():
+            return f"{fact.kind} {fact.name} refused: {fact.problem}"
+        case f.RecordsSetAside():
+            records = counted(fact.count, "record")
+            return f"{records} of {fact.topic} set aside, from {fact.offset}: {fact.problem}"
+        case _:
+            assert_never(fact)

@@ -1,0 +1,210 @@
+"""The cluster as the input topics have shown it.
+
+Duplicate, late and reordered observations change nothing: versions are ordered per object, a
+deletion leaves a tombstone, and an unknown object no newer than its source's floor (its last
+listing) is ignored. Tombstones at or below the floor are therefore dropped.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
+
+from pydantic import Field
+
+from gangline_schemas import inputs as i
+from gangline_schemas.base import Model
+
+
+class Change(NamedTuple):
+    old: i.Observation | None
+    new: i.Observation | None
+
+
+class Notes(Model):
+    """What was reported about one gang of the ledger, kept until the ledger forgets it."""
+
+    due: dict[i.Timer, i.Due] = Field(default_factory=dict)
+    refusal: i.WriteRefused | None = None
+    last_pod_ended_ms: int | None = None
+
+
+class _Rest(Model):
+    watching: i.Watching | None = None
+    sessions: dict[str, int]
+    floors: dict[str, int]
+    tombstones: dict[str, dict[str, int]]
+    first_offsets: dict[str, int]
+    notes: dict[str, Notes]
+
+
+_NO_NOTES = Notes()
+
+
+class Cache:
+    def __init__(self, known: Container[str]) -> None:
+        """`known` holds the uids of the ledger's gangs."""
+        self._known = known
+        self.watching: i.Watching | None = None
+        self.gangs: dict[str, i.GangSeen] = {}
+        self.switches: dict[str, i.SwitchSeen] = {}
+        self.pods: dict[str, i.PodSeen] = {}
+        self.members: dict[str, dict[str, i.PodSeen]] = {}
+        self.nodes: dict[str, i.NodeSeen] = {}
+        self.policies: dict[tuple[str, str], i.PolicySeen] = {}
+        self.first_offsets: dict[str, int] = {}
+        self._objects: defaultdict[str, dict[str, i.Observation]] = defaultdict(dict)
+        self._tombstones: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._floors: dict[str, int] = {}
+        self._sessions: dict[str, int] = {}
+        self._notes: dict[str, Notes] = {}
+
+    def unlisted(self) -> list[str]:
+        """The sources that the present watcher has yet to list."""
+        if self.watching is None:
+            return ["every kind"]
+        session = self.watching.session
+        return [name for name in self.watching.sources if self._sessions.get(name, -1) < session]
+
+    def notes(self, uid: str) -> Notes:
+        return self._notes.get(uid, _NO_NOTES)
+
+    def observe(self, record: i.AnyInput, offset: int) -> list[Change]:
+        match record:
+            case i.Seen():
+                return self._see(record, offset)
+            case i.Due():
+                self._note(record.gang, due=self.notes(record.gang).due | {record.timer: record})
+            case i.WriteRefused():
+                self._note(record.gang, refusal=record)
+            case i.Watching():
+                if self.watching is None or record.session >= self.watching.session:
+                    self.watching = record
+            case i.Passed():
+                self._raise_floor(record.source, record.version)
+            case i.Listed():
+                return self._end_listing(record)
+        return []
+
+    def forget(self, uid: str) -> None:
+        """The ledger is done with a gang, so memory need not grow with finished ones."""
+        self._notes.pop(uid, None)
+        if (seen := self.gangs.get(uid)) and seen.status.outcome:
+            self._remove(seen.source, uid, seen.version)
+
+    def _see(self, record: i.Observation | i.Gone, offset: int) -> list[Change]:
+        source, uid = record.source, record.uid
+        old = self._objects[source].get(uid)
+        if old is None:
+            buried = max(self._floors.get(source, -1), self._tombstones[source].get(uid, -1))
+            if record.version <= buried:
+                return []
+        elif record.version < old.version:
+            return []
+        if isinstance(record, i.Gone):
+            if isinstance(old, i.PodSeen) and old.member and record.at_ms:
+                ended_ms = self.notes(old.member.gang).last_pod_ended_ms or 0
+                self._note(old.member.gang, last_pod_ended_ms=max(ended_ms, record.at_ms))
+            return self._remove(source, uid, record.version)
+        if isinstance(record, i.GangSeen):
+            if record.status.outcome and uid not in self._known:
+                return self._remove(source, uid, record.version)
+            self.first_offsets.setdefault(uid, offset)
+        if isinstance(record, i.PolicySeen) and isinstance(old, i.PolicySeen) and record.problem:
+            record = record.model_copy(update={"policy": old.policy})
+        if old is not None:
+            self._unindex(old)
+        self._tombstones[source].pop(uid, None)
+        self._index(record)
+        return [Change(old, record)]
+
+    def _remove(self, source: str, uid: str, version: int) -> list[Change]:
+        self._tombstones[source][uid] = version
+        old = self._objects[source].pop(uid, None)
+        if old is None:
+            return []
+        self._unindex(old)
+        if isinstance(old, i.GangSeen):
+            self.first_offsets.pop(uid, None)
+        return [Change(old, None)]
+
+    def _end_listing(self, listed: i.Listed) -> list[Change]:
+        source = listed.source
+        self._sessions[source] = max(self._sessions.get(source, -1), listed.session)
+        missing = [u for u, seen in self._objects[source].items() if seen.version < listed.version]
+        changes = [c for uid in sorted(missing) for c in self._remove(source, uid, listed.version)]
+        self._raise_floor(source, listed.version)
+        return changes
+
+    def _raise_floor(self, source: str, version: int) -> None:
+        floor = self._floors[source] = max(self._floors.get(source, -1), version)
+        self._tombstones[source] = {u: v for u, v in self._tombstones[source].items() if v > floor}
+
+    def _note(self, uid: str, **changes: object) -> None:
+        if uid in self._known:
+            self._notes[uid] = self.notes(uid).model_copy(update=changes)
+
+    def _index(self, seen: i.Observation) -> None:
+        self._objects[seen.source][seen.uid] = seen
+        match seen:
+            case i.GangSeen():
+                self.gangs[seen.uid] = seen
+            case i.PodSeen():
+                self.pods[seen.uid] = seen
+                if seen.member:
+                    self.members.setdefault(seen.member.gang, {})[seen.uid] = seen
+            case i.NodeSeen():
+                # A node that was made again has a new uid, and may be listed before the old goes.
+                rival = self.nodes.get(seen.name)
+                if rival is None or rival.version <= seen.version:
+                    self.nodes[seen.name] = seen
+            case i.SwitchSeen():
+                self.switches[seen.uid] = seen
+            case i.PolicySeen():
+                self.policies[seen.source, seen.uid] = seen
+
+    def _unindex(self, seen: i.Observation) -> None:
+        match seen:
+            case i.GangSeen():
+                self.gangs.pop(seen.uid, None)
+            case i.PodSeen():
+                self.pods.pop(seen.uid, None)
+                if seen.member and (siblings := self.members.get(seen.member.gang)):
+                    siblings.pop(seen.uid, None)
+                    if not siblings:
+                        del self.members[seen.member.gang]
+            case i.NodeSeen():
+                if self.nodes.get(seen.name) is seen:
+                    del self.nodes[seen.name]
+            case i.SwitchSeen():
+                self.switches.pop(seen.uid, None)
+            case i.PolicySeen():
+                self.policies.pop((seen.source, seen.uid), None)
+
+    def dump(self) -> Iterator[bytes]:
+        """Tagged lines for a snapshot. The state is captured now, and encoded as it is read."""
+        rest = _Rest(
+            watching=self.watching,
+            sessions=dict(sorted(self._sessions.items())),
+            floors=dict(sorted(self._floors.items())),
+            tombstones={s: dict(sorted(t.items())) for s, t in sorted(self._tombstones.items()) if t},
+            first_offsets=dict(sorted(self.first_offsets.items())),
+            notes=dict(sorted(self._notes.items())),
+        )
+        items: list[Model] = [rest]
+        for _, objects in sorted(self._objects.items()):
+            items += (objects[uid] for uid in sorted(objects))
+        return ((b"cache " if item is rest else b"seen ") + item.encode() for item in items)
+
+    def load(self, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            tag, _, data = line.partition(b" ")
+            if tag == b"seen":
+                seen = i.INPUT.validate_json(data)
+                assert isinstance(seen, i.Observation)
+                self._index(seen)
+            elif tag == b"cache":
+                rest = _Rest.model_validate_json(data)
+                self.watching, self._notes = rest.watching, rest.notes
+                self._sessions, self._floors = rest.sessions, rest.floors
+                self._tombstones.update(rest.tombstones)
+                self.first_offsets = rest.first_offsets

@@ -1,0 +1,181 @@
+"""Quota tables: cohort trees, with borrowing and lending.
+
+For each flavor and resource, a holder (a queue or a cohort) has a `total`: its own nominal quota
+and what its children lend. It keeps `guaranteed` of that to itself and lends the rest. Its use
+beyond `guaranteed` counts as its parent's use.
+"""
+
+from collections.abc import Iterable, Iterator
+from math import inf
+
+from gangline_ledger.charges import Pair, Usage
+from gangline_ledger.policies import Policies
+from gangline_schemas.policy import ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
+
+
+class Holder:
+    def __init__(self, policy: QuotaHolder) -> None:
+        self.name = policy.name
+        self.policy = policy
+        self.parent: Holder | None = None
+        self.root = self
+        self.children: list[Holder] = []
+        self.height = 0
+        self.quotas: dict[Pair, Quota] = {
+            (entry.flavor, resource): quota
+            for group in policy.groups
+            for entry in group.flavors
+            for resource, quota in entry.quotas.items()
+        }
+        self.total: Usage = {pair: quota.nominal for pair, quota in self.quotas.items()}
+        self.guaranteed: Usage = {}
+        self.used: Usage = {}
+
+    def path(self) -> Iterator["Holder"]:
+        """This holder, then each cohort above it."""
+        holder: Holder | None = self
+        while holder:
+            yield holder
+            holder = holder.parent
+
+    def queues(self) -> Iterator["Queue"]:
+        for child in self.children:
+            yield from child.queues()
+
+    def use(self, usage: Usage, sign: int = 1) -> None:
+        for pair, amount in usage.items():
+            holder: Holder | None = self
+            amount *= sign
+            while holder and amount:
+                before = holder.used.get(pair, 0)
+                holder.used[pair] = before + amount
+                kept = holder.guaranteed.get(pair, 0)
+                amount = max(0, before + amount - kept) - max(0, before - kept)
+                holder = holder.parent
+
+    def available(self, pair: Pair) -> int:
+        """Negative when a limit was lowered under running gangs."""
+        total, used = self.total.get(pair, 0), self.used.get(pair, 0)
+        if self.parent is None:
+            return total - used
+        above = self.parent.available(pair)
+        if (limit := self._borrowing_limit(pair)) is not None:
+            kept = self.guaranteed.get(pair, 0)
+            above = min(above, total - kept - max(0, used - kept) + limit)
+        return self.unused_guarantee(pair) + above
+
+    def potential(self, pair: Pair) -> int:
+        """What would be available if nothing ran."""
+        total = self.total.get(pair, 0)
+        if self.parent is None:
+            return total
+        reach = self.guaranteed.get(pair, 0) + self.parent.potential(pair)
+        limit = self._borrowing_limit(pair)
+        return reach if limit is None else min(reach, total + limit)
+
+    def unused_guarantee(self, pair: Pair) -> int:
+        return max(0, self.guaranteed.get(pair, 0) - self.used.get(pair, 0))
+
+    def borrows(self, pair: Pair, more: int = 0) -> bool:
+        return self.used.get(pair, 0) + more > self.total.get(pair, 0)
+
+    def borrows_any(self, pairs: Iterable[Pair]) -> bool:
+        return any(self.borrows(pair) for pair in pairs)
+
+    def lender(self, pair: Pair, amount: int) -> "Holder":
+        """The lowest holder, from this one up, whose own subtree has room; else the root."""
+        for holder in self.path():
+            if not holder.borrows(pair, amount):
+                return holder
+            amount -= holder.unused_guarantee(pair)
+        return self.root
+
+    def share(self) -> float:
+        """Fair sharing's measure: its largest borrowed fraction of a resource, per mille."""
+        if self.parent is None:
+            return 0
+        borrowed: dict[str, int] = {}
+        for pair, used in self.used.items():
+            if (excess := used - self.total.get(pair, 0)) > 0:
+                borrowed[pair[1]] = borrowed.get(pair[1], 0) + excess
+        largest = 0.0
+        for resource, amount in borrowed.items():
+            pairs = (pair for pair in self.root.total if pair[1] == resource)
+            if lendable := sum(self.parent.potential(pair) for pair in pairs):
+                largest = max(largest, 1000 * amount / lendable)
+        return largest and (largest / self.policy.weight if self.policy.weight else inf)
+
+    def _borrowing_limit(self, pair: Pair) -> int | None:
+        quota = self.quotas.get(pair)
+        return quota.borrowing_limit if quota else None
+
+    def settle(self, root: "Holder") -> None:
+        self.root = root
+        for child in self.children:
+            child.settle(root)
+            self.height = max(self.height, child.height + 1)
+            for pair, total in child.total.items():
+                self.total[pair] = self.total.get(pair, 0) + total - child.guaranteed.get(pair, 0)
+        for pair, quota in self.quotas.items():
+            if quota.lending_limit is not None and self.parent:
+                self.guaranteed[pair] = max(0, self.total[pair] - quota.lending_limit)
+
+
+class Queue(Holder):
+    policy: ClusterQueue
+
+    def __init__(self, policy: ClusterQueue, policies: Policies) -> None:
+        super().__init__(policy)
+        # Kueue's reason for a false Active condition, and the words for it.
+        self.inactive = _why_inactive(policy, policies)
+
+    def queues(self) -> Iterator["Queue"]:
+        yield self
+
+    def level(self, usage: Usage) -> int:
+        """How far up the tree this much more would borrow: 0 within nominal quota."""
+        return max((self.lender(pair, n).height for pair, n in usage.items() if n), default=0)
+
+
+class Forest:
+    """Every queue and cohort, with nothing used yet."""
+
+    def __init__(self, policies: Policies) -> None:
+        self.queues = {q.name: Queue(q, policies) for q in policies.all(ClusterQueue)}
+        self.cohorts = {cohort.name: Holder(cohort) for cohort in policies.all(Cohort)}
+        for holder in [*self.cohorts.values(), *self.queues.values()]:
+            if (name := holder.policy.cohort) and name not in self.cohorts:
+                self.cohorts[name] = Holder(Cohort(name=name))
+        holders = [*self.cohorts.values(), *self.queues.values()]
+        for holder in holders:
+            if not holder.policy.cohort:
+                continue
+            if not self._loops(holder):
+                holder.parent = self.cohorts[holder.policy.cohort]
+                holder.parent.children.append(holder)
+            elif isinstance(holder, Queue):
+                holder.inactive = ("CohortCycle", "is under cohorts whose parents form a cycle")
+        for holder in holders:
+            if holder.parent is None:
+                holder.settle(holder)
+
+    def _loops(self, holder: Holder) -> bool:
+        visited: set[str] = set()
+        name = holder.policy.cohort
+        while name and name not in visited:
+            visited.add(name)
+            name = self.cohorts[name].policy.cohort
+        return bool(name)
+
+
+def _why_inactive(queue: ClusterQueue, policies: Policies) -> tuple[str, str] | None:
+    if queue.terminating:
+        return "Terminating", "is being deleted"
+    if queue.stop_policy != "None":
+        return "Stopped", f"is stopped (stopPolicy: {queue.stop_policy})"
+    names = (entry.flavor for group in queue.groups for entry in group.flavors)
+    if missing := [name for name in names if policies.get(Flavor, name) is None]:
+        return "FlavorNotFound", f"names a ResourceFlavor that is missing: {', '.join(missing)}"
+    if queue.unsupported:
+        return "Unsupported", f"uses what Gangline does not support: {queue.unsupported}"
+    return None
