@@ -41,6 +41,7 @@ _MAX_RETRY_AFTER_S = 10
 _JSON = "application/json"
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _WRITE = f"?fieldManager={FIELD_MANAGER}"
+_DRY_RUN = "&dryRun=All"
 _SELF_REVIEWS = Resource(
     "authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False
 )
@@ -134,7 +135,7 @@ class ApiCluster:
     async def create(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
         path = _path(resource, body.get("metadata", {}).get("namespace", "")) + _WRITE
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
-        return await self.request("POST", path + "&dryRun=All" * dry_run, typed)
+        return await self.request("POST", path + _DRY_RUN * dry_run, typed)
 
     async def patch(
         self, resource: Resource, namespace: str, name: str, patch: Patch, *, status: bool = False
@@ -149,13 +150,14 @@ class ApiCluster:
             options["preconditions"] = {"uid": uid}
         await self.request("DELETE", _path(resource, namespace, name), options)
 
-    async def apply(self, resource: Resource, body: Object) -> Object:
+    async def apply(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
         """Server-side apply, taking over any field that another manager set."""
-        path = _path_of(resource, body) + _WRITE + "&force=true"
+        path = _path_of(resource, body) + _WRITE + "&force=true" + _DRY_RUN * dry_run
         return await self.request("PATCH", path, body, "application/apply-patch+yaml")
 
-    async def replace(self, resource: Resource, body: Object) -> Object:
-        return await self.request("PUT", _path_of(resource, body) + _WRITE, body)
+    async def replace(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
+        path = _path_of(resource, body) + _WRITE + _DRY_RUN * dry_run
+        return await self.request("PUT", path, body)
 
     async def serves(self, resource: Resource) -> bool:
         try:
@@ -163,6 +165,11 @@ class ApiCluster:
         except NotFound:
             return False
         return any(entry["name"] == resource.plural for entry in group["resources"])
+
+    async def minor_version(self) -> int:
+        """34 for Kubernetes 1.34."""
+        version = await self.request("GET", "/version")
+        return int(version["gitVersion"].split(".")[1])
 
     async def who_am_i(self) -> str:
         review = await self.create(_SELF_REVIEWS, {})

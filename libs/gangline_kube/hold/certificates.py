@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Resource
 from gangline_kube.hold.manifests import WEBHOOK_SECRET, manifest
-from gangline_kube.hold.sync import find
+from gangline_kube.lookup import find
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 
 SECRETS = Resource("v1", "Secret", "secrets")

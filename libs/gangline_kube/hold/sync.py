@@ -1,12 +1,12 @@
 """Narrow or widen the installed hold to match the configuration and the `default` queues.
 
 Only bindings and the webhook configuration are written, all by name, so the caller needs no
-right to change what a policy does. A ConfigMap of parameters would need that right even less,
-but a missing one turns a policy off, and selectors let the API server skip unmanaged objects.
+right to change what a policy does. Selectors are used rather than a ConfigMap of parameters
+because they serve both forms, and deleting such a ConfigMap would turn the hold off.
 """
 
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import NotFound, Object, Resource
+from gangline_kube.cluster import Object, Resource
 from gangline_kube.hold import cel, manifests
 from gangline_kube.hold.manifests import GUARD_BINDINGS, MUTATING_WEBHOOKS, WEBHOOK_CONFIGURATION
 from gangline_kube.hold.scopes import (
@@ -18,6 +18,7 @@ from gangline_kube.hold.scopes import (
     label_selector,
     rules,
 )
+from gangline_kube.lookup import find
 
 _KIND_IS_ON = "kind-is-on"
 
@@ -32,15 +33,6 @@ async def sync_hold(cluster: ApiCluster, settings: HoldSettings) -> None:
         webhooks = _narrowed_webhooks(configuration, settings)
         if webhooks != configuration["webhooks"]:
             await write_webhooks(cluster, configuration, webhooks)
-
-
-async def find(
-    cluster: ApiCluster, resource: Resource, name: str, namespace: str = ""
-) -> Object | None:
-    try:
-        return await cluster.get(resource, namespace, name)
-    except NotFound:
-        return None
 
 
 async def write_webhooks(cluster: ApiCluster, read: Object, webhooks: list[Object]) -> None:

@@ -18,7 +18,8 @@ from gangline_kube.cluster import ClusterError, Conflict, Object
 from gangline_kube.hold.manifests import MUTATING_WEBHOOKS, WEBHOOK_CONFIGURATION
 from gangline_kube.hold.mutation import mutate
 from gangline_kube.hold.scopes import SCOPES, Scope
-from gangline_kube.hold.sync import find, write_webhooks
+from gangline_kube.hold.sync import write_webhooks
+from gangline_kube.lookup import find
 from gangline_runtime.clock import Clock
 from gangline_schemas.errors import GanglineError
 

@@ -1,0 +1,172 @@
+"""The client and `follow`, against a real API server."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import aclosing
+
+import pytest
+
+from gangline_kube import client, watching
+from gangline_kube.client import NoCluster, connect
+from gangline_kube.cluster import Conflict, Expired, NotFound, Refused, Resource, Unreachable
+from gangline_kube.installation.definitions import CRDS
+from gangline_kube.resources import CONFIG_MAPS, JOBS
+from gangline_kube.watching import Absent, Listed, follow
+from gangline_stack.processes import free_port
+
+real = pytest.mark.real
+
+
+def config_map(name, label="", **data):
+    metadata = {"name": name, "namespace": "default", "labels": {"test": label}}
+    return {"metadata": metadata, "data": data}
+
+
+def write_kubeconfig(path, name, cluster=None, user=None):
+    document = {
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": cluster or {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": name, "user": user or {"token": "secret"}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": name}}],
+    }
+    path.write_text(json.dumps(document))
+    return str(path)
+
+
+@pytest.fixture
+async def cluster(plane):
+    async with connect(str(plane.kubeconfig)) as cluster:
+        yield cluster
+
+
+async def test_the_first_file_of_a_list_chooses_the_context(tmp_path, monkeypatch):
+    (tmp_path / "empty").touch()
+    files = [write_kubeconfig(tmp_path / name, name) for name in ("one", "two")]
+    monkeypatch.setenv("KUBECONFIG", ":".join([f"{tmp_path}/empty", f"{tmp_path}/none", *files]))
+    async with connect() as first, connect(context="two") as second:
+        assert (first.default_namespace, second.default_namespace) == ("one", "two")
+    with pytest.raises(NoCluster, match="one of: one, two"):
+        await connect(context="three").__aenter__()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "missing or empty"),
+        ("apiVersion: v1\nkind: Config\nclusters: null\n", "no current context"),
+        ("token: [secret", "not valid YAML"),
+        ("just words", "Cannot use"),
+    ],
+)
+async def test_an_unusable_kubeconfig_is_named(tmp_path, text, message):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(NoCluster, match=message) as raised:
+        await connect(str(tmp_path / "config")).__aenter__()
+    assert "secret" not in str(raised.value)
+
+
+def test_connecting_imports_no_generated_models(tmp_path):
+    program = (
+        "import asyncio, gc, sys; from gangline_kube.kubeconfig import load_access\n"
+        "asyncio.run(load_access(sys.argv[1], None))\n"
+        "assert not [c for c in gc.get_objects() if isinstance(c, type) and c.__name__ == 'V1Pod']"
+    )
+    path = write_kubeconfig(tmp_path / "config", "one")
+    assert subprocess.run([sys.executable, "-c", program, path], check=False).returncode == 0
+
+
+async def test_an_unreachable_server_is_named(tmp_path):
+    server = f"https://127.0.0.1:{free_port()}"
+    async with connect(write_kubeconfig(tmp_path / "config", "one", {"server": server})) as away:
+        with pytest.raises(Unreachable, match=server):
+            await away.get(JOBS, "default", "train")
+
+
+@real
+async def test_a_listing_comes_in_pages_of_one_version(cluster, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
+    for number in range(5):
+        await cluster.create(CONFIG_MAPS, config_map(f"page-{number}", "pages"))
+    pages = [page async for page in cluster.list(CONFIG_MAPS, labels="test in (pages)")]
+    assert [len(page.items) for page in pages] == [2, 2, 1]
+    assert len({page.version for page in pages}) == 1
+    assert pages[0].items[0]["kind"] == "ConfigMap"
+
+
+@real
+async def test_failures_have_the_interfaces_names(cluster):
+    await cluster.create(CONFIG_MAPS, config_map("taken"))
+    where = (CONFIG_MAPS, "default", "taken")
+    for error, request in [
+        (Conflict, cluster.create(CONFIG_MAPS, config_map("taken"))),
+        (Conflict, cluster.patch(*where, {"metadata": {"resourceVersion": "1"}})),
+        (Conflict, cluster.patch(*where, {"metadata": {"uid": "another"}})),
+        (Conflict, cluster.delete(*where, uid="another")),
+        (Refused, cluster.patch(*where, {"data": {"bad key": ""}})),
+        (NotFound, cluster.get(CONFIG_MAPS, "default", "absent?watch=true")),
+        (NotFound, cluster.delete(CONFIG_MAPS, "default", "")),
+        (NotFound, cluster.get(Resource("example.com/v1", "None", "nones"), "default", "a")),
+    ]:
+        with pytest.raises(error):
+            await request
+
+
+@real
+async def test_a_rejected_token_is_fetched_again_from_the_exec_plugin(plane, tmp_path):
+    plane.run_kubectl("create", "serviceaccount", "robot")
+    status = {"token": "expired"}
+    api = {"apiVersion": "client.authentication.k8s.io/v1"}
+    credential = tmp_path / "credential"
+    credential.write_text(json.dumps(api | {"kind": "ExecCredential", "status": status}))
+    view = json.loads(plane.run_kubectl("config", "view", "--flatten", "-ojson"))
+    user = {"exec": api | {"command": "cat", "args": [str(credential)]}}
+    path = write_kubeconfig(tmp_path / "config", "one", view["clusters"][0]["cluster"], user)
+    async with connect(path) as robot:
+        with pytest.raises(Refused, match="rejected our credentials"):
+            await robot.who_am_i()
+        token = plane.run_kubectl("create", "token", "robot").strip()
+        credential.write_text(credential.read_text().replace("expired", token))
+        assert await robot.who_am_i() == "system:serviceaccount:default:robot"
+
+
+@real
+async def test_a_resource_is_followed_from_when_it_is_installed(cluster, monkeypatch):
+    monkeypatch.setattr(watching, "ABSENT_RECHECK_S", 0.2)
+    widgets = Resource("example.com/v1", "Widget", "widgets", namespaced=False)
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": "example.com",
+        "scope": "Cluster",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    async with aclosing(follow(cluster, widgets)) as stream:
+        assert await anext(stream) == Absent()
+        await cluster.create(CRDS, {"metadata": {"name": "widgets.example.com"}, "spec": spec})
+        assert (await anext(stream)).items == []
+        assert isinstance(await anext(stream), Listed)
+
+
+@real
+async def test_following_outlives_a_restart_of_the_api_server(plane, cluster):
+    async def next_name(stream):
+        async for seen in stream:
+            for item in getattr(seen, "items", None) or [getattr(seen, "object", {})]:
+                if "data" in item and item["metadata"]["name"] not in names:
+                    return item["metadata"]["name"]
+        return None
+
+    names = []
+    async with aclosing(follow(cluster, CONFIG_MAPS, labels="test=restart")) as stream:
+        assert (await anext(stream)).items == []
+        await cluster.create(CONFIG_MAPS, config_map("large", "restart", text="x" * 900_000))
+        names.append(await next_name(stream))
+        waiting = asyncio.create_task(next_name(stream))
+        await asyncio.to_thread(plane.restart_api_server)
+        await cluster.create(CONFIG_MAPS, config_map("later", "restart", text="x"))
+        names.append(await waiting)
+    assert names == ["large", "later"]
+    with pytest.raises(Expired):
+        await anext(cluster.watch(CONFIG_MAPS, 1))

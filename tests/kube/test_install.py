@@ -1,0 +1,184 @@
+"""`gangline install` and `uninstall`, on a new cluster and on one that Kueue has left."""
+
+import pytest
+
+from gangline_cli.commands.install import install, uninstall
+from gangline_kube.installation.uninstall import in_v1beta2_spelling
+from gangline_schemas import keys
+from gangline_schemas.api.configuration import DEFAULT_DOCUMENT
+from gangline_schemas.errors import GanglineError
+from tests.support.cluster import Kubectl, KubectlFailed
+from tests.support.waiting import eventually
+
+JOB = """
+apiVersion: batch/v1
+kind: Job
+metadata: {name: train, labels: {kueue.x-k8s.io/queue-name: team}}
+spec:
+  template:
+    spec: {restartPolicy: Never, containers: [{name: main, image: busybox}]}
+"""
+KUEUES_DOCUMENT = """\
+apiVersion: config.kueue.x-k8s.io/v1beta2
+kind: Configuration
+multiKueue: {origin: here}
+"""
+DEAD_SERVICE = {"name": "kueue-webhook-service", "namespace": "kueue-system"}
+
+
+def thing(api_version, kind, name, metadata=None, **rest):
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": name} | (metadata or {}),
+    } | rest
+
+
+def kueues_crd():
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    hook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": DEAD_SERVICE}}
+    spec = {
+        "group": "kueue.x-k8s.io",
+        "scope": "Cluster",
+        "names": {"kind": "ClusterQueue", "plural": "clusterqueues"},
+        "conversion": {"strategy": "Webhook", "webhook": hook},
+        "versions": [
+            {"name": name, "served": True, "storage": name == "v1beta2", "schema": schema}
+            for name in ("v1beta1", "v1beta2")
+        ],
+    }
+    helm = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
+    name = "clusterqueues.kueue.x-k8s.io"
+    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, helm, spec=spec)
+
+
+def kueues_objects():
+    labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
+    there = {"namespace": "kueue-system", "labels": labels}
+    pod = {
+        "containers": [{"name": "manager", "image": "kueue"}],
+        "volumes": [{"name": "config", "configMap": {"name": "renamed-config"}}],
+    }
+    deployment = {
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    hooks = [
+        {
+            "name": f"m{kind}.kb.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"service": DEAD_SERVICE},
+            "rules": [
+                {
+                    "apiGroups": ["*"],
+                    "apiVersions": ["*"],
+                    "operations": ["CREATE", "UPDATE"],
+                    "resources": [f"{kind}s"],
+                }
+            ],
+        }
+        for kind in ("clusterqueue", "resourceflavor", "job")
+    ]
+    visibility = {
+        "group": "visibility.kueue.x-k8s.io",
+        "version": "v1beta2",
+        "service": DEAD_SERVICE,
+        "groupPriorityMinimum": 100,
+        "versionPriority": 100,
+    }
+    pinned = {"finalizers": ["kueue.x-k8s.io/resource-in-use", "example.com/other"]}
+    registration = "admissionregistration.k8s.io/v1"
+    return [
+        thing("v1", "Namespace", "kueue-system"),
+        thing("v1", "ConfigMap", "renamed-config", there, data={keys.CONFIG_KEY: KUEUES_DOCUMENT}),
+        thing("apps/v1", "Deployment", "kueue-controller-manager", there, spec=deployment),
+        thing("kueue.x-k8s.io/v1beta2", "ClusterQueue", "team", pinned, spec={"cohortName": "all"}),
+        thing(registration, "MutatingWebhookConfiguration", "kueue-hooks", webhooks=hooks),
+        thing(registration, "MutatingWebhookConfiguration", "another-products"),
+        thing(
+            "apiregistration.k8s.io/v1",
+            "APIService",
+            "v1beta2.visibility.kueue.x-k8s.io",
+            spec=visibility,
+        ),
+    ]
+
+
+def is_held(kubectl):
+    return kubectl.create(JOB, "--dry-run=server", "--validate=false")[0]["spec"]["suspend"]
+
+
+def configuration(kubectl):
+    config_map = kubectl.get("configmap", keys.CONFIG_MAP, keys.SYSTEM_NAMESPACE)
+    return config_map["data"][keys.CONFIG_KEY]
+
+
+@pytest.mark.real
+def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
+    kubectl, there = Kubectl(plane), {"kubeconfig": str(plane.kubeconfig)}
+    kubectl.apply(kueues_crd(), "--validate=false")
+    kubectl.run("wait", "--for=condition=Established", "crd", "--all")
+    kubectl.apply(kueues_objects(), "--validate=false")
+
+    with pytest.raises(GanglineError, match="scale deployment kueue-controller-manager"):
+        install(**there)
+    install(dry_run=True, **there)
+    plan = capsys.readouterr().out
+    assert "would take over CustomResourceDefinition clusterqueues" in plan
+    assert "the setting multiKueue is not honoured" in plan
+    assert keys.SYSTEM_NAMESPACE not in kubectl.run("get", "namespaces")
+
+    kubectl.run("scale", "deployment/kueue-controller-manager", "-nkueue-system", "--replicas=0")
+    install(**there)
+    assert is_held(kubectl)
+    assert configuration(kubectl) == KUEUES_DOCUMENT
+    queue = kubectl.get("clusterqueues.v1beta1.kueue.x-k8s.io", "team")
+    assert queue["spec"] == {"cohortName": "all"}
+    assert queue["metadata"]["finalizers"] == ["example.com/other"]
+    remaining = kubectl.run("get", "mutatingwebhookconfigurations,apiservices", "-oname")
+    assert "another-products" in remaining
+    assert "kueue-hooks" not in remaining
+    assert "visibility" not in remaining
+    with pytest.raises(KubectlFailed, match="Gangline uses this CRD"):
+        kubectl.run("delete", "crd", "clusterqueues.kueue.x-k8s.io")
+
+    capsys.readouterr()
+    install(**there)
+    assert "Nothing to change." in capsys.readouterr().out
+
+    older = thing("kueue.x-k8s.io/v1beta1", "ClusterQueue", "older", spec={"cohort": "all"})
+    kubectl.apply(older, "--validate=false")
+    uninstall(**there)
+    eventually(lambda: not is_held(kubectl))
+    assert [queue["spec"]["cohortName"] for queue in kubectl.list("clusterqueues")] == ["all"] * 2
+
+
+@pytest.mark.real
+def test_without_mutating_policies_install_needs_the_webhooks_address(make_control_plane, capsys):
+    bare = {"controllers": (), "scheduler": False, "kubelet": False}
+    plane = make_control_plane(admission_policies=False, **bare)
+    kubectl, there = Kubectl(plane), {"kubeconfig": str(plane.kubeconfig)}
+    with pytest.raises(GanglineError, match="pass --webhook-url"):
+        install(**there)
+    with pytest.raises(GanglineError, match="https://HOST:PORT"):
+        install(webhook_url="http://127.0.0.1:9443", **there)
+
+    # The API server's own port: something listens there, and it is not the webhook.
+    install(webhook_url=f"https://127.0.0.1:{plane.port}", **there)
+    assert "refused until Gangline runs" in capsys.readouterr().out
+    assert configuration(kubectl) == DEFAULT_DOCUMENT
+    install(**there)
+    assert "Nothing to change." in capsys.readouterr().out
+    uninstall(**there)
+    assert kubectl.list("mutatingwebhookconfigurations,validatingadmissionpolicies") == []
+
+
+def test_older_field_names_are_given_their_newer_ones():
+    spec = {"admissionChecks": ["a"], "flavorFungibility": {"whenCanBorrow": "Borrow"}}
+    assert in_v1beta2_spelling(spec) == {
+        "admissionChecks": None,
+        "admissionChecksStrategy": {"admissionChecks": [{"name": "a"}]},
+        "flavorFungibility": {"whenCanBorrow": "MayStopSearch"},
+    }
+    assert in_v1beta2_spelling({"cohortName": "all"}) == {}

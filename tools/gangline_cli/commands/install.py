@@ -1,0 +1,63 @@
+"""`gangline install` and `gangline uninstall`."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from gangline_kube.installation.changes import Changes
+
+Kubeconfig = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The kubeconfig file, as for kubectl.")
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context.")]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+
+
+def install(
+    dry_run: _DryRun = False,
+    webhook_url: Annotated[
+        str,
+        typer.Option(
+            metavar="URL",
+            show_default=False,
+            help="Hold new Jobs with a webhook, which the API server reaches at this "
+            "https://HOST:PORT. Needed where there is no MutatingAdmissionPolicy.",
+        ),
+    ] = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Install the CRDs and the hold on new Jobs, taking over from a stopped Kueue."""
+    from gangline_kube.installation.install import install as run
+    from gangline_runtime.clock import SystemClock
+
+    _change(lambda changes: run(changes, SystemClock(), webhook_url), dry_run, kubeconfig, context)
+
+
+def uninstall(
+    dry_run: _DryRun = False, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Remove the hold on new Jobs. Queues, CRDs and the configuration are kept."""
+    from gangline_kube.installation.uninstall import uninstall as run
+
+    _change(run, dry_run, kubeconfig, context)
+
+
+def _change(
+    run: Callable[["Changes"], Awaitable[None]],
+    dry_run: bool,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    import asyncio
+
+    from gangline_kube.client import connect
+    from gangline_kube.installation.changes import Changes
+
+    async def connected() -> None:
+        async with connect(kubeconfig, context) as cluster:
+            await run(Changes(cluster, typer.echo, dry_run=dry_run))
+
+    asyncio.run(connected())
