@@ -13,12 +13,13 @@ from gangline_kube.client import connect
 from gangline_kube.cluster import ClusterError, Refused, Resource, Unreachable
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
 from gangline_kube.hold.certificates import SECRETS
-from gangline_kube.hold.kinds import HELD_KINDS, POD
+from gangline_kube.hold.kinds import HELD_KINDS
 from gangline_kube.hold.webhook import serve_webhook
 from gangline_kube.installation import holding
 from gangline_kube.installation.changes import Changes
 from gangline_kube.installation.definitions import CRDS
 from gangline_kube.installation.kueue import DEPLOYMENTS
+from gangline_kube.lookup import find
 from gangline_kube.resources import JOBS, NAMESPACES, PODS
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
@@ -95,8 +96,9 @@ class World:
         self.clock = MovableClock()
         self.server = None
 
-    def start_server(self):
-        self.server = asyncio.create_task(serve_webhook(self.gangline, self.clock, check_s=0.3))
+    def start_server(self, **options):
+        serving = serve_webhook(self.gangline, self.clock, check_s=0.3, **options)
+        self.server = asyncio.create_task(serving)
 
     async def stop_server(self):
         self.server.cancel()
@@ -297,7 +299,7 @@ async def test_an_attempts_pod_keeps_its_labels_and_its_gate(world, change):
     await world.edit(created, {"metadata": {"ownerReferences": None}})
 
 
-async def test_the_hold_follows_its_settings(world):
+async def test_the_hold_follows_its_settings(world, monkeypatch):
     settings = HoldSettings(default_queue_namespaces=frozenset({"research"}))
     await sync_hold(world.gangline, settings)
     await world.until_job(job(queue="", namespace="research"), held=True)
@@ -311,7 +313,9 @@ async def test_the_hold_follows_its_settings(world):
     await world.until_job(job(queue=""), held=True)
     await world.until_job(job(namespace="research"), held=False)
     await world.until_job(job(queue="", namespace="kube-system"), held=False)
-    assert not settings.holds(POD)
+    with monkeypatch.context() as read_only:
+        read_only.setattr(world.gangline, "patch", lambda *write: pytest.fail(f"wrote {write}"))
+        await sync_hold(world.gangline, settings)
     assert gates_of(await world.tried(PODS, pod())) == []
     unlabelled = await world.alice.create(JOBS, job(queue=""))
     assert (await world.edit(unlabelled, {"spec": {"suspend": False}}))["spec"]["suspend"] is True
@@ -338,6 +342,18 @@ async def test_an_outage_blocks_at_most_the_creation_of_managed_objects(world):
     finally:
         world.start_server()
         await world.until_job(job(), held=True)
+
+
+async def test_a_mounted_certificate_is_served_as_it_is(world, tmp_path):
+    if world.form == "policy":
+        assert not await find(world.gangline, manifests.MUTATING_WEBHOOKS, "gangline-hold")
+        return
+    secret = await world.gangline.get(SECRETS, keys.SYSTEM_NAMESPACE, manifests.WEBHOOK_SECRET)
+    for name, content in secret["data"].items():
+        (tmp_path / name).write_bytes(b64decode(content))
+    await world.stop_server()
+    world.start_server(certificate_folder=tmp_path)
+    await world.until_job(job(), held=True)
 
 
 async def test_only_the_webhook_needs_a_certificate_and_renews_it(world):

@@ -1,5 +1,9 @@
 """`gangline install` and `uninstall`, on a new cluster and on one that Kueue has left."""
 
+import gzip
+import json
+from base64 import b64decode, b64encode
+
 import pytest
 
 from gangline_cli.commands.install import install, uninstall
@@ -47,7 +51,8 @@ def kueues_crd():
             for name in ("v1beta1", "v1beta2")
         ],
     }
-    helm = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
+    release = {"meta.helm.sh/release-name": "kueue", "meta.helm.sh/release-namespace": "default"}
+    helm = {"annotations": release}
     name = "clusterqueues.kueue.x-k8s.io"
     return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, helm, spec=spec)
 
@@ -105,6 +110,13 @@ def kueues_objects():
     ]
 
 
+def helms_record():
+    crd = "metadata:\n  annotations:\n    controller-gen.kubebuilder.io/version: v0.20.1\n"
+    packed = b64encode(gzip.compress(json.dumps({"manifest": crd}).encode())).decode()
+    labels = {"labels": {"owner": "helm", "name": "kueue", "status": "deployed"}}
+    return thing("v1", "Secret", "release", labels, stringData={"release": packed})
+
+
 def is_held(kubectl):
     return kubectl.create(JOB, "--dry-run=server", "--validate=false")[0]["spec"]["suspend"]
 
@@ -119,14 +131,14 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     kubectl, there = Kubectl(plane), {"kubeconfig": str(plane.kubeconfig)}
     kubectl.apply(kueues_crd(), "--validate=false")
     kubectl.run("wait", "--for=condition=Established", "crd", "--all")
-    kubectl.apply(kueues_objects(), "--validate=false")
+    kubectl.apply([helms_record(), *kueues_objects()], "--validate=false")
 
     with pytest.raises(GanglineError, match="scale deployment kueue-controller-manager"):
         install(**there)
     install(dry_run=True, **there)
     plan = capsys.readouterr().out
     assert "would take over CustomResourceDefinition clusterqueues" in plan
-    assert "the setting multiKueue is not honoured" in plan
+    assert "not honoured: multiKueue" in plan
     assert keys.SYSTEM_NAMESPACE not in kubectl.run("get", "namespaces")
 
     kubectl.run("scale", "deployment/kueue-controller-manager", "-nkueue-system", "--replicas=0")
@@ -140,6 +152,10 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     assert "another-products" in remaining
     assert "kueue-hooks" not in remaining
     assert "visibility" not in remaining
+    record = b64decode(b64decode(kubectl.get("secret", "release")["data"]["release"]))
+    assert (
+        "\n    helm.sh/resource-policy: keep\n" in json.loads(gzip.decompress(record))["manifest"]
+    )
     with pytest.raises(KubectlFailed, match="Gangline uses this CRD"):
         kubectl.run("delete", "crd", "clusterqueues.kueue.x-k8s.io")
 
@@ -148,8 +164,11 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     assert "Nothing to change." in capsys.readouterr().out
 
     older = thing("kueue.x-k8s.io/v1beta1", "ClusterQueue", "older", spec={"cohort": "all"})
-    kubectl.apply(older, "--validate=false")
+    gates = [{"name": "example.com/own"}, {"name": keys.PLACEMENT_GATE}]
+    unplaced = {"containers": [{"name": "main", "image": "busybox"}], "schedulingGates": gates}
+    kubectl.apply([older, thing("v1", "Pod", "unplaced", spec=unplaced)], "--validate=false")
     uninstall(**there)
+    assert kubectl.get("pod", "unplaced")["spec"]["schedulingGates"] == gates[:1]
     eventually(lambda: not is_held(kubectl))
     assert [queue["spec"]["cohortName"] for queue in kubectl.list("clusterqueues")] == ["all"] * 2
 

@@ -83,7 +83,7 @@ def _replacement(live: Object, ours: Object) -> Object:
 
 
 def keeper_manifests(names: list[str]) -> list[Object]:
-    """`helm uninstall` and `kubectl delete -f` heed no annotation on the live object."""
+    """`kubectl delete -f` of Kueue's manifests heeds no annotation."""
     rule = {
         "apiGroups": ["apiextensions.k8s.io"],
         "apiVersions": ["*"],

@@ -3,7 +3,7 @@
 from gangline_kube.cluster import Object
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
 from gangline_kube.hold.scopes import DEFAULT_QUEUE
-from gangline_kube.installation import definitions, holding, leftovers
+from gangline_kube.installation import definitions, helm, holding, leftovers
 from gangline_kube.installation.changes import Changes, describe
 from gangline_kube.installation.definitions import CRDS, KUEUE_GROUP
 from gangline_kube.installation.kueue import kueue_is_live
@@ -48,6 +48,7 @@ async def install(changes: Changes, clock: Clock, webhook_url: str = "") -> None
     # The probe also outwaits the removed webhooks, which would refuse the next step's writes.
     outcome = "" if changes.dry_run else await holding.probe(cluster, wanted)
     await leftovers.remove_finalizers(changes, existing)
+    await leftovers.warn_of_gated_pods(changes)
     if not changes.count:
         changes.say("Nothing to change.")
     if outcome:
@@ -80,15 +81,16 @@ def _settings(changes: Changes, config_map: Object) -> Settings:
     source = config_map["metadata"].get("annotations", {}).get(_COPIED_FROM)
     where = source if source and "uid" not in config_map["metadata"] else describe(config_map)
     settings = parse_configuration(_document(config_map), where)
-    for field in settings.ignored:
-        changes.say(f"warning: the setting {field} is not honoured")
+    if settings.ignored:
+        changes.say(f"warning: these settings are not honoured: {', '.join(settings.ignored)}")
     return settings
 
 
 async def _install_definitions(changes: Changes, existing: list[Object]) -> None:
     ours = crds(await changes.cluster.minor_version())
     names = [definition["metadata"]["name"] for definition in ours]
-    if any(map(definitions.is_kueues, existing)):
+    if kueues := list(filter(definitions.is_kueues, existing)):
+        await helm.keep_definitions(changes, kueues)
         policy, binding = definitions.keeper_manifests(names)
         await changes.apply(manifests.GUARDS, policy)
         await changes.apply(manifests.GUARD_BINDINGS, binding)

@@ -16,6 +16,7 @@ from gangline_schemas.keys import CONFIG_KEY
 
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 _MANAGED = f"{KUEUE_GROUP}/managed"
+_GATE = f"{KUEUE_GROUP}/admission"
 
 
 async def kueue_configuration(cluster: Cluster) -> Object | None:
@@ -72,6 +73,16 @@ async def remove_finalizers(changes: Changes, definitions: list[Object]) -> None
         if pinned and changes.announce("remove", what):
             for item in pinned:
                 await changes.patch(resource, item, _without_finalizers(item))
+
+
+async def warn_of_gated_pods(changes: Changes) -> None:
+    """A gate can be removed from a pod but not added, so ours cannot take the place of Kueue's."""
+    pods = await find_all(changes.cluster, PODS, labels=f"{_MANAGED}=true")
+    if gated := sum({"name": _GATE} in pod["spec"].get("schedulingGates", ()) for pod in pods):
+        changes.say(
+            f"warning: pods that still wait behind the gate {_GATE}: {gated}. "
+            "Create them again for Gangline to queue them."
+        )
 
 
 def _finalizers(item: Object) -> list[tuple[int, str]]:
