@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 from math import inf
@@ -41,6 +42,10 @@ class JobController:
         self._tallies: dict[str, _Tally] = {}
         store.observe(JOBS, self._job_changed)
         store.observe(PODS, self._pod_changed)
+
+    def timed_jobs(self) -> Iterator[str]:
+        """The uids of the Jobs that await a deadline or a replacement pod."""
+        return (uid for uid, tally in self._tallies.items() if tally.timer)
 
     def _job_changed(self, old: Object | None, job: Object | None) -> None:
         if job is not None:
@@ -89,6 +94,9 @@ class JobController:
         if (tally := self._tallies.get(uid)) is None:
             return
         tally.queued = False
+        if tally.timer:
+            tally.timer.cancel()
+            tally.timer = None
         job = self._store.get(JOBS, *tally.key)
         spec, now_ms = job["spec"], self._store.clock.now_ms()
         ours = spec.get("managedBy", "kubernetes.io/job-controller")
@@ -131,8 +139,6 @@ class JobController:
             self._store.create(PODS, _pod(job, index if indexed else None))
 
     def _wake_later(self, job: Object, tally: _Tally, now_ms: int) -> None:
-        if tally.timer:
-            tally.timer.cancel()
         times = [due for due in (tally.replace_at_ms, _deadline_ms(job)) if due and due > now_ms]
         if times and not has_ended(job):
             delay_s = (min(times) - now_ms) / 1000

@@ -1,6 +1,7 @@
 """Runs bound pods as their `sim.gangline.io/` annotations say, like the local stack's kubelet."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
@@ -28,6 +29,10 @@ class Kubelet:
         store.observe(PODS, self._pod_changed)
         store.observe(NODES, self._node_changed)
 
+    def timed_pods(self) -> Iterator[Object]:
+        """The pods that will yet change by themselves."""
+        return (self._store.get(PODS, *run.key) for run in self._runs.values() if run.timer)
+
     def _pod_changed(self, old: Object | None, pod: Object | None) -> None:
         uid = (pod or old or {})["metadata"]["uid"]
         if pod is None:
@@ -53,6 +58,7 @@ class Kubelet:
         run.timer = self._loop.call_later(delay_ms / 1000, self._look, run)
 
     def _look(self, run: _Run) -> None:
+        run.timer = None
         pod, now_ms = self._store.get(PODS, *run.key), self._store.clock.now_ms()
         if run.lost:
             step = node_lost_step(pod, now_ms, run.started_ms)

@@ -17,7 +17,6 @@ from typing import Any, Literal, NamedTuple, Self
 import yaml
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
-from gangline_watcher.service import Watcher
 
 from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_kube.resources import JOBS, NODES
@@ -36,6 +35,7 @@ from gangline_sim.loop import START_MS, Stalled, VirtualClock, running_loop
 from gangline_sim.objects import resource_of, timestamp, with_removals
 from gangline_sim.scheduler import Scheduler
 from gangline_sim.store import Store
+from gangline_watcher.service import Watcher
 
 Service = Literal["watcher", "admission", "evictor"]
 SERVICES: tuple[Service, ...] = ("watcher", "admission", "evictor")
@@ -91,7 +91,7 @@ class World:
             self.store.create(resource_of(namespace), namespace)
         self.job_controller = JobController(self.store, job_lag_ms) if job_controller else None
         Scheduler(self.store)
-        Kubelet(self.store)
+        self.kubelet = Kubelet(self.store)
 
     async def __aenter__(self) -> Self:
         for service in SERVICES:
@@ -144,7 +144,7 @@ class World:
 
     async def apply(self, manifests: Iterable[Object]) -> list[Object]:
         """As kubectl apply, which also takes a Configuration and a Node's status."""
-        return [await self._apply(_deliverable(manifest)) for manifest in manifests]
+        return [await self._apply(deliverable(manifest)) for manifest in manifests]
 
     def job(self, name: str, namespace: str = "default") -> Object:
         return self.store.get(JOBS, namespace, name)
@@ -172,7 +172,7 @@ class World:
     def _process(self, service: Service, handles: Handles) -> Coroutine[Any, Any, None]:
         log, cluster, clock = handles
         if service == "watcher":
-            return Watcher(log, cluster).run()
+            return Watcher(log, cluster, clock=clock).run()
         if service == "evictor":
             return Evictor(log, clock).run()
         nonce = f"a{self._starts[service]}"
@@ -209,7 +209,7 @@ def address(resource: Resource, manifest: Object) -> tuple[str, str]:
     return namespace, metadata.get("name", "")
 
 
-def _deliverable(manifest: Object) -> Object:
+def deliverable(manifest: Object) -> Object:
     if manifest["kind"] != "Configuration":
         return manifest
     return {

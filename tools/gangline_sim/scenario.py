@@ -1,0 +1,102 @@
+"""Reads a scenario: ordinary manifests, with annotations that say when each is played."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gangline_kube.cluster import Object
+from gangline_schemas.api.validation import InvalidObject, Problem, nearest, validate
+from gangline_schemas.documents import MAX_BYTES, Document, InvalidDocument, read_documents
+from gangline_sim.manifests import KINDS, Timed, Timing, check, located
+from gangline_sim.objects import merged
+from gangline_stack.nodes import node_manifest
+from gangline_stack.pod_behaviour import PREFIX
+
+MAX_ACTIONS = 100_000
+_TIMING_KEYS = tuple(str(field.alias) for field in Timing.model_fields.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    at_ms: int
+    verb: Literal["apply", "patch", "delete"]
+    manifest: Object
+    document: Document
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    actions: list[Action]  # By time, then as written.
+    # Where each document is whose kind nothing simulates.
+    skipped: list[str]
+
+
+def read_scenario(*paths: Path) -> Scenario:
+    actions: list[Action] = []
+    skipped = []
+    for document in (document for path in paths for document in _documents(path)):
+        try:
+            timed = validate(Timed, document.body, "")
+            _check_spelling(timed)
+        except InvalidObject as error:
+            raise located(document, error) from None
+        if timed.kind in KINDS:
+            actions += _actions(document, timed.metadata.annotations)
+        else:
+            skipped.append(f"{document.source}:{document.line_of()}: {timed.kind}")
+        if len(actions) > MAX_ACTIONS:
+            problem = f"over {MAX_ACTIONS:,} objects, copies included; use --trace for so many"
+            raise InvalidDocument(document.source, document.line_of(), problem)
+    if not actions:
+        raise InvalidDocument(str(paths[0]), None, "nothing to simulate; add queues and Jobs")
+    return Scenario(sorted(actions, key=lambda action: action.at_ms), skipped)
+
+
+def _documents(path: Path) -> list[Document]:
+    try:
+        with path.open("rb") as file:
+            return read_documents(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise InvalidDocument(str(path), None, f"cannot read it: {error.strerror}") from None
+
+
+def _check_spelling(timed: Timed) -> None:
+    if timed.kind not in KINDS and (meant := nearest(timed.kind, KINDS, cutoff=0.85)):
+        raise InvalidObject("", [Problem(("kind",), f"unknown kind; did you mean {meant}?")])
+    for key in timed.metadata.annotations.model_extra or ():
+        if key.startswith(PREFIX) and timed.kind != "Pod":
+            fix = f"use {', '.join(_TIMING_KEYS)} here; what pods do goes on the pod template"
+            raise InvalidObject("", [Problem(("metadata", "annotations", key), fix)])
+
+
+def _actions(document: Document, timing: Timing) -> Iterator[Action]:
+    # A patch keeps its nulls, which remove fields.
+    manifest = document.body if timing.action == "patch" else merged({}, document.body)
+    if manifest["kind"] == "Configuration":
+        manifest = merged(manifest, {"metadata": None})
+        if timing.action == "patch":
+            problem = "a Configuration cannot be patched; write the whole document again"
+            raise InvalidDocument(document.source, document.line_of(), problem)
+    elif manifest["metadata"].get("annotations"):
+        manifest = merged(manifest, {"metadata": {"annotations": dict.fromkeys(_TIMING_KEYS)}})
+    if timing.action == "apply":
+        check(document, manifest)
+    for number in range(int(timing.copies or 1)):
+        copy = manifest
+        if timing.copies and (name := manifest.get("metadata", {}).get("name")):
+            copy = merged(manifest, {"metadata": {"name": f"{name}-{number + 1}"}})
+        if copy["kind"] == "Node" and timing.action == "apply":
+            copy = _whole_node(copy)
+        yield Action(timing.at_ms + number * timing.every_ms, timing.action, copy, document)
+
+
+def _whole_node(node: Object) -> Object:
+    """Ready, and with the local stack's processors and memory, unless it says otherwise."""
+    status = node.get("status", {})
+    size = {
+        name: str(q) for name, q in status.get("allocatable", status.get("capacity", {})).items()
+    }
+    defaults = node_manifest(node["metadata"].get("name", ""), gpus=0, allocatable=size)
+    whole: Object = merged(merged(defaults, node), {"status": {"allocatable": size}})
+    return whole

@@ -1,0 +1,97 @@
+"""Reads a trace of jobs: a CSV file with the columns timestamp, duration and num_gpus."""
+
+import csv
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from reprlib import repr as shortened
+from typing import NamedTuple, TextIO
+
+from gangline_schemas.documents import InvalidDocument
+
+MAX_JOBS = 2_000_000
+MAX_DURATION_S = 10 * 365 * 86_400
+
+
+class TraceJob(NamedTuple):
+    line: int
+    submitted_ms: int
+    duration_ms: int
+    gpus: int
+
+
+def _time_ms(text: str) -> int:
+    time = datetime.fromisoformat(text)
+    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
+
+
+def _duration_ms(text: str) -> int:
+    if not 0 <= float(text) <= MAX_DURATION_S:
+        raise ValueError(text)
+    return round(float(text) * 1000)
+
+
+def _gpus(text: str) -> int:
+    if not (float(text).is_integer() and 0 <= float(text) < 2**31):
+        raise ValueError(text)
+    return int(float(text))
+
+
+_COLUMNS: dict[str, tuple[Callable[[str], int], str]] = {
+    "timestamp": (_time_ms, "a time such as 2017-10-09 07:01:55"),
+    "duration": (_duration_ms, "seconds, up to ten years, such as 66.5"),
+    "num_gpus": (_gpus, "a whole number such as 8"),
+}
+
+
+def read_trace(path: Path) -> list[TraceJob]:
+    """In order of submission, with ties in the file's order."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            jobs = list(_jobs(file, str(path)))
+    except OSError as error:
+        raise InvalidDocument(str(path), None, f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidDocument(str(path), None, "not UTF-8; save it as CSV in UTF-8") from None
+    if not jobs:
+        raise InvalidDocument(str(path), None, "has no jobs; add a row for each under the header")
+    return sorted(jobs, key=lambda job: job.submitted_ms)
+
+
+def _rows(file: TextIO, source: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(file, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InvalidDocument(source, reader.line_num, f"not valid CSV: {error}") from None
+
+
+def _jobs(file: TextIO, source: str) -> Iterator[TraceJob]:
+    rows = _rows(file, source)
+    line, header = next(rows, (1, []))
+    header = [name.lower().replace(" ", "_") for name in header]
+    if wrong := [name for name in _COLUMNS if header.count(name) != 1]:
+        problem = (
+            f"expected one column named {wrong[0]} in {shortened(','.join(header))}; "
+            f"begin the file with a header, separated by commas, that has {', '.join(_COLUMNS)}"
+        )
+        raise InvalidDocument(source, line, problem)
+    for count, (line, cells) in enumerate(rows):
+        if count == MAX_JOBS:
+            raise InvalidDocument(source, line, f"over {MAX_JOBS:,} jobs; split the file")
+        if any(cells[len(header) :]):
+            problem = f"has {len(cells)} cells for {len(header)} columns; quote any with a comma"
+            raise InvalidDocument(source, line, problem)
+        row = dict(zip(header, cells, strict=False))
+        yield TraceJob(line, *(_cell(row.get(name, ""), name, source, line) for name in _COLUMNS))
+
+
+def _cell(text: str, column: str, source: str, line: int) -> int:
+    parse, wanted = _COLUMNS[column]
+    try:
+        return parse(text)
+    except (ValueError, OverflowError):
+        problem = f"{column} is {shortened(text)}; write {wanted}"
+        raise InvalidDocument(source, line, problem) from None

@@ -1,0 +1,127 @@
+"""Plays a trace through the real services: one queue, quota only, and instant starts and stops."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from math import ceil
+from typing import Literal, NamedTuple
+
+from gangline_kube.cluster import Object
+from gangline_kube.resources import JOBS, KUEUE_VERSION
+from gangline_schemas import keys
+from gangline_sim.loop import Stalled, running_loop
+from gangline_sim.trace import TraceJob
+from gangline_sim.world import World
+
+Strategy = Literal["StrictFIFO", "BestEffortFIFO", "Backfill"]
+
+GPU = "nvidia.com/gpu"
+_NAME = "trace"
+_HOUR_MS = 3_600_000
+
+
+class Run(NamedTuple):
+    """What became of one job. Times count from the first submission."""
+
+    job: TraceJob
+    submitted_ms: int
+    started_ms: int
+
+    @property
+    def wait_ms(self) -> int:
+        return self.started_ms - self.submitted_ms
+
+    @property
+    def ended_ms(self) -> int:
+        return self.started_ms + self.job.duration_ms
+
+
+async def play_trace(
+    jobs: Sequence[TraceJob],
+    gpus: int,
+    strategy: Strategy,
+    limit_factor: float = 1,
+    on_finish: Callable[[], object] = lambda: None,
+) -> list[Run]:
+    """`jobs` are in order of submission, and none needs more than `gpus`."""
+    async with World(job_controller=False, views=False, keep_facts=False) as world:
+        await world.apply(_policy(gpus, strategy))
+        await world.advance(1000)
+        player = _Player(world, on_finish)
+        for job in jobs:
+            if (wait_ms := job.submitted_ms - jobs[0].submitted_ms - player.now_ms) > 0:
+                await asyncio.sleep(wait_ms / 1000)
+            player.submit(job, limit_factor if strategy == "Backfill" else None)
+        while player.waiting or player.running:
+            await world.advance(_HOUR_MS)
+            if player.waiting and not player.running:
+                raise Stalled(f"{len(player.waiting)} jobs wait on an idle cluster.")
+        return player.runs
+
+
+class _Player:
+    """Stands in for the Job controller, with no pods: a started Job ends after its duration."""
+
+    def __init__(self, world: World, on_finish: Callable[[], object]) -> None:
+        self.waiting: dict[str, tuple[TraceJob, int]] = {}
+        self.running = 0
+        self.runs: list[Run] = []
+        self._world = world
+        self._began_ms = world.elapsed_ms
+        self._on_finish = on_finish
+        world.store.observe(JOBS, self._changed)
+
+    @property
+    def now_ms(self) -> int:
+        return self._world.elapsed_ms - self._began_ms
+
+    def submit(self, job: TraceJob, limit_factor: float | None) -> None:
+        name = f"line-{job.line}"
+        container = {"name": "main", "resources": {"limits": {GPU: str(job.gpus)}}}
+        spec: Object = {"suspend": True, "template": {"spec": {"containers": [container]}}}
+        if limit_factor is not None:
+            spec["activeDeadlineSeconds"] = max(1, ceil(job.duration_ms * limit_factor / 1000))
+        self.waiting[name] = job, self.now_ms
+        metadata = {"name": name, "labels": {keys.QUEUE: _NAME}}
+        self._world.store.create(JOBS, {"metadata": metadata, "spec": spec})
+
+    def _changed(self, old: Object | None, job: Object | None) -> None:
+        if old is None or job is None or old["spec"]["suspend"] == job["spec"]["suspend"]:
+            return
+        name = job["metadata"]["name"]
+        assert name in self.waiting, f"Nothing may stop {name} in a trace."
+        self.runs.append(Run(*self.waiting.pop(name), self.now_ms))
+        self.running += 1
+        running_loop().call_later(self.runs[-1].job.duration_ms / 1000, self._finish, name)
+
+    def _finish(self, name: str) -> None:
+        self._world.finish(name)
+        self._world.store.delete(self._world.job(name))
+        self.running -= 1
+        self._on_finish()
+
+
+def _policy(gpus: int, strategy: Strategy) -> list[Object]:
+    def kueue(kind: str, spec: Object, **metadata: object) -> Object:
+        named = {"name": _NAME, **metadata}
+        return {"apiVersion": KUEUE_VERSION, "kind": kind, "metadata": named, "spec": spec}
+
+    flavor = {"name": _NAME, "resources": [{"name": GPU, "nominalQuota": gpus}]}
+    backfill = strategy == "Backfill"
+    queue = {
+        "namespaceSelector": {},
+        "queueingStrategy": "StrictFIFO" if backfill else strategy,
+        "resourceGroups": [{"coveredResources": [GPU], "flavors": [flavor]}],
+    }
+    configuration = {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "waitForPodsReady": {"enable": False},
+        # The log is in memory, and nobody reads it afterwards.
+        "gangline": {"history": "1h"},
+    }
+    return [
+        configuration,
+        kueue("ResourceFlavor", {}),
+        kueue("ClusterQueue", queue, annotations={keys.BACKFILL: str(backfill).lower()}),
+        kueue("LocalQueue", {"clusterQueue": _NAME}),
+    ]
