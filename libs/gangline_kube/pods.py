@@ -28,7 +28,9 @@ MAIN = "main"
 ALLOCATED_CARDS = "hami.io/vgpu-devices-allocated"
 # Kueue's topology gate is left on a template that it started, and nobody else would lift it.
 INJECTED_GATES = (keys.PLACEMENT_GATE, "kueue.x-k8s.io/topology")
-_OUR_GATES = (*INJECTED_GATES, keys.ADMISSION_GATE)
+# Kueue's is on the pods that were waiting when we took over.
+ADMISSION_GATES = (keys.ADMISSION_GATE, "kueue.x-k8s.io/admission")
+_OUR_GATES = (*INJECTED_GATES, *ADMISSION_GATES)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NODE_NAME = "metadata.name"
 _OWNER_UID_LABELS = (
@@ -65,8 +67,17 @@ def constraints_of(template: Object) -> Constraints:
     )
 
 
-def has_gate(spec: Object, name: str) -> bool:
-    return any(gate["name"] == name for gate in spec.get("schedulingGates") or ())
+def has_gate(spec: Object, *names: str) -> bool:
+    return any(gate["name"] in names for gate in spec.get("schedulingGates") or ())
+
+
+def awaits_pin(pod: Object) -> bool:
+    """No gate can be added to a pod, so a plain pod's admission gate serves for placement too."""
+    spec = pod["spec"]
+    if has_gate(spec, *ADMISSION_GATES):
+        stamp = annotations_of(pod).get(keys.STAMP, "")
+        return stamp.startswith(pod["metadata"]["uid"]) and stamp.endswith("/start")
+    return has_gate(spec, keys.PLACEMENT_GATE)
 
 
 def is_finished(pod: Object) -> bool:
@@ -89,10 +100,12 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
     meta, spec = pod["metadata"], pod["spec"]
     if is_finished(pod):
         return Gone(source=SOURCE, uid=meta["uid"], version=version_of(pod), at_ms=ended_ms(pod))
-    member, node = _membership(pod), spec.get("nodeName") or None
+    gated = awaits_pin(pod)
+    # A pod that waits for admission holds nothing, even if it was copied from a running one.
+    member = _membership(pod) if gated or not has_gate(spec, *ADMISSION_GATES) else None
+    node = spec.get("nodeName") or None
     if member is None and node is None:
         return None
-    gated = has_gate(spec, keys.PLACEMENT_GATE)
     return PodSeen(
         source=SOURCE,
         uid=meta["uid"],
@@ -112,18 +125,19 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
 
 async def pin(cluster: Cluster, live_pod: Object, pin: Pin, piece: Slice) -> None:
     """Tie a gated pod to its node or flavor, and lift our gate, in one write."""
-    if not has_gate(live_pod["spec"], keys.PLACEMENT_GATE):
+    if not awaits_pin(live_pod):
         return
     draft = draft_of(live_pod)
     spec = draft["spec"]
     if pin.node is not None:
         _require_node(spec, pin.node)
-    if pin.span is not None:
+    if pin.span is not None or has_gate(spec, *ADMISSION_GATES):
         add_selector(spec, piece.node_labels)
         add_tolerations(spec, piece.tolerations)
+    if pin.span is not None:
         # A flavor's name may be too long for a label.
         draft["metadata"]["labels" if len(pin.span) <= 63 else "annotations"][keys.SPAN] = pin.span
-    remove_gates(spec, (keys.PLACEMENT_GATE,))
+    remove_gates(spec, (keys.PLACEMENT_GATE, *ADMISSION_GATES))
     await write(cluster, PODS, live_pod, draft)
 
 
@@ -207,8 +221,7 @@ def _unmodelled(spec: Object) -> str | None:
 def _membership(pod: Object) -> Membership | None:
     labels = labels_of(pod)
     gang = labels.get(keys.GANG) or _foreign_gang(pod, labels)
-    # A pod that waits for admission holds nothing, even if it was copied from a running one.
-    if gang is None or has_gate(pod["spec"], keys.ADMISSION_GATE):
+    if gang is None:
         return None
     attempt = labels.get(keys.ATTEMPT, "")
     return Membership(
@@ -248,7 +261,7 @@ def _pinned_to(spec: Object) -> str | None:
     ]
     if not last_fields or any(field != last_fields[0] for field in last_fields):
         return None
-    names = last_fields[0].get("values") or ()
+    names = last_fields[0].get("values") or []
     return names[0] if last_fields[0].get("operator") == "In" and len(names) == 1 else None
 
 

@@ -149,6 +149,8 @@ class GangStatus(Model):
     held: bool = False
     # Changes each time that someone runs `gangline release`.
     release: str | None = None
+    # Pods of a started gang that the start has yet to reach, so it must be written again.
+    awaiting_start: int = 0
 
 
 class GangSeen(Seen):

@@ -76,9 +76,11 @@ class Injection(Model):
 
 def remove_injection(template: Object, added: Added | None) -> None:
     """Also removes Kueue's labels, from a template that Kueue started."""
-    meta, spec = template.get("metadata") or {}, template["spec"]
+    spec, meta = template["spec"], template.pop("metadata", None) or {}
     _discard(meta, "labels", _LABELS)
-    _discard(meta, "annotations", (keys.WORKLOAD,))
+    _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO))
+    if meta:
+        template["metadata"] = meta
     remove_gates(spec, INJECTED_GATES)
     if added is None:
         return
@@ -86,6 +88,10 @@ def remove_injection(template: Object, added: Added | None) -> None:
     tolerations = spec.pop("tolerations", None) or ()
     if kept := [t for t in tolerations if Toleration.model_validate(t) not in added.tolerations]:
         spec["tolerations"] = kept
+
+
+def remove_labels(pod: Object) -> None:
+    _discard(pod["metadata"], "labels", _LABELS)
 
 
 def queue_of(obj: Object) -> str:

@@ -3,7 +3,7 @@
 from gangline_kube.cluster import Cluster, Object
 from gangline_kube.kinds.submission import Part, invalid_value, whole_number
 from gangline_kube.kinds.suspendable import Progress, Suspendable
-from gangline_kube.objects import annotations_of, dig, patch_unchanged, true_conditions
+from gangline_kube.objects import annotations_of, dig, true_conditions
 from gangline_kube.pods import MAIN
 from gangline_kube.resources import JOBS
 from gangline_schemas import keys
@@ -21,6 +21,7 @@ class Job(Suspendable):
     resource = JOBS
     controller = "kubernetes.io/job-controller"
     endings = ("Complete", "Failed")
+    locks = ("startTime",)
 
     def parts(self, obj: Object) -> list[Part]:
         spec = obj["spec"]
@@ -73,23 +74,10 @@ class Job(Suspendable):
         elif not dig(live, "status", "startTime") and not self.ending(live)[0]:
             # It ended just as we rewound it, and a Job without a start time may not finish.
             started = live["metadata"]["creationTimestamp"]
-            await self._patch_status(cluster, live, {"startTime": started})
+            await self.patch_status(cluster, live, {"startTime": started})
 
     async def unlock(self, cluster: Cluster, live: Object) -> Object:
-        if not dig(live, "status", "startTime") or _is_finishing(live):
-            return live
-        return await self._patch_status(cluster, live, {"startTime": None})
-
-    async def rewind(self, cluster: Cluster, live: Object) -> Object:
-        conditions = dig(live, "status", "conditions") or []
-        others = [entry for entry in conditions if entry["type"] != "Suspended"]
-        if others == conditions:
-            return await self.unlock(cluster, live)
-        status = {"startTime": None, "conditions": others or None}
-        return await self._patch_status(cluster, live, status)
-
-    async def _patch_status(self, cluster: Cluster, live: Object, status: Object) -> Object:
-        return await patch_unchanged(cluster, JOBS, live, {"status": status}, status=True)
+        return live if _is_finishing(live) else await super().unlock(cluster, live)
 
 
 def _is_finishing(live: Object) -> bool:

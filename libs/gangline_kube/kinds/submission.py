@@ -22,6 +22,7 @@ _IGNORED = (
     "kueue.x-k8s.io/podset-slice-size",
 )
 _MAX_SHOWN = 80
+_MAX_USER = 256
 
 
 class Part(NamedTuple):
@@ -31,6 +32,10 @@ class Part(NamedTuple):
     pods: int
     template: Object
     min_pods: int | None = None
+    # Containers that the workload's controller adds to each pod.
+    added_containers: tuple[Object, ...] = ()
+    # Its pods are made only once others run, so nothing may wait for them to exist.
+    late: bool = False
 
 
 def invalid_value(key: str, value: str, fix: str) -> Obstacle:
@@ -100,16 +105,6 @@ def read_spec(
     """`obstacle` is the kind's own, and `implied` are the Options that its fields imply."""
     marks = annotations_of(obj) | labels_of(obj)
     options, bad_option = _options(marks, implied)
-    pod_sets = tuple(
-        PodSet(
-            name=part.name,
-            count=part.pods,
-            min_count=part.min_pods,
-            shape=shape_of(part.template["spec"]),
-            constraints=constraints_of(part.template),
-        )
-        for part in parts
-    )
     classes = (part.template["spec"].get("priorityClassName") for part in parts)
     everywhere = [marks, *(annotations_of(part.template) for part in parts)]
     spec = GangSpec(
@@ -117,31 +112,50 @@ def read_spec(
         user=annotations_of(obj).get(keys.USER, ""),
         priority_class=marks.get(keys.PRIORITY_CLASS) or None,
         pod_priority_class=next(filter(None, classes), None),
-        pod_sets=pod_sets,
+        pod_sets=tuple(map(_pod_set, parts)),
         options=options,
-        obstacle=bad_option or _bad_size(parts) or obstacle or _obstacle(marks, parts),
+        obstacle=obstacle
+        or bad_option
+        or bad_size([p.pods for p in parts])
+        or _obstacle(marks, parts),
         ignored=tuple(key for key in _IGNORED if any(key in found for found in everywhere)),
     )
-    if (size := len(spec.encode())) > MAX_SPEC_BYTES:
-        return unusable_spec(
-            obj,
-            f"Its requests and constraints take {size:,} bytes, and the limit is "
-            f"{MAX_SPEC_BYTES:,}; use fewer containers, tolerations or affinity terms.",
-        )
-    return spec
+    return within_limit(spec)
 
 
-def unusable_spec(obj: Object, message: str) -> GangSpec:
-    return GangSpec(
-        queue=labels_of(obj).get(keys.QUEUE, ""),
-        user=annotations_of(obj).get(keys.USER, "")[:256],
-        pod_sets=(),
-        obstacle=Obstacle(type="Invalid", message=message),
+def within_limit(spec: GangSpec) -> GangSpec:
+    if (size := len(spec.encode())) <= MAX_SPEC_BYTES:
+        return spec
+    message = (
+        f"Its requests and constraints take {size:,} bytes, and the limit is "
+        f"{MAX_SPEC_BYTES:,}; use fewer containers, tolerations or affinity terms."
     )
+    return _unusable_spec(spec.queue, spec.user, message)
 
 
 def unreadable_spec(obj: Object, error: Exception) -> GangSpec:
-    return unusable_spec(obj, f"Its spec cannot be read: {describe(error)}")
+    queue, user = labels_of(obj).get(keys.QUEUE, ""), annotations_of(obj).get(keys.USER, "")
+    return _unusable_spec(str(queue), str(user), f"Its spec cannot be read: {describe(error)}")
+
+
+def _unusable_spec(queue: str, user: str, message: str) -> GangSpec:
+    obstacle = Obstacle(type="Invalid", message=message)
+    return GangSpec(queue=queue, user=user[:_MAX_USER], pod_sets=(), obstacle=obstacle)
+
+
+def _pod_set(part: Part) -> PodSet:
+    spec, constraints = part.template["spec"], constraints_of(part.template)
+    if part.added_containers:
+        spec = spec | {"containers": [*spec["containers"], *part.added_containers]}
+    if part.late:
+        constraints = constraints.model_copy(update={"unmodelled": "pods that start after others"})
+    return PodSet(
+        name=part.name,
+        count=part.pods,
+        min_count=part.min_pods,
+        shape=shape_of(spec),
+        constraints=constraints,
+    )
 
 
 def _options(marks: dict[str, str], values: dict[str, Any]) -> tuple[Options, Obstacle | None]:
@@ -155,19 +169,19 @@ def _options(marks: dict[str, str], values: dict[str, Any]) -> tuple[Options, Ob
     return Options(**values), obstacle
 
 
-def _bad_size(parts: Sequence[Part]) -> Obstacle | None:
-    if (pods := sum(part.pods for part in parts)) > MAX_PODS:
+def bad_size(counts: Sequence[int]) -> Obstacle | None:
+    if (pods := sum(counts)) > MAX_PODS:
         message = f"It runs {pods:,} pods at once, and the limit is {MAX_PODS:,}; split it up."
-    elif not parts or any(part.pods < 0 for part in parts):
+    elif not counts or min(counts) < 0:
         message = "It needs at least one pod template, and no negative count of pods."
-    elif len({part.name for part in parts}) < len(parts):
-        message = "Two of its pod sets have the same name; rename one."
     else:
         return None
     return Obstacle(type="Invalid", message=message)
 
 
 def _obstacle(marks: dict[str, str], parts: Sequence[Part]) -> Obstacle | None:
+    if len({part.name for part in parts}) < len(parts):
+        return Obstacle(type="Invalid", message="Two pod sets have the same name; rename one.")
     if _PREBUILT in marks:
         message = f"Gangline does not adopt prebuilt Workloads; remove {_PREBUILT}."
         return Obstacle(type="Unsupported", message=message)

@@ -9,7 +9,14 @@ from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
 from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Resource
-from gangline_kube.kinds.injection import Injection, Undo, queue_of, read_undo, remove_injection
+from gangline_kube.kinds.injection import (
+    Added,
+    Injection,
+    Undo,
+    queue_of,
+    read_undo,
+    remove_injection,
+)
 from gangline_kube.kinds.kind import owner_reference
 from gangline_kube.kinds.stamps import grant_text, read_marks, stamp_text
 from gangline_kube.kinds.submission import Part, read_spec, unreadable_spec
@@ -18,6 +25,7 @@ from gangline_kube.objects import (
     annotations_of,
     dig,
     draft_of,
+    patch_unchanged,
     section,
     time_ms,
     true_conditions,
@@ -29,6 +37,7 @@ from gangline_schemas.gangs import GangSpec, Grant, Obstacle, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
 
 Outcome = Literal["Succeeded", "Failed"]
+_OUTCOMES: tuple[Outcome, ...] = ("Succeeded", "Failed")
 _UNDO_TRIES = 5
 
 
@@ -50,9 +59,11 @@ class Suspendable(ABC):
     # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
     policy_path: tuple[str, ...] = ("spec",)
     # The value of `managedBy` that means the kind's own controller.
-    controller: str
+    controller: str = ""
     # The conditions that end it well and badly.
     endings: tuple[str, str]
+    # The fields of the status that keep the templates from being edited.
+    locks: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.name = self.resource.kind
@@ -69,10 +80,9 @@ class Suspendable(ABC):
 
     def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
         conditions = true_conditions(live)
-        for outcome, condition in zip(("Succeeded", "Failed"), self.endings, strict=True):
+        for outcome, condition in zip(_OUTCOMES, self.endings, strict=True):
             if condition in conditions:
-                ended_ms = time_ms(conditions[condition].get("lastTransitionTime"))
-                return "Succeeded" if outcome == "Succeeded" else "Failed", ended_ms
+                return outcome, time_ms(conditions[condition].get("lastTransitionTime"))
         return None, None
 
     def lower(self, draft: Object, reduced: dict[str, int]) -> dict[str, tuple[int, int]]:
@@ -81,11 +91,24 @@ class Suspendable(ABC):
 
     async def unlock(self, cluster: Cluster, live: Object) -> Object:
         """Make the templates of a suspended workload editable."""
+        if any(dig(live, "status", field) for field in self.locks):
+            return await self.patch_status(cluster, live, dict.fromkeys(self.locks))
         return live
 
     async def rewind(self, cluster: Cluster, live: Object) -> Object:
         """Unlock, and clear whatever could be mistaken for an answer to this suspension."""
-        return live
+        conditions = dig(live, "status", "conditions") or []
+        others = [entry for entry in conditions if entry["type"] != "Suspended"]
+        if others == conditions:
+            return await self.unlock(cluster, live)
+        status: Object = {**dict.fromkeys(self.locks), "conditions": others}
+        return await self.patch_status(cluster, live, status)
+
+    async def patch_status(self, cluster: Cluster, live: Object, status: Object) -> Object:
+        return await patch_unchanged(cluster, self.resource, live, {"status": status}, status=True)
+
+    def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
+        return {part.name: injection.apply(part.template, part.name) for part in self.parts(draft)}
 
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
         try:
@@ -96,7 +119,7 @@ class Suspendable(ABC):
     def project(self, live: Object) -> GangSeen:
         meta = live["metadata"]
         try:
-            spec, status = self._spec(live), self._status(live)
+            spec, status = self.spec(live), self._status(live)
         except UNREADABLE as error:
             spec = unreadable_spec(live, error)
             status = GangStatus(suspended=self.is_suspended(live), needed={}, **read_marks(live))
@@ -115,11 +138,11 @@ class Suspendable(ABC):
         marks = {keys.STAMP: stamp_text(uid, attempt, "start"), keys.GRANT: grant_text(grant)}
         if self.is_suspended(live):
             live = await self.unlock(cluster, live)
-            draft = self._restored(live)
+            draft = self.restored(live)
             injection = Injection(
                 ref=self._ref(live), uid=uid, queue=queue_of(live), attempt=attempt, grant=grant
             )
-            added = {p.name: injection.apply(p.template, p.name) for p in self.parts(draft)}
+            added = self.inject(draft, injection)
             marks[keys.UNDO] = Undo(added=added, lowered=self.lower(draft, grant.reduced)).text()
             section(draft, *self.policy_path)["suspend"] = False
         else:
@@ -142,7 +165,7 @@ class Suspendable(ABC):
 
     def templates(self, live: Object) -> dict[str, Object]:
         try:
-            return {part.name: part.template for part in self.parts(self._restored(live))}
+            return {part.name: part.template for part in self.parts(self.restored(live))}
         except UNREADABLE:
             return {}
 
@@ -159,7 +182,7 @@ class Suspendable(ABC):
         """
         for tries_left in reversed(range(_UNDO_TRIES)):
             try:
-                await write(cluster, self.resource, live, self._restored(live))
+                await write(cluster, self.resource, live, self.restored(live))
                 return
             except Conflict:
                 meta = live["metadata"]
@@ -175,7 +198,7 @@ class Suspendable(ABC):
     def _is_stopped(self, live: Object, stamp: str) -> bool:
         return self.is_suspended(live) and annotations_of(live).get(keys.STAMP) == stamp
 
-    def _restored(self, live: Object) -> Object:
+    def restored(self, live: Object) -> Object:
         """A draft of the workload as it was submitted."""
         undo, draft = read_undo(live), draft_of(live)
         spec = draft["spec"]
@@ -192,8 +215,8 @@ class Suspendable(ABC):
             draft["metadata"]["annotations"].pop(key, None)
         return draft
 
-    def _spec(self, live: Object) -> GangSpec:
-        submitted = self._restored(live) if keys.UNDO in annotations_of(live) else live
+    def spec(self, live: Object) -> GangSpec:
+        submitted = self.restored(live) if keys.UNDO in annotations_of(live) else live
         policy = self._policy(live)
         obstacle = self._foreign_manager(policy) or self.obstacle(submitted)
         deadline_s = policy.get("activeDeadlineSeconds")

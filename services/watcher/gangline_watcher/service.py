@@ -9,6 +9,7 @@ import structlog
 
 from gangline_kube import pods
 from gangline_kube.cluster import Cluster, ClusterError, Resource
+from gangline_kube.hold.kinds import POD
 from gangline_kube.kinds import KINDS, Kind
 from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, WORKLOADS
 from gangline_kube.watching import follow
@@ -17,7 +18,7 @@ from gangline_runtime.clock import Clock, SystemClock
 from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
-from gangline_watcher import configuration, nodes, policy, rival, workloads
+from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
 
@@ -32,6 +33,7 @@ _TOPICS = {
     nodes.SOURCE: Topic.NODES,
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
+    pod_gangs.SOURCE: Topic.JOBS,
     workloads.SWITCH_SOURCE: Topic.JOBS,
 }
 
@@ -100,7 +102,7 @@ class Watcher:
             for resource in policy.RESOURCES:
                 tasks.create_task(self._follow_policy(resource))
             tasks.create_task(self._follow_nodes())
-            tasks.create_task(self._follow(PODS, workloads.PodRelay(self._feeds[pods.SOURCE])))
+            tasks.create_task(self._with_frameworks(POD.frameworks, self._follow_pods))
             for kind in _WORKLOAD_KINDS:
                 follower = partial(self._follow_kind, kind)
                 tasks.create_task(self._with_frameworks((kind.framework,), follower))
@@ -147,7 +149,15 @@ class Watcher:
         feed = self._feeds[nodes.SOURCE]
         await self._follow(NODES, OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node))
 
-    async def _follow_kind(self, kind: Kind, on: frozenset[str]) -> None:
+    async def _follow_pods(self, gangs_on: bool) -> None:
+        relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
+        if gangs_on:
+            relays.append(pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
+        else:
+            await self._feeds[pod_gangs.SOURCE].list_nothing()
+        await self._follow(PODS, *relays)
+
+    async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]
         if on:
             await self._follow(kind.resource, workloads.workload_relay(feed, kind))
@@ -157,9 +167,9 @@ class Watcher:
     async def _with_frameworks(
         self,
         names: tuple[str, ...],
-        follower: Callable[[frozenset[str]], Coroutine[None, None, None]],
+        follower: Callable[[bool], Coroutine[None, None, None]],
     ) -> None:
-        """Run a follower with those of the frameworks that are on, afresh when that changes."""
+        """Tell a follower whether any of the frameworks is on, and restart it when that changes."""
         while not self._configured:
             await self._changed.wait()
         while True:
@@ -170,9 +180,9 @@ class Watcher:
                     await self._changed.wait()
                 task.cancel()
 
-    def _frameworks_on(self, names: tuple[str, ...]) -> frozenset[str]:
+    def _frameworks_on(self, names: tuple[str, ...]) -> bool:
         listed = self._settings.frameworks if self._settings else None
-        return frozenset(name for name in names if listed is None or name in listed)
+        return listed is None or any(name in listed for name in names)
 
     def _set_settings(self, settings: Settings | None) -> None:
         self._configured, self._settings = True, settings or self._settings

@@ -1,0 +1,82 @@
+"""The gangs that plain pods make: each pod alone, or all the pods of a group."""
+
+import structlog
+
+from gangline_kube.cluster import Object
+from gangline_kube.kinds.pod_gang import SOURCE, PodGang
+from gangline_kube.kinds.pod_members import Member, group_of, read_member
+from gangline_kube.objects import UNREADABLE, describe, version_of
+from gangline_schemas.gangs import Ref
+from gangline_watcher.feed import Feed
+from gangline_watcher.workloads import is_managed
+
+__all__ = ["SOURCE", "PodGangs"]
+
+logger = structlog.get_logger()
+
+
+class PodGangs:
+    """A relay of pods. Only the members of groups are remembered."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._groups: dict[Ref, dict[str, Member]] = {}
+        self._group_of_pod: dict[str, Ref] = {}
+        self._sent_as: dict[Ref, str] = {}
+
+    def begin_listing(self) -> None:
+        self._feed.begin_listing()
+        self._groups, self._group_of_pod, self._sent_as = {}, {}, {}
+
+    async def listed(self, obj: Object, version: int) -> None:
+        await self._place(obj, version, _read(obj))
+
+    async def end_listing(self, version: int | None) -> None:
+        assert version is not None, "pods are always served"
+        for group in list(self._groups):
+            await self._send_group(group, version)
+        await self._feed.end_listing(version)
+
+    async def changed(self, obj: Object, deleted: bool) -> None:
+        uid, version = obj["metadata"]["uid"], version_of(obj)
+        if (left := self._group_of_pod.pop(uid, None)) is not None:
+            del self._groups[left][uid]
+        joined = await self._place(obj, version, None if deleted else _read(obj))
+        for group in dict.fromkeys(filter(None, (left, joined))):
+            await self._send_group(group, version)
+
+    async def _place(self, pod: Object, version: int, member: Member | None) -> Ref | None:
+        """Send a lone pod, or file a member under its group and return that."""
+        meta, name = pod["metadata"], group_of(pod)
+        if member is not None and name is None:
+            ref = Ref(kind="Pod", namespace=meta["namespace"], name=member.name)
+            await self._feed.send(PodGang(ref, [member]).seen(version))
+            return None
+        await self._feed.drop(meta["uid"], version)
+        if member is None or name is None:
+            return None
+        group = Ref(kind="PodGroup", namespace=meta["namespace"], name=name)
+        self._groups.setdefault(group, {})[member.uid] = member
+        self._group_of_pod[member.uid] = group
+        return group
+
+    async def _send_group(self, group: Ref, version: int) -> None:
+        members = self._groups[group]
+        gang = PodGang(group, members.values()) if members else None
+        before = self._sent_as.pop(group, None)
+        if before is not None and (gang is None or gang.uid != before):
+            await self._feed.drop(before, version)
+        if gang is None:
+            del self._groups[group]
+        else:
+            self._sent_as[group] = gang.uid
+            await self._feed.send(gang.seen(version))
+
+
+def _read(pod: Object) -> Member | None:
+    try:
+        return read_member(pod) if is_managed(pod) else None
+    except UNREADABLE as error:
+        name = pod["metadata"].get("name")
+        logger.warning("set aside", source=SOURCE, name=name, problem=describe(error))
+        return None
