@@ -132,10 +132,8 @@ spec:
                               type: object
                               x-kubernetes-validations:
                               - message: lendingLimit must be less than or equal to the nominalQuota
-                                rule: '!has(self.lendingLimit) || (type(self.lendingLimit) == int ? quantity(''0'').add(int(self.lendingLimit))
-                                  : quantity(self.lendingLimit)).compareTo((type(self.nominalQuota) ==
-                                  int ? quantity(''0'').add(int(self.nominalQuota)) : quantity(self.nominalQuota)))
-                                  <= 0'
+                                rule: '!has(self.lendingLimit) || type(self.lendingLimit) != int || type(self.nominalQuota)
+                                  != int || int(self.lendingLimit) <= int(self.nominalQuota)'
                             maxItems: 64
                             minItems: 1
                             type: array
@@ -470,10 +468,8 @@ spec:
                               type: object
                               x-kubernetes-validations:
                               - message: lendingLimit must be less than or equal to the nominalQuota
-                                rule: '!has(self.lendingLimit) || (type(self.lendingLimit) == int ? quantity(''0'').add(int(self.lendingLimit))
-                                  : quantity(self.lendingLimit)).compareTo((type(self.nominalQuota) ==
-                                  int ? quantity(''0'').add(int(self.nominalQuota)) : quantity(self.nominalQuota)))
-                                  <= 0'
+                                rule: '!has(self.lendingLimit) || type(self.lendingLimit) != int || type(self.nominalQuota)
+                                  != int || int(self.lendingLimit) <= int(self.nominalQuota)'
                             maxItems: 64
                             minItems: 1
                             type: array

@@ -62,10 +62,10 @@ def read_documents(data: bytes, source: str) -> list[Document]:
     try:
         return list(_Reader(source).documents(data))
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        context = error.context_mark
+        mark, context = error.problem_mark, error.context_mark
         began = f" ({error.context} from line {context.line + 1})" if context else ""
-        problem = f"not valid YAML or JSON: {error.problem}{began}"
+        fix = "indent with spaces, and check the quotes and brackets"
+        problem = f"not valid YAML or JSON: {error.problem}{began}; {fix}"
         raise InvalidDocument(source, mark.line + 1 if mark else None, problem) from None
     except yaml.reader.ReaderError as error:
         problem = f"not text at byte {error.position} ({error.reason}); save the file as UTF-8"
@@ -95,7 +95,7 @@ class _Reader:
 
     def _check_limits(self, at: yaml.Node | yaml.Event, depth: int, values: int) -> None:
         if depth > MAX_DEPTH:
-            raise self._error(at, f"nested more than {MAX_DEPTH} levels deep, aliases included")
+            raise self._error(at, f"nested more than {MAX_DEPTH} levels deep; flatten it")
         if values > MAX_VALUES:
             raise self._error(at, f"over {MAX_VALUES:,} values, aliases included; split the file")
 
@@ -107,7 +107,7 @@ class _Reader:
         if body is None:
             return
         if not isinstance(body, dict):
-            problem = "expected an object with fields such as apiVersion and kind"
+            problem = "expected an object; write its fields as `name: value`, one a line"
             raise InvalidDocument(self._source, self._lines[root], problem)
         if str(body.get("kind")).endswith("List") and isinstance(body.get("items"), list):
             for index, item in enumerate(body["items"]):

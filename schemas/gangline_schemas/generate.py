@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from gangline_schemas import inputs, journal
 from gangline_schemas.api import fields
-from gangline_schemas.api.crds import crds
+from gangline_schemas.api.crds import COMPARES_QUANTITIES_FROM_MINOR, crds
 
 # Each becomes schemas/json/NAME.json.
 RECORDS: dict[str, TypeAdapter[Any]] = {
@@ -33,7 +33,8 @@ def generated_files(root: Path) -> Iterator[tuple[Path, str]]:
             **adapter.json_schema(),
         }
         yield root / f"schemas/json/{name}.json", json.dumps(schema, indent=2) + "\n"
-    for crd in crds():
+    # These files cannot ask the server for its version, so they must suit the older ones too.
+    for crd in crds(COMPARES_QUANTITIES_FROM_MINOR - 1):
         # Going through JSON unshares values, which YAML would otherwise write as aliases.
         text = yaml.safe_dump(json.loads(json.dumps(crd)), sort_keys=False, width=100)
         yield root / f"deploy/crds/{crd['metadata']['name']}.yaml", f"# {_NOTICE}\n{text}"

@@ -14,15 +14,14 @@ Quantity = str | int | float
 
 MAX_AMOUNT = 2**63 - 1
 MAX_LENGTH = 100
-# Written so that Python and the API server read it alike.
-PATTERN = r"^([+-]?([0-9]+\.?[0-9]*|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE]([+-]?[0-9]+))?$"
+_PATTERN = r"^([+-]?([0-9]+\.?[0-9]*|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE]([+-]?[0-9]+))?$"
 
-_QUANTITY = re.compile(PATTERN)
+_QUANTITY = re.compile(_PATTERN)
 _NANO = 10**9
 _DECIMAL = {"E": 10**18, "P": 10**15, "T": 10**12, "G": 10**9, "M": 10**6, "k": 10**3}
 _BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
 _SMALL = {"m": Fraction(1, 10**3), "u": Fraction(1, 10**6), "n": Fraction(1, _NANO)}
-_FACTORS: dict[str | None, int | Fraction] = {None: 1, **_DECIMAL, **_BINARY, **_SMALL}  # type: ignore[dict-item]
+_FACTORS: dict[str, int | Fraction] = {"": 1, **_DECIMAL, **_BINARY, **_SMALL}
 
 
 class InvalidQuantity(GanglineError, ValueError):
@@ -50,11 +49,11 @@ def parse_quantity(quantity: Quantity) -> Fraction:
         raise InvalidQuantity(quantity)
     _, digits, suffix, exponent = match.groups()
     if exponent is None:
-        factor = _FACTORS[suffix]
+        factor = _FACTORS[suffix or ""]
     else:
         # Beyond this bound every number is capped or rounded alike, so spare the arithmetic.
         factor = Fraction(10) ** max(-2 * MAX_LENGTH, min(int(exponent), 2 * MAX_LENGTH))
-    size = Fraction(math.ceil(min(Fraction(digits) * factor, MAX_AMOUNT) * _NANO), _NANO)
+    size = Fraction(min(math.ceil(Fraction(digits) * factor * _NANO), MAX_AMOUNT * _NANO), _NANO)
     return -size if text.startswith("-") else size
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +75,11 @@ async def test_each_bad_object_is_refused_with_its_field(plane):
             metadata = {"name": "bad", "namespace": "default"}
             with pytest.raises(Refused, match=field):
                 await cluster.create(resource, obj | {"metadata": metadata})
+
+
+def test_the_checked_in_crds_are_accepted_too(kubectl):
+    folder = Path(__file__).parents[2] / "deploy/crds"
+    assert len(kubectl.run("apply", "--dry-run=server", "-f", folder).splitlines()) == len(MODELS)
 
 
 def test_kubectl_refuses_a_misspelt_field(kubectl):

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from gangline_schemas import keys
 from gangline_schemas.api.base import DurationMs, OpenPart
+from gangline_schemas.policy import Capacity
 from gangline_schemas.selectors import is_label_key
 
 
@@ -29,16 +30,14 @@ _LOWER = BeforeValidator(str.lower)
 
 
 class QueueAnnotations(OpenPart):
-    backfill: Annotated[Literal["true", "false"], _LOWER] = Field("false", alias=keys.BACKFILL)
-    max_bypass_ms: DurationMs | None = Field(None, alias=keys.MAX_BYPASS)
-    default_time_limit_ms: DurationMs | None = Field(None, alias=keys.DEFAULT_TIME_LIMIT)
-    min_runtime_ms: DurationMs | None = Field(None, alias=keys.MIN_RUNTIME)
+    backfill: Annotated[Literal["true", "false"], _LOWER, Field(alias=keys.BACKFILL)] = "false"
+    max_bypass_ms: Annotated[DurationMs | None, Field(alias=keys.MAX_BYPASS)] = None
+    default_time_limit_ms: Annotated[DurationMs | None, Field(alias=keys.DEFAULT_TIME_LIMIT)] = None
+    min_runtime_ms: Annotated[DurationMs | None, Field(alias=keys.MIN_RUNTIME)] = None
 
 
 class FlavorAnnotations(OpenPart):
-    capacity: Annotated[Literal["elastic", "fixed"], _LOWER] | None = Field(
-        None, alias=keys.CAPACITY
-    )
-    hourly_prices: Annotated[dict[str, str], BeforeValidator(_prices)] = Field(
-        {}, alias=keys.HOURLY_PRICE
-    )
+    capacity: Annotated[Capacity | None, _LOWER, Field(alias=keys.CAPACITY)] = None
+    hourly_prices: Annotated[
+        dict[str, str], BeforeValidator(_prices), Field(alias=keys.HOURLY_PRICE)
+    ] = {}

@@ -13,6 +13,7 @@ Schema = dict[str, Any]
 
 # Older API servers disregard the length of a quantity, and so overrate the cost of comparing two.
 COMPARES_QUANTITIES_FROM_MINOR = 34
+_RULES = "x-kubernetes-validations"
 
 MODELS: tuple[type[ApiObject], ...] = (
     queues.ClusterQueue,
@@ -69,16 +70,14 @@ _COLUMNS = {
 
 
 def crds(kubernetes_minor: int = COMPARES_QUANTITIES_FROM_MINOR) -> list[Schema]:
-    """For Kubernetes 1.`kubernetes_minor`. Older servers get one rule fewer."""
-    too_costly = (
-        set()
-        if kubernetes_minor >= COMPARES_QUANTITIES_FROM_MINOR
-        else {queues.LENDING_WITHIN_NOMINAL}
-    )
-    return [_crd(model, too_costly) for model in MODELS]
+    """For Kubernetes 1.`kubernetes_minor` and later."""
+    cheaper = {}
+    if kubernetes_minor < COMPARES_QUANTITIES_FROM_MINOR:
+        cheaper[queues.LENDING_WITHIN_NOMINAL] = queues.LENDING_WITHIN_NOMINAL_IF_INTEGERS
+    return [_crd(model, cheaper) for model in MODELS]
 
 
-def _crd(model: type[ApiObject], too_costly: set[str]) -> Schema:
+def _crd(model: type[ApiObject], cheaper: dict[str, str]) -> Schema:
     kind = model.__name__
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -96,14 +95,14 @@ def _crd(model: type[ApiObject], too_costly: set[str]) -> Schema:
                 "categories": ["gangline"],
             },
             "conversion": {"strategy": "None"},
-            "versions": [_version(model, name, too_costly) for name in model.versions],
+            "versions": [_version(model, name, cheaper) for name in model.versions],
         },
     }
 
 
-def _version(model: type[ApiObject], name: str, too_costly: set[str]) -> Schema:
+def _version(model: type[ApiObject], name: str, cheaper: dict[str, str]) -> Schema:
     source = model.model_json_schema()
-    schema = _structural(source, source["$defs"], too_costly)
+    schema = _structural(source, source["$defs"], cheaper)
     schema["description"] = source["description"]
     schema["properties"]["metadata"] = {"type": "object"}
     required = [field for field in schema.pop("required") if field not in ("kind", "metadata")]
@@ -121,11 +120,11 @@ def _version(model: type[ApiObject], name: str, too_costly: set[str]) -> Schema:
     return version
 
 
-def _structural(source: Schema, definitions: Schema, too_costly: set[str]) -> Schema:
+def _structural(source: Schema, definitions: Schema, cheaper: dict[str, str]) -> Schema:
     """From JSON Schema to the subset that Kubernetes takes: no references, nulls or defaults."""
 
     def convert(inner: Schema) -> Schema:
-        return _structural(inner, definitions, too_costly)
+        return _structural(inner, definitions, cheaper)
 
     dropped = ("$defs", "title", "description", "default", "propertyNames")
     schema = {key: value for key, value in source.items() if key not in dropped}
@@ -146,7 +145,6 @@ def _structural(source: Schema, definitions: Schema, too_costly: set[str]) -> Sc
         schema["x-kubernetes-preserve-unknown-fields"] = True
     elif others:
         schema["additionalProperties"] = convert(others)
-    rules = schema.pop("x-kubernetes-validations", ())
-    if affordable := [rule for rule in rules if rule["rule"] not in too_costly]:
-        schema["x-kubernetes-validations"] = affordable
+    if rules := schema.get(_RULES):
+        schema[_RULES] = [r | {"rule": cheaper.get(r["rule"], r["rule"])} for r in rules]
     return schema

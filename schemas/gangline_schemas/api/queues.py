@@ -33,6 +33,11 @@ LENDING_WITHIN_NOMINAL = (
     )
     + ") <= 0"
 )
+# For API servers that cannot afford the rule above.
+LENDING_WITHIN_NOMINAL_IF_INTEGERS = (
+    "!has(self.lendingLimit) || type(self.lendingLimit) != int || type(self.nominalQuota) != int"
+    " || int(self.lendingLimit) <= int(self.nominalQuota)"
+)
 _NO_LIMITS = (
     "!has(self.resourceGroups) || self.resourceGroups.all(g, g.flavors.all(f, "
     "f.resources.all(r, !has(r.borrowingLimit) && !has(r.lendingLimit))))"

@@ -1,0 +1,164 @@
+import copy
+import random
+
+import pytest
+import yaml
+
+from gangline_cli.checking import ClusterObjects, check_documents
+from gangline_cli.checking.resource_names import meant_by
+from gangline_cli.checking.shapes import mappings_in
+from gangline_schemas import keys
+from gangline_schemas.documents import Document, read_documents
+from tests.check.manifests import HAMI_JOB, job, pod
+from tests.support.policy_objects import HAMI_QUEUES, cluster_queue, group, kueue, pool
+
+GPU = "nvidia.com/gpu"
+PARTITION = {"name": "all", "size": 4, "rules": [{"selector": "workload-type", "priority": 1}]}
+
+
+def findings(*objects):
+    """Each with the text of the line that it points at."""
+    text = yaml.safe_dump_all(objects, sort_keys=False)
+    found = check_documents(read_documents(text.encode(), "f.yaml"))
+    return [(each, text.splitlines()[each.line - 1].strip()) for each in found]
+
+
+def test_correct_manifests_pass():
+    probe = pod({"limits": {GPU: 1}}, nodeSelector={GPU: "true", f"{GPU}.product": "A100"})
+    both = job({"limits": {GPU: "2", "example.com/gpu": 1}, "requests": {GPU: 2, "cpu": 0.5}})
+    flavor = kueue("ResourceFlavor", {"nodeLabels": {f"{GPU}.present": "true"}}, "gpu8")
+    assert findings(*HAMI_QUEUES, HAMI_JOB, probe, both, flavor, pool(PARTITION)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        *((typo, GPU) for typo in ("nvidia.com/gpus", "nvidia/gpu", "nvidia.com/GPU", "gpu")),
+        *((typo, GPU) for typo in ("nvida.com/gpu", "nvidia.com/gup", f"requests.{GPU}")),
+        ("nvidia.io/gpu", GPU),
+        ("amd.com/gpus", "amd.com/gpu"),
+        ("nvidia.com/mig-1g-5gb", "nvidia.com/mig-1g.5gb"),
+        ("memroy", "memory"),
+        ("cpus", "cpu"),
+        *((real, None) for real in ("example.com/gpu", "nvidia.com/a100", "nvidia.com/gpu-a100")),
+        *((real, None) for real in ("nvidia.com/mig-3g.40gb", "hugepages-2Mi", "gpu.memory")),
+    ],
+)
+def test_a_misspelt_name_is_told_from_an_unfamiliar_one(name, meant):
+    assert meant_by(name) == meant
+
+
+def test_r23_both_misspelt_quotas_are_flagged_with_the_real_names():
+    queue = cluster_queue(group(resources=("nvidia.com/gpucore", "nvidia.com/gpumemory")))
+    assert {(each.severity, line.split()[-1], each.fix) for each, line in findings(queue)} == {
+        ("error", "nvidia.com/gpucore", "did you mean nvidia.com/gpucores?"),
+        ("error", "nvidia.com/gpumemory", "did you mean nvidia.com/gpumem?"),
+    }
+
+
+def labelled(kind, version, spec):
+    return job() | {"apiVersion": version, "kind": kind, "spec": spec}
+
+
+TEMPLATE = {"spec": pod()["spec"]}
+QUEUED_TEMPLATE = TEMPLATE | {"metadata": job()["metadata"]}
+BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (job"}]}
+
+
+@pytest.mark.parametrize(
+    ("obj", "line", "says"),
+    [
+        (job({"limits": {"nvidia.com/gpus": 1}}), "nvidia.com/gpus: 1", f"did you mean {GPU}?"),
+        (job({"requests": {GPU: 1}}), f"{GPU}: 1", "put it in limits"),
+        (job({"requests": {GPU: 1}, "limits": {GPU: 2}}), f"{GPU}: 1", "must equal the limit"),
+        (pod({"limits": {GPU: "500m"}}), f"{GPU}: 500m", "fractional"),
+        (job({GPU: 1}), f"{GPU}: 1", "resources.limits"),
+        (job({"limit": {"cpu": 1}}), "limit:", "did you mean limits?"),
+        (pod(nodeSelector={GPU: 1}), f"{GPU}: 1", "resources.limits"),
+        (job({"limits": {"memory": "4GB"}}), "memory: 4GB", "did you mean 4Gi?"),
+        (job({"limits": {"cpu": 1}, "requests": {"cpu": 2}}), "cpu: 2", "above the limit"),
+        (job(annotations={keys.READY_TIMEOUT: "soon"}), f"{keys.READY_TIMEOUT}: soon", "duration"),
+        (job(annotations={keys.MAX_RETRIES: 3}), f"{keys.MAX_RETRIES}: 3", "quotes"),
+        (job(annotations={"gangline.io/max-retry": "3"}), "gangline.io/max-retry: '3'", "retries?"),
+        (job(annotations={keys.BACKFILL: "true"}), f"{keys.BACKFILL}: 'true'", "ClusterQueue"),
+        (job(None, None, {keys.QUEUE: "a"}), f"{keys.QUEUE}: a", "move it to labels"),
+        (job(queue=None) | {"spec": {"template": QUEUED_TEMPLATE}}, f"{keys.QUEUE}: team", "own"),
+        (labelled("CronJob", "batch/v1", {"jobTemplate": job(queue=None)}), keys.QUEUE, "jobTemp"),
+        (labelled("TFJob", "kubeflow.org/v1", TEMPLATE), f"{keys.QUEUE}: team", "not supported"),
+        (cluster_queue(group(borrowingLimit=1)), "borrowingLimit: 1", "set cohortName"),
+        (cluster_queue(queingStrategy="StrictFIFO"), "queingStrategy", "queueingStrategy?"),
+        (kueue("ClusterQueues"), "kind: ClusterQueues", "did you mean ClusterQueue"),
+        (kueue("ClusterQueue", version="v1"), "apiVersion", "v1beta2"),
+        (pool(BAD_RULE), "- selector: workload-type in (job", "position 22"),
+    ],
+)
+def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
+    [(found, at)] = findings(obj)
+    assert (found.severity, at[: len(line)]) == ("error", line)
+    assert says in str(found)
+    assert found.fix
+
+
+@pytest.mark.parametrize(
+    ("obj", "line"),
+    [
+        (cluster_queue(admissionChecks=["provisioning"]), "admissionChecks:"),
+        (kueue("LocalQueue", "{clusterQueue: a, fairSharing: {weight: 2}}"), "fairSharing:"),
+        (kueue("AdmissionCheck", "controllerName: x"), "kind: AdmissionCheck"),
+        (job(annotations={"kueue.x-k8s.io/elastic-job": "true"}), "kueue.x-k8s.io/elastic-job"),
+        (job(annotations={"kueue.x-k8s.io/prebuilt-workload-name": "w"}), "kueue.x-k8s.io/pre"),
+        (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
+        (pool(PARTITION), "flavor: gpu8"),
+    ],
+)
+def test_what_is_not_honoured_or_not_certain_is_one_warning(obj, line):
+    [(found, at)] = findings(obj)
+    assert (found.severity, at[: len(line)]) == ("warning", line)
+
+
+def test_kinds_that_are_admitted_through_their_pods_or_jobs_pass():
+    deployment = labelled("Deployment", "apps/v1", {"template": TEMPLATE})
+    cron_job = job(queue=None) | {"kind": "CronJob", "spec": {"jobTemplate": job()}}
+    assert findings(deployment, cron_job, labelled("Pod", "v1", TEMPLATE["spec"])) == []
+
+
+def test_pools_may_not_share_a_flavor_or_name_an_unknown_one():
+    pools = [pool(name=name, flavor=f) for name, f in (("a", "gpu8"), ("b", "gpu8"), ("c", "gpu9"))]
+    found = findings(kueue("ResourceFlavor", name="gpu8"), *pools)
+    assert [(each.severity, each.message) for each, _ in found] == [
+        ("error", "flavor gpu8 is also in pool b"),
+        ("error", "flavor gpu8 is also in pool a"),
+        ("error", "there is no ResourceFlavor gpu9"),
+    ]
+
+
+def test_a_configuration_is_checked_inside_its_config_map():
+    text = f"""\
+apiVersion: v1
+kind: ConfigMap
+data:
+  {keys.CONFIG_KEY}: |
+    apiVersion: config.kueue.x-k8s.io/v1beta2
+    kind: Configuration
+    webhook: {{port: 9443}}
+    waitForPodsReady: {{timeout: 5}}
+"""
+    found = check_documents(read_documents(text.encode(), "f.yaml"))
+    assert [(each.line, each.severity) for each in found] == [(7, "warning"), (8, "error")]
+
+
+def test_a_manifest_cannot_put_control_codes_on_the_terminal():
+    [(found, _)] = findings(job({"limits": {"\x1b[2Jx": 1}}))
+    assert "\x1b" not in str(found)
+
+
+def test_a_manifest_of_any_shape_gives_findings_and_no_crash():
+    rng, flagged = random.Random(1), 0
+    samples = [*HAMI_QUEUES, HAMI_JOB, pod({"limits": {GPU: 1}}), pool(PARTITION)]
+    cluster = ClusterObjects(by_kind={"Node": [], "LocalQueue": [], "ResourceFlavor": []})
+    for _ in range(1000):
+        obj = copy.deepcopy(rng.choice(samples))
+        mapping = rng.choice([each for _, each in mappings_in(obj) if each])
+        mapping[rng.choice([*mapping])] = rng.choice((None, 1, "", "x", [], [1], {}, {"a": [{}]}))
+        flagged += bool(check_documents([Document("f", obj)], rng.choice((None, cluster))))
+    assert flagged > 500

@@ -1,0 +1,33 @@
+"""Finds what is wrong with manifests before they are submitted."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from gangline_cli.checking import against_cluster, containers, policy_objects, workloads
+from gangline_cli.checking.findings import Finding
+from gangline_cli.checking.surroundings import ClusterObjects, Surroundings
+from gangline_schemas.documents import Document
+
+__all__ = ["CHECKS", "Check", "ClusterObjects", "Finding", "Surroundings", "check_documents"]
+
+Check = Callable[[Document, Surroundings], Iterable[Finding]]
+
+CHECKS: tuple[Check, ...] = (
+    policy_objects.check_object,
+    policy_objects.check_configuration,
+    containers.check_resources,
+    workloads.check_marks,
+    workloads.check_gang,
+    against_cluster.check_references,
+    against_cluster.check_nodes,
+)
+
+
+def check_documents(
+    documents: Sequence[Document],
+    cluster: ClusterObjects | None = None,
+    checks: Sequence[Check] = CHECKS,
+) -> list[Finding]:
+    """The documents are taken together, as if they were applied at once."""
+    around = Surroundings(documents, cluster)
+    found = (each for document in documents for check in checks for each in check(document, around))
+    return sorted(set(found))

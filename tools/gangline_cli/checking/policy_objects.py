@@ -1,0 +1,135 @@
+"""Queues, flavors, pools and the configuration."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gangline_cli.checking.against_cluster import missing
+from gangline_cli.checking.findings import Finding, error, warning
+from gangline_cli.checking.resource_names import meant_by
+from gangline_cli.checking.shapes import group_of, mappings_in
+from gangline_cli.checking.surroundings import (
+    CONFIG_GROUP,
+    Surroundings,
+    configuration_text,
+    is_policy,
+)
+from gangline_schemas import keys
+from gangline_schemas.api import fields
+from gangline_schemas.api.configuration import to_settings
+from gangline_schemas.api.crds import MODELS
+from gangline_schemas.api.fields import Support
+from gangline_schemas.api.policies import InvalidObject, to_policy
+from gangline_schemas.api.pools import RULE_LABELS
+from gangline_schemas.api.validation import nearest
+from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
+from gangline_schemas.policy import MachineType, Pool
+
+_KIND_GROUPS = {model.__name__: model.group for model in MODELS}
+
+
+def unhonoured(document: Document, path: FieldPath, entry: fields.Entry) -> Finding:
+    effect = "gangs wait while it is set" if entry.support is Support.BLOCKS else "it has no effect"
+    found = warning(document, path, f"not supported, and {effect}; remove it")
+    return replace(found, message=f"{found.message}. {entry.note.removesuffix('.')}")
+
+
+def _unhonoured_fields(document: Document, section: str) -> Iterator[Finding]:
+    for support in (Support.BLOCKS, Support.IGNORED):
+        for path, entry in fields.fields_set(section, document.body, support):
+            yield unhonoured(document, path, entry)
+
+
+def check_object(document: Document, around: Surroundings) -> Iterator[Finding]:
+    body = document.body
+    kind, group = str(body.get("kind")), group_of(body)
+    if is_policy(body) and "apiVersion" in body:
+        yield from _check_policy(document, around)
+    elif ("apiVersion" in body) != ("kind" in body) and "metadata" in body:
+        absent = "kind" if "apiVersion" in body else "apiVersion"
+        yield error(document, (absent,), "required; add it")
+    elif group not in _KIND_GROUPS.values():
+        return
+    elif _KIND_GROUPS.get(kind) != group:
+        meant = nearest(kind, _KIND_GROUPS, 0.5)
+        fix = f"did you mean {meant} in {_KIND_GROUPS[meant]}?" if meant else "check the kind"
+        yield error(document, ("kind",), f"{group} has no kind {kind}; {fix}")
+    elif entry := fields.entry_for(fields.KINDS, (kind,)):
+        yield unhonoured(document, ("kind",), entry)
+    else:
+        text = "a Workload is a view of a Job, and one made by hand is not admitted; submit a Job"
+        yield warning(document, ("kind",), text)
+
+
+def _check_policy(document: Document, around: Surroundings) -> Iterator[Finding]:
+    kind = document.body["kind"]
+    yield from _unhonoured_fields(document, kind)
+    if kind in ("ClusterQueue", "Cohort"):
+        yield from _misspelt_quotas(document, around)
+    try:
+        policy = to_policy(document.body)
+    except InvalidObject as invalid:
+        yield from (error(document, *problem) for problem in invalid.problems)
+        return
+    if isinstance(policy, Pool):
+        for index, machine_type in enumerate(policy.machine_types):
+            at = ("spec", "machineTypes", index)
+            yield from _check_pool_flavor(document, (*at, "flavor"), policy, machine_type, around)
+            yield from _check_rule_labels(document, at, machine_type)
+
+
+def _misspelt_quotas(document: Document, around: Surroundings) -> Iterator[Finding]:
+    for path, mapping in mappings_in(document.body):
+        covered = mapping.get("coveredResources")
+        named: list[tuple[FieldPath, object]] = []
+        if isinstance(covered, list):
+            named = [(("coveredResources", index), name) for index, name in enumerate(covered)]
+        elif "nominalQuota" in mapping:
+            named = [(("name",), mapping.get("name"))]
+        for at, name in named:
+            if isinstance(name, str) and (meant := meant_by(name, around.real_resources)):
+                text = f"{name} is not a known resource; did you mean {meant}?"
+                yield error(document, (*path, *at), text)
+
+
+def _check_pool_flavor(
+    document: Document, path: FieldPath, pool: Pool, machine_type: MachineType, around: Surroundings
+) -> Iterator[Finding]:
+    flavor = machine_type.flavor
+    for other in around.policies:
+        rival = isinstance(other, Pool) and other.name != pool.name and other.machine_types
+        if rival and any(each.flavor == flavor for each in rival):
+            text = f"flavor {flavor} is also in pool {other.name}; keep it in only one pool"
+            yield error(document, path, text)
+    if flavor not in (known := around.objects("ResourceFlavor")):
+        # With no cluster and no flavor among the files, it may well be defined elsewhere.
+        report = error if known or around.knows_all("ResourceFlavor") else warning
+        yield report(document, path, missing("ResourceFlavor", flavor, known))
+
+
+def _check_rule_labels(
+    document: Document, at: FieldPath, machine_type: MachineType
+) -> Iterator[Finding]:
+    for p, partition in enumerate(machine_type.partitions):
+        for r, rule in enumerate(partition.rules):
+            for key in {each.key for each in rule.selector}.difference(RULE_LABELS):
+                text = f"no gang has the label {key}; select on {', '.join(RULE_LABELS)}"
+                yield error(document, (*at, "partitions", p, "rules", r, "selector"), text)
+
+
+def check_configuration(document: Document, around: Surroundings) -> Iterator[Finding]:
+    if group_of(document.body) == CONFIG_GROUP:
+        yield from _unhonoured_fields(document, "Configuration")
+        try:
+            to_settings(document)
+        except InvalidObject as invalid:
+            yield from (error(document, *problem) for problem in invalid.problems)
+    elif text := configuration_text(document.body):
+        at = ("data", keys.CONFIG_KEY)
+        # The text of a block scalar begins on the line after its key.
+        padding = "\n" * document.line_of(at)
+        try:
+            for inner in read_documents((padding + text).encode(), document.source):
+                yield from check_configuration(inner, around)
+        except InvalidDocument as invalid:
+            found = error(document, at, invalid.problem)
+            yield replace(found, line=invalid.line or found.line)

@@ -1,0 +1,156 @@
+"""Labels and annotations, and whether a workload can be a gang."""
+
+from collections.abc import Iterator
+
+from gangline_cli.checking.containers import check_resources
+from gangline_cli.checking.findings import Finding, error, warning
+from gangline_cli.checking.policy_objects import unhonoured
+from gangline_cli.checking.shapes import group_of, mapping_at, mappings_in, pod_specs
+from gangline_cli.checking.surroundings import Surroundings, is_policy
+from gangline_kube.cluster import Object
+from gangline_kube.kinds import KINDS, kind_of
+from gangline_kube.kinds.submission import Part, read_spec
+from gangline_kube.objects import UNREADABLE, describe
+from gangline_kube.pods import MAIN
+from gangline_schemas import keys
+from gangline_schemas.api import fields
+from gangline_schemas.api.fields import Support
+from gangline_schemas.api.validation import nearest
+from gangline_schemas.documents import Document, FieldPath, format_path
+from gangline_schemas.gangs import GangSpec
+from gangline_schemas.selectors import is_label_value
+
+_OUR_PREFIX = "gangline.io/"
+_OUR_KEYS = {value for value in vars(keys).values() if str(value).startswith(_OUR_PREFIX)}
+_KUEUE_KEYS = {
+    fields.KUEUE_PREFIX + path for entry in fields.FIELDS[fields.KEYS] for path in entry.paths
+}
+# The annotations that mean something on one kind only.
+_HOMES = {
+    **dict.fromkeys((keys.CAPACITY, keys.HOURLY_PRICE), "ResourceFlavor"),
+    **dict.fromkeys(
+        (keys.BACKFILL, keys.MAX_BYPASS, keys.DEFAULT_TIME_LIMIT, keys.MIN_RUNTIME), "ClusterQueue"
+    ),
+    keys.PROJECT: "Namespace",
+}
+_QUEUE_LABEL = ("metadata", "labels", keys.QUEUE)
+_ADMITTED_BY_POD = ("Pod", "Deployment", "StatefulSet")
+_UNHONOURED = (Support.IGNORED, Support.BLOCKS)
+_MALFORMED = "check its fields and their indentation"
+
+
+def check_marks(document: Document, around: Surroundings) -> Iterator[Finding]:
+    for path, mapping in mappings_in(document.body):
+        if path[-2:] in (("metadata", "labels"), ("metadata", "annotations")):
+            for key, value in mapping.items():
+                yield from _check_mark(document, (*path, key), key, value)
+
+
+def _check_mark(document: Document, path: FieldPath, key: str, value: object) -> Iterator[Finding]:
+    in_labels, known = path[-2] == "labels", _OUR_KEYS | _KUEUE_KEYS
+    if key not in known:
+        if meant := nearest(key, known, 0.9):
+            yield error(document, path, f"unknown key; did you mean {meant}?")
+        elif key.startswith((_OUR_PREFIX, fields.KUEUE_PREFIX)):
+            yield warning(document, path, "unknown key, which has no effect; remove it")
+    elif not isinstance(value, str):
+        yield error(document, path, "expected text; put the value in quotes")
+    elif in_labels and not is_label_value(value):
+        yield error(document, path, "not a valid label value; use letters, digits, '-', '_', '.'")
+    elif key == keys.QUEUE and not in_labels:
+        yield error(document, path, "as an annotation it queues nothing; move it to labels")
+    elif key in _HOMES:
+        home = _HOMES[key]
+        if document.body.get("kind") != home or (in_labels and home != "Namespace"):
+            yield error(document, path, f"it has no effect here; set it as a {home}'s annotation")
+    elif (entry := fields.entry_for_key(key)) and entry.support in _UNHONOURED:
+        yield unhonoured(document, path, entry)
+
+
+def submitted(document: Document) -> tuple[FieldPath, Object]:
+    """The workload that a document submits, which for a CronJob is its Job."""
+    body = document.body
+    if (body.get("kind"), group_of(body)) != ("CronJob", "batch"):
+        return (), body
+    template = mapping_at(body, "spec", "jobTemplate")
+    metadata: Object = mapping_at(body, "metadata") | {"labels": {}, "annotations": {}}
+    metadata |= mapping_at(template, "metadata")
+    return ("spec", "jobTemplate"), body | template | {"kind": "Job", "metadata": metadata}
+
+
+def queue_of(obj: Object) -> object:
+    return mapping_at(obj, "metadata", "labels").get(keys.QUEUE)
+
+
+def gang_spec(obj: Object) -> GangSpec | None:
+    """What the watcher would read from it, or from one of its pods. None if it is no gang."""
+    metadata = mapping_at(obj, "metadata")
+    if _is_admitted_by_pod(obj):
+        template = obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")
+        marks = {
+            name: mapping_at(metadata, name) | mapping_at(template, "metadata", name)
+            for name in ("labels", "annotations")
+        }
+        return read_spec({"metadata": marks}, [Part(MAIN, 1, template)])
+    kind = kind_of(obj)
+    created = metadata | {"name": "unsubmitted", "namespace": "default", "uid": "unsubmitted"}
+    return kind.project(obj | {"metadata": created, "status": {}}).spec if kind else None
+
+
+def _is_admitted_by_pod(obj: Object) -> bool:
+    return group_of(obj) in ("", "apps") and obj.get("kind") in _ADMITTED_BY_POD
+
+
+def check_gang(document: Document, around: Surroundings) -> Iterator[Finding]:
+    root, obj = submitted(document)
+    if not _is_admitted_by_pod(obj) and kind_of(obj) is None:
+        if queue_of(obj) and not is_policy(obj) and (pod_specs(obj) or "." in group_of(obj)):
+            kinds = ", ".join(sorted({*KINDS, *_ADMITTED_BY_POD} - {"PodGroup"}))
+            text = (
+                f"the kind {obj.get('kind')} is not supported, so it would run outside any quota; "
+                f"use one of {kinds}, or remove the label"
+            )
+            yield error(document, _QUEUE_LABEL, text)
+        return
+    if queue_of(obj) is None and not _is_admitted_by_pod(obj):
+        yield from _stray_queue_labels(document, root)
+    # A malformed value that has its own finding would only be reported again, with no line.
+    others = (*check_marks(document, around), *check_resources(document, around))
+    mended_first = any(each.severity == "error" for each in others)
+    for found in _obstacles(document, root, obj):
+        if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
+            yield found
+
+
+def _obstacles(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
+    try:
+        spec = gang_spec(obj)
+    except UNREADABLE as cause:
+        yield error(document, root, f"it cannot be read: {describe(cause)}; {_MALFORMED}")
+        return
+    if spec is None or spec.obstacle is None:
+        return
+    message = spec.obstacle.message
+    path = _path_named_in(message, document) or (*root, "spec")
+    text = message if "; " in message else f"{message.removesuffix('.')}; {_MALFORMED}"
+    if spec.obstacle.type == "Invalid":
+        yield error(document, path, text)
+    elif spec.obstacle.type == "Unsupported" and spec.queue and path[-1] not in _KUEUE_KEYS:
+        yield warning(document, path, text)
+
+
+def _stray_queue_labels(document: Document, root: FieldPath) -> Iterator[Finding]:
+    kind = document.body.get("kind")
+    home = "spec.jobTemplate.metadata.labels" if root else f"the {kind}'s own metadata.labels"
+    for path, mapping in mappings_in(document.body):
+        if queue_of(mapping):
+            text = f"a queue label here does not queue the {kind}; move it to {home}"
+            yield error(document, (*path, *_QUEUE_LABEL), text)
+
+
+def _path_named_in(message: str, document: Document) -> FieldPath | None:
+    """An obstacle names the key at fault, but not where it is."""
+    words = [word.strip(".,;") for word in message.split()]
+    paths = {key: (*path, key) for path, mapping in mappings_in(document.body) for key in mapping}
+    named = (word for word in words if "/" in word or word in ("managedBy", "resourceClaims"))
+    return next((paths[word] for word in named if word in paths), None)

@@ -1,0 +1,77 @@
+"""`gangline check`: what is wrong with manifests, before they are submitted."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gangline_cli.commands.install import Context, Kubeconfig
+
+if TYPE_CHECKING:
+    from gangline_cli.checking import ClusterObjects
+
+_CLUSTER_TIMEOUT_S = 30
+Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")]
+
+
+def check(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
+    ],
+    offline: Annotated[bool, typer.Option("--offline", help="Do not ask the cluster.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = "text",
+) -> None:
+    """Find mistakes in manifests before they are submitted. Exits 1 on an error."""
+    import json
+    from dataclasses import asdict
+
+    from gangline_cli.checking import check_documents
+    from gangline_cli.checking.sources import read_paths
+
+    documents, unreadable = read_paths(paths)
+    cluster, scope = (None, "no cluster was asked") if offline else _ask(kubeconfig, context)
+    findings = sorted([*unreadable, *check_documents(documents, cluster)])
+    errors = sum(each.severity == "error" for each in findings)
+    warnings = sum(each.severity == "warning" for each in findings)
+    if output == "json":
+        report = {"objects": len(documents), "errors": errors, "warnings": warnings}
+        listed = {"cluster": scope, "findings": [asdict(each) for each in findings]}
+        print(json.dumps(report | listed, indent=2))
+    else:
+        counts = _count(errors, "error"), _count(warnings, "warning")
+        summary = f"{' and '.join(counts)} in {_count(len(documents), 'object')}; {scope}."
+        print(*findings, summary, sep="\n")
+    if errors:
+        raise typer.Exit(1)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _ask(kubeconfig: str | None, context: str | None) -> tuple["ClusterObjects | None", str]:
+    """The cluster's objects if it answers, and what to tell the user about that."""
+    import asyncio
+
+    from gangline_cli.checking.surroundings import read_cluster
+    from gangline_kube.client import connect
+    from gangline_kube.cluster import ClusterError
+    from gangline_kube.kubeconfig import NoCluster
+
+    async def read() -> tuple["ClusterObjects", str]:
+        async with asyncio.timeout(_CLUSTER_TIMEOUT_S), connect(kubeconfig, context) as cluster:
+            found = await read_cluster(cluster, cluster.default_namespace)
+        hidden = ", ".join(sorted(found.forbidden))
+        return found, f"checked against {cluster}" + (f", except for {hidden}" if hidden else "")
+
+    try:
+        return asyncio.run(read())
+    except TimeoutError:
+        return None, f"the cluster was not checked: no answer in {_CLUSTER_TIMEOUT_S} s"
+    except (NoCluster, ClusterError) as error:
+        if context and isinstance(error, NoCluster):
+            raise
+        return None, f"the cluster was not checked: {str(error).partition('. ')[0].rstrip('.')}"

@@ -1,0 +1,64 @@
+"""`gangline pool import`: from Anyscale's files to our manifests and annotations."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gangline_cli.commands.check import Output
+from gangline_schemas.errors import GanglineError
+
+if TYPE_CHECKING:
+    from gangline_cli.anyscale import Conversion
+
+
+def import_pool(
+    file: Annotated[
+        Path, typer.Argument(help="A pool file or compute config, or - for standard input.")
+    ],
+    name: Annotated[
+        str | None, typer.Option(help="The pool's name. The default is the file's name.")
+    ] = None,
+    output: Output = "text",
+) -> None:
+    """Print manifests for an Anyscale pool file, or Job annotations for a compute config."""
+    import json
+
+    from gangline_cli.anyscale import convert
+    from gangline_cli.checking.sources import read_file
+
+    documents = read_file(file)
+    if not documents:
+        raise GanglineError(f"{file} is empty; give an Anyscale pool file or compute config.")
+    result = convert(documents, name or file.stem)
+    if output == "json":
+        found = {"manifests": result.manifests, "annotations": result.annotations}
+        print(json.dumps(found | {"noCounterpart": result.no_counterpart}, indent=2))
+    else:
+        print(_as_yaml(result), end="")
+
+
+def _as_yaml(result: "Conversion") -> str:
+    """All but the manifests are comments, if there are any, so that it can be piped to kubectl."""
+    import yaml
+
+    from gangline_cli.anyscale import MACHINE_TYPE_LABEL
+
+    text = ""
+    if result.manifests:
+        text += _comment(
+            f"Label each machine's node with {MACHINE_TYPE_LABEL}, or change nodeLabels below.\n"
+            "Then give these flavors quota in a ClusterQueue."
+        )
+        text += yaml.safe_dump_all(result.manifests, sort_keys=False)
+    if result.annotations:
+        patch = yaml.safe_dump({"metadata": {"annotations": result.annotations}}, sort_keys=False)
+        text += _comment("Add to the Job:") + (_comment(patch) if result.manifests else patch)
+    if result.no_counterpart:
+        text += _comment("\n- ".join(["No counterpart in Gangline:", *result.no_counterpart]))
+    return text
+
+
+def _comment(text: str) -> str:
+    lines = ("".join(filter(str.isprintable, line)) for line in text.splitlines())
+    return "".join(f"# {line}\n" for line in lines)
