@@ -61,7 +61,8 @@ class Feed:
         await self.send_gone(uid, version, at_ms)
         self._deletions += 1
         if self._deletions % PASS_EVERY == 0:
-            await self._outbox.put(Passed(source=self.source, version=version).encode())
+            # One change can make two records, so this version itself may not be over yet.
+            await self._outbox.put(Passed(source=self.source, version=version - 1).encode())
 
     async def send_gone(self, uid: str, version: int, at_ms: int | None) -> None:
         self._version = max(self._version, version)

@@ -1,0 +1,45 @@
+import asyncio
+from itertools import count
+
+import pytest
+
+from gangline_kube.client import connect
+from gangline_kube.installation.changes import Changes
+from gangline_kube.installation.install import install
+from gangline_kube.resources import NAMESPACES
+from gangline_runtime.clock import SystemClock
+from gangline_stack.nodes import node_manifest
+from tests.support.cluster import Kubectl, running_control_plane
+from tests.support.kinds import CUSTOM_KINDS, minimal_crd
+from tests.support.waiting import eventually
+
+_numbers = count()
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    """Private, because the hold and the made-up CRDs would change what other tests see."""
+
+    async def install_gangline(plane):
+        async with connect(str(plane.kubeconfig)) as cluster:
+            await install(Changes(cluster, print, dry_run=False), SystemClock())
+
+    with running_control_plane(tmp_path_factory.mktemp("kinds")) as plane:
+        Kubectl(plane).apply([minimal_crd(kind) for kind in CUSTOM_KINDS])
+        plane.add_nodes(node_manifest(name, 64, labels={"pool": "a"}) for name in ("n1", "n2"))
+        asyncio.run(install_gangline(plane))
+        eventually(lambda: Kubectl(plane).list("serviceaccounts"))
+        yield plane
+
+
+@pytest.fixture
+async def cluster(plane):
+    async with connect(str(plane.kubeconfig)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def namespace(cluster):
+    name = f"kinds-{next(_numbers)}"
+    await cluster.create(NAMESPACES, {"metadata": {"name": name}})
+    return name

@@ -1,0 +1,111 @@
+"""Example workloads, grants for them, and what their operators would report."""
+
+from pathlib import Path
+
+import yaml
+
+from gangline_kube.kinds import KINDS
+from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.matching import Toleration
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
+CUSTOM_KINDS = ("JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob")
+SPOT = Toleration(key="spot", operator="Exists", effect="NoSchedule")
+ENDED = "2026-01-01T00:00:00Z"
+
+
+def examples(kind, namespace="default"):
+    objects = list(yaml.safe_load_all((EXAMPLES / f"{kind.lower()}.yaml").read_text()))
+    for obj in objects:
+        obj["metadata"]["namespace"] = namespace
+    return objects
+
+
+def example(kind, *, annotations=None, labels=None, status=None, **spec):
+    """As if the API server had stored it."""
+    [obj] = examples(kind)
+    obj["metadata"] |= {"uid": "u1", "resourceVersion": "1", "annotations": annotations or {}}
+    obj["metadata"]["labels"] |= labels or {}
+    return obj | {"spec": obj["spec"] | spec, "status": status or {}}
+
+
+def grant_for(seen, reduced=None, **overrides):
+    given = {"node_labels": {"pool": "a"}, "tolerations": (SPOT,)} | overrides
+    slices = tuple(
+        Slice(pod_set=each.name, count=each.count, flavors={"cpu": "a"}, amounts={}, **given)
+        for each in seen.spec.pod_sets
+    )
+    return Grant(cluster_queue="research", slices=slices, reduced=reduced or {})
+
+
+def minimal_crd(kind):
+    resource = KINDS[kind].resource
+    group, version = resource.api_version.split("/")
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": resource.plural},
+            "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+
+
+def conditions(*names):
+    return {
+        "conditions": [{"type": n, "status": "True", "lastTransitionTime": ENDED} for n in names]
+    }
+
+
+def _kubeflow(first):
+    def report(count, *names):
+        replicas = {first: {"active": min(count, 1)}, "Worker": {"active": max(count - 1, 0)}}
+        return conditions(*names) | {"replicaStatuses": replicas}
+
+    return {
+        "partial": report(2, "Running"),
+        "ready": report(3, "Running"),
+        "halted": report(0, "Suspended"),
+        "finished": report(0, "Succeeded"),
+    }
+
+
+def _jobset(leader, workers, *names):
+    jobs = [{"name": "leader", "ready": leader}, {"name": "workers", "ready": workers}]
+    return conditions(*names) | {"replicatedJobsStatus": jobs}
+
+
+def _ray(state, workers):
+    return {"state": state, "desiredWorkerReplicas": 2, "readyWorkerReplicas": workers}
+
+
+def _ray_job(stage, cluster=None, **rest):
+    return {"jobDeploymentStatus": stage, "rayClusterStatus": cluster} | rest
+
+
+REPORTS = {
+    "JobSet": {
+        "partial": _jobset(1, 0),
+        "ready": _jobset(1, 1),
+        "halted": _jobset(0, 0, "Suspended"),
+        "finished": _jobset(0, 0, "Completed"),
+    },
+    "RayCluster": {
+        "partial": _ray("ready", 1),
+        "ready": _ray("ready", 2),
+        "halted": _ray("suspended", 0),
+    },
+    "RayJob": {
+        "partial": _ray_job("Running", _ray("ready", 1)),
+        "ready": _ray_job("Running", _ray("ready", 2)),
+        "halted": _ray_job("Suspended"),
+        "finished": _ray_job("Complete", jobStatus="SUCCEEDED", endTime=ENDED),
+    },
+    "PyTorchJob": _kubeflow("Master"),
+    "MPIJob": _kubeflow("Launcher"),
+}
