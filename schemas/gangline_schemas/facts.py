@@ -1,6 +1,6 @@
 """What admission decided or learnt. Each fact carries its result, so no reader decides again."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field
 
@@ -41,6 +41,12 @@ class Billing(Model):
     since_ms: int
     at_ms: int
     charges: tuple[Charge, ...]
+
+
+class About(TypedDict):
+    gang: str
+    ref: Ref
+    attempt: int
 
 
 class GangFact(Model):

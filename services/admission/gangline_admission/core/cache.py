@@ -186,7 +186,9 @@ class Cache:
             watching=self.watching,
             sessions=dict(sorted(self._sessions.items())),
             floors=dict(sorted(self._floors.items())),
-            tombstones={s: dict(sorted(t.items())) for s, t in sorted(self._tombstones.items()) if t},
+            tombstones={
+                s: dict(sorted(t.items())) for s, t in sorted(self._tombstones.items()) if t
+            },
             first_offsets=dict(sorted(self.first_offsets.items())),
             notes=dict(sorted(self._notes.items())),
         )

@@ -1,13 +1,13 @@
 """Quota, pools and nodes as one account, and hypothetical changes to it that are always undone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple, Self
 
 from gangline_admission.core.nodes import Need, Nodes, Slots
 from gangline_admission.core.pools import Pools
-from gangline_admission.core.quota import Forest
+from gangline_admission.core.quota import Forest, Queue
 from gangline_ledger.charges import usage_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
@@ -31,6 +31,10 @@ class Capacity:
         """Follow a change in policy."""
         self.forest = Forest(self.policies)
         self.pools = Pools(self.policies, self.nodes)
+        default = self.policies.settings.default_capacity
+        flavors = self.policies.all(Flavor)
+        self._fixed = {f.name for f in flavors if (f.capacity or default) == "fixed"}
+        self._fixed |= self.pools.types.keys()
         # By ClusterQueue, the uids of the gangs that are charged to it.
         self.holders: dict[str, set[str]] = {}
         for gang in self.ledger.gangs.values():
@@ -53,7 +57,9 @@ class Capacity:
             self.holders.setdefault(gang.grant.cluster_queue, set()).add(gang.uid)
             self.charge(gang.uid, gang, gang.grant.cluster_queue, gang.slices, 1)
 
-    def charge(self, owner: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int) -> None:
+    def charge(
+        self, owner: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int
+    ) -> None:
         if holder := self.forest.queues.get(queue):
             holder.use(usage_of(slices), sign)
         if self.pools.types:
@@ -71,9 +77,13 @@ class Capacity:
     def holding(self, queue: str) -> list[Gang]:
         return [self.ledger.gangs[uid] for uid in sorted(self.holders.get(queue, ()))]
 
-    def is_fixed(self, flavor: Flavor) -> bool:
-        capacity = flavor.capacity or self.policies.settings.default_capacity
-        return capacity == "fixed" or flavor.name in self.pools.types
+    def fixed_flavor(self, names: Iterable[str]) -> str | None:
+        """The one of these that ties pods to today's nodes, a pool's before any other."""
+        fixed = [name for name in names if name in self._fixed]
+        return (self.pools.flavor_in(fixed) or fixed[0]) if fixed else None
+
+    def has_fixed_flavor(self, queue: Queue) -> bool:
+        return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)
 
     def need_of(self, gang: Gang, piece: Slice) -> Need:
         index = [pod_set.name for pod_set in gang.request.spec.pod_sets].index(piece.pod_set)
@@ -93,7 +103,10 @@ class Capacity:
         selector = {**pod_set.constraints.node_selector, **labels}
         tolerations = pod_set.constraints.tolerations + tolerations
         if runtime := self.policies.get(RuntimeClass, pod_set.shape.runtime_class):
-            selector, tolerations = selector | runtime.node_selector, tolerations + runtime.tolerations
+            selector, tolerations = (
+                selector | runtime.node_selector,
+                tolerations + runtime.tolerations,
+            )
         constraints = pod_set.constraints.model_copy(
             update={"node_selector": selector, "tolerations": tolerations}
         )
@@ -144,10 +157,6 @@ class Suppose:
     def drop(self, key: str) -> None:
         self._apply_extra(key, -1)
         del self._extras[key]
-
-    @property
-    def empty(self) -> bool:
-        return not self.removed and not self._extras
 
     @contextmanager
     def lifted(self) -> Iterator[None]:

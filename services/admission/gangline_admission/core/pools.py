@@ -85,6 +85,9 @@ class Pools:
                 for node in place.nodes:
                     yield (flavor, place.machine.partition), node, place.machine
 
+    def owners(self) -> list[str]:
+        return sorted({owner for owner, _ in self._held})
+
     def held(self, owner: str, node: str) -> Machine | None:
         return self._held.get((owner, node))
 
@@ -123,6 +126,8 @@ class Pools:
                 part = flavor, partition.name
                 room = self.size(flavor, partition) - (0 if empty else self.used[part])
                 if (quota := partition.rules[machine.rule].quota) is not None:
-                    room = min(room, quota - (0 if empty else self._used_by_rule[part, machine.rule]))
+                    room = min(
+                        room, quota - (0 if empty else self._used_by_rule[part, machine.rule])
+                    )
                 free.append((machine, max(0, room - barred[part])))
         return sorted(free, key=lambda entry: -entry[0].priority)

@@ -21,6 +21,8 @@ class Holder:
         self.root = self
         self.children: list[Holder] = []
         self.height = 0
+        # On a cohort that is a root: the StrictFIFO queues beneath it.
+        self.strict: list[Queue] = []
         self.quotas: dict[Pair, Quota] = {
             (entry.flavor, resource): quota
             for group in policy.groups
@@ -126,6 +128,7 @@ class Queue(Holder):
 
     def __init__(self, policy: ClusterQueue, policies: Policies) -> None:
         super().__init__(policy)
+        self.covered = {resource for group in policy.groups for resource in group.resources}
         # Kueue's reason for a false Active condition, and the words for it.
         self.inactive = _why_inactive(policy, policies)
 
@@ -158,6 +161,10 @@ class Forest:
         for holder in holders:
             if holder.parent is None:
                 holder.settle(holder)
+        for queue in self.queues.values():
+            if queue.parent and queue.policy.strategy == "StrictFIFO":
+                queue.root.strict.append(queue)
+        self.backfilling = [q for q in self.queues.values() if q.policy.strategy == "Backfill"]
 
     def _loops(self, holder: Holder) -> bool:
         visited: set[str] = set()

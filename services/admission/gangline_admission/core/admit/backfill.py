@@ -1,0 +1,166 @@
+"""Backfill: a queue's first blocked gang books a start, and later gangs may not delay it."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from gangline_admission.core.admit.lines import Line, Lines
+from gangline_admission.core.admit.nomination import Nominator
+from gangline_admission.core.admit.victims import Scene, Victim
+from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.quota import Queue
+from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import time_limit_ms
+from gangline_ledger.gang import LIVE, Gang, Phase, Place
+from gangline_ledger.policies import Policies
+from gangline_schemas.gangs import Slice
+from gangline_schemas.reasons import Reason, Wait
+
+
+class Booking(NamedTuple):
+    head: Gang
+    queue: Queue
+    # None when it waits for a gang that has no time limit.
+    at_ms: int | None
+    # The gangs that will be gone by then.
+    gone: tuple[Gang, ...]
+
+
+def expected_end_ms(gang: Gang, policies: Policies, now_ms: int) -> float:
+    if gang.phase not in LIVE:
+        return inf if gang.phase is Phase.ENDING and gang.stuck_at_ms is None else now_ms
+    limit_ms = time_limit_ms(gang, policies)
+    if limit_ms is None:
+        return inf
+    return max(now_ms, max(gang.admitted_ms, gang.started_ms or 0) + limit_ms)
+
+
+class Bookings:
+    """Worked out when first needed, and good until capacity next changes."""
+
+    def __init__(self, scene: Scene, lines: Lines) -> None:
+        self._scene, self._lines = scene, lines
+        self._found: dict[Place, Booking | None] = {}
+
+    def forget(self) -> None:
+        self._found.clear()
+
+    def prepare(self, gang: Gang, queue: Queue) -> "Guard | None":
+        """What a gang must respect. Call it before supposing anything about that gang."""
+        capacity = self._scene.capacity
+        rivals = capacity.forest.backfilling
+        if not rivals:
+            return None
+        if not capacity.has_fixed_flavor(queue):
+            rivals = [other for other in queue.root.queues() if other.policy.strategy == "Backfill"]
+        return Guard(self, gang, queue, rivals) if rivals else None
+
+    def ahead_of(self, place: Place, queue: Queue) -> Booking | None:
+        for head in self._lines.by_name[queue.name].heads:
+            if head >= place:
+                break
+            if head not in self._found:
+                self._found[head] = self._book(self._scene.capacity.ledger.gangs[head[-1]], queue)
+            if booking := self._found[head]:
+                return booking
+        return None
+
+    def binds(self, booking: Booking) -> bool:
+        """With no limits to go by, bypass goes on for a time, and then the queue drains."""
+        waited_ms = self._scene.now_ms - booking.head.waiting_since_ms
+        return booking.at_ms is not None or waited_ms >= booking.queue.policy.max_bypass_ms
+
+    def ends_by(self, gang: Gang, at_ms: int | None) -> bool:
+        limit_ms = time_limit_ms(gang, self._scene.capacity.policies)
+        return at_ms is not None and limit_ms is not None and self._scene.now_ms + limit_ms <= at_ms
+
+    def first_to_end_by(self, line: Line, after: Place, at_ms: int | None) -> Place | None:
+        gangs = self._scene.capacity.ledger.gangs
+        behind = line.behind(after) if at_ms is not None else ()
+        return next((place for place in behind if self.ends_by(gangs[place[-1]], at_ms)), None)
+
+    def survives(
+        self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
+    ) -> bool:
+        with Suppose(self._scene.capacity) as then:
+            for other in (*booking.gone, *(victim.gang for victim in victims)):
+                then.remove(other)
+            then.add(gang, gang.cluster_queue or "", slices)
+            return self._fits(booking.head, booking.queue)
+
+    def _fits(self, head: Gang, queue: Queue) -> bool:
+        return Nominator(self._scene, head, queue, preempt=False).nominate().viable
+
+    def _book(self, head: Gang, queue: Queue) -> Booking | None:
+        """The fewest gangs, in order of their ends, after which the head fits."""
+        scene = self._scene
+        ends = sorted(
+            (
+                expected_end_ms(gang, scene.capacity.policies, scene.now_ms),
+                gang.admitted_order,
+                gang,
+            )
+            for gang in self._in_the_way(queue)
+        )
+        with Suppose(scene.capacity) as then:
+
+            def fits_after(count: int) -> bool:
+                while (removed := len(then.removed)) != count:
+                    if removed < count:
+                        then.remove(ends[removed][2])
+                    else:
+                        then.restore(ends[removed - 1][2])
+                return self._fits(head, queue)
+
+            if fits_after(0):
+                return None
+            too_few, enough = 0, min(1, len(ends))
+            while not fits_after(enough):
+                if enough == len(ends):
+                    return None
+                too_few, enough = enough, min(enough * 4, len(ends))
+            while enough - too_few > 1:
+                middle = (too_few + enough) // 2
+                too_few, enough = (too_few, middle) if fits_after(middle) else (middle, enough)
+        at_ms = ends[enough - 1][0]
+        if at_ms == inf:
+            return Booking(head, queue, None, tuple(gang for *_, gang in ends[:enough]))
+        return Booking(head, queue, int(at_ms), tuple(g for end, _, g in ends if end <= at_ms))
+
+    def _in_the_way(self, queue: Queue) -> Iterator[Gang]:
+        capacity = self._scene.capacity
+        tree = {each.name for each in queue.root.queues()}
+        for name in capacity.holders if capacity.has_fixed_flavor(queue) else tree:
+            for uid in capacity.holders.get(name, ()):
+                gang = capacity.ledger.gangs[uid]
+                shares = name in tree or any(piece.placement for piece in gang.slices)
+                if shares and uid not in self._scene.planning.removed:
+                    yield gang
+
+
+class Guard(NamedTuple):
+    """Objects to slices that would delay a booking of an earlier gang."""
+
+    bookings: Bookings
+    gang: Gang
+    queue: Queue
+    rivals: Sequence[Queue]
+
+    def __call__(self, slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
+        borrows = self.queue.level(usage_of(slices)) > 0
+        placed = any(piece.placement for piece in slices)
+        for rival in self.rivals:
+            # Another queue's own nominal quota is its own, but shared quota and nodes are not.
+            if not (rival is self.queue or placed or (borrows and rival.root is self.queue.root)):
+                continue
+            booking = self.bookings.ahead_of(self.gang.place, rival)
+            if (
+                booking
+                and self.bookings.binds(booking)
+                and not self.bookings.ends_by(self.gang, booking.at_ms)
+                and not self.bookings.survives(booking, self.gang, slices, victims)
+            ):
+                return Reason(
+                    type=Wait.WOULD_DELAY_HEAD, gangs=(booking.head.ref,), until_ms=booking.at_ms
+                )
+        return None

@@ -1,0 +1,165 @@
+"""Victims under a ClusterQueue's own policies: within it, to reclaim, and to borrow."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gangline_admission.core.admit import fair_sharing
+from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
+from gangline_admission.core.admit.victims import (
+    Attempt,
+    Preemption,
+    Scene,
+    Victim,
+    dispensability,
+)
+from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.quota import Holder, Queue
+from gangline_ledger.charges import Pair, Usage, usage_of
+from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_schemas.reasons import Basis
+
+
+class _Candidate(NamedTuple):
+    victim: Victim
+    # 1: the request fits a subtree that the victim is outside. 2: another queue. 3: its own.
+    rank: int
+    # The victim's queue and the cohorts above it, short of the one shared with the preemptor.
+    branch: tuple[Holder, ...]
+    only_without_borrowing: bool = False
+
+
+def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick], short: Fit) -> Preemption | None:
+    """The victims, or else with none, why even all permitted ones would not be enough."""
+    policy = fitter.queue.policy
+    if policy.preempt_within == "Never" and policy.reclaim == "Never":
+        return None
+    contested, on_nodes = _contested(fitter, picks, short)
+    candidates = sorted(
+        _candidates(scene, fitter, fitter.wanted(picks), contested),
+        key=lambda c: (c.victim.gang.phase in LIVE, c.rank, dispensability(c.victim.gang)),
+    )
+    if all(c.victim.gang.phase is Phase.ENDING for c in candidates):
+        return None
+    if on_nodes:
+        # Placing after each of many victims is slow, so first see whether any number will do.
+        with Suppose(scene.capacity) as suppose:
+            for candidate in candidates:
+                suppose.remove(candidate.victim.gang)
+            if (best := fitter.fit(picks)).shortfalls:
+                return Preemption(best)
+    if strategies := scene.capacity.policies.settings.fair_strategies:
+        gangs = [candidate.victim.gang for candidate in candidates]
+        return fair_sharing.preempt(fitter, picks, gangs, contested, strategies)
+    for borrow in _passes(fitter.queue, candidates, contested):
+        with Suppose(scene.capacity) as suppose:
+            attempt = Attempt(fitter, picks, suppose, Terms(borrow=borrow))
+            if attempt.take_until_it_fits(_still_eligible(candidates, contested, borrow)):
+                return attempt.spare()
+    return None
+
+
+def _contested(fitter: Fitter, picks: Sequence[Pick], short: Fit) -> tuple[list[Pair], bool]:
+    """The pairs that victims must hold, and whether room on nodes is among what is short."""
+    contested, on_nodes = [], False
+    for pick in picks:
+        for option in pick.options:
+            pairs = [pair for pair, each in fitter.per_pod(pick, option).items() if each]
+            fixed = fitter.capacity.fixed_flavor(option.flavors.values()) is not None
+            crowded = fixed and bool(fitter.fit(picks, Terms(quota=False)).shortfalls)
+            on_nodes |= crowded
+            contested += pairs if crowded or option.span else []
+    wanted = fitter.wanted(picks)
+    contested += [pair for pair, n in wanted.items() if n and n > fitter.queue.available(pair)]
+    contested += [(s.flavor, s.resource) for s in short.shortfalls if s.flavor and s.resource]
+    return list(dict.fromkeys(contested)), on_nodes
+
+
+def _candidates(
+    scene: Scene, fitter: Fitter, wanted: Usage, contested: list[Pair]
+) -> Iterator[_Candidate]:
+    gang, own, policy = fitter.gang, fitter.queue, fitter.queue.policy
+    for victim in _holding(scene, own, contested):
+        if _permits(policy.preempt_within, gang, victim):
+            yield _Candidate(Victim(victim, "InClusterQueue"), 3, ())
+    if policy.reclaim == "Never":
+        return
+    entitled = False
+    for subtree in own.path():
+        entitled = entitled or not any(subtree.borrows(pair, n) for pair, n in wanted.items() if n)
+        wanted = {pair: max(0, n - subtree.unused_guarantee(pair)) for pair, n in wanted.items()}
+        for sibling in subtree.parent.children if subtree.parent else ():
+            if sibling is subtree:
+                continue
+            for queue, branch in _borrowers(sibling, contested, ()):
+                for victim in _holding(scene, queue, contested):
+                    if _permits(policy.reclaim, gang, victim):
+                        yield _reclaiming(fitter, victim, entitled, branch)
+
+
+def _reclaiming(
+    fitter: Fitter, victim: Gang, entitled: bool, branch: tuple[Holder, ...]
+) -> _Candidate:
+    policy, priority = fitter.queue.policy, victim.request.priority
+    to_borrow = (
+        policy.preempt_to_borrow
+        and priority < fitter.gang.request.priority
+        and (policy.preempt_to_borrow_up_to is None or priority <= policy.preempt_to_borrow_up_to)
+    )
+    basis: Basis = "InCohortReclamation"
+    if to_borrow and not entitled:
+        basis = "InCohortReclaimWhileBorrowing"
+    return _Candidate(
+        Victim(victim, basis), 1 if entitled else 2, branch, not (entitled or to_borrow)
+    )
+
+
+def _borrowers(
+    holder: Holder, contested: list[Pair], above: tuple[Holder, ...]
+) -> Iterator[tuple[Queue, tuple[Holder, ...]]]:
+    if not holder.borrows_any(contested):
+        return
+    if isinstance(holder, Queue) and not holder.inactive:
+        yield holder, (*above, holder)
+    for child in holder.children:
+        yield from _borrowers(child, contested, (*above, holder))
+
+
+def _holding(scene: Scene, queue: Queue, contested: list[Pair]) -> Iterator[Gang]:
+    for gang in scene.capacity.holding(queue.name):
+        usage = usage_of(gang.slices)
+        # Only a pool's own rules preempt those who hold its machines.
+        pooled = any(piece.placement and piece.placement.machine for piece in gang.slices)
+        if any(usage.get(pair) for pair in contested) and not pooled and scene.can_remove(gang):
+            yield gang
+
+
+def _permits(policy: str, gang: Gang, victim: Gang) -> bool:
+    # Waiting for pods that are going anyway hurts nobody, so it is preferred under any policy.
+    if policy == "Any" or victim.phase is Phase.ENDING:
+        return True
+    if policy == "LowerOrNewerEqualPriority":
+        return gang.place < victim.place
+    return policy == "LowerPriority" and victim.request.priority < gang.request.priority
+
+
+def _passes(queue: Queue, candidates: list[_Candidate], contested: list[Pair]) -> list[bool]:
+    """Whether the preemptor may borrow, for each pass in turn."""
+    ranks = {candidate.rank for candidate in candidates}
+    if ranks == {3}:
+        return [True]
+    if queue.policy.preempt_to_borrow:
+        return [True, False]
+    if any(queue.used.get(pair, 0) >= queue.total.get(pair, 0) for pair in contested):
+        return [True]
+    return [True, False] if 1 in ranks else [False, True]
+
+
+def _still_eligible(
+    candidates: list[_Candidate], contested: list[Pair], borrow: bool
+) -> Iterator[Victim]:
+    """Lazily, since each victim taken may bring its queue back within its own quota."""
+    for candidate in candidates:
+        if borrow and candidate.only_without_borrowing:
+            continue
+        if all(holder.borrows_any(contested) for holder in candidate.branch):
+            yield candidate.victim

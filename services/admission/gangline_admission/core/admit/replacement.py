@@ -1,0 +1,55 @@
+"""Moving a gang that has run long enough on fallback capacity to better capacity."""
+
+from collections.abc import Sequence
+
+from gangline_admission.core.admit.backfill import Bookings
+from gangline_admission.core.admit.flavors import flavor_order
+from gangline_admission.core.admit.nomination import Nominator
+from gangline_admission.core.admit.victims import Scene
+from gangline_admission.core.books import Books, about
+from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.quota import Queue
+from gangline_ledger.gang import Gang, Phase
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
+from gangline_schemas.reasons import Cause, Stop
+
+
+def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
+    """Only for capacity that is free, and only ever forwards in the gang's order of flavors."""
+    if gang.phase is not Phase.RUNNING or not scene.can_remove(gang) or books.barrier(gang):
+        return
+    queue = books.capacity.forest.queues[gang.request.cluster_queue or ""]
+    present = _distance(gang, queue, gang.slices)
+    if not present or queue.name != gang.cluster_queue:
+        return
+    with Suppose(books.capacity) as without:
+        without.remove(gang)
+        nomination = Nominator(scene, gang, queue, preempt=False).nominate()
+    pods = sum(piece.count for piece in nomination.slices)
+    if pods < sum(piece.count for piece in gang.slices) or not nomination.viable:
+        return
+    guard = Bookings(scene, books.lines).prepare(gang, queue)
+    if _distance(gang, queue, nomination.slices) >= present or (
+        guard and guard(nomination.slices, ())
+    ):
+        return
+    grant = nomination.grant(gang, queue)
+    books.record(f.CapacityReserved(**about(gang), grant=grant, victims=(gang.uid,)))
+    books.record(f.StopOrdered(**about(gang), cause=Cause(type=Stop.REPLACED)))
+    scene.planning.add(gang, queue.name, grant.slices)
+    scene.planning.remove(gang)
+
+
+def _distance(gang: Gang, queue: Queue, slices: Sequence[Slice]) -> int:
+    """How far its pods are from their first choice of flavor, in all."""
+    ranks = {
+        name: rank
+        for group in queue.policy.groups
+        for rank, name in enumerate(flavor_order(gang, group)[0])
+    }
+    return sum(
+        piece.count * ranks.get(name, len(ranks))
+        for piece in slices
+        for name in set(piece.flavors.values())
+    )

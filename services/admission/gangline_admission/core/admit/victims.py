@@ -1,0 +1,90 @@
+"""What every kind of preemption shares: who may be a victim, and sparing those not needed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
+from gangline_admission.core.cache import Cache
+from gangline_admission.core.capacity import Capacity, Suppose
+from gangline_ledger.deadlines import shielded_until_ms
+from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_schemas.reasons import Basis
+
+# A preemption is one journal record, which must stay under Kafka's limit.
+MAX_VICTIMS = 800
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a decision is made against."""
+
+    capacity: Capacity
+    cache: Cache
+    now_ms: int
+    # Every reservation added, and the gangs that are stopping for one taken away.
+    planning: Suppose
+
+    def can_remove(self, gang: Gang) -> bool:
+        if gang.uid in self.planning.removed:
+            return False
+        if gang.phase not in LIVE:
+            # An ended gang's pods may run on for ever, unless all of them are terminating.
+            return gang.phase is not Phase.ENDING or gang.stuck_at_ms is not None
+        seen = self.cache.gangs.get(gang.uid)
+        shielded = (shielded_until_ms(gang, self.capacity.policies) or 0) > self.now_ms
+        return seen is not None and seen.status.evictable and not shielded
+
+
+class Victim(NamedTuple):
+    gang: Gang
+    basis: Basis
+
+
+def dispensability(gang: Gang) -> tuple[int, int]:
+    """Lowest priority first, and then the latest to be admitted."""
+    return gang.request.priority, -gang.admitted_order
+
+
+class Preemption(NamedTuple):
+    fit: Fit
+    victims: tuple[Victim, ...] = ()
+
+
+class Attempt:
+    """Victims taken away one at a time, until the preemptor fits. Nothing outlasts `suppose`."""
+
+    def __init__(self, fitter: Fitter, picks: Sequence[Pick], suppose: Suppose, terms: Terms):
+        self._fitter, self._picks, self._suppose, self._terms = fitter, picks, suppose, terms
+        self._victims: list[Victim] = []
+        self._gangs: list[Gang] = []
+        self.last = Fit()
+
+    def take(self, victim: Victim) -> None:
+        self._suppose.remove(victim.gang)
+        self._victims.append(victim)
+        self._gangs.append(victim.gang)
+
+    def fits(self) -> bool:
+        self.last = self._fitter.fit(self._picks, self._terms._replace(victims=self._gangs))
+        return not self.last.shortfalls
+
+    def take_until_it_fits(self, candidates: Iterable[Victim]) -> bool:
+        for victim in candidates:
+            self.take(victim)
+            if self.fits():
+                return True
+        return False
+
+    def spare(self) -> Preemption | None:
+        """Give back, from the last but one, each victim that the preemptor can still fit beside."""
+        for index in reversed(range(len(self._victims) - 1)):
+            gang = self._gangs.pop(index)
+            self._suppose.restore(gang)
+            if self._fitter.accepts(self.last.slices, self._terms._replace(victims=self._gangs)):
+                del self._victims[index]
+            else:
+                self._suppose.remove(gang)
+                self._gangs.insert(index, gang)
+        too_many = len(self._victims) > MAX_VICTIMS
+        return None if too_many else Preemption(self.last, tuple(self._victims))

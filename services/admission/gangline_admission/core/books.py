@@ -1,0 +1,178 @@
+"""The state with every index that deciding needs, kept in step by one door: `record`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gangline_admission.core.admit.lines import Lines
+from gangline_admission.core.admit.victims import Scene
+from gangline_admission.core.capacity import Capacity, Suppose
+from gangline_admission.core.eligibility import barrier
+from gangline_admission.core.state import State
+from gangline_ledger.charges import difference
+from gangline_ledger.gang import LEAVING, LIVE, Gang, Phase
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
+from gangline_schemas.policy import Rival
+from gangline_schemas.reasons import Reason, Stop, Wait
+
+# A step stops deciding past this, which leaves room for its largest decision within one record.
+STEP_BYTES = 200_000
+_UNREADY = LIVE - {Phase.RUNNING}
+
+
+class Books:
+    def __init__(self, state: State) -> None:
+        self.state, self.ledger, self.cache = state, state.ledger, state.cache
+        self.policies = state.ledger.policies
+        self.capacity = Capacity(state.ledger)
+        self.lines = Lines(self.capacity.forest)
+        self.now_ms = 0
+        self.facts: list[f.Fact] = []
+        self._bytes = 0
+        self.reserved: set[str] = set()
+        self._preempted: set[str] = set()
+        # Gangs that hold others up under blockAdmission.
+        self.unready: set[str] = set()
+        # Waiting gangs whose journalled reason may be of the wrong type, in order.
+        self.unexplained: dict[str, None] = {}
+        for node in self.cache.nodes.values():
+            self.capacity.nodes.set_node(node)
+        for pod in self.cache.pods.values():
+            self.capacity.nodes.set_pod(pod)
+        for gang in self.ledger.gangs.values():
+            self._classify(gang.uid, gang)
+
+    def begin(self, now_ms: int) -> None:
+        self.now_ms, self.facts, self._bytes = now_ms, [], 0
+
+    @property
+    def full(self) -> bool:
+        return self._bytes > STEP_BYTES
+
+    @property
+    def blocked(self) -> bool:
+        readiness = self.policies.settings.readiness
+        return bool(self.unready) and readiness.enabled and readiness.block_admission
+
+    def pause(self) -> Reason | None:
+        """Why nothing at all is admitted."""
+        if self.policies.settings.observe:
+            detail = "it fits, but Gangline only observes: another controller decides"
+            return Reason(type=Wait.PAUSED, detail=detail)
+        for rival in self.policies.all(Rival):
+            detail = f"admission is paused while {rival.name} is running: stop one of the two"
+            return Reason(type=Wait.PAUSED, detail=detail)
+        return None
+
+    def record(self, fact: f.Fact) -> None:
+        self.facts.append(fact)
+        self._bytes += len(fact.encode())
+        if not isinstance(fact, f.GangFact):
+            self.state.apply(fact, self.now_ms)
+            return
+        old = self.ledger.gangs.get(fact.gang)
+        self.state.apply(fact, self.now_ms)
+        if isinstance(fact, f.GangDeferred):
+            return
+        new = self.ledger.gangs.get(fact.gang)
+        self.capacity.update(old, new)
+        self.lines.discard(fact.gang)
+        self._classify(fact.gang, new)
+        if old and _frees_something(old, new):
+            self.wake_for(old)
+
+    def wake_for(self, gang: Gang) -> None:
+        """Wake whoever might use what this gang holds."""
+        self.lines.wake_tree(gang.cluster_queue)
+        self.lines.announce("head")
+        slices = (*gang.slices, *(gang.reservation.slices if gang.reservation else ()))
+        if any(piece.placement for piece in slices):
+            self.lines.announce("room")
+
+    def barrier(self, gang: Gang) -> Reason | None:
+        return barrier(gang.ref.namespace, gang.request, self.policies, self.capacity.forest)
+
+    def line_up(self, gang: Gang) -> None:
+        """Put a waiting gang in its line, or take it out, as it now deserves."""
+        if gang.queued and not gang.reservation and not self.barrier(gang):
+            if gang.uid in self.lines:
+                return
+            self.lines.add(gang)
+        else:
+            self.lines.discard(gang.uid)
+        if gang.queued:
+            self.unexplained[gang.uid] = None
+
+    def defer(self, gang: Gang, reason: Reason) -> None:
+        """Journal a reason when its type changes. Its numbers are worked out anew on reading."""
+        self.unexplained.pop(gang.uid, None)
+        old = self.ledger.gangs[gang.uid].reason
+        if old is None or (old.type, old.detail) != (reason.type, reason.detail):
+            self.record(f.GangDeferred(**about(gang), reason=reason))
+
+    def billing(
+        self, gang: Gang, after: tuple[Slice, ...], queue: str = "", at_ms: int | None = None
+    ) -> f.Billing:
+        """An attempt is billed from when Kubernetes started it, so one that never did is free."""
+        at_ms = self.now_ms if at_ms is None else at_ms
+        since_ms = gang.started_ms if gang.grant and gang.started_ms is not None else at_ms
+        return f.Billing(
+            cluster_queue=queue or gang.cluster_queue or "",
+            project=gang.request.project,
+            user=gang.request.spec.user,
+            since_ms=since_ms,
+            at_ms=max(at_ms, since_ms),
+            charges=difference(gang.slices, after),
+        )
+
+    @contextmanager
+    def planning(self) -> Iterator[tuple[Scene, dict[str, str]]]:
+        """The cluster as it will be once the preemptions under way are over.
+
+        Choices are made there, so that they do not depend on which victim goes first, and nobody
+        can take what a preemption frees. Also gives each reservation's key in the supposition.
+        """
+        gangs = self.ledger.gangs
+        with Suppose(self.capacity) as planning:
+            keys, going = {}, set(self._preempted)
+            for gang in (gangs[uid] for uid in sorted(self.reserved)):
+                assert gang.reservation
+                keys[gang.uid] = planning.add(
+                    gang, gang.reservation.cluster_queue, gang.reservation.slices
+                )
+                going.update(gang.victims)
+            for uid in sorted(going & gangs.keys()):
+                if gangs[uid].grant and gangs[uid].phase not in LIVE:
+                    planning.remove(gangs[uid])
+            yield Scene(self.capacity, self.cache, self.now_ms, planning), keys
+
+    def _classify(self, uid: str, gang: Gang | None) -> None:
+        for index in (self.reserved, self._preempted, self.unready):
+            index.discard(uid)
+        if gang and gang.reservation:
+            self.reserved.add(uid)
+        if gang and gang.phase in LEAVING and gang.cause and gang.cause.type is Stop.PREEMPTED:
+            self._preempted.add(uid)
+        if gang and gang.phase in _UNREADY and not _is_pinned(gang):
+            self.unready.add(uid)
+        if not self.unready:
+            self.lines.announce("readiness")
+
+
+def about(gang: Gang) -> f.About:
+    return {"gang": gang.uid, "ref": gang.ref, "attempt": gang.attempt}
+
+
+def _is_pinned(gang: Gang) -> bool:
+    places = [piece.placement for piece in gang.slices if piece.count]
+    return bool(places) and all(place and place.pinned for place in places)
+
+
+def _frees_something(old: Gang, new: Gang | None) -> bool:
+    if old.reservation and not (new and new.reservation):
+        return True
+    if not old.grant:
+        return False
+    return (
+        new is None or new.slices is not old.slices or new.request.priority != old.request.priority
+    )

@@ -1,0 +1,45 @@
+"""Policy objects reach the ledger as facts, and a bad one leaves the last good one in force."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from gangline_admission.core.books import Books
+from gangline_admission.core.pools import pool_problem
+from gangline_ledger.gang import Gang
+from gangline_schemas import facts as f
+from gangline_schemas.policy import Pool
+
+Key = tuple[str, str]
+
+# The kinds from which the quota tables and pools are built.
+STRUCTURAL = frozenset({"ClusterQueue", "Cohort", "ResourceFlavor", "MachinePool", "Configuration"})
+
+
+def policy_facts(books: Books, key: Key) -> Iterator[f.Fact]:
+    kind, name = key
+    policies, seen = books.policies, books.cache.policies.get(key)
+    old = policies.named(kind, name)
+    new, problem = (seen.policy or old, seen.problem) if seen else (None, None)
+    if isinstance(new, Pool) and (conflict := pool_problem(new, policies)):
+        new, problem = old, problem or conflict
+    if new != old or (key in policies.refused and not problem):
+        yield f.PolicyChanged(kind=kind, name=name, old=old, new=new)
+    if problem and policies.refused.get(key) != problem:
+        yield f.PolicyRefused(kind=kind, name=name, problem=problem)
+
+
+def affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], bool]:
+    """Which gangs to read again. `queues` are those whose being active has changed."""
+    names: dict[str, set[str]] = {}
+    for kind, name in changed:
+        names.setdefault(kind, set()).add(name)
+    if names.keys() & {"Configuration", "RuntimeClass", "PriorityClass", "Rival"}:
+        return lambda gang: True
+    queues = queues | names.get("ClusterQueue", set())
+    classes = names.get("WorkloadPriorityClass", set())
+    namespaced = (names.get(kind, ()) for kind in ("Namespace", "LocalQueue", "LimitRange"))
+    namespaces = {name.partition("/")[0] for some in namespaced for name in some}
+    return lambda gang: (
+        gang.ref.namespace in namespaces
+        or gang.cluster_queue in queues
+        or gang.request.spec.priority_class in classes
+    )

@@ -1,0 +1,1 @@
+"""What each gang's own observations and deadlines mean for it."""

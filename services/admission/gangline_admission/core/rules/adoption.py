@@ -1,0 +1,154 @@
+"""The cluster is the truth: what runs without the log's knowledge is charged, never stopped.
+
+The exception is a workload that we saw waiting, or that bears another's stamp, and that someone
+started by hand.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from gangline_admission.core.admit.fitting import (
+    Option,
+    assign_machines,
+    slice_of,
+    split_by_machine,
+)
+from gangline_admission.core.admit.flavors import mismatch
+from gangline_admission.core.books import Books
+from gangline_admission.core.eligibility import resolve
+from gangline_admission.core.rules import release
+from gangline_admission.core.rules.case import STRAY_PREFIX, Case, belongs, is_stuck
+from gangline_ledger.gang import Gang
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Constraints, GangSpec, Grant, Machine, PodSet, Ref, Slice
+from gangline_schemas.inputs import PodSeen
+from gangline_schemas.policy import ClusterQueue, Flavor, ResourceGroup
+from gangline_schemas.reasons import Cause, Stop
+
+
+def found_running(case: Case) -> f.Fact | None:
+    gang, status = case.gang, case.status
+    stamp = status.stamp
+    if stamp and stamp.attempt > gang.attempt and (stamp.phase == "start" or not status.settled):
+        return _adopt(case, stamp.attempt)
+    if status.suspended:
+        return None
+    attempt = max(gang.attempt, stamp.attempt if stamp else 0) + 1
+    first_sight = any(isinstance(x, f.GangQueued) and x.gang == gang.uid for x in case.books.facts)
+    trusted = first_sight and not status.copied and stamp is None
+    if trusted or not status.evictable or case.books.pause():
+        return _adopt(case, attempt)
+    cause = Cause(type=Stop.NOT_ADMITTED)
+    return f.StopOrdered(gang=gang.uid, ref=gang.ref, attempt=attempt, cause=cause)
+
+
+def overtaken(case: Case) -> f.Fact | None:
+    """The workload shows a later attempt than the log, which must have been restored."""
+    stamp = case.status.stamp
+    return release.released(case) if stamp and stamp.attempt > case.gang.attempt else None
+
+
+def stray_facts(books: Books, pod: PodSeen) -> Iterator[f.Fact]:
+    """Charge a pod that appeared late or outlived its gang, as a gang that has already ended."""
+    member, uid = pod.member, STRAY_PREFIX + pod.uid
+    if member is None or member.attempt is None or not member.queue or uid in books.ledger.gangs:
+        return
+    owner = books.ledger.gangs.get(member.gang)
+    if (owner and owner.grant and belongs(pod, owner)) or is_stuck(pod, books.now_ms):
+        return
+    constraints = Constraints(node_selector=member.node_selector)
+    pod_set = PodSet(name=member.pod_set, count=1, shape=pod.shape, constraints=constraints)
+    request = resolve(
+        pod.namespace, GangSpec(queue=member.queue, pod_sets=(pod_set,)), {}, books.policies
+    )
+    if request.cluster_queue is None:
+        return
+    about: f.About = {
+        "gang": uid,
+        "ref": Ref(kind="Pod", namespace=pod.namespace, name=pod.name),
+        "attempt": member.attempt,
+    }
+    yield f.GangQueued(**about, created_ms=pod.created_ms, position=0, request=request)
+    gang = books.ledger.gangs[uid]
+    grant = _likely_grant(books, gang, [pod])
+    yield f.GangAdopted(**about, grant=grant, billing=books.billing(gang, grant.slices))
+    yield f.GangEnded(**about, outcome="Stray")
+
+
+def _adopt(case: Case, attempt: int) -> f.Fact:
+    books, gang, status = case.books, case.gang, case.status
+    pods = [pod for pod in case.all_pods if pod.member and pod.member.attempt in (None, attempt)]
+    names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
+    left = status.grant if status.stamp and status.stamp.attempt == attempt else None
+    if left and all(piece.pod_set in names for piece in left.slices):
+        grant = left.model_copy(update={"slices": tuple(_located(left.slices, pods))})
+    else:
+        grant = _likely_grant(books, gang, pods)
+    since_ms = min(status.started_ms or case.now_ms, case.now_ms)
+    billing = books.billing(gang, grant.slices, grant.cluster_queue, since_ms)
+    return f.GangAdopted(gang=gang.uid, ref=gang.ref, attempt=attempt, grant=grant, billing=billing)
+
+
+def _nodes_of(pods: Sequence[PodSeen], pod_set: str, span: str | None) -> list[str]:
+    own = (p for p in pods if p.member and (p.member.pod_set, p.member.span) == (pod_set, span))
+    return sorted(node for pod in own if (node := pod.node or pod.pinned_to))
+
+
+def _located(slices: Sequence[Slice], pods: Sequence[PodSeen]) -> Iterator[Slice]:
+    """A grant on a workload has no node lists, so they come from where its pods are."""
+    nodes = {(p.pod_set, p.span): _nodes_of(pods, p.pod_set, p.span) for p in slices}
+    for piece in slices:
+        rest = nodes[piece.pod_set, piece.span]
+        here = dict(Counter(rest[: piece.count]))
+        del rest[: piece.count]
+        placement = piece.placement and piece.placement.model_copy(update={"nodes": here})
+        yield piece.model_copy(update={"placement": placement})
+
+
+def _likely_grant(books: Books, gang: Gang, pods: Sequence[PodSeen]) -> Grant:
+    """For what someone else started: the flavors that its selectors and nodes point to."""
+    request = gang.request
+    queue = books.policies.get(ClusterQueue, request.cluster_queue)
+    slices: list[Slice] = []
+    for pod_set, demand in zip(request.spec.pod_sets, request.demands, strict=True):
+        nodes = Counter(_nodes_of(pods, pod_set.name, None)[: demand.count])
+        node = next((books.cache.nodes[name] for name in nodes if name in books.cache.nodes), None)
+        labels = (node.labels if node else {}) | pod_set.constraints.node_selector
+        flavors = {
+            resource: _likely_flavor(books, group, pod_set.constraints, labels)
+            for group in (queue.groups if queue else ())
+            for resource in group.resources
+            if resource in demand.charged
+        }
+        amounts = {resource: demand.charged[resource] for resource in flavors}
+        piece = slice_of(pod_set.name, demand.count, Option(flavors), amounts, books.policies)
+        slices += _on_machines(books, gang, piece, nodes)
+    return Grant(cluster_queue=request.cluster_queue or "", slices=tuple(slices))
+
+
+def _likely_flavor(
+    books: Books, group: ResourceGroup, constraints: Constraints, labels: Mapping[str, str]
+) -> str:
+    def doubt(name: str) -> tuple[bool, bool, int]:
+        flavor = books.policies.get(Flavor, name) or Flavor(name=name)
+        matches = flavor.node_labels.items() <= labels.items()
+        return (
+            not matches,
+            mismatch(flavor, constraints) is not None,
+            -len(flavor.node_labels) * matches,
+        )
+
+    return min((entry.flavor for entry in group.flavors), key=doubt)
+
+
+def _on_machines(books: Books, gang: Gang, piece: Slice, nodes: Counter[str]) -> Sequence[Slice]:
+    """Count its machines in the partitions that have room, and any beyond those in the first."""
+    pools = books.capacity.pools
+    flavor = pools.flavor_in(piece.flavors.values())
+    if flavor is None or not nodes or not pools.types[flavor][1].partitions:
+        return [piece]
+    pool, kind = pools.types[flavor]
+    overflow = Machine(pool=pool, partition=kind.partitions[0].name, rule=0, priority=0)
+    machines = assign_machines(nodes, {}, [*pools.open_to(gang, flavor), (overflow, len(nodes))])
+    first, *rest = split_by_machine(piece, nodes, machines, pinned=False)
+    return [first.model_copy(update={"count": first.count + piece.count - nodes.total()}), *rest]

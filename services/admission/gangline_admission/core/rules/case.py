@@ -1,0 +1,96 @@
+"""One gang as its rules see it."""
+
+from functools import cached_property
+
+from gangline_admission.core.books import Books, about
+from gangline_ledger.deadlines import deadlines
+from gangline_ledger.gang import Gang
+from gangline_schemas import facts as f
+from gangline_schemas.inputs import Due, GangSeen, GangStatus, PodSeen, Timer
+from gangline_schemas.reasons import Cause, Stop
+
+# How long past its grace period a terminating pod still holds quota.
+STUCK_AFTER_MS = 60_000
+STRAY_PREFIX = "stray-"
+
+
+def is_stuck(pod: PodSeen, now_ms: int) -> bool:
+    return pod.gone_by_ms is not None and pod.gone_by_ms + STUCK_AFTER_MS <= now_ms
+
+
+def belongs(pod: PodSeen, gang: Gang) -> bool:
+    """Labels can be copied, but not across namespaces."""
+    return (
+        pod.member is not None
+        and pod.member.attempt in (None, gang.attempt)
+        and pod.namespace == gang.ref.namespace
+    )
+
+
+class Case:
+    def __init__(self, books: Books, gang: Gang, reread: bool) -> None:
+        self.books, self.gang, self.now_ms = books, gang, books.now_ms
+        self.settings = books.policies.settings
+        self.notes = books.cache.notes(gang.uid)
+        self.deleted = gang.uid not in books.cache.gangs
+        # Whether its spec, or the policy that it is read under, may have changed.
+        self.reread = reread
+        # Set when gated pods found no room, so that a change in the nodes brings us back.
+        self.unplaced = False
+
+    @property
+    def seen(self) -> GangSeen:
+        return self.books.cache.gangs[self.gang.uid]
+
+    @property
+    def status(self) -> GangStatus:
+        return self.seen.status
+
+    @property
+    def about(self) -> f.About:
+        return about(self.gang)
+
+    @cached_property
+    def all_pods(self) -> list[PodSeen]:
+        """The pods that bear this gang's uid, of any attempt."""
+        cache, uid = self.books.cache, self.gang.uid
+        if uid.startswith(STRAY_PREFIX):
+            pod = cache.pods.get(uid.removeprefix(STRAY_PREFIX))
+            return [pod] if pod else []
+        return [pod for _, pod in sorted(cache.members.get(uid, {}).items())]
+
+    @property
+    def pods(self) -> list[PodSeen]:
+        """The pods that this attempt is charged for."""
+        gang, now_ms = self.gang, self.now_ms
+        return [pod for pod in self.all_pods if belongs(pod, gang) and not is_stuck(pod, now_ms)]
+
+    def due(self, *timers: Timer) -> Due | None:
+        """The first of these that the evictor has reported, and that still stands."""
+        if not self.notes.due:
+            return None
+        standing = deadlines(self.gang, self.books.policies)
+        for timer in timers:
+            due = self.notes.due.get(timer)
+            if due and (due.attempt, due.at_ms) == (self.gang.attempt, standing.get(timer)):
+                return due
+        return None
+
+    def stop(
+        self, why: Stop, detail: str | None = None, backoff_ms: int | None = None
+    ) -> f.Fact | None:
+        """An order to stop, unless that would do harm or is not ours to give."""
+        if self.settings.observe or not (self.status.evictable or self.status.suspended):
+            return None
+        return f.StopOrdered(
+            **self.about, cause=Cause(type=why, detail=detail, backoff_ms=backoff_ms)
+        )
+
+    def pods_ended_ms(self) -> int:
+        """When its latest pod ended, by Kubernetes' clock where that is known."""
+        gang, ended_ms = self.gang, self.notes.last_pod_ended_ms
+        if ended_ms is not None and ended_ms >= (gang.started_ms or 0):
+            return min(ended_ms, self.now_ms)
+        if gang.stuck_at_ms is not None:
+            return min(gang.stuck_at_ms - STUCK_AFTER_MS, self.now_ms)
+        return self.now_ms

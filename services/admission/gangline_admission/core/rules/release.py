@@ -1,0 +1,57 @@
+"""Quota is held until an attempt's pods are gone, and returned exactly once."""
+
+from gangline_admission.core.eligibility import is_managed
+from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs, is_stuck
+from gangline_ledger.gang import Phase
+from gangline_schemas import facts as f
+
+_NAMED = 10
+
+
+def ended(case: Case) -> f.Fact | None:
+    gang = case.gang
+    if case.deleted:
+        return f.GangEnded(**case.about, outcome="Deleted")
+    if outcome := case.status.outcome:
+        return f.GangEnded(**case.about, outcome=outcome, finished_ms=case.status.finished_ms)
+    if gang.phase is Phase.WAITING and not is_managed(gang.ref.namespace, case.books.policies):
+        return f.GangEnded(**case.about, outcome="Deleted")
+    return None
+
+
+def pods_gone(case: Case) -> f.Fact | None:
+    gang, pods = case.gang, case.pods
+    if pods:
+        deadlines = [pod.gone_by_ms for pod in pods if pod.gone_by_ms is not None]
+        stuck_at_ms = max(deadlines, default=0) + STUCK_AFTER_MS
+        if len(deadlines) == len(pods) and stuck_at_ms > (gang.stuck_at_ms or 0):
+            return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
+        return None
+    stuck = [pod for pod in case.all_pods if is_stuck(pod, case.now_ms)]
+    if gang.phase is Phase.DRAINING and not _controller_agrees(case, len(stuck)):
+        return None
+    names = sorted(pod.name for pod in stuck if belongs(pod, gang))
+    if names and not any(
+        isinstance(x, f.PodsStuck) and x.gang == gang.uid for x in case.books.facts
+    ):
+        return f.PodsStuck(**case.about, pods=tuple(names[:_NAMED]), count=len(names))
+    return released(case)
+
+
+def _controller_agrees(case: Case, stuck: int) -> bool:
+    """The pod watch can lag, so the workload's own status must show the stop too."""
+    status = case.status
+    caught_up = status.settled or case.settings.observe
+    return caught_up and not status.active and status.terminating <= stuck
+
+
+def released(case: Case) -> f.Fact:
+    gang = case.gang
+    ended_ms = case.pods_ended_ms()
+    if gang.finished_ms is not None:
+        ended_ms = min(gang.finished_ms, case.now_ms)
+    evicted = (
+        gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms and bool(gang.cause)
+    )
+    billing = case.books.billing(gang, (), at_ms=ended_ms)
+    return f.GangReleased(**case.about, billing=billing, evicted=evicted)

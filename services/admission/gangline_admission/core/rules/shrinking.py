@@ -1,0 +1,81 @@
+"""Pods that have finished for good return their share early."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from gangline_admission.core.rules.case import Case
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
+from gangline_schemas.inputs import PodSeen
+from gangline_schemas.reasons import Stop
+
+
+def counts(slices: Iterable[Slice]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for piece in slices:
+        total[piece.pod_set] += piece.count
+    return total
+
+
+def resized(case: Case) -> f.Fact | None:
+    gang, needed = case.gang, case.status.needed
+    held = counts(gang.slices)
+    granted = gang.grant.slices if gang.grant else ()
+    if any(min(needed.get(name, 0), count) > held[name] for name, count in counts(granted).items()):
+        # Its own restart brought finished pods back. Machines that it returned may be taken.
+        if any(piece.placement and piece.placement.machine for piece in granted):
+            return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose machines it had returned")
+        return f.GangReshaped(
+            **case.about, slices=granted, billing=case.books.billing(gang, granted)
+        )
+    if all(needed.get(name, count) >= count for name, count in held.items()):
+        return None
+    return _shrunk(case, {name: needed.get(name, count) for name, count in held.items()})
+
+
+def orphans_left(case: Case) -> f.Fact | None:
+    running_on = case.gang.outcome == "Deleted" and any(p.gone_by_ms is None for p in case.pods)
+    return _shrunk(case, {}) if running_on else None
+
+
+def _shrunk(case: Case, needed: Mapping[str, int]) -> f.Fact | None:
+    gang, pods = case.gang, case.pods
+    slices: list[Slice] = []
+    for name in counts(gang.slices):
+        own = [pod for pod in pods if pod.member and pod.member.pod_set == name]
+        pieces = [piece for piece in gang.slices if piece.pod_set == name]
+        slices += _keep(pieces, own, max(needed.get(name, 0), len(own)))
+    if counts(slices).total() == counts(gang.slices).total():
+        return None
+    billing = case.books.billing(gang, tuple(slices), at_ms=case.pods_ended_ms())
+    return f.GangReshaped(**case.about, slices=tuple(slices), billing=billing)
+
+
+def _keep(pieces: Sequence[Slice], pods: Sequence[PodSeen], count: int) -> list[Slice]:
+    """The slots where pods still are, and then the earliest, up to a count."""
+    slots: Counter[tuple[int, str | None]] = Counter()
+    for index, piece in enumerate(pieces):
+        nodes = piece.placement.nodes if piece.placement else {}
+        slots.update({(index, node): n for node, n in nodes.items()})
+        slots[index, None] = piece.count - sum(nodes.values())
+    present = Counter((pod.member and pod.member.span, pod.node or pod.pinned_to) for pod in pods)
+    by_span = Counter(pod.member and pod.member.span for pod in pods)
+    kept: Counter[tuple[int, str | None]] = Counter()
+    for (index, node), size in slots.items():
+        span = pieces[index].span
+        kept[index, node] = here = min(size, present[span, node] if node else by_span[span])
+        by_span[span] -= here
+    left = count - kept.total()
+    for slot, size in slots.items():
+        more = max(0, min(left, size - kept[slot]))
+        kept[slot], left = kept[slot] + more, left - more
+    result = []
+    for index, piece in enumerate(pieces):
+        own = {node: n for (owner, node), n in kept.items() if owner == index and n}
+        nodes = {node: n for node, n in own.items() if node}
+        placement = piece.placement and piece.placement.model_copy(update={"nodes": nodes})
+        if own:
+            result.append(
+                piece.model_copy(update={"count": sum(own.values()), "placement": placement})
+            )
+    return result

@@ -1,0 +1,67 @@
+"""Which rules apply in each phase, in order. The first that has a fact to give is followed."""
+
+from collections.abc import Callable
+
+from gangline_admission.core.rules import adoption, edits, gates, release, shrinking, stops
+from gangline_admission.core.rules import timeouts as clocks
+from gangline_admission.core.rules.case import Case
+from gangline_ledger.gang import Phase
+from gangline_schemas.facts import Fact
+
+Rule = Callable[[Case], Fact | None]
+
+_HOLDING: tuple[Rule, ...] = (
+    release.ended,
+    adoption.overtaken,
+    stops.stop_seen,
+    edits.switched,
+    edits.reservation_void,
+)
+_STOPS: tuple[Rule, ...] = (
+    stops.deactivated,
+    edits.edited_while_live,
+    stops.queue_drains,
+    stops.write_refused,
+    clocks.out_of_time,
+)
+_STARTED: tuple[Rule, ...] = (
+    *_HOLDING,
+    stops.suspended_by_another,
+    clocks.readiness,
+    *_STOPS,
+    shrinking.resized,
+    gates.lifted,
+    gates.pin,
+    clocks.scheduled,
+    stops.node_drains,
+    clocks.timed_out,
+)
+
+RULES: dict[Phase, tuple[Rule, ...]] = {
+    Phase.WAITING: (
+        release.ended,
+        edits.edited_while_waiting,
+        adoption.found_running,
+        edits.switched,
+        edits.reservation_void,
+        clocks.backoff_over,
+    ),
+    Phase.ADMITTED: (*_HOLDING, stops.start_seen, *_STOPS),
+    Phase.STARTING: _STARTED,
+    Phase.RUNNING: _STARTED,
+    Phase.RECOVERING: _STARTED,
+    Phase.STOPPING: (*_HOLDING, stops.no_longer_evictable),
+    Phase.DRAINING: (
+        release.ended,
+        adoption.overtaken,
+        clocks.out_of_retries,
+        edits.switched,
+        edits.reservation_void,
+        release.pods_gone,
+    ),
+    Phase.ENDING: (release.pods_gone, shrinking.orphans_left),
+}
+
+
+def next_fact(case: Case) -> Fact | None:
+    return next(filter(None, (rule(case) for rule in RULES[case.gang.phase])), None)
