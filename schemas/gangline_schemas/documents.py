@@ -1,8 +1,9 @@
 """Reads YAML or JSON into documents that remember the line of each field.
 
-Values are typed as kubectl types them: a date or `12:30` stays text, and every key is text.
+Values are typed as kubectl types them: a date or `12:30` stays text, 8.0 is 8, and keys are text.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,13 @@ FieldPath = tuple[str | int, ...]
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = frozenset(_TAG + name for name in ("null", "bool", "int", "float"))
+_ESCAPE = re.compile(rb"(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\.")
+# What pasting leaves behind, and a parser's own message does not name.
+_STRAYS = {
+    "```": "remove the Markdown fence",
+    "\N{NO-BREAK SPACE}": "replace the no-break space with a plain one",
+    "\t": "replace the tab with spaces",
+}
 
 
 class InvalidDocument(GanglineError, ValueError):
@@ -60,16 +68,29 @@ def read_documents(data: bytes, source: str) -> list[Document]:
     if len(data) > MAX_BYTES:
         raise InvalidDocument(source, None, f"larger than {MAX_BYTES // 2**20} MiB; split the file")
     try:
-        return list(_Reader(source).documents(data))
+        return list(_Reader(source).documents(_join_surrogates(data)))
     except yaml.MarkedYAMLError as error:
         mark, context = error.problem_mark, error.context_mark
         began = f" ({error.context} from line {context.line + 1})" if context else ""
-        fix = "indent with spaces, and check the quotes and brackets"
-        problem = f"not valid YAML or JSON: {error.problem}{began}; {fix}"
-        raise InvalidDocument(source, mark.line + 1 if mark else None, problem) from None
+        line = mark.line + 1 if mark else 1
+        problem = f"not valid YAML or JSON: {error.problem}{began}; {_syntax_fix(data, line)}"
+        raise InvalidDocument(source, line, problem) from None
     except yaml.reader.ReaderError as error:
         problem = f"not text at byte {error.position} ({error.reason}); save the file as UTF-8"
         raise InvalidDocument(source, None, problem) from None
+
+
+def _join_surrogates(data: bytes) -> bytes:
+    """JSON escapes an emoji as two halves, which is the one part of it that YAML refuses."""
+    if not data.lstrip().startswith(b"{"):
+        return data
+    return _ESCAPE.sub(lambda m: json.loads(b'"%s"' % m[1]).encode() if m[1] else m[0], data)
+
+
+def _syntax_fix(data: bytes, line: int) -> str:
+    near = b"\n".join(data.splitlines()[max(0, line - 2) : line])
+    fixes = (fix for stray, fix in _STRAYS.items() if stray.encode() in near)
+    return next(fixes, "check the indentation, quotes and brackets")
 
 
 class _Reader:
@@ -130,10 +151,11 @@ class _Reader:
         if node.tag not in _TYPED_TAGS or ":" in node.value:
             return node.value
         try:
-            return self._constructor.construct_document(node)
+            value = self._constructor.construct_document(node)
         except (ValueError, LookupError):
             kind = node.tag.removeprefix(_TAG)
             raise self._error(node, f"cannot read this as {kind}; put it in quotes") from None
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def _mapping(self, node: yaml.MappingNode, path: FieldPath, depth: int) -> dict[str, Any]:
         body: dict[str, Any] = {}

@@ -7,6 +7,7 @@ import yaml
 from gangline_cli.checking import ClusterObjects, check_documents
 from gangline_cli.checking.resource_names import meant_by
 from gangline_cli.checking.shapes import mappings_in
+from gangline_kube.kinds.pod_members import GROUP_NAME
 from gangline_schemas import keys
 from gangline_schemas.documents import Document, read_documents
 from tests.check.manifests import HAMI_JOB, job, pod
@@ -85,6 +86,7 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
         (job(queue=None) | {"spec": {"template": QUEUED_TEMPLATE}}, f"{keys.QUEUE}: team", "own"),
         (labelled("CronJob", "batch/v1", {"jobTemplate": job(queue=None)}), keys.QUEUE, "jobTemp"),
         (labelled("TFJob", "kubeflow.org/v1", TEMPLATE), f"{keys.QUEUE}: team", "not supported"),
+        (pod() | {"metadata": {"labels": {GROUP_NAME: "g"}}}, "metadata:", "needs its size"),
         (cluster_queue(group(borrowingLimit=1)), "borrowingLimit: 1", "set cohortName"),
         (cluster_queue(queingStrategy="StrictFIFO"), "queingStrategy", "queueingStrategy?"),
         (kueue("ClusterQueues"), "kind: ClusterQueues", "did you mean ClusterQueue"),

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -36,6 +37,13 @@ def test_a_list_in_tab_indented_json_gives_its_items():
     assert found == [("A", 4), ("B", 5)]
 
 
+def test_json_reads_as_json_defines_it():
+    body = {"note": "\N{ROCKET} \\ud83d\\ude80", "count": 8.0}
+    [document] = read_documents(json.dumps(body).encode(), "f")
+    assert document.body == body
+    assert type(document.body["count"]) is int
+
+
 def test_a_mapping_overrides_what_it_merges():
     [document] = read_documents(b"a: &base {x: 1, z: 1}\nb: {x: 2, <<: *base}", "f")
     assert document.body["b"] == {"x": 2, "z": 1}
@@ -52,6 +60,8 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (b"a: 1\n b: 2", "f:2: not valid YAML"),
         (b"a:\n\tb: 2", "f:2: .*spaces"),
         (b"a: caf\xe9\n", "UTF-8"),
+        (b"```yaml\na: 1\n```", "f:1: .*Markdown fence"),
+        (b"a:\xc2\xa01\nb: 2", "no-break space"),
         (b"just words", "f:1: expected an object"),
         (b"name: {{ .Values.name }}", "template"),
         (b"a: " + b"[" * 100, "nested more than"),

@@ -180,6 +180,15 @@ _BY_PATH = {
 }
 
 
+# The labels and annotations to report in a gang's `ignored`.
+IGNORED_KEYS = tuple(
+    KUEUE_PREFIX + name
+    for entry in FIELDS[KEYS]
+    if entry.support is Support.IGNORED
+    for name in entry.paths
+)
+
+
 def entry_for(section: str, path: FieldPath) -> Entry | None:
     entries, names = _BY_PATH.get(section, {}), tuple(s for s in path if isinstance(s, str))
     prefixes = (names[:length] for length in range(len(names), 0, -1))

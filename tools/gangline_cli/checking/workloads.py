@@ -9,7 +9,8 @@ from gangline_cli.checking.shapes import group_of, mapping_at, mappings_in, pod_
 from gangline_cli.checking.surroundings import Surroundings, is_policy
 from gangline_kube.cluster import Object
 from gangline_kube.kinds import KINDS, kind_of
-from gangline_kube.kinds.submission import Part, read_spec
+from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE
+from gangline_kube.kinds.submission import Part, read_spec, whole_number
 from gangline_kube.objects import UNREADABLE, describe
 from gangline_kube.pods import MAIN
 from gangline_schemas import keys
@@ -114,12 +115,24 @@ def check_gang(document: Document, around: Surroundings) -> Iterator[Finding]:
         return
     if queue_of(obj) is None and not _is_admitted_by_pod(obj):
         yield from _stray_queue_labels(document, root)
+    if obj["kind"] == "Pod":
+        yield from _check_group_size(document)
     # A malformed value that has its own finding would only be reported again, with no line.
     others = (*check_marks(document, around), *check_resources(document, around))
     mended_first = any(each.severity == "error" for each in others)
     for found in _obstacles(document, root, obj):
         if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
             yield found
+
+
+def _check_group_size(document: Document) -> Iterator[Finding]:
+    annotations = mapping_at(document.body, "metadata", "annotations")
+    if GROUP_NAME in annotations | mapping_at(document.body, "metadata", "labels"):
+        try:
+            whole_number(str(annotations.get(GROUP_SIZE)).strip(), 1)
+        except ValueError:
+            text = 'a pod group needs its size; annotate each pod with a number, such as "4"'
+            yield error(document, ("metadata", "annotations", GROUP_SIZE), text)
 
 
 def _obstacles(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
