@@ -4,24 +4,27 @@ Jobs and pods have their real controllers. For the other kinds the test writes t
 """
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
 from gangline_kube.cluster import Conflict, Refused, Resource
-from gangline_kube.kinds import KINDS, kind_of
+from gangline_kube.kinds import KINDS, workload_name
 from gangline_kube.pods import pin, project_pod
-from gangline_kube.resources import JOBS, PODS
+from gangline_kube.resources import JOBS, PODS, WORKLOADS
 from gangline_log.memory import MemoryLog
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin, Placement, Ref, Stamp
 from gangline_schemas.inputs import INPUT, GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_watcher.service import Watcher
-from tests.support.kinds import REPORTS, SPOT, examples, grant_for
+from tests.support.kinds import REPORTS, conditions, examples, grant_for
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
 
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 RUN_FOR = "sim.gangline.io/run-for"
 PINNED = Placement(nodes={"n2": 3})
 # Pods, and how many of them ask for a GPU.
@@ -293,11 +296,12 @@ async def test_a_group_counts_what_is_missing_and_releases_only_a_replacement(ga
     assert stopped.status.stamp == Stamp(attempt=1, phase="stop")
 
 
-async def test_the_watcher_sees_services_by_their_pods_and_charges_no_job_twice(cluster, namespace):
-    log = MemoryLog()
+@pytest.fixture
+async def gangs(cluster, namespace, monkeypatch):
+    """The namespace's gangs by uid, as a real watcher reports them."""
+    monkeypatch.setattr("gangline_watcher.rollouts.CHECK_S", 0.1)
+    log, gangs = MemoryLog(), {}
     watcher = Watcher(log, cluster)
-    watching = asyncio.create_task(watcher.run())
-    gangs = {}
 
     async def follow():
         async with log.follow({Topic.JOBS: 0}) as reader:
@@ -308,32 +312,75 @@ async def test_the_watcher_sees_services_by_their_pods_and_charges_no_job_twice(
                     elif isinstance(record, Gone):
                         gangs.pop(record.uid, None)
 
-    following = asyncio.create_task(follow())
-    try:
-        await eventually_async(lambda: not watcher.waiting_for())
-        for kind in ("Deployment", "StatefulSet"):
-            [manifest] = examples(kind, namespace)
-            await cluster.create(Resource("apps/v1", kind, f"{kind.lower()}s"), manifest)
-        [job] = examples("Job", namespace)
-        job["spec"]["template"]["metadata"] = {"labels": job["metadata"]["labels"]}
-        await cluster.create(kind_of(job).resource, job)
+    tasks = [asyncio.create_task(watcher.run()), asyncio.create_task(follow())]
+    await eventually_async(lambda: not watcher.waiting_for())
+    yield gangs
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
-        async def admit_all():
-            for seen in [seen for seen in gangs.values() if seen.status.stamp is None]:
-                gang = Gang(cluster, namespace, seen.ref.kind)
-                gang.ref = seen.ref
-                await gang.write("start", 1, grant_for(seen, tolerations=(SPOT,)))
-            return len(gangs) == 5 and all(seen.status.ready for seen in gangs.values())
 
-        await eventually_async(admit_all)
-        types = sorted(seen.spec.options.workload_type for seen in gangs.values())
-        assert types == ["job", "service", "service", "service", "service"]
+async def admit(cluster, gangs, quota):
+    """Start waiting gangs in the order that they came, and return those left waiting."""
+    waiting = [seen for seen in gangs.values() if seen.status.stamp is None]
+    room = quota - (len(gangs) - len(waiting))
+    assert room >= 0
+    for seen in waiting[:room]:
+        gang = Gang(cluster, seen.ref.namespace, seen.ref.kind)
+        gang.ref = seen.ref
+        await gang.write("start", 1, grant_for(seen))
+        await eventually_async(lambda uid=seen.uid: gangs[uid].status.stamp)
+    return waiting[room:]
 
-        evicted = next(seen for seen in gangs.values() if seen.ref.name.startswith("serve-"))
-        await KINDS["Pod"].stop(cluster, await KINDS["Pod"].read(cluster, evicted.ref), 1)
-        await eventually_async(lambda: evicted.uid not in gangs)
-        await eventually_async(admit_all)
-    finally:
-        for task in (watching, following):
-            task.cancel()
-        await asyncio.gather(watching, following, return_exceptions=True)
+
+def all_ready(gangs, count):
+    return len(gangs) == count and all(seen.status.ready for seen in gangs.values())
+
+
+async def test_services_are_queued_by_their_pods_and_a_jobs_pods_are_not(cluster, namespace, gangs):
+    await cluster.create(DEPLOYMENTS, *examples("Deployment", namespace))
+    await cluster.create(STATEFUL_SETS, *examples("StatefulSet", namespace))
+    [job] = examples("Job", namespace)
+    job["spec"]["template"]["metadata"] = {"labels": job["metadata"]["labels"]}
+    await cluster.create(JOBS, job)
+
+    async def all_run():
+        await admit(cluster, gangs, quota=10)
+        return all_ready(gangs, 5)
+
+    await eventually_async(all_run)
+    types = sorted(seen.spec.options.workload_type for seen in gangs.values())
+    assert types == ["job", "service", "service", "service", "service"]
+
+    evicted = next(seen for seen in gangs.values() if seen.ref.name.startswith("serve-"))
+    await KINDS["Pod"].stop(cluster, await KINDS["Pod"].read(cluster, evicted.ref), 1)
+    await eventually_async(lambda: evicted.uid not in gangs)
+    await eventually_async(all_run)
+
+
+async def test_a_rolling_update_in_a_full_queue_ends_within_quota(cluster, namespace, gangs):
+    async def say_pending(seen):
+        name = workload_name(seen.ref, seen.uid)
+        pod_sets = [{"name": "main", "count": 1, "template": {"spec": {"containers": []}}}]
+        body = {"metadata": {"name": name, "namespace": namespace}, "spec": {"podSets": pod_sets}}
+        with suppress(Conflict):
+            await cluster.create(WORKLOADS, body)
+        [condition] = conditions("QuotaReserved")["conditions"]
+        condition |= {"status": "False", "reason": "Pending", "message": "no quota"}
+        patch = {"status": {"conditions": [condition]}}
+        await cluster.patch(WORKLOADS, namespace, name, patch, status=True)
+
+    async def rolled_out(replaced=frozenset()):
+        for seen in await admit(cluster, gangs, quota=2):
+            await say_pending(seen)
+        return all_ready(gangs, 2) and not replaced & gangs.keys()
+
+    await cluster.create(DEPLOYMENTS, *examples("Deployment", namespace))
+    await eventually_async(rolled_out)
+    first = frozenset(gangs)
+    update = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
+    await cluster.patch(DEPLOYMENTS, namespace, "serve", update)
+    await eventually_async(lambda: len(gangs) == 3)
+    await asyncio.sleep(1)
+    assert all(gangs[uid].status.ready for uid in first), "deleted without admission's word"
+    await eventually_async(lambda: rolled_out(first))

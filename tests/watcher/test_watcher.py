@@ -169,7 +169,10 @@ async def test_a_watch_that_fell_too_far_behind_lists_everything_again(rig):
 async def test_a_bad_policy_object_carries_its_problem_and_stops_nothing(rig):
     await rig.start()
     await rig.news(Topic.POLICY)
-    for name, spec in (("bad", {"stopPolicy": "Halt"}), ("default", {"clusterQueue": "a"})):
+    for name, spec in (
+        ("bad", {"clusterQueue": "a", "stopPolicy": "Halt"}),
+        ("default", {"clusterQueue": "a"}),
+    ):
         queue = {"metadata": {"name": name, "namespace": "team"}, "spec": spec}
         await rig.cluster.create(r.LOCAL_QUEUES, queue)
     bad, good = await rig.news(Topic.POLICY)

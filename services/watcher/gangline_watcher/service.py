@@ -21,6 +21,7 @@ from gangline_schemas.topics import Topic
 from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
+from gangline_watcher.rollouts import unblock_rollouts
 
 logger = structlog.get_logger()
 
@@ -151,11 +152,15 @@ class Watcher:
 
     async def _follow_pods(self, gangs_on: bool) -> None:
         relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
-        if gangs_on:
-            relays.append(pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
-        else:
-            await self._feeds[pod_gangs.SOURCE].list_nothing()
-        await self._follow(PODS, *relays)
+        async with asyncio.TaskGroup() as tasks:
+            if gangs_on:
+                relays.append(gangs := pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
+                if not self._observe:
+                    held = gangs.held_replicas.values()
+                    tasks.create_task(unblock_rollouts(self._cluster, held))
+            else:
+                await self._feeds[pod_gangs.SOURCE].list_nothing()
+            await self._follow(PODS, *relays)
 
     async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]
