@@ -228,7 +228,7 @@ def _membership(pod: Object) -> Membership | None:
         gang=gang,
         attempt=int(attempt) if attempt.isdecimal() and len(attempt) < 10 else None,
         pod_set=labels.get(keys.POD_SET, MAIN),
-        queue=labels.get(keys.CLUSTER_QUEUE),
+        queue=labels.get(keys.LOCAL_QUEUE),
         span=labels.get(keys.SPAN) or annotations_of(pod).get(keys.SPAN),
         node_selector=pod["spec"].get("nodeSelector") or {},
     )

@@ -115,6 +115,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
     assert running.status.stamp == Stamp(attempt=1, phase="start")
     for pod in await gang.pods():
         member = project_pod(pod).member
+        assert member.queue == "team"
         assert (member.gang, member.attempt, member.node_selector) == (held.uid, 1, {"pool": "a"})
         assert {"key": "spot", "operator": "Exists", "effect": "NoSchedule"} in pod["spec"][
             "tolerations"

@@ -22,7 +22,7 @@ from gangline_sim.store import Store
 from gangline_stack.nodes import node_manifest
 from gangline_watcher.nodes import REGISTERED_CARDS, project_node
 from gangline_watcher.service import Watcher
-from tests.support.kinds import examples
+from tests.support.kinds import examples, grant_for
 
 HEADER = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
 
@@ -253,6 +253,24 @@ async def test_a_pod_group_is_one_gang_from_its_first_pod_to_its_last(rig):
         await rig.cluster.delete(r.PODS, "default", pod["metadata"]["name"])
     records += await rig.news(Topic.JOBS)
     assert isinstance(records[-1], Gone) and len({each.uid for each in records}) == 1
+
+
+@simulated
+async def test_deleting_a_succeeded_pod_does_not_leave_its_running_group_short(rig):
+    await rig.start()
+    for pod in examples("PodGroup"):
+        pod["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
+        await rig.cluster.create(r.PODS, pod)
+    held, kind = (await rig.news(Topic.JOBS))[-1], KINDS["PodGroup"]
+    await kind.start(rig.cluster, await kind.read(rig.cluster, held.ref), 1, grant_for(held))
+    succeed = {"status": {"phase": "Succeeded"}}
+    await rig.cluster.patch(r.PODS, "default", "ring-leader", succeed, status=True)
+    assert sum((await rig.news(Topic.JOBS))[-1].status.needed.values()) == 2
+    await rig.cluster.delete(r.PODS, "default", "ring-leader")
+    assert await rig.news(Topic.JOBS) == []
+    for name in ("ring-worker-0", "ring-worker-1"):
+        await rig.cluster.patch(r.PODS, "default", name, succeed, status=True)
+    assert (await rig.news(Topic.JOBS))[-1].status.outcome == "Succeeded"
 
 
 @simulated

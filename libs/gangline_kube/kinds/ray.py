@@ -108,8 +108,9 @@ def _workers(group: Object) -> int:
         return 0
     least = group.get("minReplicas") or 0
     replicas = max(least, group.get("replicas") or 0)
-    most: int = group.get("maxReplicas", replicas)
-    return int(min(replicas, most) * (group.get("numOfHosts") or 1))
+    if "maxReplicas" in group:
+        replicas = min(replicas, group["maxReplicas"])
+    return int(replicas * (group.get("numOfHosts") or 1))
 
 
 def _is_ready(status: Object) -> bool:

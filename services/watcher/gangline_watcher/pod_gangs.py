@@ -23,6 +23,8 @@ class PodGangs:
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
         self._sent_as: dict[Ref, str] = {}
+        # Deleting a pod that has done its work must not make a running group look short of one.
+        self._succeeded: dict[Ref, dict[str, Member]] = {}
         # A held pod's uid to its namespace and ReplicaSet.
         self.held_replicas: dict[str, tuple[str, str]] = {}
 
@@ -36,6 +38,9 @@ class PodGangs:
 
     async def end_listing(self, version: int | None) -> None:
         assert version is not None, "pods are always served"
+        self._succeeded = {
+            ref: done for ref, done in self._succeeded.items() if ref in self._groups
+        }
         for group in list(self._groups):
             await self._send_group(group, version)
         await self._feed.end_listing(version)
@@ -65,10 +70,16 @@ class PodGangs:
         group = Ref(kind="PodGroup", namespace=meta["namespace"], name=name)
         self._groups.setdefault(group, {})[member.uid] = member
         self._group_of_pod[member.uid] = group
+        if member.state == "succeeded" and "deletionTimestamp" not in meta:
+            self._succeeded.setdefault(group, {})[member.uid] = member
         return group
 
     async def _send_group(self, group: Ref, version: int) -> None:
         members = self._groups[group]
+        if any(member.stamp and member.stamp.phase == "start" for member in members.values()):
+            members = self._succeeded.get(group, {}) | members
+        else:
+            self._succeeded.pop(group, None)
         gang = PodGang(group, members.values()) if members else None
         before = self._sent_as.pop(group, None)
         if before is not None and (gang is None or gang.uid != before):
