@@ -2,6 +2,9 @@
 
 import asyncio
 from collections import deque
+from functools import partial
+
+from gangline_kube.cluster import Cluster, Object, Patch, Resource
 
 # Without it, rounding could leave a timer waiting for ever for the last sliver of a token.
 _ROUNDING = 1e-3
@@ -72,3 +75,26 @@ class RateLimiter:
                 wait_s = (1 - self._tokens) / self._qps
                 self._timer = asyncio.get_running_loop().call_later(wait_s, self._serve)
                 return
+
+
+class Limited:
+    """A Cluster whose writes take their turn. Reads are not limited."""
+
+    def __init__(self, cluster: Cluster, limiter: RateLimiter, *, urgent: bool = False) -> None:
+        self._cluster = cluster
+        self._turn = partial(limiter.acquire, urgent=urgent)
+        self.list, self.watch, self.get = cluster.list, cluster.watch, cluster.get
+
+    async def create(self, resource: Resource, body: Object) -> Object:
+        await self._turn()
+        return await self._cluster.create(resource, body)
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, patch: Patch, *, status: bool = False
+    ) -> Object:
+        await self._turn()
+        return await self._cluster.patch(resource, namespace, name, patch, status=status)
+
+    async def delete(self, resource: Resource, namespace: str, name: str, *, uid: str = "") -> None:
+        await self._turn()
+        await self._cluster.delete(resource, namespace, name, uid=uid)

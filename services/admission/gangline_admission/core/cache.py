@@ -27,6 +27,11 @@ class Notes(Model):
     refusal: i.WriteRefused | None = None
     last_pod_ended_ms: int | None = None
 
+    def now_ms(self, ours_ms: int, timer: i.Timer) -> int:
+        """The evictor's clock may be ahead of ours, and it reports a deadline only once."""
+        due = self.due.get(timer)
+        return max(ours_ms, due.at_ms) if due else ours_ms
+
 
 class _Rest(Model):
     watching: i.Watching | None = None
@@ -73,7 +78,7 @@ class Cache:
             case i.Seen():
                 return self._see(record, offset)
             case i.Due():
-                self._note(record.gang, due=self.notes(record.gang).due | {record.timer: record})
+                self._note_due(record)
             case i.WriteRefused():
                 self._note(record.gang, refusal=record)
             case i.Watching():
@@ -138,6 +143,12 @@ class Cache:
     def _raise_floor(self, source: str, version: int) -> None:
         floor = self._floors[source] = max(self._floors.get(source, -1), version)
         self._tombstones[source] = {u: v for u, v in self._tombstones[source].items() if v > floor}
+
+    def _note_due(self, due: i.Due) -> None:
+        known = self.notes(due.gang).due
+        old = known.get(due.timer)
+        if old is None or (old.attempt, old.at_ms) < (due.attempt, due.at_ms):
+            self._note(due.gang, due=known | {due.timer: due})
 
     def _note(self, uid: str, **changes: object) -> None:
         if uid in self._known:

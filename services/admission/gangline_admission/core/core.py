@@ -5,7 +5,6 @@ everything to look at, which is why a journal can be decided again from any step
 """
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from gangline_admission.core import policy_changes
 from gangline_admission.core.admit.cycle import Cycle
@@ -17,7 +16,7 @@ from gangline_admission.core.rules import adoption, timeouts
 from gangline_admission.core.rules.case import STRAY_PREFIX, Case
 from gangline_admission.core.rules.stops import drain_taints
 from gangline_admission.core.rules.table import next_fact
-from gangline_admission.core.state import Input, State
+from gangline_admission.core.state import Input, State, set_aside
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
@@ -75,14 +74,8 @@ class Core:
                 self._gangs.setdefault(record.gang, False)
             if isinstance(record, i.Due) and record.timer is i.Timer.SHIELD:
                 self._unshield(record.gang)
-        for topic, group in groupby(
-            (x for x in inputs if isinstance(x.record, str)), lambda x: x.topic
-        ):
-            first, *rest = group
-            problem, count = str(first.record), 1 + len(rest)
-            self.books.record(
-                f.RecordsSetAside(topic=topic, offset=first.offset, problem=problem, count=count)
-            )
+        for fact in set_aside(inputs):
+            self.books.record(fact)
 
     def _unshield(self, uid: str) -> None:
         if gang := self._ledger.gangs.get(uid):

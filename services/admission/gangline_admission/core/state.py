@@ -1,14 +1,14 @@
 """All that the core decides from: the ledger, and the cache of the cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from gangline_admission.core.cache import Cache
 from gangline_ledger.ledger import Ledger
-from gangline_schemas.facts import Fact, GangFact
+from gangline_schemas.facts import Fact, GangFact, RecordsSetAside
 from gangline_schemas.inputs import INPUT, AnyInput
 from gangline_schemas.topics import Topic
 
@@ -29,8 +29,16 @@ def decode(topic: Topic, offset: int, value: bytes) -> Input:
         return Input(topic, offset, f"{where}: {first['msg']}"[:300])
 
 
+def set_aside(inputs: Iterable[Input]) -> Iterator[RecordsSetAside]:
+    unreadable = (each for each in inputs if isinstance(each.record, str))
+    for topic, (first, *rest) in groupby(unreadable, lambda each: each.topic):
+        problem, count = str(first.record), 1 + len(rest)
+        yield RecordsSetAside(topic=topic, offset=first.offset, problem=problem, count=count)
+
+
 class State:
-    def __init__(self, snapshot: Sequence[bytes] = ()) -> None:
+    def __init__(self, snapshot: Iterable[bytes] = ()) -> None:
+        """The snapshot's lines are read twice."""
         self.ledger = Ledger.load(snapshot)
         self.cache = Cache(self.ledger.gangs)
         self.cache.load(snapshot)
@@ -47,6 +55,12 @@ class State:
                 self.cache.observe(record, offset)
         for fact in facts:
             self.apply(fact, now_ms)
+
+    def observe(self, inputs: Sequence[Input]) -> list[Fact]:
+        """Take inputs and decide nothing, as a new leader does until it has caught up."""
+        facts: list[Fact] = [*set_aside(inputs)]
+        self.replay(inputs, facts, 0)
+        return facts
 
     def dump(self) -> Iterator[bytes]:
         return chain(self.ledger.dump(), self.cache.dump())

@@ -1,6 +1,7 @@
 """Backfill: a queue's first blocked gang books a start, and later gangs may not delay it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
@@ -138,7 +139,8 @@ class Bookings:
                     yield gang
 
 
-class Guard(NamedTuple):
+@dataclass(frozen=True)
+class Guard:
     """Objects to slices that would delay a booking of an earlier gang."""
 
     bookings: Bookings

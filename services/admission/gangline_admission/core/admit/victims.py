@@ -9,6 +9,7 @@ from gangline_admission.core.cache import Cache
 from gangline_admission.core.capacity import Capacity, Suppose
 from gangline_ledger.deadlines import shielded_until_ms
 from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_schemas.inputs import Timer
 from gangline_schemas.reasons import Basis
 
 # A preemption is one journal record, which must stay under Kafka's limit.
@@ -32,7 +33,8 @@ class Scene:
             # An ended gang's pods may run on for ever, unless all of them are terminating.
             return gang.phase is not Phase.ENDING or gang.stuck_at_ms is not None
         seen = self.cache.gangs.get(gang.uid)
-        shielded = (shielded_until_ms(gang, self.capacity.policies) or 0) > self.now_ms
+        now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.SHIELD)
+        shielded = (shielded_until_ms(gang, self.capacity.policies) or 0) > now_ms
         return seen is not None and seen.status.evictable and not shielded
 
 

@@ -1,6 +1,7 @@
 """One gang as its rules see it."""
 
 from functools import cached_property
+from math import inf
 
 from gangline_admission.core.books import Books, about
 from gangline_ledger.deadlines import deadlines
@@ -62,8 +63,13 @@ class Case:
     @property
     def pods(self) -> list[PodSeen]:
         """The pods that this attempt is charged for."""
-        gang, now_ms = self.gang, self.now_ms
-        return [pod for pod in self.all_pods if belongs(pod, gang) and not is_stuck(pod, now_ms)]
+        stuck = {pod.uid for pod in self.stuck_pods}
+        return [pod for pod in self.all_pods if belongs(pod, self.gang) and pod.uid not in stuck]
+
+    @cached_property
+    def stuck_pods(self) -> list[PodSeen]:
+        now_ms = self.notes.now_ms(self.now_ms, Timer.STUCK)
+        return [pod for pod in self.all_pods if is_stuck(pod, now_ms)]
 
     def due(self, *timers: Timer) -> Due | None:
         """The first of these that the evictor has reported, and that still stands."""
@@ -72,7 +78,7 @@ class Case:
         standing = deadlines(self.gang, self.books.policies)
         for timer in timers:
             due = self.notes.due.get(timer)
-            if due and (due.attempt, due.at_ms) == (self.gang.attempt, standing.get(timer)):
+            if due and due.attempt == self.gang.attempt and due.at_ms >= standing.get(timer, inf):
                 return due
         return None
 

@@ -1,7 +1,7 @@
 """Quota is held until an attempt's pods are gone, and returned exactly once."""
 
 from gangline_admission.core.eligibility import is_managed
-from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs, is_stuck
+from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
 
@@ -27,7 +27,7 @@ def pods_gone(case: Case) -> f.Fact | None:
         if len(deadlines) == len(pods) and stuck_at_ms > (gang.stuck_at_ms or 0):
             return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
         return None
-    stuck = [pod for pod in case.all_pods if is_stuck(pod, case.now_ms)]
+    stuck = case.stuck_pods
     if gang.phase is Phase.DRAINING and not _controller_agrees(case, len(stuck)):
         return None
     names = sorted(pod.name for pod in stuck if belongs(pod, gang))

@@ -1,0 +1,92 @@
+"""Reading the journal through its fence."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import orjson
+from pydantic import ValidationError
+
+from gangline_ledger.fence import Fence
+from gangline_log.log import Log, Record
+from gangline_log.reading import read_range
+from gangline_schemas.base import FORMAT
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.journal import ENTRY, Claim, Step
+from gangline_schemas.topics import Topic
+
+
+class DamagedJournal(GanglineError):
+    """Going on would mean deciding from a wrong state, so the reader must stop."""
+
+
+class ForeignLog(GanglineError):
+    pass
+
+
+def decode_entry(record: Record) -> Claim | Step:
+    try:
+        return ENTRY.validate_json(record.value)
+    except ValidationError as error:
+        raise unreadable(record, error) from None
+
+
+def unreadable(record: Record, error: ValidationError) -> DamagedJournal:
+    where = f"{record.topic} record {record.offset}"
+    first = error.errors()[0]
+    if first["loc"][-1:] == ("format",):
+        return DamagedJournal(
+            f"{where} has format {orjson.dumps(first['input']).decode()}, and this release reads"
+            f" {FORMAT}: run the newer release that wrote it"
+        )
+    return DamagedJournal(
+        f"{where} is damaged ({first['msg']}): restore a backup with `gangline log import`, or"
+        " start on an empty log, which adopts the running gangs"
+    )
+
+
+async def check_cluster(log: Log, cluster: str) -> None:
+    """One log serves one cluster. The latest record says which."""
+    bounds = await log.bounds(Topic.JOURNAL)
+    async for batch in read_range(
+        log, Topic.JOURNAL, max(bounds.first, bounds.end - 1), bounds.end
+    ):
+        if (theirs := decode_entry(batch[-1]).cluster) != cluster:
+            raise ForeignLog(
+                f"this log belongs to the cluster whose kube-system namespace has uid {theirs},"
+                f" and this cluster's is {cluster}: name another log, or another Kafka prefix"
+            )
+
+
+class Cursor:
+    """A place in the journal. `fence` is always just after the last entry given out."""
+
+    def __init__(self, log: Log, fence: Fence) -> None:
+        self._log = log
+        self.fence = fence
+
+    def take(self, record: Record, entry: Claim | Step | None = None) -> Claim | Step | None:
+        """Move past one record, and return its entry if the fence accepts it."""
+        entry = entry or decode_entry(record)
+        accepted = self.fence.accepts(entry)
+        self.fence = self.fence.after(entry, record.offset)
+        return entry if accepted else None
+
+    async def entries(self, *, follow: bool = False) -> AsyncIterator[Claim | Step]:
+        """The accepted entries up to today's end, or for ever."""
+        async for batch in self._follow() if follow else await self._to_end():
+            for record in batch:
+                if entry := self.take(record):
+                    yield entry
+
+    async def steps(self, *, follow: bool = False) -> AsyncGenerator[Step, None]:
+        async for entry in self.entries(follow=follow):
+            if isinstance(entry, Step):
+                yield entry
+
+    async def _to_end(self) -> AsyncIterator[list[Record]]:
+        end = (await self._log.bounds(Topic.JOURNAL)).end
+        return read_range(self._log, Topic.JOURNAL, self.fence.offset, end)
+
+    async def _follow(self) -> AsyncIterator[list[Record]]:
+        async with self._log.follow({Topic.JOURNAL: self.fence.offset}) as reader:
+            while True:
+                yield await reader.read()

@@ -1,0 +1,124 @@
+"""Snapshots: tagged lines, gzipped and cut into chunks. Only a complete one counts."""
+
+import asyncio
+import base64
+import gzip
+import io
+import zlib
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from gangline_ledger.fence import Fence
+from gangline_log.journal import DamagedJournal
+from gangline_log.log import Log
+from gangline_log.reading import read_range
+from gangline_schemas.journal import Chunk
+from gangline_schemas.topics import Topic
+
+_CHUNK_CHARS = 900_000
+_LINES_PER_TURN = 100
+_FENCE = b"fence "
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Iterating gives its lines. With no data it is the state of an empty log."""
+
+    fence: Fence
+    # Where its first chunk is on the `snapshots` topic.
+    offset: int = 0
+    data: bytes = b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(gzip.GzipFile(fileobj=io.BytesIO(self.data)))
+
+
+async def write(log: Log, fence: Fence, lines: Iterable[bytes]) -> int:
+    """Returns its size before compression. It yields often, so that deciding goes on."""
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as out:
+        size = out.write(_FENCE + fence.encode() + b"\n")
+        for number, line in enumerate(lines):
+            size += out.write(line + b"\n")
+            if not number % _LINES_PER_TURN:
+                await asyncio.sleep(0)
+    text = base64.b64encode(packed.getvalue()).decode()
+    starts = range(0, len(text), _CHUNK_CHARS)
+    for index, start in enumerate(starts):
+        chunk = Chunk(
+            snapshot=f"{fence.epoch}-{fence.number}",
+            index=index,
+            count=len(starts),
+            position=fence.offset,
+            time_ms=fence.time_ms,
+            data=text[start : start + _CHUNK_CHARS],
+        )
+        await log.append(Topic.SNAPSHOTS, [chunk.encode()])
+    return size
+
+
+async def latest(log: Log) -> Snapshot:
+    """The one to recover from. It reads backwards, so history costs nothing."""
+    bounds = await log.bounds(Topic.SNAPSHOTS)
+    start, window = bounds.end, 4
+    while start > bounds.first:
+        start, window = max(bounds.first, bounds.end - window), window * 4
+        if found := [snapshot async for snapshot in _usable(log, start)]:
+            return max(found, key=lambda snapshot: snapshot.fence.offset)
+    return await _empty(log)
+
+
+async def before(log: Log, at_ms: int) -> Snapshot:
+    """The last one at or before a time, or else the earliest state that the log still has."""
+    whole = (await log.bounds(Topic.JOURNAL)).first == 0
+    best = Snapshot(Fence()) if whole else None
+    async with aclosing(_usable(log, (await log.bounds(Topic.SNAPSHOTS)).first)) as found:
+        async for snapshot in found:
+            if best and snapshot.fence.time_ms > at_ms:
+                break
+            best = snapshot
+    return best or await _empty(log)
+
+
+async def earliest(log: Log) -> Snapshot:
+    return await before(log, -1)
+
+
+async def _empty(log: Log) -> Snapshot:
+    if first := (await log.bounds(Topic.JOURNAL)).first:
+        raise DamagedJournal(
+            f"the journal begins at record {first}, and no snapshot covers what came before:"
+            " restore a backup with `gangline log import`, or start on an empty log"
+        )
+    return Snapshot(Fence())
+
+
+async def _usable(log: Log, start: int) -> AsyncGenerator[Snapshot, None]:
+    """The complete, undamaged snapshots that the journal can go on from."""
+    end = (await log.bounds(Topic.SNAPSHOTS)).end
+    journal = await log.bounds(Topic.JOURNAL)
+    partial: dict[str, tuple[int, dict[int, str]]] = {}
+    async for batch in read_range(log, Topic.SNAPSHOTS, start, end):
+        for record in batch:
+            try:
+                chunk = Chunk.model_validate_json(record.value)
+                offset, parts = partial.setdefault(chunk.snapshot, (record.offset, {}))
+                parts[chunk.index] = chunk.data
+                if len(parts) < chunk.count or not journal.first <= chunk.position <= journal.end:
+                    continue
+                del partial[chunk.snapshot]
+                snapshot = _assemble(offset, "".join(parts[index] for index in sorted(parts)))
+            except (ValidationError, ValueError, OSError, EOFError, zlib.error):
+                continue  # An earlier snapshot, or the journal itself, still gives the state.
+            yield snapshot
+
+
+def _assemble(offset: int, text: str) -> Snapshot:
+    data = base64.b64decode(text)
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as lines:
+        fence = Fence.model_validate_json(lines.readline().removeprefix(_FENCE))
+        lines.seek(0, io.SEEK_END)  # Checks the checksum.
+    return Snapshot(fence, offset, data)

@@ -1,0 +1,1 @@
+"""Makes Kubernetes match the ledger: starts, stops and pins."""

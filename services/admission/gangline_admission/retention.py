@@ -1,0 +1,56 @@
+"""Snapshots keep restarts short, and trimming keeps the log to the history that is wanted."""
+
+import asyncio
+from collections.abc import Iterator
+
+import structlog
+
+from gangline_admission.core.state import State
+from gangline_ledger.fence import Fence
+from gangline_log import snapshots
+from gangline_log.log import Log, LogUnavailable
+from gangline_schemas.topics import Topic
+
+_LEAST_BYTES_BETWEEN = 4_000_000
+_LONGEST_MS_BETWEEN = 86_400_000
+
+
+class Keeper:
+    """It snapshots once the log has grown by twice the state, so each step pays a fixed share."""
+
+    def __init__(self, log: Log, snapshot_ms: int, replayed_bytes: int) -> None:
+        self._log = log
+        self._last_ms, self._grown_bytes, self._state_bytes = snapshot_ms, replayed_bytes, 0
+        self._wanted: asyncio.Queue[tuple[Fence, Iterator[bytes], int]] = asyncio.Queue(maxsize=1)
+
+    def after_step(self, state: State, fence: Fence, size: int) -> None:
+        """Call only between steps, when all of the state is accepted."""
+        self._grown_bytes += size
+        self._last_ms = self._last_ms or fence.time_ms
+        grown = self._grown_bytes > max(_LEAST_BYTES_BETWEEN, 2 * self._state_bytes)
+        if (grown or fence.time_ms - self._last_ms > _LONGEST_MS_BETWEEN) and self._wanted.empty():
+            self._last_ms, self._grown_bytes = fence.time_ms, 0
+            self._wanted.put_nowait(
+                (fence, state.dump(), state.ledger.policies.settings.history_ms)
+            )
+
+    async def run(self) -> None:
+        while True:
+            fence, lines, history_ms = await self._wanted.get()
+            try:
+                self._state_bytes = await snapshots.write(self._log, fence, lines)
+                await trim(self._log, fence.time_ms - history_ms)
+            except LogUnavailable as error:
+                structlog.get_logger().warning("snapshot put off", cause=str(error))
+
+
+async def trim(log: Log, keep_from_ms: int) -> None:
+    """Drop what comes before the last snapshot that is older than the history wanted."""
+    base = await snapshots.before(log, keep_from_ms)
+    if not base.data or base.fence.time_ms > keep_from_ms:
+        return
+    # The journal goes first, so that a crash never leaves a step without its inputs.
+    await log.trim(Topic.JOURNAL, base.fence.offset)
+    for topic, position in base.fence.positions.items():
+        await log.trim(topic, position)
+    await log.trim(Topic.SNAPSHOTS, base.offset)

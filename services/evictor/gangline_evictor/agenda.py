@@ -1,0 +1,54 @@
+"""The deadlines that have yet to be reported, soonest first."""
+
+from collections.abc import Iterator
+
+from sortedcontainers import SortedList
+
+from gangline_ledger.deadlines import TIMEOUTS, backoff_ms, deadlines
+from gangline_ledger.ledger import Ledger
+from gangline_schemas.facts import GangFact, PolicyChanged
+from gangline_schemas.inputs import Due, Timer
+from gangline_schemas.journal import Step
+
+# When, whose, which attempt and which timer.
+Item = tuple[int, str, int, Timer]
+
+
+class Agenda:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._unreported: SortedList[Item] = SortedList()
+        self._standing: dict[str, set[Item]] = {}
+        for uid in ledger.gangs:
+            self._update(uid)
+
+    def fold(self, step: Step) -> None:
+        self.ledger.fold(step)
+        uids = {fact.gang for fact in step.facts if isinstance(fact, GangFact)}
+        changed = {fact.kind for fact in step.facts if isinstance(fact, PolicyChanged)}
+        if changed & {"Configuration", "ClusterQueue"}:
+            uids |= self.ledger.gangs.keys()
+        for uid in uids:
+            self._update(uid)
+
+    def next_ms(self) -> int | None:
+        return self._unreported[0][0] if self._unreported else None
+
+    def take_due(self, now_ms: int) -> Iterator[Due]:
+        readiness = self.ledger.policies.settings.readiness
+        while self._unreported and self._unreported[0][0] <= now_ms:
+            at_ms, uid, attempt, timer = self._unreported.pop(0)
+            wait_ms = backoff_ms(self.ledger.gangs[uid], readiness) if timer in TIMEOUTS else None
+            yield Due(gang=uid, attempt=attempt, timer=timer, at_ms=at_ms, backoff_ms=wait_ms)
+
+    def _update(self, uid: str) -> None:
+        old, new = self._standing.pop(uid, set()), set[Item]()
+        if gang := self.ledger.gangs.get(uid):
+            standing = deadlines(gang, self.ledger.policies)
+            new = {(at_ms, uid, gang.attempt, timer) for timer, at_ms in standing.items()}
+        for item in old - new:
+            self._unreported.discard(item)
+        for item in new - old:
+            self._unreported.add(item)
+        if new:
+            self._standing[uid] = new

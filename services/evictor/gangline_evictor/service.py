@@ -1,0 +1,70 @@
+"""The evictor follows the journal and reports each deadline. It never touches the cluster.
+
+A repeated report changes nothing, so replicas need no leader: all of them report.
+"""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+import structlog
+
+from gangline_evictor.agenda import Agenda
+from gangline_ledger.ledger import Ledger
+from gangline_log import snapshots
+from gangline_log.journal import Cursor
+from gangline_log.log import Log, LogGap, LogUnavailable
+from gangline_runtime.clock import Clock
+from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
+from gangline_schemas.topics import Topic
+
+# Timers run on monotonic time, so the wall clock is looked at again at least this often.
+_LONGEST_SLEEP_MS = 10_000
+
+
+class Evictor:
+    def __init__(self, log: Log, clock: Clock) -> None:
+        self._log, self._clock = log, clock
+        self._sooner = asyncio.Event()
+        # Set once it has caught up with the journal.
+        self.cursor: Cursor | None = None
+
+    async def run(self) -> None:
+        # If trimming passes it, a later snapshot has all that it needs.
+        await persist(self._serve, LogUnavailable, LogGap)
+
+    async def _serve(self) -> None:
+        self.cursor = None
+        snapshot = await snapshots.latest(self._log)
+        agenda, cursor = Agenda(Ledger.load(snapshot)), Cursor(self._log, snapshot.fence)
+        async for step in cursor.steps():
+            agenda.fold(step)
+        self.cursor = cursor
+        await run_together(self._follow(agenda, cursor), self._report(agenda))
+
+    async def _follow(self, agenda: Agenda, cursor: Cursor) -> None:
+        async for step in cursor.steps(follow=True):
+            before_ms = agenda.next_ms()
+            agenda.fold(step)
+            after_ms = agenda.next_ms()
+            if after_ms is not None and (before_ms is None or after_ms < before_ms):
+                self._sooner.set()
+
+    async def _report(self, agenda: Agenda) -> None:
+        while True:
+            self._sooner.clear()
+            if due := list(agenda.take_due(self._clock.now_ms())):
+                for each in due:
+                    ref = agenda.ledger.gangs[each.gang].ref
+                    structlog.get_logger().info(
+                        "due", gang=str(ref), attempt=each.attempt, timer=each.timer.value
+                    )
+                values = [each.encode() for each in due]
+                await persist(partial(self._log.append, Topic.TIMERS, values), LogUnavailable)
+                continue
+            next_ms = agenda.next_ms()
+            wait_s = next_ms and min(next_ms - self._clock.now_ms(), _LONGEST_SLEEP_MS) / 1000
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    await self._sooner.wait()
