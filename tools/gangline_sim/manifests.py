@@ -21,10 +21,10 @@ MAX_COPIES = 10_000
 class Timing(OpenPart):
     """The annotations that say when and how a document is played."""
 
-    at_ms: DurationMs = Field(0, alias=PREFIX + "at")
-    action: Literal["apply", "patch", "delete"] = Field("apply", alias=PREFIX + "action")
-    copies: str | int | None = Field(None, alias=PREFIX + "copies")
-    every_ms: DurationMs = Field(0, alias=PREFIX + "every")
+    at_ms: DurationMs = Field(0, alias="sim.gangline.io/at")
+    action: Literal["apply", "patch", "delete"] = Field("apply", alias="sim.gangline.io/action")
+    copies: str | int | None = Field(None, alias="sim.gangline.io/copies")
+    every_ms: DurationMs = Field(0, alias="sim.gangline.io/every")
 
     @rule(f"write a whole number from 1 to {MAX_COPIES}")
     def copies_are_countable(self) -> Faults:

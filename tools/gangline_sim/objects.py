@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import jsonpatch
 import orjson
@@ -40,15 +40,12 @@ def merged(target: Any, patch: Any) -> Any:
 
 
 def patched(target: Object, patch: Patch) -> Object:
-    result: Object
     if isinstance(patch, dict):
-        result = merged(target, copied(patch))
-        return result
+        return cast(Object, merged(target, copied(patch)))
     try:
-        result = jsonpatch.apply_patch(copied(target), copied(patch), in_place=True)
+        return cast(Object, jsonpatch.apply_patch(copied(target), copied(patch), in_place=True))
     except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
         raise Refused(f"The patch does not apply: {error}") from error
-    return result
 
 
 def with_removals(before: Any, after: Any) -> Any:

@@ -107,7 +107,7 @@ def _policy(gpus: int, strategy: Strategy) -> list[Object]:
 
     flavor = {"name": _NAME, "resources": [{"name": GPU, "nominalQuota": gpus}]}
     backfill = strategy == "Backfill"
-    queue = {
+    queue: Object = {
         "namespaceSelector": {},
         "queueingStrategy": "StrictFIFO" if backfill else strategy,
         "resourceGroups": [{"coveredResources": [GPU], "flavors": [flavor]}],
@@ -116,6 +116,7 @@ def _policy(gpus: int, strategy: Strategy) -> list[Object]:
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
         "waitForPodsReady": {"enable": False},
+        "integrations": {"frameworks": ["batch/job"]},
         # The log is in memory, and nobody reads it afterwards.
         "gangline": {"history": "1h"},
     }

@@ -1,6 +1,6 @@
 """Figures and a plot from a played trace."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from math import ceil
@@ -63,7 +63,7 @@ def plot(runs: Sequence[Run], gpus: int, title: str, path: Path) -> None:
 
 def _levels(spans: Iterable[tuple[int, int, float]]) -> tuple[list[float], list[float]]:
     """The days on which the sum of overlapping spans changes, and the sum from each."""
-    changes: dict[int, float] = Counter()
+    changes: dict[int, float] = defaultdict(float)
     for begin_ms, end_ms, height in spans:
         changes[begin_ms] += height
         changes[end_ms] -= height

@@ -35,6 +35,7 @@ from gangline_sim.loop import START_MS, Stalled, VirtualClock, running_loop
 from gangline_sim.objects import resource_of, timestamp, with_removals
 from gangline_sim.scheduler import Scheduler
 from gangline_sim.store import Store
+from gangline_watcher import rival
 from gangline_watcher.service import Watcher
 
 Service = Literal["watcher", "admission", "evictor"]
@@ -54,6 +55,13 @@ class Handles(NamedTuple):
     log: Log
     cluster: Cluster
     clock: Clock
+
+
+class _LoneWatcher(Watcher):
+    """No Kueue runs here, and looking for one every few seconds would be most of a long run."""
+
+    async def _follow_rival(self, session: int) -> None:
+        await self._feeds[rival.SOURCE].list_nothing()
 
 
 class World:
@@ -172,7 +180,7 @@ class World:
     def _process(self, service: Service, handles: Handles) -> Coroutine[Any, Any, None]:
         log, cluster, clock = handles
         if service == "watcher":
-            return Watcher(log, cluster, clock=clock).run()
+            return _LoneWatcher(log, cluster, clock=clock).run()
         if service == "evictor":
             return Evictor(log, clock).run()
         nonce = f"a{self._starts[service]}"
