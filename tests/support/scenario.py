@@ -1,0 +1,244 @@
+"""Plays a transcript on the real services, and returns what happened as lines.
+
+A script has one command a line, `[@SECONDS] VERB [NAME...]  FIELDS`. The fields follow two spaces
+and are the inside of a YAML flow mapping; an indented line continues them. The verbs are the
+methods of `Story`, and the fields of objects are in `scenario_manifests`. Two lines are read before
+the rest: `world  FIELDS` gives the World's arguments, and `show EVENT...` replaces `SHOWN`.
+
+Below `----` come all the shown events, by second, then by gang, then in order.
+"""
+
+import asyncio
+import re
+from collections import Counter
+from fnmatch import fnmatch
+
+import yaml
+
+from gangline_admission.replay import verify
+from gangline_kube.resources import JOBS, PODS, WORKLOADS
+from gangline_ledger.wording import describe
+from gangline_schemas import facts, keys
+from gangline_schemas.quantities import to_amounts
+from gangline_sim.objects import merged
+from gangline_sim.world import World
+from gangline_stack.pod_behaviour import has_finished
+from tests.support import scenario_manifests as build
+
+SHOWN = ("admitted", "stopped", "deactivated")
+_COMMAND = re.compile(r"(?:@(\d+) )?(\S+(?: \S+)*)(?:  (.*))?")
+_PLAIN_EVENTS = {
+    facts.GangReady: "ready",
+    facts.GangUnready: "unready",
+    facts.GangReleased: "released",
+    facts.PodsStuck: "stuck",
+}
+
+
+async def play(script):
+    commands = sorted(_commands(script), key=lambda command: command[0])
+    header = {verb: (names, fields) for _, verb, names, fields in commands}
+    _, options = header.get("world", ((), {}))
+    shown, _ = header.get("show", (SHOWN, {}))
+    async with World(**{"views": False} | options) as world:
+        story = Story(world)
+        await story.config()
+        for second, verb, names, fields in commands:
+            if verb not in ("world", "show"):
+                await world.advance(second * 1000 - world.elapsed_ms)
+                await getattr(story, verb)(*names, **fields)
+        await world.advance(999)
+    await verify(world.log)
+    events = [(at_ms // 1000, f.ref.name, _event(f)) for at_ms, f in world.facts if _event(f)]
+    events.sort(key=lambda event: event[:2])
+    return [f"@{at} {name} {text}" for at, name, text in events if text.split()[0] in shown]
+
+
+def _commands(script):
+    """`copies: N` repeats one as NAME-1, NAME-2..., `every` so many seconds apart."""
+    for line in re.sub(r"\n +", " ", script).splitlines():
+        if not line or line.startswith("#"):
+            continue
+        second, words, text = _COMMAND.fullmatch(line).groups()
+        verb, *names = words.split()
+        fields = yaml.safe_load(f"{{{text or ''}}}")
+        if "copies" not in fields:
+            yield int(second or 0), verb, names, fields
+            continue
+        copies, every = fields.pop("copies"), fields.pop("every", 0)
+        for n in range(copies):
+            # The copies take the items of a list in turn.
+            own = {k: v[n % len(v)] if isinstance(v, list) else v for k, v in fields.items()}
+            yield int(second or 0) + n * every, verb, [f"{names[0]}-{n + 1}"], own
+
+
+def _event(fact):
+    match fact:
+        case facts.GangAdmitted(grant=grant):
+            flavors = sorted({f for part in grant.slices for f in part.flavors.values()})
+            return "admitted" + "".join(f" on {f}" for f in flavors if f != "default")
+        case facts.GangStopped(cause=cause):
+            by = f" by {cause.by.ref.name} {cause.by.basis}" if cause.by else ""
+            backoff = f" for {cause.backoff_ms // 1000}s" if cause.backoff_ms else ""
+            return f"stopped {cause.type}{by}{backoff}"
+        case facts.GangDeactivated(why=why):
+            return f"deactivated {why}"
+    return _PLAIN_EVENTS.get(type(fact))
+
+
+class Story:
+    def __init__(self, world):
+        self.world = world
+        self.queues = {}
+        self.flavors = set()
+
+    async def wait(self):
+        """Only lets time pass."""
+
+    async def apply(self, kind_and_name, **body):
+        await self.world.apply([build.manifest(*kind_and_name.split("/"), **body)])
+
+    async def config(self, **fields):
+        await self.world.apply([build.configuration(**fields)])
+
+    async def flavor(self, name, **fields):
+        self.flavors.add(name)
+        await self.world.apply([build.flavor(name, **fields)])
+
+    async def node(self, name, **fields):
+        await self.world.apply([build.node(name, **fields)])
+
+    async def cohort(self, name, **fields):
+        await self.world.apply([build.cohort(name, **fields)])
+
+    async def queue(self, name, **fields):
+        """A ClusterQueue with its LocalQueue and any missing flavors, or an edit of one."""
+        fields = self.queues[name] = merged(self.queues.get(name), fields)
+        for flavor in fields.get("flavors", ["default"]):
+            if flavor not in self.flavors:
+                await self.flavor(flavor)
+        await self.world.apply([build.cluster_queue(name, **fields)])
+        await self.apply(f"LocalQueue/{name}", spec={"clusterQueue": name})
+
+    async def submit(self, name, **fields):
+        """To the queue that has the Job's first letter as its name, or else the first one."""
+        fields.setdefault("queue", name[0] if name[0] in self.queues else next(iter(self.queues)))
+        if priority := fields.get("priority"):
+            await self.apply(f"WorkloadPriorityClass/p{priority}", value=priority)
+            await self.world.settle()
+        await self.world.apply([build.job(name, **fields)])
+
+    async def deploy(self, name, replicas, **fields):
+        """Pods that are replaced as they go, like a Deployment's."""
+        job = build.job(name, next(iter(self.queues)), **fields)
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name}
+        metadata = {"generateName": f"{name}-", "labels": job["metadata"]["labels"]}
+        metadata["ownerReferences"] = [owner | {"controller": True}]
+        pod = merged(job["spec"]["template"], {"metadata": metadata})
+
+        def replace(old, new):
+            if new is None and old["metadata"]["generateName"] == metadata["generateName"]:
+                self.creating = asyncio.create_task(self.world.cluster.create(PODS, pod))
+
+        self.world.store.observe(PODS, replace)
+        for _ in range(replicas):
+            await self.world.cluster.create(PODS, pod)
+
+    async def ledger(self, gangs, admissions, charged):
+        """Expect so many gangs now, so many admissions so far, and this much charged in all."""
+        ledger = self.world.admission.ledger
+        assert (len(ledger.gangs), ledger.admissions) == (gangs, admissions)
+        assert _charged(fact for _, fact in self.world.facts) == _amounts(charged)
+
+    async def edit(self, name, **spec):
+        await self.world.cluster.patch(JOBS, "default", name, {"spec": spec})
+
+    async def status(self, name, **status):
+        await self.world.cluster.patch(JOBS, "default", name, {"status": status}, status=True)
+
+    async def finish(self, name):
+        await self.pods(name, **{"run-for": "0s"})
+
+    async def delete(self, name):
+        await self.world.cluster.delete(JOBS, "default", name)
+
+    async def activate(self, name):
+        uid = self.world.job(name)["metadata"]["uid"]
+        page = await anext(self.world.cluster.list(WORKLOADS, labels=f"{keys.JOB_UID}={uid}"))
+        self.world.store.patch(*page.items, {"spec": {"active": True}})
+
+    async def pods(self, name, count=None, newest=0, **fields):
+        """Change what a Job's live pods do: all, the oldest `count`, or the `newest` few."""
+        patch = {"metadata": {"annotations": build.behaviour(fields)}}
+        pods = self._live_pods(name)[-newest:count]
+        assert pods, f"{name} has no live pods."
+        for pod in pods:
+            self.world.store.patch(pod, patch)
+
+    async def kill(self, *services):
+        for service in services:
+            await self.world.kill(service)
+
+    async def start(self, *services):
+        for service in services:
+            self.world.start(service)
+
+    async def expect(self, pattern, says="", **wanted):
+        """Of every Job that matches a pattern, the fields of `_observe`. Or of a Kind/name."""
+        kind, _, pattern = pattern.rpartition("/")
+        items = self.world.store.all(build.resource_named(kind or "Job"))
+        items = [item for item in items if fnmatch(item["metadata"]["name"], pattern)]
+        assert items, f"Nothing is named {pattern}."
+        charged = wanted.pop("charged", None)
+        for item in items:
+            seen = item if kind else self._observe(item)
+            where = f"@{self.world.elapsed_ms // 1000} {item['metadata']['name']}"
+            assert _part(seen, wanted) == wanted, f"{where}: {_part(seen, wanted)} is not {wanted}"
+            assert says in seen.get("says", ""), f"{where} says {seen['says']!r}"
+            if charged is not None:
+                assert seen["charged"] == _amounts(charged), f"{where} is charged {seen['charged']}"
+
+    def _observe(self, job):
+        name = job["metadata"]["name"]
+        seen = {"spec": job["spec"], "pod": job["spec"]["template"]["spec"], "admissions": 0}
+        own = [f for _, f in self.world.facts if getattr(f, "gang", "") == job["metadata"]["uid"]]
+        for fact in own:
+            match fact:
+                case facts.GangDeferred(reason=reason):
+                    seen |= {"waits": reason.type, "says": describe(fact)}
+                case facts.GangAdmitted(skipped=skipped):
+                    seen |= {"waits": None, "skipped": {s.flavor: s.cause for s in skipped}}
+                    seen["admissions"] += 1
+                case facts.GangEnded(outcome=outcome):
+                    seen["outcome"] = outcome
+        return seen | {
+            "status": job["status"],
+            "charged": _charged(own),
+            "nodes": sorted(pod["spec"].get("nodeName", "") for pod in self._live_pods(name)),
+        }
+
+    def _live_pods(self, name):
+        return [
+            pod
+            for pod in self.world.store.all(PODS)
+            if pod["metadata"]["labels"].get("job-name") == name and not has_finished(pod)
+        ]
+
+
+def _amounts(quantities):
+    return to_amounts(build.take_resources({**quantities}))
+
+
+def _charged(history):
+    charged = Counter()
+    for fact in history:
+        for charge in fact.billing.charges if hasattr(fact, "billing") else ():
+            charged[charge.resource] += charge.amount
+    return {resource: amount for resource, amount in charged.items() if amount}
+
+
+def _part(seen, wanted):
+    """As much of what was seen as is asked about. What is missing is None."""
+    if not isinstance(wanted, dict) or not isinstance(seen, dict):
+        return seen
+    return {key: _part(seen.get(key), value) for key, value in wanted.items()}
