@@ -1,0 +1,32 @@
+"""The `gangline` command. Its modules import what is heavy only when they run."""
+
+import sys
+
+import typer
+
+from gangline_cli.commands import check, install, simulate, stack
+from gangline_schemas.errors import GanglineError
+
+app = typer.Typer(
+    help="Gang admission for Kubernetes: a job starts whole or not at all.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_SET_UP, _SERVE, _LOOK, _TRY = "Set up", "Serve", "Look", "Try"
+
+app.command(rich_help_panel=_SET_UP)(install.install)
+app.command(rich_help_panel=_SET_UP)(install.uninstall)
+app.add_typer(stack.app, name="stack", rich_help_panel=_SET_UP)
+
+app.command(rich_help_panel=_TRY)(check.check)
+app.command(rich_help_panel=_TRY)(simulate.simulate)
+
+
+def main() -> None:
+    try:
+        app()
+    except GanglineError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)
