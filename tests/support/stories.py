@@ -1,0 +1,67 @@
+"""Admission stories recorded from Kueue v0.19.2, and the objects that each one assumes."""
+
+import json
+from pathlib import Path
+
+KUEUE = "kueue.x-k8s.io/v1beta2"
+_FILE = Path(__file__).parents[1] / "data" / "kueue-stories.jsonl"
+STORIES = [json.loads(line) for line in _FILE.read_text().splitlines()]
+
+CONFIGURATION = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "waitForPodsReady": {"timeout": "10h", "blockAdmission": False},
+}
+FLAVORS = [
+    {
+        "apiVersion": KUEUE,
+        "kind": "ResourceFlavor",
+        "metadata": {"name": name},
+        "spec": {"nodeLabels": {"tier": name}},
+    }
+    for name in ("reserved", "spot")
+]
+
+
+def priority_classes(*stories):
+    values = {step["priority"] for story in stories for step in story["steps"] if "submit" in step}
+    return [
+        {
+            "apiVersion": KUEUE,
+            "kind": "WorkloadPriorityClass",
+            "metadata": {"name": f"p{value}"},
+            "value": value,
+        }
+        for value in sorted(values)
+    ]
+
+
+def job(story, step):
+    labels = {
+        "kueue.x-k8s.io/queue-name": step["queue"],
+        "kueue.x-k8s.io/priority-class": f"p{step['priority']}",
+    }
+    resources = {"limits": {"nvidia.com/gpu": step["gpusPerPod"]}}
+    pod = {
+        "restartPolicy": "Never",
+        "containers": [{"name": "main", "image": "pause", "resources": resources}],
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": step["submit"], "namespace": story["name"], "labels": labels},
+        "spec": {
+            "parallelism": step["pods"],
+            "completions": step["pods"],
+            "template": {"spec": pod},
+        },
+    }
+
+
+def running(jobs):
+    """Every unfinished, unsuspended Job, with its flavor."""
+    return {
+        each["metadata"]["name"]: each["spec"]["template"]["spec"]["nodeSelector"]["tier"]
+        for each in jobs
+        if not each["spec"].get("suspend") and not (each.get("status") or {}).get("completionTime")
+    }
