@@ -69,9 +69,9 @@ class Applier:
         gang = self._accepted.gangs.get(uid)
         if self._accepted.books.policies.settings.observe:
             return
-        self._contact.watch(
-            uid, gang is not None and gang.phase in (Phase.STARTING, Phase.RECOVERING)
-        )
+        unready = gang is not None and gang.phase in (Phase.STARTING, Phase.RECOVERING)
+        timed = self._accepted.books.policies.settings.readiness.enabled or (gang and gang.proposed)
+        self._contact.watch(uid, unready and bool(timed))
         if gang and self._needs_a_write(gang):
             self._queue.add(uid)
 
