@@ -1,0 +1,198 @@
+"""`gangline simulate`."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gangline_cli.options import Format, Output
+from gangline_schemas.errors import GanglineError
+
+if TYPE_CHECKING:
+    from gangline_sim.player import Played
+
+_TRACE = "Trace"
+_ENDINGS = {
+    "Finished": "every gang has ended",
+    "AtRest": "nothing more will happen",
+    "Retrying": "what is left only retries; --until plays longer",
+    "Until": "the time asked for is up",
+}
+
+
+class Strategy(StrEnum):
+    STRICT = "StrictFIFO"
+    BEST_EFFORT = "BestEffortFIFO"
+    BACKFILL = "Backfill"
+
+
+def _trace_option(text: str, **settings: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel=_TRACE, show_default=False, **settings)
+
+
+def simulate(
+    scenario: Annotated[
+        list[Path] | None,
+        typer.Argument(help="YAML files: manifests, nodes and arrival times.", show_default=False),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Play exactly this long, such as 2h.")
+    ] = None,
+    trace: Annotated[
+        Path | None, _trace_option("A CSV file with timestamp, duration and num_gpus.")
+    ] = None,
+    gpus: Annotated[int | None, _trace_option("The queue's quota.", min=1, max=10**9)] = None,
+    strategy: Annotated[
+        Strategy | None, _trace_option("BestEffortFIFO unless given.", case_sensitive=False)
+    ] = None,
+    limit_factor: Annotated[
+        float | None, _trace_option("For Backfill: a job's time limit over its duration.")
+    ] = None,
+    plot: Annotated[
+        Path | None, _trace_option("Draw utilisation and queue depth to a .png, .svg or .pdf.")
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Run the real services on a simulated cluster and clock, for a scenario or a trace."""
+    _log_only_warnings()
+    if scenario and not trace:
+        if any(option is not None for option in (gpus, strategy, limit_factor, plot)):
+            raise GanglineError("--gpus, --strategy, --limit-factor and --plot go with --trace.")
+        _show_scenario(scenario, until, output)
+    elif trace and not scenario:
+        if gpus is None:
+            raise GanglineError("--trace needs the size of the cluster: add --gpus N.")
+        if until is not None:
+            raise GanglineError("--until goes with a scenario. A trace is played to its end.")
+        if limit_factor is not None and strategy is not Strategy.BACKFILL:
+            raise GanglineError("--limit-factor goes with --strategy Backfill.")
+        if limit_factor is not None and not 1 <= limit_factor <= 100:
+            raise GanglineError("--limit-factor must be from 1 to 100.")
+        _show_trace(trace, gpus, strategy or Strategy.BEST_EFFORT, limit_factor or 1, plot, output)
+    else:
+        raise GanglineError("Give either a scenario file, or --trace FILE.csv --gpus N.")
+
+
+def play_scenario(paths: list[Path], until: str | None = None) -> "Played":
+    """Call it outside any event loop. The result's `log` can then be read from any."""
+    from gangline_schemas.durations import parse_duration_ms
+    from gangline_sim.loop import run
+    from gangline_sim.player import play
+    from gangline_sim.scenario import read_scenario
+
+    until_ms = None if until is None else parse_duration_ms(until)
+    scenario = read_scenario(*paths)
+    for skipped in scenario.skipped:
+        typer.echo(f"{skipped} is not simulated, and was left out.", err=True)
+    return run(play(scenario, until_ms))
+
+
+def _show_scenario(paths: list[Path], until: str | None, output: Format) -> None:
+    from gangline_sim import report
+
+    played = play_scenario(paths, until)
+    timeline, gangs = report.timeline(played), report.gangs(played)
+    summary = report.summary(played, gangs)
+    if output is Format.JSON:
+        _print_json({"timeline": timeline, "gangs": gangs, "summary": summary})
+        return
+    width = max((len(entry["subject"]) for entry in timeline), default=0)
+    for entry in timeline:
+        typer.echo(f"{_span(entry['seconds']):>9}  {entry['subject']:{width}}  {entry['message']}")
+    columns = ("Gang", "Queue", "State", "Waited", "Attempts", "Evictions", "Reason")
+    typer.echo()
+    _print_table(
+        columns, [(row | {"waitSeconds": _span(row["waitSeconds"])}).values() for row in gangs]
+    )
+    typer.echo(
+        f"\nAfter {_span(summary['seconds'])}, {_ENDINGS[played.ending]}. "
+        f"Admitted {summary['admitted']} of {summary['gangs']}, "
+        f"mean wait {_span(summary['meanWaitSeconds'])}, evictions {summary['evictions']}."
+    )
+
+
+def _show_trace(
+    path: Path, gpus: int, strategy: Strategy, factor: float, plot: Path | None, output: Format
+) -> None:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from gangline_sim import trace_report
+    from gangline_sim.loop import run
+    from gangline_sim.trace import read_trace
+    from gangline_sim.trace_player import play_trace
+
+    if plot:
+        trace_report.check_plot_path(plot)
+    everything = read_trace(path)
+    jobs = [job for job in everything if job.gpus <= gpus]
+    too_large = sorted(job for job in everything if job.gpus > gpus)
+    if too_large:
+        typer.echo(
+            f"{path}:{too_large[0].line}: needs {too_large[0].gpus} GPUs, and the cluster has "
+            f"{gpus}. Jobs left out as too large: {len(too_large)}.",
+            err=True,
+        )
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Simulating", total=len(jobs))
+        runs = run(play_trace(jobs, gpus, strategy.value, factor, lambda: progress.advance(bar)))
+    figures = trace_report.summarise(runs, gpus)
+    if output is Format.JSON:
+        settings = {"strategy": strategy.value, "gpus": gpus, "limitFactor": factor}
+        left_out = [{"line": job.line, "gpus": job.gpus} for job in too_large]
+        _print_json(settings | {"summary": figures, "tooLarge": left_out})
+    else:
+        _print_table((f"{strategy} on {gpus} GPUs", ""), _trace_rows(figures))
+    if plot:
+        trace_report.plot(runs, gpus, f"{path.name}: {strategy} on {gpus} GPUs", plot)
+
+
+def _trace_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    spans = {
+        "Mean wait": "meanWaitSeconds",
+        **{f"Wait, {rank}th percentile": f"p{rank}WaitSeconds" for rank in (50, 90, 95, 99)},
+        "Longest wait": "maxWaitSeconds",
+        "Longest wait, over 8 GPUs": "maxWaitSecondsOver8Gpus",
+        "First submission to last end": "makespanSeconds",
+    }
+    return [
+        ("Jobs", f"{figures['jobs']:,}"),
+        *((label, _span(figures[key])) for label, key in spans.items()),
+        ("Utilisation", f"{figures['utilisation'] or 0:.1%}"),
+    ]
+
+
+def _span(seconds: float | None) -> str:
+    from gangline_schemas.durations import format_duration
+
+    return "-" if seconds is None else format_duration(int(seconds) * 1000)
+
+
+def _log_only_warnings() -> None:
+    import structlog
+
+    structlog.configure(
+        processors=[structlog.dev.ConsoleRenderer(colors=False)],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+def _print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def _print_table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*("" if cell is None else str(cell) for cell in row))
+    Console(markup=False, emoji=False, highlight=False).print(table)
