@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gangline_cli.commands import check, install, simulate, stack
+from gangline_cli.commands import check, install, serve, simulate, stack
 from gangline_schemas.errors import GanglineError
 
 app = typer.Typer(
@@ -19,6 +19,12 @@ _SET_UP, _SERVE, _LOOK, _TRY = "Set up", "Serve", "Look", "Try"
 app.command(rich_help_panel=_SET_UP)(install.install)
 app.command(rich_help_panel=_SET_UP)(install.uninstall)
 app.add_typer(stack.app, name="stack", rich_help_panel=_SET_UP)
+
+app.command(rich_help_panel=_SERVE)(serve.run)
+app.command(rich_help_panel=_SERVE)(serve.watcher)
+app.command(rich_help_panel=_SERVE)(serve.admission)
+app.command(rich_help_panel=_SERVE)(serve.evictor)
+app.command(rich_help_panel=_SERVE)(serve.tables)
 
 app.command(rich_help_panel=_TRY)(check.check)
 app.command(rich_help_panel=_TRY)(simulate.simulate)

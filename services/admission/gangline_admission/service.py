@@ -54,6 +54,8 @@ class Admission:
         self._nonce, self._views, self._on_step = nonce, views, on_step
         self.state = State()
         self.fence = Fence()
+        # Whether it has replayed the journal, and so could lead at once.
+        self.caught_up = False
         # Set while it leads and has caught up.
         self.accepted: Accepted | None = None
         self.step_seconds = 0.0
@@ -94,6 +96,7 @@ class Admission:
             async with replay.replica(self._log, snapshot) as copy:
                 self.state = copy.state
                 await copy.catch_up()
+                self.caught_up = True
                 while turn and not turn.is_set():
                     self.fence = copy.fence
                     with suppress(TimeoutError):

@@ -1,0 +1,1 @@
+"""The services as processes: starting, leading, reporting health and stopping."""

@@ -1,0 +1,110 @@
+"""Admission with what goes around it: its turn to lead, its log lines and its metrics."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+
+import structlog
+
+from gangline_admission.journal_writer import Deposed
+from gangline_admission.service import Admission
+from gangline_cli.serving.children import supervise
+from gangline_cli.serving.leading import identity
+from gangline_cli.serving.process import Process
+from gangline_kube.client import ApiCluster
+from gangline_kube.cluster import Unreachable
+from gangline_kube.lease import lead
+from gangline_kube.resources import NAMESPACES
+from gangline_ledger.wording import describe
+from gangline_log.log import Log
+from gangline_runtime.addresses import Address
+from gangline_runtime.clock import SystemClock
+from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
+from gangline_schemas import facts as f
+from gangline_schemas.journal import Step
+
+logger = structlog.get_logger()
+
+LEASE = "gangline-admission"
+_POLL_S = 0.05
+
+
+class Admitter:
+    """Makes a process's Admissions, one after another, and reports on the latest."""
+
+    def __init__(self, process: Process, log: Log, cluster: ApiCluster) -> None:
+        self._process, self._log, self._cluster = process, log, cluster
+
+    def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
+        def on_step(step: Step) -> None:
+            _tell(step)
+
+        def waiting_for() -> list[str]:
+            if not admission.caught_up:
+                return ["the journal to be replayed"]
+            return ["the backlog to be read"] if turn.is_set() and not admission.accepted else []
+
+        admission = Admission(self._log, self._cluster, SystemClock(), nonce=nonce, on_step=on_step)
+        self._process.health.waits["admission"] = waiting_for
+        self._process.positions["admission"] = lambda: admission.fence.positions
+        self._process.leader.labels("admission").set_function(lambda: bool(admission.accepted))
+        return admission
+
+
+async def serve_admission(process: Process, cluster: ApiCluster, queries: Address | None) -> None:
+    """One replica: it follows the log, and leads while it holds the Lease."""
+    process.waits("cluster", f"the API server at {cluster}")
+    async with process.opened_log() as log:
+
+        async def replica() -> None:
+            await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
+            process.waits("cluster")
+            admitter = Admitter(process, log, cluster)
+            while True:
+                try:
+                    await _one_term(admitter, cluster)
+                    logger.warning("lost the lease, standing by")
+                except Deposed:
+                    logger.warning("another process has claimed the log, standing by")
+
+        await run_together(replica(), *query_server(process, queries))
+
+
+def query_server(process: Process, address: Address | None) -> list[Coroutine[None, None, None]]:
+    if address is None:
+        return []
+    return [supervise("queries", "--log", process.log_url, "--listen", str(address))]
+
+
+async def until(condition: Callable[[], object]) -> None:
+    while not condition():
+        await asyncio.sleep(_POLL_S)
+
+
+async def _one_term(admitter: Admitter, cluster: ApiCluster) -> None:
+    nonce, turn, lost = identity(), asyncio.Event(), asyncio.Event()
+    admission = admitter.begin(nonce, turn)
+
+    async def hold_turn() -> None:
+        turn.set()
+        try:
+            await asyncio.Future()
+        finally:
+            lost.set()
+
+    async def compete() -> None:
+        # A replica that is still replaying must not keep the Lease from one that could lead now.
+        await until(lambda: admission.caught_up)
+        await lead(cluster, SystemClock(), LEASE, nonce, hold_turn)
+
+    await run_together(admission.run(turn), compete(), lost.wait())
+
+
+def _tell(step: Step) -> None:
+    for fact in step.facts:
+        if isinstance(fact, f.GangFact):
+            logger.info(describe(fact), gang=str(fact.ref), attempt=fact.attempt, fact=fact.type)
+        elif isinstance(fact, f.PolicyChanged):
+            logger.info(describe(fact), fact=fact.type)
+        else:
+            logger.warning(describe(fact), fact=fact.type)

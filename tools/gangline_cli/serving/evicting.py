@@ -1,0 +1,23 @@
+"""The evictor needs no Lease and no cluster: every replica reports every deadline."""
+
+from gangline_cli.serving.process import Process
+from gangline_evictor.service import Evictor
+from gangline_log.log import Log
+from gangline_runtime.clock import SystemClock
+from gangline_schemas.topics import Topic
+
+
+async def serve_evictor(process: Process) -> None:
+    async with process.opened_log() as log:
+        await evict(process, log)
+
+
+async def evict(process: Process, log: Log) -> None:
+    evictor = Evictor(log, SystemClock())
+    process.health.waits["evictor"] = lambda: (
+        [] if evictor.cursor else ["the journal to be replayed"]
+    )
+    process.positions["evictor"] = lambda: (
+        {Topic.JOURNAL: evictor.cursor.fence.offset} if evictor.cursor else {}
+    )
+    await evictor.run()

@@ -1,0 +1,17 @@
+"""The tables as a process."""
+
+from gangline_cli.serving.process import Process
+from gangline_log.urls import KafkaUrl, parse_log_url
+from gangline_schemas.errors import GanglineError
+
+
+async def serve_tables(process: Process) -> None:
+    if not isinstance(parse_log_url(process.log_url), KafkaUrl):
+        raise GanglineError(
+            "The tables run only on Kafka: give --log kafka://HOST:PORT. On the embedded log,"
+            " `gangline audit` and `gangline usage` read the journal itself."
+        )
+    from gangline_admission.tables import run_tables
+
+    async with process.opened_log():
+        await run_tables(process.log_url)

@@ -1,0 +1,68 @@
+"""`gangline run`: every service in one process, which takes no Lease and claims at once."""
+
+import asyncio
+
+import structlog
+
+from gangline_admission.journal_writer import Deposed
+from gangline_cli.serving import admitting, watching
+from gangline_cli.serving.children import supervise
+from gangline_cli.serving.evicting import evict
+from gangline_cli.serving.leading import identity
+from gangline_cli.serving.process import Process
+from gangline_kube.client import ApiCluster
+from gangline_log.journal import check_cluster
+from gangline_log.log import Log, LogUnavailable
+from gangline_log.urls import KafkaUrl, parse_log_url
+from gangline_runtime.addresses import Address
+from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
+from gangline_schemas.errors import GanglineError
+
+
+async def serve_everything(
+    process: Process, cluster: ApiCluster, options: watching.WatcherOptions, queries: Address | None
+) -> None:
+    async def services() -> None:
+        uid = await watching.reach(process, cluster, options)
+        async with process.opened_log() as log:
+            process.waits("admission", "the journal to be replayed")
+            await persist(lambda: check_cluster(log, uid), LogUnavailable)
+            await _serve(process, cluster, log, options, queries)
+
+    try:
+        await run_together(services(), *watching.webhook(cluster, options))
+    except Deposed:
+        raise GanglineError(
+            f"Another Gangline has claimed the log {process.log_url}, so this one stops. "
+            "Run one `gangline run` on a log, or the separate services, which have standbys."
+        ) from None
+
+
+async def _serve(
+    process: Process,
+    cluster: ApiCluster,
+    log: Log,
+    options: watching.WatcherOptions,
+    queries: Address | None,
+) -> None:
+    watcher, turn = watching.new_watcher(log, cluster, options), asyncio.Event()
+    admission = admitting.Admitter(process, log, cluster).begin(identity(), turn)
+
+    async def begin_deciding() -> None:
+        # Until then the log shows the cluster as it was when the last process stopped.
+        await admitting.until(lambda: not watcher.waiting_for())
+        turn.set()
+        await admitting.until(lambda: admission.accepted)
+        structlog.get_logger().info("ready", cluster=str(cluster), log=process.log_url)
+        children = admitting.query_server(process, queries)
+        if isinstance(parse_log_url(process.log_url), KafkaUrl):
+            children.append(supervise("tables", "--log", process.log_url, "--listen", ":0"))
+        await run_together(asyncio.Event().wait(), *children)
+
+    await run_together(
+        watching.watch(process, cluster, watcher, options),
+        admission.run(turn),
+        evict(process, log),
+        begin_deciding(),
+    )

@@ -1,0 +1,138 @@
+"""The watcher with what goes around it: the checks before it writes, the hold and the webhook."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from gangline_cli.serving.leading import identity
+from gangline_cli.serving.process import Process
+from gangline_kube.client import ApiCluster
+from gangline_kube.cluster import ClusterError, NotFound, Refused, Unreachable
+from gangline_kube.hold import HoldSettings, manifests, sync_hold
+from gangline_kube.hold.scopes import LABELLED
+from gangline_kube.hold.webhook import serve_webhook
+from gangline_kube.lease import lead
+from gangline_kube.lookup import find
+from gangline_kube.resources import CLUSTER_QUEUES, NAMESPACES
+from gangline_log.journal import check_cluster
+from gangline_log.log import Log, LogUnavailable
+from gangline_runtime.addresses import LOOPBACK, Address
+from gangline_runtime.clock import SystemClock
+from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
+from gangline_schemas.errors import GanglineError
+from gangline_watcher.service import Watcher
+
+logger = structlog.get_logger()
+
+LEASE = "gangline-watcher"
+# The hold may be installed again, or its rights granted, while we run.
+_SYNC_AGAIN_S = 30.0
+_SYNC_RETRY_S = 2.0
+
+
+@dataclass(frozen=True)
+class WatcherOptions:
+    config_file: Path | None = None
+    observe: bool = False
+    webhook_listen: Address | None = None
+    webhook_certificates: Path | None = None
+
+
+class NotInstalled(GanglineError):
+    pass
+
+
+async def serve_watcher(process: Process, cluster: ApiCluster, options: WatcherOptions) -> None:
+    """One replica: it serves the webhook always, and watches while it holds the Lease."""
+
+    async def replica() -> None:
+        process.leader.labels("watcher").set(0)
+        uid = await persist(lambda: reach(process, cluster, options), NotInstalled)
+        async with process.opened_log() as log:
+            await persist(lambda: check_cluster(log, uid), LogUnavailable)
+
+            def work() -> Coroutine[None, None, None]:
+                return watch(process, cluster, new_watcher(log, cluster, options), options)
+
+            await lead(cluster, SystemClock(), LEASE, identity(), work)
+
+    await run_together(replica(), *webhook(cluster, options))
+
+
+async def reach(process: Process, cluster: ApiCluster, options: WatcherOptions) -> str:
+    """Wait for the API server, and return the uid that names its cluster."""
+    process.waits("cluster", f"the API server at {cluster}")
+    system = await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
+    if not options.observe:
+        process.waits("cluster", "`gangline install` to be run on this cluster")
+        await persist(lambda: _check_installed(cluster), Unreachable)
+    process.waits("cluster")
+    return str(system["metadata"]["uid"])
+
+
+def new_watcher(log: Log, cluster: ApiCluster, options: WatcherOptions) -> Watcher:
+    return Watcher(log, cluster, config_file=options.config_file, observe=options.observe)
+
+
+async def watch(
+    process: Process, cluster: ApiCluster, watcher: Watcher, options: WatcherOptions
+) -> None:
+    process.health.waits["watcher"] = watcher.waiting_for
+    process.leader.labels("watcher").set(1)
+    try:
+        hold = [] if options.observe else [_keep_hold(cluster, watcher)]
+        await run_together(watcher.run(), *hold)
+    finally:
+        process.waits("watcher")
+        process.leader.labels("watcher").set(0)
+
+
+def webhook(cluster: ApiCluster, options: WatcherOptions) -> list[Coroutine[None, None, None]]:
+    if options.observe:
+        return []
+    host, port = options.webhook_listen or (LOOPBACK, None)
+    folder = options.webhook_certificates
+    return [serve_webhook(cluster, SystemClock(), host=host, port=port, certificate_folder=folder)]
+
+
+async def _check_installed(cluster: ApiCluster) -> None:
+    try:
+        async for _ in cluster.list(CLUSTER_QUEUES, fields="metadata.name=gangline"):
+            pass
+    except NotFound:
+        raise NotInstalled(
+            f"Gangline is not installed in the cluster at {cluster}. Run `gangline install`."
+        ) from None
+    with suppress(Refused):
+        if not await find(cluster, manifests.GUARD_BINDINGS, manifests.guard_name(LABELLED)):
+            logger.warning("new Jobs are not held: run `gangline install`")
+
+
+async def _keep_hold(cluster: ApiCluster, watcher: Watcher) -> None:
+    wanted: list[HoldSettings] = []
+    changed = asyncio.Event()
+
+    async def follow() -> None:
+        async for inputs in watcher.hold_inputs():
+            wanted[:] = [HoldSettings.of(*inputs)]
+            changed.set()
+
+    async def sync() -> None:
+        await changed.wait()
+        while True:
+            changed.clear()
+            wait_s = _SYNC_AGAIN_S
+            try:
+                await sync_hold(cluster, wanted[0])
+            except ClusterError as error:
+                logger.warning("cannot match the hold to the configuration", error=str(error))
+                wait_s = _SYNC_AGAIN_S if isinstance(error, Refused) else _SYNC_RETRY_S
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), wait_s)
+
+    await run_together(follow(), sync())
