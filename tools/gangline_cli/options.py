@@ -22,7 +22,7 @@ LogUrl = Annotated[
         "--log",
         envvar="GANGLINE_LOG",
         metavar="URL",
-        help="sqlite:///PATH, or kafka://HOST:PORT[,HOST:PORT][/PREFIX].",
+        help="sqlite:///PATH, or kafka://HOST:PORT with an optional /PREFIX for its topics.",
     ),
 ]
 Listen = Annotated[
