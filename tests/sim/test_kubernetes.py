@@ -127,6 +127,14 @@ async def test_failing_pods_are_replaced_after_a_backoff_until_a_limit(spec, sec
     assert (last["type"], last["reason"]) == ("Failed", reason)
 
 
+@simulated
+async def test_removing_suspend_starts_a_job():
+    cluster = kubernetes()
+    await cluster.create(JOBS, job(suspend=True))
+    await cluster.patch(JOBS, "default", "a", {"spec": {"suspend": None}})
+    assert (await job_after(cluster, 1))["status"]["ready"] == 2
+
+
 @pytest.mark.parametrize(("orphan", "left"), [(False, 0), (True, 2)])
 @simulated
 async def test_pods_go_with_their_job_unless_orphaned(orphan, left):

@@ -183,6 +183,13 @@ class Story:
         for service in services:
             self.world.start(service)
 
+    async def standby(self):
+        self.turn = asyncio.Event()
+        self.world.start("admission", replica=1, turn=self.turn)
+
+    async def promote(self):
+        self.turn.set()
+
     async def expect(self, pattern, says="", **wanted):
         """Of every Job that matches a pattern, the fields of `_observe`. Or of a Kind/name."""
         kind, _, pattern = pattern.rpartition("/")

@@ -23,14 +23,16 @@ def with_defaults(item: Object) -> Object:
     return item
 
 
+def job_spec_with_defaults(spec: Object) -> Object:
+    """These come back when an update removes them."""
+    retries = 2**31 - 1 if "backoffLimitPerIndex" in spec else 6
+    defaults = {"backoffLimit": retries, "completionMode": "NonIndexed", "suspend": False}
+    return defaults | ({} if "parallelism" in spec else {"parallelism": 1, "completions": 1}) | spec
+
+
 def _default_job(job: Object) -> None:
-    metadata, spec = job["metadata"], job["spec"]
-    if "parallelism" not in spec:
-        spec.setdefault("completions", 1)
-    if "backoffLimitPerIndex" in spec:
-        spec.setdefault("backoffLimit", 2**31 - 1)
-    defaults = {"parallelism": 1, "backoffLimit": 6, "completionMode": "NonIndexed"}
-    job["spec"] = spec = defaults | {"suspend": False} | spec
+    metadata = job["metadata"]
+    spec = job["spec"] = job_spec_with_defaults(job["spec"])
     template = spec["template"].setdefault("metadata", {})
     labels = template.setdefault("labels", {})
     for prefix in ("batch.kubernetes.io/", ""):

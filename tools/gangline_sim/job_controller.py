@@ -204,7 +204,7 @@ def _set_condition(status: Object, kind: str, holds: bool, reason: str, now_ms: 
 
 
 def _index(pod: Object) -> int | None:
-    text = pod["metadata"]["labels"].get(INDEX)
+    text = pod["metadata"].get("labels", {}).get(INDEX)
     return None if text is None else int(text)
 
 

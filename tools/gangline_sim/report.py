@@ -20,7 +20,7 @@ class _Life:
 
 
 def timeline(played: Played) -> list[Object]:
-    """Every fact but those of the policy with which the scenario began."""
+    """Every fact but those of the policy with which the scenario began, if it is all honoured."""
     return [
         {
             "seconds": at_ms / 1000,
@@ -29,7 +29,7 @@ def timeline(played: Played) -> list[Object]:
             "message": describe(fact),
         }
         for at_ms, fact in played.facts
-        if at_ms or not isinstance(fact, f.PolicyChanged)
+        if at_ms or not isinstance(fact, f.PolicyChanged) or (fact.new and fact.new.ignored)
     ]
 
 

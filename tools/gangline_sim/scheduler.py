@@ -82,7 +82,7 @@ class Scheduler:
         ranked = []
         for node in self._store.all(NODES):
             name = node["metadata"]["name"]
-            size, used = to_amounts(node["status"]["allocatable"]), self._used[name]
+            size, used = to_amounts(node["status"].get("allocatable")), self._used[name]
             fits = all(used[r] + amount <= size.get(r, 0) for r, amount in requests.items())
             if fits and _allows(node, spec):
                 ranked.append((_allocated(used + requests, size), used["pods"], name))

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from gangline_kube.cluster import Conflict, NotFound, Object, Patch, Refused, Resource
 from gangline_runtime.clock import Clock
-from gangline_sim.api_rules import check_update, with_defaults
+from gangline_sim.api_rules import check_update, job_spec_with_defaults, with_defaults
 from gangline_sim.objects import copied, merged, patched, timestamp
 
 Key = tuple[str, str]  # Namespace and name.
@@ -105,6 +105,8 @@ class Store:
         new |= {key: old[key] for key in ("apiVersion", "status") if key in old}
         identity = {key: value for key, value in old["metadata"].items() if key in _IDENTITY}
         new["metadata"] = new["metadata"] | identity
+        if old["kind"] == "Job":
+            new["spec"] = job_spec_with_defaults(new["spec"])
         new = review(old, new) if review else new
         if new.get("spec") != old.get("spec"):
             check_update(old, new)

@@ -15,9 +15,10 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 import yaml
+
+from gangline_admission.journal_writer import Deposed
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
-
 from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_kube.resources import JOBS, NODES
 from gangline_log.log import Log
@@ -119,10 +120,11 @@ class World:
         """Called at each start. Override it to put faults between a process and the world."""
         return Handles(self.log, MemoryCluster(self.store), self.clock)
 
-    def start(self, service: Service, replica: int = 0) -> None:
+    def start(self, service: Service, replica: int = 0, turn: asyncio.Event | None = None) -> None:
+        """Given a `turn`, admission stands by until it is set."""
         assert (service, replica) not in self._tasks, f"The {service} runs already."
         self._starts[service] += 1
-        process = self._process(service, self.handles(service, replica))
+        process = self._process(service, self.handles(service, replica), turn)
         task = self._tasks[service, replica] = asyncio.create_task(process, name=service)
         task.add_done_callback(self._ended)
 
@@ -177,7 +179,9 @@ class World:
         self._applied[item["metadata"]["uid"]] = manifest
         return item
 
-    def _process(self, service: Service, handles: Handles) -> Coroutine[Any, Any, None]:
+    def _process(
+        self, service: Service, handles: Handles, turn: asyncio.Event | None
+    ) -> Coroutine[Any, Any, None]:
         log, cluster, clock = handles
         if service == "watcher":
             return _LoneWatcher(log, cluster, clock=clock).run()
@@ -187,10 +191,11 @@ class World:
         self.admission = Admission(
             log, cluster, clock, nonce=nonce, views=self._views, on_step=self._stepped
         )
-        return self.admission.run()
+        return self.admission.run(turn)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled():
+        """A leader that finds itself deposed exits, as it should. Any other exit is a crash."""
+        if not task.cancelled() and not isinstance(task.exception(), Deposed):
             problem = {"message": f"The {task.get_name()} returned.", "exception": task.exception()}
             self._loop.call_exception_handler(problem)
 
