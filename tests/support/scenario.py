@@ -153,6 +153,10 @@ class Story:
     async def edit(self, name, **spec):
         await self.world.cluster.patch(JOBS, "default", name, {"spec": spec})
 
+    async def annotate(self, name, **annotations):
+        patch = {"metadata": {"annotations": annotations}}
+        await self.world.cluster.patch(JOBS, "default", name, patch)
+
     async def status(self, name, **status):
         await self.world.cluster.patch(JOBS, "default", name, {"status": status}, status=True)
 
@@ -165,6 +169,7 @@ class Story:
     async def activate(self, name):
         uid = self.world.job(name)["metadata"]["uid"]
         page = await anext(self.world.cluster.list(WORKLOADS, labels=f"{keys.JOB_UID}={uid}"))
+        assert page.items, f"{name} has no Workload."
         self.world.store.patch(*page.items, {"spec": {"active": True}})
 
     async def pods(self, name, count=None, newest=0, **fields):
