@@ -1,0 +1,52 @@
+"""Play seeds of the fault simulation: `python -m tests.faults --seeds 0..4999`."""
+
+import logging
+import sys
+import traceback
+from collections import Counter
+from typing import Annotated
+
+import orjson
+import structlog
+import typer
+
+from tests.faults.run import play
+
+_UNSHOWN = ("gang", "ref", "type", "attempt", "billing", "request", "skipped")
+
+
+def _show(at_s, event):
+    if isinstance(event, dict) and "gang" in event:
+        rest = {key: value for key, value in event.items() if key not in _UNSHOWN}
+        head = f"{event['ref']['name']}#{event['attempt']} {event['type']}"
+        event = f"{head} {orjson.dumps(rest).decode() if rest else ''}"
+    print(f"{at_s:9.3f} {event}")
+
+
+def main(
+    seeds: Annotated[str, typer.Option(help="FIRST..LAST, both included.")] = "0..99",
+    seed: Annotated[int | None, typer.Option(help="Play only this one.")] = None,
+    verbose: Annotated[bool, typer.Option(help="Print each fault, deed and fact.")] = False,
+):
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    first, last = (seed, seed) if seed is not None else map(int, seeds.split(".."))
+    failed, facts = 0, Counter()
+    for each in range(first, last + 1):
+        try:
+            played = play(each, _show if verbose else None)
+        except Exception as error:
+            failed += 1
+            print(f"seed {each}: {type(error).__name__}: {error}", flush=True)
+            if verbose and not isinstance(error, AssertionError):
+                traceback.print_exc(file=sys.stdout)
+            continue
+        facts += played.facts
+        if seed is not None:
+            print(f"seed {each}: log digest {played.digest}")
+        elif (each - first) % 250 == 249:
+            print(f"{each - first + 1} played, {failed} failed", flush=True)
+    print(f"{last - first + 1} played, {failed} failed; facts: {dict(facts.most_common())}")
+    raise typer.Exit(bool(failed))
+
+
+typer.run(main)

@@ -1,0 +1,245 @@
+"""The invariants, tested at each journal record and each write to the cluster.
+
+It reads the journal as plain JSON and keeps its own books, so it shares no logic with the core.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import orjson
+
+from gangline_kube.resources import JOBS, PODS
+from gangline_schemas import keys
+from tests.faults import truth as real
+from tests.faults.plan import NODE_GPUS
+from tests.faults.training_operator import PYTORCH_JOBS
+from tests.support.scenario_manifests import GPU
+
+_TIMEOUTS = ("ReadyTimeout", "RecoveryTimeout", "UnscheduledTimeout")
+
+
+class Violation(AssertionError):
+    pass
+
+
+def require(holds, complaint):
+    if not holds:
+        raise Violation(complaint)
+
+
+@dataclass
+class Holding:
+    name: str
+    attempt: int
+    queue: str
+    slices: list
+    adopted: bool
+    billed: int = 0
+    ended: bool = False
+
+    def gpus(self, flavor=None):
+        own = (piece for piece in self.slices if flavor in (None, piece["flavors"].get(GPU)))
+        return sum(piece["count"] * piece["amounts"].get(GPU, 0) for piece in own)
+
+    def places(self):
+        for piece in self.slices:
+            for node, pods in piece.get("placement", {}).get("nodes", {}).items():
+                yield node, pods * piece["amounts"][GPU], piece["placement"].get("machine")
+
+
+class Checker:
+    def __init__(self, plan, truth, latest_ms, note):
+        """`latest_ms` gives the latest time that any process's clock has shown."""
+        self._plan, self._truth, self._latest_ms, self._note = plan, truth, latest_ms, note
+        # By gang and attempt. They outlast a log, as its delayed writes do.
+        self._grants, self._causes = {}, {}
+        self._flavors = defaultdict(set)
+        self.counts = Counter()
+        self.begin_log()
+        for resource in (JOBS, PYTORCH_JOBS, PODS):
+            truth.store.observe(resource, self._written)
+
+    def begin_log(self):
+        self.holdings, self.inactive = {}, {}
+        self._leader, self._number = (0, ""), 0
+        self._priorities, self._victims, self._reported = {}, {}, {}
+        self._inherited = set(self._grants)
+        self._running_before = {
+            real.gang_of(w): real.stamp(w) for w in self._truth.workloads() if self._runs(w)
+        }
+
+    def appended(self, topic, offset, value):
+        if topic == "pods" and b'"PodSeen"' in value and b'"member"' in value:
+            self._reported.setdefault(orjson.loads(value)["uid"], offset)
+        if topic != "journal":
+            return
+        entry = orjson.loads(value)
+        writer = entry["epoch"], entry["nonce"]
+        if entry["type"] == "Claim" and entry["epoch"] > self._leader[0]:
+            self._leader = writer
+            self._note(f"{entry['nonce']} leads")
+        elif (writer, entry.get("number")) == (self._leader, self._number + 1):
+            self._number += 1
+            for fact in entry["facts"]:
+                self.counts[fact["type"]] += 1
+                if "gang" in fact:
+                    self._note(fact)
+                    self._take(fact, fact["ref"]["name"], entry["positions"]["pods"])
+
+    def _take(self, fact, name, pods_read):
+        uid, kind = fact["gang"], fact["type"]
+        if "request" in fact:
+            self._priorities[uid] = fact["request"]["priority"]
+        if kind in ("GangAdmitted", "GangAdopted"):
+            self._charge(fact, name)
+        elif kind == "CapacityReserved":
+            self._victims[uid] = fact["victims"]
+        elif kind in ("StopOrdered", "StopProposed"):
+            self._causes[name, fact["attempt"]] = fact["cause"]["type"]
+            if by := fact["cause"].get("by"):
+                self._check_preemption(uid, name, by)
+        elif kind == "GangDeactivated":
+            self.inactive[name] = fact["why"]
+            asked = fact["why"] != "User" or "Deactivated" in self._truth.excuses[name]
+            require(asked or self._inherited, f"deactivated unasked: {name}")
+        elif kind == "GangReactivated":
+            self.inactive.pop(name, None)
+        if holding := self.holdings.get(uid):
+            self._follow(holding, fact, pods_read)
+
+    def _follow(self, holding, fact, pods_read):
+        holding.ended |= fact["type"] == "GangEnded"
+        if "billing" not in fact:
+            return
+        holding.billed += sum(charge["amount"] for charge in fact["billing"]["charges"])
+        if fact["type"] == "GangReshaped":
+            holding.slices = fact["slices"]
+        elif fact["type"] == "GangReleased":
+            holding.slices = []
+            del self.holdings[fact["gang"]]
+            self._check_release(holding, pods_read)
+        require(holding.billed == holding.gpus(), f"billed wrongly: {holding}")
+
+    def _charge(self, fact, name):
+        require(fact["gang"] not in self.holdings, f"charged twice: {name}")
+        grant, adopted = fact["grant"], fact["type"] == "GangAdopted"
+        new = Holding(name, fact["attempt"], grant["clusterQueue"], grant["slices"], adopted)
+        self.holdings[fact["gang"]] = new
+        self._grants[name, new.attempt] = max(new.gpus(), self._grants.get((name, new.attempt), 0))
+        self._flavors[name] |= set(filter(new.gpus, self._plan.flavors))
+        if adopted:
+            return
+        self._check_quota(new)
+        self._check_nodes(new)
+        charged = {holding.name for holding in self.holdings.values()}
+        for other, stamp in self._running_before.items():
+            live = self._truth.workload(other)
+            if live and self._runs(live) and real.stamp(live) == stamp:
+                require(other in charged, f"admitted before adopting: {name} before {other}")
+
+    @staticmethod
+    def _runs(workload):
+        started = not real.stamp(workload)[1]
+        return started and not real.is_suspended(workload) and not real.has_ended(workload)
+
+    def _check_quota(self, new):
+        queues = self._plan.queues
+        for flavor in (flavor for flavor in self._plan.flavors if new.gpus(flavor)):
+            used = Counter()
+            for holding in self.holdings.values():
+                used[holding.queue] += holding.gpus(flavor)
+            own = queues[new.queue].quotas[flavor]
+            complaint = f"a limit was passed: {new.name} makes {dict(used)} of {flavor}"
+            if not queues[new.queue].cohort:
+                require(used[new.queue] <= own.nominal, complaint)
+                continue
+            if own.borrowing is not None:
+                require(used[new.queue] <= own.nominal + own.borrowing, complaint)
+            lent, drawn = {}, {}
+            for name, queue in queues.items():
+                quota = queue.quotas[flavor]
+                lent[name] = quota.nominal if quota.lending is None else quota.lending
+                drawn[name] = max(0, used[name] - (quota.nominal - lent[name]))
+            require(not drawn[new.queue] or sum(drawn.values()) <= sum(lent.values()), complaint)
+
+    def _check_nodes(self, new):
+        places = [(h, *place) for h in self.holdings.values() for place in h.places()]
+        for node, _, machine in new.places():
+            here = [(holding, gpus) for holding, at, gpus, _ in places if at == node]
+            require(sum(gpus for _, gpus in here) <= NODE_GPUS, f"a node was overfilled: {node}")
+            if machine:
+                require(all(holder is new for holder, _ in here), f"a machine is shared: {node}")
+                part = machine["partition"]
+                taken = {at for _, at, _, m in places if m and m["partition"] == part}
+                require(len(taken) <= self._plan.partitions[part], f"a partition overflows: {part}")
+
+    def _check_release(self, holding, pods_read):
+        """Only a Job that still exists vouches for pods that the watcher has yet to report."""
+        job = self._truth.workload(holding.name)
+        vouched = job and job["kind"] == "Job" and not holding.ended
+        if job and not holding.ended and real.stamp(job)[0] > holding.attempt:
+            return  # A write from the last log overtook it, and is adopted next.
+        for pod in self._truth.holders(None, self._latest_ms()):
+            name, known = pod["metadata"]["name"], self._reported.get(pod["metadata"]["uid"])
+            own = holding.name in (name, real.gang_of(pod))
+            if own and real.label(pod, keys.ATTEMPT) == str(holding.attempt):
+                seen = known is not None and known < pods_read
+                require(not (vouched or seen), f"released under a pod: {name}")
+        if job and not holding.ended:
+            stopped = real.stamp(job) >= (holding.attempt, True)
+            require(stopped, f"released before its stop: {holding.name}")
+
+    def _check_preemption(self, uid, name, by):
+        require(uid in self._victims.get(by["gang"], ()), f"evicted for no reservation: {name}")
+        theirs, ours = self._plan.queues[by["clusterQueue"]], self.holdings[uid]
+        outranked = self._priorities[by["gang"]] > self._priorities[uid]
+        if by["basis"] == "InMachinePool":
+            allowed = ours.gpus("pool") > 0
+        else:
+            policy = theirs.options["within" if theirs.name == ours.queue else "reclaim"]
+            allowed = policy == "Any" or (policy == "LowerPriority" and outranked)
+        require(allowed, f"evicted without the right: {name} by {by['ref']['name']}")
+
+    def _written(self, old, new):
+        if old is None:
+            return
+        name = real.gang_of(old)
+        if old["kind"] == "Pod":
+            self._notice_trouble(name, old, new)
+        if new is None or real.stamp(old) == real.stamp(new):
+            return
+        (attempt, stopped), before = real.stamp(new), real.stamp(old)
+        self._note(
+            f"{new['metadata']['name']} is stamped {'stop' if stopped else 'start'} {attempt}"
+        )
+        require((attempt, stopped) > before, f"a stamp went back: {name}")
+        if stopped:
+            self._check_stop(name, attempt, old)
+            return
+        require((name, attempt) in self._grants, f"started unadmitted: {name}")
+        if new["kind"] != "Pod" and real.is_suspended(old):
+            asked, granted = sum(real.wanted(new)), self._grants[name, attempt]
+            require(asked <= granted, f"started beyond its grant: {name}, {asked} of {granted}")
+
+    def _notice_trouble(self, name, old, new):
+        """A gang that loses a pod, or has one with nowhere to go, may fairly time out."""
+        conditions = new["status"].get("conditions", ()) if new else ()
+        crashed = new and new["status"]["phase"] == "Failed" and not real.is_leaving(old)
+        if crashed or any(each.get("reason") == "Unschedulable" for each in conditions):
+            self._truth.excuses[name].add("Timeout")
+
+    def _check_stop(self, name, attempt, old):
+        cause = self._causes.get((name, attempt))
+        require(cause, f"stopped with no order: {name}")
+        excuses = self._truth.excuses[name]
+        if cause in _TIMEOUTS:
+            fair = "Timeout" in excuses or self._flavors[name] & self._truth.lost
+            require(fair, f"a healthy gang timed out: {name}")
+            ready = old["kind"] != "Pod" and not real.is_suspended(old) and real.is_ready(old)
+            require(not ready, f"a ready gang timed out: {name}")
+        elif cause == "Deactivated":
+            require(cause in excuses or "Timeout" in excuses, f"stopped as inactive: {name}")
+        else:
+            require(
+                cause == "Preempted" or cause in excuses, f"stopped for no cause: {name} {cause}"
+            )

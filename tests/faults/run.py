@@ -1,0 +1,69 @@
+"""One seed: faults for a while, then none, and then everything must be as if there had been none."""
+
+import asyncio
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
+
+from gangline_admission import retention
+from gangline_sim import loop
+from tests.faults import aftermath
+from tests.faults.plan import Plan
+from tests.faults.processes import FAULTS, Weather
+from tests.faults.users import DEEDS, Users
+from tests.faults.world import MISHAPS, FaultyWorld
+
+_ODDS = {"slow": (0.05, 0.5), "pause": (0.002, 0.01), "crash": (0.001, 0.004)}
+_USUAL_ODDS = (0.02, 0.1)
+
+
+class Played(NamedTuple):
+    # Of every record that reached the log, in order.
+    digest: str
+    facts: Counter
+
+
+def play(seed, note=None):
+    """Raises a Violation, or whatever a service died of."""
+    with patch.object(retention, "_LEAST_BYTES_BETWEEN", 20_000):
+        return loop.run(_play(seed, note))
+
+
+async def _play(seed, note):
+    random, weather = Random(seed), Weather(Random(f"weather {seed}"))
+    plan = Plan(random)
+    world = FaultyWorld(plan, weather, note)
+    world.note({"nodes": list(plan.nodes), "pool": plan.partitions, "views": plan.views})
+    manifests = list(plan.manifests())
+    for subject in (manifests[0], *map(vars, plan.queues.values())):
+        world.note(subject)
+    await world.apply(manifests)
+    users = Users(world, plan, world.truth, random)
+    async with world:
+        for fault in _some(random, FAULTS):
+            weather.odds[fault] = random.choice(_ODDS.get(fault, _USUAL_ODDS))
+        await _storm(world, users, random)
+        world.heal()
+        await aftermath.check(world, plan, users)
+    return Played(world.digest.hexdigest(), world.checker.counts)
+
+
+def _some(random, choices):
+    """Leaving kinds of trouble out lets the others reach further."""
+    return random.sample(choices, random.randint(1, len(choices)))
+
+
+async def _storm(world, users, random):
+    events = ["submit"] * random.randint(2, 5)
+    events += random.choices(_some(random, DEEDS), k=random.randint(0, 7))
+    events += random.choices(_some(random, MISHAPS), k=random.randint(0, 4))
+    random.shuffle(events)
+    for event in ("submit", *events):
+        if event in MISHAPS:
+            world.suffer(event)
+        else:
+            await asyncio.sleep(world.weather.outage_s("api"))
+            await getattr(users, event)()
+        # Often at once, so that it races with what the last one set off.
+        await asyncio.sleep(random.uniform(0, random.choice((0.002, 0.3, 3, 20, 45))))

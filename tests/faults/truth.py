@@ -1,0 +1,103 @@
+"""What is really so in the simulated cluster, read with none of the product's code."""
+
+from collections import Counter, defaultdict
+
+from gangline_kube.resources import JOBS, PODS
+from gangline_schemas import keys
+from gangline_sim.objects import condition_holds, time_ms
+from tests.faults.training_operator import PYTORCH_JOBS
+from tests.support.scenario_manifests import GPU
+
+GROUP = "kueue.x-k8s.io/pod-group-name"
+GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+_STUCK_AFTER_MS = 60_000
+
+
+class Truth:
+    """Gangs go by name, and no name is used twice."""
+
+    def __init__(self, store):
+        self.store = store
+        # By gang, the causes for which it may be stopped, given what has been done to it.
+        self.excuses = defaultdict(set)
+        # The flavors that have lost a node, where gated pods may find no room.
+        self.lost = set()
+
+    def workloads(self):
+        return [*self.store.all(JOBS), *self.store.all(PYTORCH_JOBS)]
+
+    def workload(self, name):
+        return next((w for w in self.workloads() if w["metadata"]["name"] == name), None)
+
+    def pods(self, name=None):
+        return [pod for pod in self.store.all(PODS) if name in (None, gang_of(pod))]
+
+    def holders(self, name, now_ms):
+        """The pods that quota must be held for."""
+        return [
+            pod
+            for pod in self.pods(name)
+            if is_live(pod) and label(pod, keys.ATTEMPT) and not _is_stuck(pod, now_ms)
+        ]
+
+
+def gang_of(item):
+    name = item["metadata"]["name"]
+    return name.partition("-")[0]
+
+
+def label(item, key):
+    return item["metadata"].get("labels", {}).get(key)
+
+
+def annotation(item, key):
+    return item["metadata"].get("annotations", {}).get(key)
+
+
+def stamp(item):
+    """Its own, as the attempt and whether that is stopped."""
+    uid, _, rest = (annotation(item, keys.STAMP) or "").partition("/")
+    attempt, _, phase = rest.partition("/")
+    return (int(attempt), phase == "stop") if uid == item["metadata"]["uid"] else (0, True)
+
+
+def is_live(pod):
+    return pod["status"]["phase"] in ("Pending", "Running")
+
+
+def is_leaving(pod):
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def _is_stuck(pod, now_ms):
+    gone_by = pod["metadata"].get("deletionTimestamp")
+    return bool(gone_by) and time_ms(gone_by) + _STUCK_AFTER_MS <= now_ms
+
+
+def is_suspended(workload):
+    return bool(workload["spec"].get("runPolicy", workload["spec"]).get("suspend"))
+
+
+def has_ended(workload):
+    return any(condition_holds(workload, end) for end in ("Complete", "Succeeded", "Failed"))
+
+
+def gpus(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["requests"][GPU])
+
+
+def wanted(workload):
+    """The GPUs of each pod that it would run now."""
+    spec, status = workload["spec"], workload.get("status", {})
+    if workload["kind"] == "Job":
+        left = spec.get("completions", spec["parallelism"]) - status.get("succeeded", 0)
+        return [gpus(spec["template"])] * min(spec["parallelism"], left)
+    done = Counter({r: s["succeeded"] for r, s in status.get("replicaStatuses", {}).items()})
+    roles = spec["pytorchReplicaSpecs"].items()
+    return [gpus(r["template"]) for name, r in roles for _ in range(r["replicas"] - done[name])]
+
+
+def is_ready(workload):
+    status = workload.get("status", {})
+    running = sum(role["active"] for role in status.get("replicaStatuses", {}).values())
+    return status.get("ready", running) >= len(wanted(workload))
