@@ -1,0 +1,33 @@
+"""How one attempt behaves, which is all that a rehearsal has to be told."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Lag(NamedTuple):
+    ms: int = 0
+    # Within one millisecond, the core sees each order as a step of its own, the lowest first.
+    order: int = 0
+
+
+class Beat(NamedTuple):
+    """Fields of the workload's status that change while it runs."""
+
+    after: Lag
+    status: Mapping[str, object]
+
+
+class Course(NamedTuple):
+    # These count from the admission. With no end, it runs until it is stopped.
+    start: Lag = Lag()
+    beats: tuple[Beat, ...] = (Beat(Lag(), {"ready": True}),)
+    end: Lag | None = None
+    # From the order to stop until the stop is seen, and from then until the pods are gone.
+    stop: Lag = Lag()
+    drain: Lag = Lag()
+    # From the end until the pods are gone.
+    linger: Lag = Lag()
+    # Whether its pods find nodes.
+    binds: bool = True
+    # The API server's message, if it refuses the start.
+    refusal: str | None = None

@@ -1,0 +1,219 @@
+"""Feeds the core what a cluster and an evictor would answer to its decisions.
+
+It has no policy: who starts and who is stopped is the core's business, and how long things take
+is the caller's. It makes no pods, since a gang's planned slots hold its nodes without them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+
+from gangline_admission.core.core import Core
+from gangline_admission.core.rules.case import STRAY_PREFIX
+from gangline_admission.core.state import Input, State
+from gangline_admission.forecast.course import Course, Lag
+from gangline_ledger.deadlines import deadlines
+from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_schemas import facts as f
+from gangline_schemas import inputs as i
+from gangline_schemas.gangs import PodShape, Stamp
+from gangline_schemas.topics import Topic
+
+# Above every real resourceVersion and offset, so that the cache takes our records as the newest.
+_FIRST_VERSION = 1 << 62
+
+Action = Callable[[], object]
+
+
+class Rehearsal:
+    def __init__(self, state: State, now_ms: int, course_of: Callable[[Gang], Course]) -> None:
+        """It changes `state`, so give it a copy. `course_of` is asked once for each attempt."""
+        self.state, self.now_ms = state, now_ms
+        self.core = Core(state)
+        self._gangs, self._course_of = state.ledger.gangs, course_of
+        self._versions = count(_FIRST_VERSION)
+        self._agenda: list[tuple[int, int, int, Action]] = []
+        self._inputs: list[Input] = []
+        self._workloads = dict(state.cache.gangs)
+        self._courses: dict[str, Course] = {}
+        # The attempt of each workload that has been neither stopped nor ended.
+        self._running: dict[str, int] = {}
+        self._timers: dict[str, set[i.Due]] = {}
+        self._send(i.Watching(cluster="", session=_FIRST_VERSION, sources=()))
+        for gang in self._gangs.values():
+            if gang.phase is not Phase.WAITING:
+                self._take_over(gang)
+            self._set_timers(gang)
+
+    def steps(self, until_ms: int | None = None) -> Iterator[list[f.Fact]]:
+        """Each step's facts, until nothing more would happen. `now_ms` is that step's time."""
+        while True:
+            while not (self._inputs or self.core.busy):
+                if not self._agenda or (until_ms is not None and self._agenda[0][0] > until_ms):
+                    return
+                moment = self._agenda[0][:2]
+                self.now_ms = moment[0]
+                while self._agenda and self._agenda[0][:2] == moment:
+                    heappop(self._agenda)[-1]()
+            inputs, self._inputs = self._inputs, []
+            facts = self.core.step(inputs, self.now_ms)
+            self._answer(facts)
+            yield facts
+
+    def after(self, from_ms: int, lag: Lag, action: Action) -> None:
+        at_ms = max(self.now_ms, from_ms + lag.ms)
+        heappush(self._agenda, (at_ms, lag.order, next(self._versions), action))
+
+    def show(self, seen: i.Observation) -> None:
+        if isinstance(seen, i.GangSeen):
+            self._workloads[seen.uid] = seen
+        self._send(seen.model_copy(update={"version": next(self._versions)}))
+
+    def remove(self, seen: i.Observation) -> None:
+        version = next(self._versions)
+        self._send(i.Gone(source=seen.source, uid=seen.uid, version=version, at_ms=self.now_ms))
+
+    def edit(self, uid: str, **fields: object) -> None:
+        if seen := self._workloads.get(uid):
+            self.show(seen.model_copy(update=fields))
+
+    def report(self, uid: str, **status: object) -> None:
+        if seen := self._workloads.get(uid):
+            self.edit(uid, status=seen.status.model_copy(update=status))
+
+    def delete(self, uid: str) -> None:
+        if seen := self._workloads.pop(uid, None):
+            self._running.pop(uid, None)
+            self.remove(seen)
+            self._drop_pods(uid)
+
+    def _send(self, record: i.AnyInput) -> None:
+        # The core reads the topic only to report an unreadable record.
+        self._inputs.append(Input(Topic.JOBS, next(self._versions), record))
+
+    def _answer(self, facts: list[f.Fact]) -> None:
+        touched = dict.fromkeys(fact.gang for fact in facts if isinstance(fact, f.GangFact))
+        for fact in facts:
+            if isinstance(fact, f.PolicyChanged):
+                touched |= dict.fromkeys(self._gangs)
+            elif gang := isinstance(fact, f.GangFact) and self._gangs.get(fact.gang):
+                if isinstance(fact, f.GangAdmitted | f.GangAdopted):
+                    self._take_over(gang)
+                elif isinstance(fact, f.StopOrdered | f.StopProposed):
+                    self._plan_stop(gang)
+        for uid in touched:
+            if uid in self._gangs:
+                self._set_timers(self._gangs[uid])
+            else:
+                for table in (self._courses, self._running, self._timers, self._workloads):
+                    table.pop(uid, None)
+
+    def _take_over(self, gang: Gang) -> None:
+        course = self._courses[gang.uid] = self._course_of(gang)
+        if gang.phase is Phase.ENDING:
+            if course.end:
+                self.after(gang.admitted_ms, course.end, partial(self._drop_pods, gang.uid))
+            return
+        if gang.phase is Phase.DRAINING:
+            self.after(gang.stopped_ms or 0, course.drain, partial(self._drain, gang.uid))
+            return
+        self._running[gang.uid] = gang.attempt
+        if gang.phase is Phase.ADMITTED:
+            self._while_running(gang, course.start, partial(self._start, gang, course))
+        for beat in course.beats:
+            self._while_running(gang, beat.after, partial(self._beat, gang.uid, **beat.status))
+        if course.end:
+            self._while_running(gang, course.end, partial(self._end, gang, course))
+        if gang.phase not in LIVE or gang.proposed:
+            self._plan_stop(gang)
+
+    def _while_running(self, gang: Gang, lag: Lag, action: Action) -> None:
+        def guarded() -> None:
+            if self._running.get(gang.uid) == gang.attempt:
+                action()
+
+        self.after(gang.admitted_ms, lag, guarded)
+
+    def _start(self, gang: Gang, course: Course) -> None:
+        if course.refusal is not None:
+            self._send(i.WriteRefused(gang=gang.uid, attempt=gang.attempt, message=course.refusal))
+            return
+        stamp = Stamp(attempt=gang.attempt, phase="start")
+        self.report(gang.uid, suspended=False, stamp=stamp, settled=False, started_ms=self.now_ms)
+        if gang.grant and gang.grant.reduced and (seen := self._workloads.get(gang.uid)):
+            self.report(gang.uid, needed=seen.status.needed | gang.grant.reduced)
+
+    def _beat(self, uid: str, **status: object) -> None:
+        self.report(uid, **status)
+        if "needed" in status and (seen := self._workloads.get(uid)):
+            self._drop_pods(uid, Counter(seen.status.needed))
+
+    def _end(self, gang: Gang, course: Course) -> None:
+        del self._running[gang.uid]
+        self.report(gang.uid, outcome="Succeeded", finished_ms=self.now_ms)
+        self._workloads.pop(gang.uid, None)
+        self._drop_pods(gang.uid)
+        if course.linger.ms:
+            pod = _last_pod(gang, self.now_ms + course.linger.ms)
+            self.show(pod)
+            self.after(self.now_ms, course.linger, partial(self.remove, pod))
+
+    def _plan_stop(self, gang: Gang) -> None:
+        course = self._courses.get(gang.uid, Course())
+        self.after(self.now_ms, course.stop, partial(self._stop, gang.uid, gang.attempt, course))
+
+    def _stop(self, uid: str, attempt: int, course: Course) -> None:
+        gang = self._gangs.get(uid)
+        if gang and gang.attempt == attempt and (gang.proposed or gang.phase is Phase.STOPPING):
+            self._running.pop(uid, None)
+            stamp = Stamp(attempt=attempt, phase="stop")
+            self.report(uid, suspended=True, stamp=stamp, ready=False, settled=False, grant=None)
+            self.after(self.now_ms, course.drain, partial(self._drain, uid))
+
+    def _drain(self, uid: str) -> None:
+        self.report(uid, settled=True, active=0, terminating=0, started_ms=None)
+        self._drop_pods(uid)
+
+    def _drop_pods(self, uid: str, keep: Counter[str] | None = None) -> None:
+        """The real pods that the gang had when the rehearsal began, but for some of each set."""
+        cache, keep = self.state.cache, keep or Counter()
+        if uid.startswith(STRAY_PREFIX) and (pod := cache.pods.get(uid[len(STRAY_PREFIX) :])):
+            self.remove(pod)
+        for _, pod in sorted(cache.members.get(uid, {}).items()):
+            assert pod.member
+            keep[pod.member.pod_set] -= 1
+            if keep[pod.member.pod_set] < 0:
+                self.remove(pod)
+
+    def _set_timers(self, gang: Gang) -> None:
+        binds = self._courses.get(gang.uid, Course()).binds
+        standing = [
+            i.Due(gang=gang.uid, attempt=gang.attempt, timer=timer, at_ms=at_ms)
+            for timer, at_ms in deadlines(gang, self.state.ledger.policies).items()
+            if not (binds and timer is i.Timer.UNSCHEDULED)
+        ]
+        for due in standing:
+            if due not in self._timers.get(gang.uid, ()):
+                self.after(due.at_ms, Lag(), partial(self._fall_due, due))
+        self._timers[gang.uid] = set(standing)
+
+    def _fall_due(self, due: i.Due) -> None:
+        if due in self._timers.get(due.gang, ()):
+            self._send(due)
+
+
+def _last_pod(gang: Gang, gone_by_ms: int) -> i.PodSeen:
+    """Stands for all the pods that keep an ended gang charged."""
+    return i.PodSeen(
+        source="Pod",
+        uid=f"last-of-{gang.uid}",
+        version=0,
+        namespace=gang.ref.namespace,
+        name=gang.ref.name,
+        created_ms=gang.admitted_ms,
+        shape=PodShape(containers=()),
+        member=i.Membership(gang=gang.uid, attempt=gang.attempt, pod_set=""),
+        gone_by_ms=gone_by_ms,
+    )

@@ -1,0 +1,40 @@
+"""How long each queue's latest gangs ran, folded from the journal."""
+
+from collections import defaultdict, deque
+from statistics import median_low
+
+from gangline_schemas import facts as f
+from gangline_schemas.journal import Step
+
+KEPT_PER_QUEUE = 500
+# Fewer than this say too little about the next gang.
+MIN_SAMPLES = 3
+
+
+class RunTimes:
+    """It may begin at any step."""
+
+    def __init__(self) -> None:
+        self._by_queue: defaultdict[str, deque[int]] = defaultdict(
+            lambda: deque(maxlen=KEPT_PER_QUEUE)
+        )
+        self._ended: set[str] = set()
+
+    def fold(self, step: Step) -> None:
+        for fact in step.facts:
+            if isinstance(fact, f.GangEnded) and fact.outcome != "Stray":
+                self._ended.add(fact.gang)
+            elif isinstance(fact, f.GangReleased) and fact.gang in self._ended:
+                self._ended.remove(fact.gang)
+                billing = fact.billing
+                if not fact.evicted and billing.at_ms > billing.since_ms:
+                    self.add(billing.cluster_queue, billing.at_ms - billing.since_ms)
+
+    def add(self, queue: str, run_ms: int) -> None:
+        self._by_queue[queue].append(run_ms)
+
+    def typical_ms(self, queue: str, longer_than_ms: int = 0) -> int | None:
+        """The whole run time to expect of a gang that has already run for a while."""
+        past = self._by_queue.get(queue, ())
+        longer = [run_ms for run_ms in past if run_ms > longer_than_ms]
+        return median_low(longer) if longer and len(past) >= MIN_SAMPLES else None

@@ -1,0 +1,93 @@
+from random import Random
+
+import pytest
+
+from gangline_admission.forecast import RunTimes, estimate_starts, estimate_submission
+from gangline_schemas.gangs import Ref
+from gangline_sim.loop import START_MS
+from gangline_sim.world import World
+from tests.forecast.stories import (
+    MINUTE,
+    SECOND,
+    basics,
+    job,
+    queue,
+    random_job,
+    starts,
+    state_of,
+    submit,
+)
+from tests.support.scenario_async import simulated
+
+
+async def estimates(world, run_times=None, **options):
+    state = await state_of(world)
+    before = list(state.dump())
+    found = estimate_starts(state, world.clock.now_ms(), run_times, **options)
+    assert list(state.dump()) == before
+    return {state.ledger.gangs[uid].ref.name: estimate for uid, estimate in found.items()}
+
+
+@pytest.mark.parametrize("seed", range(6))
+@simulated
+async def test_with_exact_limits_and_no_later_arrivals_estimates_equal_actual_starts(seed):
+    random = Random(seed)
+    strategy = [{"backfill": True}, {"queueingStrategy": "StrictFIFO"}, {}][seed % 3]
+    async with World(views=False) as world:
+        await world.apply(basics(nodes=3 * (seed % 2)))
+        await world.apply(queue(gpus=24, within="LowerPriority", **strategy))
+        for n in range(14):
+            await submit(world, random_job(random, f"j{n}", priority=random.randrange(2)))
+            await world.advance(random.randrange(1, 20) * SECOND)
+        asked_ms, found = world.elapsed_ms, await estimates(world)
+        await world.advance(240 * MINUTE)
+        actual = starts(world, asked_ms + 1)
+        assert len(found) > 2
+        assert {name: e.start_ms - START_MS for name, e in found.items()} == {
+            name: actual[name] for name in found
+        }
+        assert {e.basis for e in found.values()} == {"limits"}
+
+
+@simulated
+async def test_without_limits_the_queues_past_run_times_are_the_basis_or_there_is_no_estimate():
+    async with World(views=False) as world:
+        run_times = RunTimes()
+        world.listeners.append(run_times.fold)
+        await submit(world, *basics(), *queue(), *(job(f"past{n}", 1, 600) for n in range(3)))
+        await world.advance(20 * MINUTE)
+        await submit(world, job("running", 8), job("next", 8), job("huge", 9))
+        await world.advance(MINUTE)
+
+        found = await estimates(world, run_times)
+        assert found["next"][:2] == (START_MS + 30 * MINUTE, "history")
+        assert found["huge"][:3] == (None, None, "it cannot start until something is changed")
+        assert "no time limit" in (await estimates(world))["next"].words
+        await world.advance(10 * MINUTE)
+        assert (await estimates(world, run_times))["next"].start_ms is None
+
+
+@simulated
+async def test_a_forecast_that_is_cut_short_has_reached_the_nearest_gangs():
+    async with World(views=False) as world:
+        await submit(world, *basics(), *queue(), *(job(f"j{n}", 8, 60, 60) for n in range(9)))
+        found = await estimates(world, max_steps=6)
+        assert found["j1"].start_ms == START_MS + MINUTE
+        assert found["j8"][:3] == (None, None, "it is further back than the forecast reaches")
+
+
+@simulated
+async def test_a_manifest_is_told_its_position_its_start_and_whom_it_would_preempt():
+    async with World(views=False) as world:
+        await submit(world, *basics(), *queue(within="LowerPriority"))
+        await submit(world, job("low", 8, 600, 600), job("waits", 8, 60, 60))
+        state, ref = await state_of(world), Ref(kind="Job", namespace="default", name="new")
+        spec = state.cache.gangs[world.job("waits")["metadata"]["uid"]].spec
+
+        position, estimate = estimate_submission(state, START_MS, None, ref, spec)
+        assert (position, estimate.start_ms, estimate.preempts) == (2, START_MS + 11 * MINUTE, ())
+
+        urgent = spec.model_copy(update={"priority_class": "p1"})
+        position, estimate = estimate_submission(state, START_MS, None, ref, urgent)
+        assert (position, estimate.start_ms, estimate.basis) == (1, START_MS, "free")
+        assert [victim.name for victim in estimate.preempts] == ["low"]
