@@ -57,6 +57,20 @@ async def load_access(kubeconfig: str | None, context: str | None) -> Access:
     )
 
 
+def context_namespace(kubeconfig: str | None, context: str | None) -> str:
+    """Without loading credentials, which may run a plugin that asks for a login."""
+    where = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    try:
+        paths = (Path(path).expanduser() for path in where.split(os.pathsep))
+        files = [yaml.safe_load(path.read_bytes()) or {} for path in paths if path.is_file()]
+        context = context or next(filter(None, (f.get("current-context") for f in files)), None)
+        entries = (entry for file in files for entry in file.get("contexts") or ())
+        chosen: Any = next((entry["context"] for entry in entries if entry["name"] == context), {})
+        return str(chosen.get("namespace") or "default")
+    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        raise NoCluster(f"Cannot use the kubeconfig {where}: {_describe(error)}") from error
+
+
 def _describe(error: Exception) -> str:
     # YAML's own message quotes the line, which may hold a token.
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:

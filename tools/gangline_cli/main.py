@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from gangline_cli.commands import check, install, serve, simulate, stack
+from gangline_cli.commands import check, install, look, serve, simulate, stack
+from gangline_cli.showing.words import printable
 from gangline_schemas.errors import GanglineError
 
 app = typer.Typer(
@@ -26,6 +27,12 @@ app.command(rich_help_panel=_SERVE)(serve.admission)
 app.command(rich_help_panel=_SERVE)(serve.evictor)
 app.command(rich_help_panel=_SERVE)(serve.tables)
 
+app.command(rich_help_panel=_LOOK)(look.status)
+app.command(rich_help_panel=_LOOK)(look.why)
+app.command(rich_help_panel=_LOOK)(look.history)
+app.command(rich_help_panel=_LOOK)(look.replay)
+app.command(hidden=True)(look.queries)
+
 app.command(rich_help_panel=_TRY)(check.check)
 app.command(rich_help_panel=_TRY)(simulate.simulate)
 
@@ -34,5 +41,5 @@ def main() -> None:
     try:
         app()
     except GanglineError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo("\n".join(map(printable, f"error: {error}".split("\n"))), err=True)
         sys.exit(1)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 
 class Format(StrEnum):
@@ -27,4 +27,19 @@ LogUrl = Annotated[
 ]
 Listen = Annotated[
     str | None, Option("--listen", metavar="HOST:PORT", help="Where to serve. Default: loopback.")
+]
+Server = Annotated[
+    str | None,
+    Option("--server", metavar="URL", help="Ask a Gangline query server, and not the log."),
+]
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="Only this namespace.")]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace.")]
+At = Annotated[
+    str | None,
+    Option("--at", metavar="TIME", help="As it stood then: 2026-03-01T14:30:00Z, or 90m for ago."),
+]
+Limit = Annotated[int, Option("--limit", min=1, max=10_000, help="The most rows of each list.")]
+GangName = Annotated[
+    str,
+    Argument(metavar="JOB", help="NAME, or KIND/NAME such as jobset/train.", show_default=False),
 ]

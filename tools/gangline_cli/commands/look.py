@@ -1,0 +1,146 @@
+"""The commands that read: `status`, `why`, `history`, `nodes`, `replay`, and their server."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gangline_cli.options import (
+    AllNamespaces,
+    At,
+    Context,
+    Format,
+    GangName,
+    Kubeconfig,
+    Limit,
+    Listen,
+    LogUrl,
+    Namespace,
+    Output,
+    Server,
+)
+
+if TYPE_CHECKING:
+    from gangline_cli.queries.answers import Replayed
+    from gangline_cli.queries.sourcing import Where
+
+
+def status(
+    queue: Annotated[str | None, typer.Option(help="Only this ClusterQueue.")] = None,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    at: At = None,
+    limit: Limit = 50,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show each queue's use, who waits and why, and who runs."""
+    from gangline_cli.queries.questions import AskStatus
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.screen import show
+    from gangline_cli.showing.status import draw_status
+
+    where = Where(log, server, kubeconfig, context, all_namespaces)
+    scope = None if all_namespaces else namespace
+    answer = asked(where, AskStatus, queue=queue, namespace=scope, at=at, limit=limit)
+    show(answer, output, draw_status)
+
+
+def why(
+    job: GangName,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    at: At = None,
+    limit: Limit = 10,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Explain one gang: why it waits, who is in its way, and what happens next."""
+    from gangline_cli.queries.questions import AskWhy
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.gang import draw_why
+    from gangline_cli.showing.screen import show
+
+    where = Where(log, server, kubeconfig, context, all_namespaces)
+    answer = asked(where, AskWhy, gang=job, at=at, limit=limit, **_scope(where, namespace))
+    show(answer, output, draw_why)
+
+
+def history(
+    job: GangName,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    at: At = None,
+    limit: Limit = 200,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List all that has happened to one gang, even a deleted one."""
+    from gangline_cli.queries.questions import AskHistory
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.gang import draw_history
+    from gangline_cli.showing.screen import show
+
+    where = Where(log, server, kubeconfig, context, all_namespaces)
+    answer = asked(where, AskHistory, gang=job, at=at, limit=limit, **_scope(where, namespace))
+    show(answer, output, draw_history)
+
+
+def _scope(where: "Where", namespace: str | None) -> dict[str, str]:
+    from gangline_cli.queries.sourcing import home_namespace
+
+    if where.all_namespaces:
+        return {}
+    return {"namespace": namespace} if namespace else {"home": home_namespace(where)}
+
+
+def replay(
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Decide every step again, and exit 1 if one differs.")
+    ] = False,
+    at: At = None,
+    limit: Limit = 50,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+) -> None:
+    """Rebuild the state from the log alone, with no cluster."""
+    import asyncio
+
+    from gangline_cli.queries.questions import AskStatus
+    from gangline_cli.queries.source import Source
+    from gangline_cli.queries.status import replayed
+    from gangline_cli.showing.screen import show
+    from gangline_cli.showing.status import draw_replay
+    from gangline_log.connect import default_log_url, open_log
+
+    async def read() -> "Replayed":
+        async with (
+            open_log(log or default_log_url()) as opened,
+            Source(opened) as source,
+            source.turn(),
+        ):
+            return await replayed(
+                source, AskStatus(at=at or None, limit=limit), decide_again=verify
+            )
+
+    show(asyncio.run(read()), output, draw_replay)
+
+
+def queries(log: LogUrl = None, listen: Listen = None) -> None:
+    """Serve the reading commands' answers as JSON."""
+    import asyncio
+
+    from gangline_cli.queries.questions import PORT
+    from gangline_cli.queries.server import serve
+    from gangline_log.connect import default_log_url
+    from gangline_runtime.addresses import parse_address
+
+    asyncio.run(serve(log or default_log_url(), *parse_address(listen or f":{PORT}", "--listen")))

@@ -1,0 +1,308 @@
+"""The answers, as public JSON. Times are milliseconds since 1970, and cpu is in millicores."""
+
+from collections.abc import Sequence
+from typing import Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from gangline_schemas.base import Amounts, Model
+from gangline_schemas.gangs import Ref
+from gangline_schemas.policy import Settings
+from gangline_schemas.reasons import Reason
+
+T = TypeVar("T")
+
+
+class Some(Model, Generic[T]):
+    """The first items of a list, and how long the whole list is."""
+
+    items: tuple[T, ...] = ()
+    total: int = 0
+
+
+def some(items: Sequence[T], limit: int) -> Some[T]:
+    return Some(items=tuple(items[:limit]), total=len(items))
+
+
+def latest(items: Sequence[T], limit: int) -> Some[T]:
+    return Some(items=tuple(items[-limit:]), total=len(items))
+
+
+class Estimate(Model):
+    # None when there is no estimate, and then `basis` says why.
+    start_ms: int | None = None
+    basis: str
+
+
+class GangRow(Model):
+    uid: str
+    ref: Ref
+    # A phase of the ledger, BackingOff, Inactive, or how it ended.
+    state: str
+    since_ms: int
+    queue: str
+    cluster_queue: str | None = None
+    priority: int = 0
+    attempt: int = 0
+    pods: int = 0
+    # What it is charged, or would be.
+    resources: Amounts = Field(default_factory=dict)
+    flavors: tuple[str, ...] = ()
+    # From 1, in its ClusterQueue. None unless it is in line.
+    position: int | None = None
+    reason: Reason | None = None
+    message: str = ""
+    estimate: Estimate | None = None
+
+
+class QuotaUse(Model):
+    flavor: str
+    resource: str
+    used: int
+    nominal: int
+    borrowed: int = 0
+    # What others borrow is put down to the lenders in proportion to their idle quota.
+    lent: int = 0
+
+
+class QueueRow(Model):
+    name: str
+    cohort: str | None = None
+    strategy: str
+    # Why it admits nothing.
+    problem: str | None = None
+    waiting: int
+    running: int
+    quotas: tuple[QuotaUse, ...]
+
+
+class Refusal(Model):
+    kind: str
+    name: str
+    problem: str
+
+
+class SetAside(Model):
+    topic: str
+    count: int
+    # Of the latest one.
+    offset: int
+    problem: str
+
+
+class Progress(Model):
+    """How far the journal goes. `step` is 0 until admission has taken one."""
+
+    epoch: int
+    step: int
+    step_ms: int
+    # The earliest time that `at` can name.
+    kept_from_ms: int
+    # Nothing is decided until the watcher has listed these.
+    unlisted: tuple[str, ...] = ()
+    # Input records that admission has yet to read.
+    unread: int = 0
+
+
+class Status(Model):
+    at_ms: int
+    # These two are None in an answer from Workload objects.
+    log: Progress | None = None
+    configuration: Settings | None = None
+    paused: str | None = None
+    refused: Some[Refusal] = Some[Refusal]()
+    set_aside: tuple[SetAside, ...] = ()
+    queues: Some[QueueRow] = Some[QueueRow]()
+    waiting: Some[GangRow]
+    running: Some[GangRow]
+
+
+class Attempt(Model):
+    number: int
+    admitted_ms: int
+    flavors: tuple[str, ...] = ()
+    ready_ms: int | None = None
+    ended_ms: int | None = None
+    # How it ended, in words.
+    end: str | None = None
+
+
+class PodRow(Model):
+    name: str
+    pod_set: str
+    state: Literal["Gated", "Unscheduled", "Bound", "Terminating"]
+    node: str | None = None
+
+
+class Deadline(Model):
+    timer: str
+    at_ms: int
+    # What happens then.
+    message: str
+
+
+class Why(Model):
+    at_ms: int
+    gang: GangRow
+    ahead: Some[GangRow] = Some[GangRow]()
+    holders: Some[GangRow] = Some[GangRow]()
+    # The latest ones.
+    attempts: Some[Attempt] = Some[Attempt]()
+    pods: Some[PodRow] = Some[PodRow]()
+    deadlines: tuple[Deadline, ...] = ()
+
+
+class Event(Model):
+    at_ms: int
+    type: str
+    attempt: int
+    message: str
+
+
+class History(Model):
+    uid: str
+    ref: Ref
+    # False when the log no longer has its beginning.
+    complete: bool
+    # The latest ones, oldest first.
+    events: Some[Event]
+
+
+class Span(Model):
+    state: str
+    attempt: int
+    from_ms: int
+    # None while it lasts.
+    to_ms: int | None = None
+
+
+class Preemption(Model):
+    at_ms: int
+    by_uid: str
+    by: Ref
+    message: str
+
+
+class Bar(Model):
+    uid: str
+    ref: Ref
+    cluster_queue: str | None = None
+    outcome: str | None = None
+    spans: tuple[Span, ...]
+    preemptions: tuple[Preemption, ...] = ()
+
+
+class Timeline(Model):
+    from_ms: int
+    to_ms: int
+    # The gangs whose state changed last, in order of arrival.
+    bars: Some[Bar]
+
+
+class Holding(Model):
+    # A gang, or else a pod that Gangline does not manage, which has no uid here.
+    name: str
+    uid: str | None = None
+    resources: Amounts
+
+
+class CardRow(Model):
+    id: str
+    healthy: bool
+    slots: int
+    used_slots: int
+    memory_mib: int
+    used_memory_mib: int
+    cores: int
+    used_cores: int
+
+
+class NodeRow(Model):
+    name: str
+    state: Literal["Ready", "NotReady", "Cordoned"]
+    product: str | None = None
+    pool: str | None = None
+    partition: str | None = None
+    allocatable: Amounts
+    requested: Amounts
+    free: Amounts
+    holders: Some[Holding]
+    cards: tuple[CardRow, ...] = ()
+    problem: str | None = None
+
+
+class Room(Model):
+    """The largest pod that still fits, going by one resource."""
+
+    resource: str
+    node: str
+    free: Amounts
+
+
+class Nodes(Model):
+    at_ms: int
+    nodes: Some[NodeRow]
+    # Over all the nodes that take pods, listed or not.
+    allocatable: Amounts
+    free: Amounts
+    largest: tuple[Room, ...] = ()
+    pools: tuple[str, ...] = ()
+
+
+class PartitionRow(Model):
+    machine_type: str
+    name: str
+    size: int
+    used: int
+
+
+class MachineRow(Model):
+    node: str
+    machine_type: str
+    state: Literal["Idle", "Allocated", "Draining", "Unavailable"]
+    partition: str | None = None
+    gang: Ref | None = None
+    since_ms: int | None = None
+    user: str | None = None
+    score: int | None = None
+
+
+class PoolRequest(Model):
+    gang: GangRow
+    machine_type: str
+    user: str
+    # Its priority in each partition that is open to it.
+    scores: dict[str, int]
+
+
+class LaunchFailure(Model):
+    at_ms: int
+    gang: Ref
+    attempt: int
+    machine_type: str
+    message: str
+
+
+class Pool(Model):
+    """The three lists are named as Anyscale names them, and `totals` has their whole lengths."""
+
+    at_ms: int
+    name: str
+    problem: str | None = None
+    partitions: tuple[PartitionRow, ...]
+    machines: tuple[MachineRow, ...]
+    requests: tuple[PoolRequest, ...]
+    recent_launch_failures: tuple[LaunchFailure, ...] = Field(alias="recent_launch_failures")
+    totals: dict[str, int]
+
+
+class Verification(Model):
+    steps: int
+    # Steps of another core version, and those before the first that verifying can begin at.
+    skipped: int
+
+
+class Replayed(Status):
+    # Of the whole state: equal in every process that has read the log as far.
+    digest: str
+    verified: Verification | None = None

@@ -1,0 +1,21 @@
+"""Which function answers which question."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gangline_cli.queries import gang, status, timeline
+from gangline_cli.queries import questions as q
+from gangline_cli.queries.source import Source
+
+ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] = {
+    q.AskStatus: status.status,
+    q.AskWhy: gang.why,
+    q.AskHistory: gang.history,
+    q.AskTimeline: timeline.timeline,
+}
+
+
+async def ask(source: Source, question: q.Question[q.A]) -> q.A:
+    async with source.turn():
+        answer: q.A = await ANSWERERS[type(question)](source, question)
+        return answer

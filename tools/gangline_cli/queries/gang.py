@@ -1,0 +1,171 @@
+"""One gang: why it is where it is, and all that has happened to it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gangline_cli.queries import answers as a
+from gangline_cli.queries.chronicle import Chronicle, Life
+from gangline_cli.queries.moment import Moment, flavors_of
+from gangline_cli.queries.naming import no_such_gang, pick
+from gangline_cli.queries.questions import AboutGang, AskHistory, AskWhy
+from gangline_cli.queries.source import Source
+from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import deadlines
+from gangline_ledger.gang import Gang
+from gangline_ledger.wording import describe, describe_cause, timestamp
+from gangline_schemas import facts as f
+from gangline_schemas.inputs import PodSeen, Timer
+from gangline_schemas.reasons import Reason
+
+Facts = list[tuple[int, f.AnyGangFact]]
+
+# A gang's creation is by the API server's clock, and the journal is by ours.
+_SKEW_MS = 600_000
+_WHEN_DUE = {
+    Timer.READY: "it is evicted unless all its pods are ready",
+    Timer.UNSCHEDULED: "it is evicted unless all its pods have nodes",
+    Timer.RECOVERY: "it is evicted unless all its pods are ready again",
+    Timer.BACKOFF: "its backoff ends, and it is back in the queue",
+    Timer.EXECUTION: "its maximum execution time is used up",
+    Timer.STARTING: "its starting timeout ends this wait",
+    Timer.REQUEUE: "its requeue timeout ends this wait",
+    Timer.STUCK: "pods that are still terminating count as stuck, and its quota is returned",
+    Timer.SHIELD: "its minimum runtime ends, and it can be preempted",
+    Timer.REPLACE: "it may be restarted on better capacity",
+}
+
+
+async def why(source: Source, ask: AskWhy) -> a.Why:
+    moment = await source.moment(ask.at)
+    chronicle, life = await _find(source, moment, ask)
+    facts = await chronicle.facts(life, moment.now_ms)
+    attempts = a.latest(_attempts(facts), ask.limit)
+    if (gang := moment.gangs.get(life.uid)) is None:
+        return a.Why(at_ms=moment.now_ms, gang=_ended(life, facts), attempts=attempts)
+    [row] = moment.rows([gang])
+    ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
+    holders = _holders(moment, gang, row.reason) if row.reason else []
+    pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
+    return a.Why(
+        at_ms=moment.now_ms,
+        gang=row,
+        ahead=a.Some(items=moment.rows(ahead[: ask.limit]), total=len(ahead)),
+        holders=a.Some(items=moment.rows(holders[: ask.limit]), total=len(holders)),
+        attempts=attempts,
+        pods=a.Some(items=tuple(map(_pod_row, pods[: ask.limit])), total=len(pods)),
+        deadlines=tuple(_deadlines(moment, gang)),
+    )
+
+
+async def history(source: Source, ask: AskHistory) -> a.History:
+    moment = await source.moment(ask.at)
+    chronicle, life = await _find(source, moment, ask)
+    events = [
+        a.Event(at_ms=at_ms, type=fact.type, attempt=fact.attempt, message=describe(fact))
+        for at_ms, fact in await chronicle.facts(life, moment.now_ms)
+    ]
+    return a.History(
+        uid=life.uid, ref=life.ref, complete=life.complete, events=a.latest(events, ask.limit)
+    )
+
+
+async def _find(source: Source, moment: Moment, ask: AboutGang[Any]) -> tuple[Chronicle, Life]:
+    """A gang of the ledger spares us the history from before it was made."""
+    present = sorted(moment.gangs.values(), key=lambda gang: gang.position)
+    gang = pick(ask.gang, ask.namespace, ask.home, present)
+    if gang and (ask.namespace or ask.home in (None, gang.ref.namespace) or gang.uid == ask.gang):
+        chronicle = await source.chronicle(min(gang.created_ms - _SKEW_MS, moment.now_ms))
+        return chronicle, chronicle.lives[gang.uid]
+    chronicle = await source.chronicle()
+    if life := pick(ask.gang, ask.namespace, ask.home, chronicle.lives_at(moment.now_ms)):
+        return chronicle, life
+    raise no_such_gang(ask.gang, ask.namespace, chronicle.lives_at(moment.now_ms))
+
+
+def _ended(life: Life, facts: Facts) -> a.GangRow:
+    end = life.turns[-1]
+    requests = [fact.request for _, fact in facts if isinstance(fact, f.GangQueued | f.GangChanged)]
+    request = requests[-1] if requests else None
+    verb = {"Deleted": "was deleted", "Stray": "was gone"}.get(end.state, end.state.lower())
+    return a.GangRow(
+        uid=life.uid,
+        ref=life.ref,
+        state=end.state,
+        since_ms=end.at_ms,
+        queue=request.spec.queue if request else "",
+        cluster_queue=life.cluster_queue,
+        priority=request.priority if request else 0,
+        attempt=end.attempt,
+        pods=sum(pod_set.count for pod_set in request.spec.pod_sets) if request else 0,
+        message=f"it {verb}, and has held nothing since {timestamp(end.at_ms)}",
+    )
+
+
+def _attempts(facts: Facts) -> list[a.Attempt]:
+    attempts: dict[int, a.Attempt] = {}
+    for at_ms, fact in facts:
+        if isinstance(fact, f.GangAdmitted | f.GangAdopted):
+            flavors = flavors_of(fact.grant.slices)
+            attempts[fact.attempt] = a.Attempt(
+                number=fact.attempt, admitted_ms=at_ms, flavors=flavors
+            )
+        if (attempt := attempts.get(fact.attempt)) is None or attempt.end:
+            continue
+        match fact:
+            case f.GangReady() if attempt.ready_ms is None:
+                news: dict[str, object] = {"ready_ms": at_ms}
+            case f.GangStopped():
+                news = {"ended_ms": at_ms, "end": describe_cause(fact.cause)}
+            case f.GangEnded():
+                news = {"ended_ms": at_ms, "end": describe(fact)}
+            case _:
+                continue
+        attempts[fact.attempt] = attempt.model_copy(update=news)
+    return list(attempts.values())
+
+
+def _holders(moment: Moment, gang: Gang, reason: Reason) -> list[Gang]:
+    """Those it names, then those that hold what it is short of, the largest first."""
+    queue = moment.books.capacity.forest.queues.get(gang.cluster_queue or "")
+    tree = {each.name for each in queue.root.queues()} if queue else set()
+    quota = {(s.flavor, s.resource) for s in reason.shortfalls if s.cause == "Quota"}
+    nodes = {s.flavor for s in reason.shortfalls if s.cause in ("Nodes", "Pool")}
+
+    def share(other: Gang) -> int:
+        usage = usage_of(other.slices) if other.cluster_queue in tree else {}
+        pods = sum(piece.count for piece in other.slices if nodes & set(piece.flavors.values()))
+        return pods + sum(amount for pair, amount in usage.items() if pair in quota)
+
+    ranked = sorted(
+        (other.ref not in reason.gangs, -share(other), other.admitted_order, other.uid)
+        for other in moment.gangs.values()
+        if other.grant
+    )
+    return [moment.gangs[uid] for unnamed, held, _, uid in ranked if held or not unnamed]
+
+
+def _troubled_first(pod: PodSeen) -> tuple[bool, str]:
+    return pod.node is not None and pod.gone_by_ms is None, pod.name
+
+
+def _pod_row(pod: PodSeen) -> a.PodRow:
+    assert pod.member
+    return a.PodRow(
+        name=pod.name,
+        pod_set=pod.member.pod_set,
+        state="Terminating"
+        if pod.gone_by_ms is not None
+        else "Bound"
+        if pod.node
+        else "Gated"
+        if pod.gated
+        else "Unscheduled",
+        node=pod.node or pod.pinned_to,
+    )
+
+
+def _deadlines(moment: Moment, gang: Gang) -> Iterator[a.Deadline]:
+    for timer, at_ms in sorted(deadlines(gang, moment.policies).items(), key=lambda due: due[1]):
+        # These two only open a possibility, which is no news once they have passed.
+        if at_ms > moment.now_ms or timer not in (Timer.SHIELD, Timer.REPLACE):
+            yield a.Deadline(timer=timer, at_ms=at_ms, message=_WHEN_DUE[timer])

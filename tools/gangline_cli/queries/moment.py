@@ -1,0 +1,130 @@
+"""The state at one moment, with the core's indexes and everybody's place in line."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+
+from gangline_admission.core.admit.backfill import Bookings
+from gangline_admission.core.admit.explanation import explain
+from gangline_admission.core.books import Books
+from gangline_admission.core.state import State
+from gangline_cli.queries.answers import GangRow
+from gangline_ledger.charges import usage_of
+from gangline_ledger.fence import Fence
+from gangline_ledger.gang import Gang, Phase
+from gangline_ledger.wording import counted, describe_cause, describe_reason, describe_slices
+from gangline_schemas.base import Amounts
+from gangline_schemas.gangs import Slice
+from gangline_schemas.reasons import Reason
+
+_PHASES = {
+    Phase.ADMITTED: "admitted, and its start is being written",
+    Phase.STARTING: "started, and not all its pods are ready yet",
+    Phase.RECOVERING: "it was running, and not all its pods are ready any more",
+    Phase.STOPPING: "being stopped",
+    Phase.DRAINING: "stopped, and holds its quota until its pods are gone",
+    Phase.ENDING: "ended, and holds its quota until its pods are gone",
+}
+
+
+class Moment:
+    """Good only while the state stands still. `now_ms` may move on."""
+
+    def __init__(self, state: State, fence: Fence, now_ms: int) -> None:
+        self.state, self.fence, self.now_ms = state, fence, now_ms
+        self.gangs, self.policies = state.ledger.gangs, state.ledger.policies
+
+    @cached_property
+    def waiting(self) -> list[Gang]:
+        """In order. One that has capacity reserved goes first, and one that backs off last."""
+        gangs = (gang for gang in self.gangs.values() if gang.phase is Phase.WAITING)
+        return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, g.place))
+
+    @cached_property
+    def books(self) -> Books:
+        books = Books(self.state)
+        for gang in self.waiting:
+            books.line_up(gang)
+        return books
+
+    @cached_property
+    def lines(self) -> dict[str | None, list[Gang]]:
+        """By ClusterQueue, the gangs that it could admit now, in order."""
+        lines = defaultdict(list)
+        for gang in self.waiting:
+            if gang.reservation or gang.uid in self.books.lines:
+                lines[gang.cluster_queue].append(gang)
+        return dict(lines)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {g.uid: n for line in self.lines.values() for n, g in enumerate(line, start=1)}
+
+    def rows(self, gangs: Sequence[Gang]) -> tuple[GangRow, ...]:
+        reasons = self._explain([gang for gang in gangs if gang.phase is Phase.WAITING])
+        return tuple(self._row(gang, reasons.get(gang.uid)) for gang in gangs)
+
+    def _explain(self, gangs: Sequence[Gang]) -> dict[str, Reason]:
+        books, reasons = self.books, {}
+        by_shape: dict[Hashable, Reason] = {}
+        books.begin(self.now_ms)
+        with books.planning() as (scene, _):
+            bookings = Bookings(scene, books.lines)
+            for gang in gangs:
+                key: Hashable = gang.uid
+                if gang.uid in books.lines:
+                    shape = books.lines.by_name[gang.cluster_queue or ""].shape[gang.uid]
+                    # Under backfill the answer also depends on the gang's own time limit.
+                    key = shape, shape.members[0] == gang.place, gang.request.spec.options.encode()
+                if key not in by_shape:
+                    by_shape[key] = explain(books, scene, bookings, gang)
+                reasons[gang.uid] = by_shape[key]
+        return reasons
+
+    def _row(self, gang: Gang, reason: Reason | None) -> GangRow:
+        request = gang.request
+        return GangRow(
+            uid=gang.uid,
+            ref=gang.ref,
+            state=gang.state,
+            since_ms=gang.admitted_ms if gang.grant else gang.waiting_since_ms,
+            queue=request.spec.queue,
+            cluster_queue=gang.cluster_queue,
+            priority=request.priority,
+            attempt=gang.attempt,
+            pods=pod_count(gang),
+            resources=resources_of(gang),
+            flavors=flavors_of(gang.slices),
+            position=self.positions.get(gang.uid),
+            reason=reason,
+            message=describe_reason(reason) if reason else self._doing(gang),
+        )
+
+    def _doing(self, gang: Gang) -> str:
+        if gang.phase is Phase.RUNNING:
+            return f"holds {describe_slices(gang.slices)}"
+        text = _PHASES[gang.phase]
+        if gang.cause and (gang.proposed or gang.phase in (Phase.STOPPING, Phase.DRAINING)):
+            return f"{text}: {describe_cause(gang.cause)}"
+        if gang.phase in (Phase.STARTING, Phase.RECOVERING):
+            pods = self.state.cache.members.get(gang.uid, {}).values()
+            bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in pods)
+            return f"{text}; nodes for {bound} of {counted(pod_count(gang), 'pod')}"
+        return text
+
+
+def pod_count(gang: Gang) -> int:
+    return sum(part.count for part in gang.slices or gang.request.spec.pod_sets)
+
+
+def flavors_of(slices: Iterable[Slice]) -> tuple[str, ...]:
+    return tuple(sorted({name for piece in slices for name in piece.flavors.values()}))
+
+
+def resources_of(gang: Gang) -> Amounts:
+    amounts: Counter[str] = Counter()
+    for (_, resource), amount in usage_of(gang.slices).items():
+        amounts[resource] += amount
+    for demand in () if gang.grant else gang.request.demands:
+        amounts.update({name: n * demand.count for name, n in demand.charged.items()})
+    return {name: amount for name, amount in sorted(amounts.items()) if amount and name != "pods"}

@@ -1,0 +1,78 @@
+"""Finding what someone named, and suggesting what they may have meant."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Protocol, TypeVar
+
+from gangline_cli.queries.questions import BadQuestion, NotFound
+from gangline_schemas.gangs import Ref
+
+_SHORT_KINDS = {"po": "pod"}
+_SUGGESTED = 3
+
+
+class Named(Protocol):
+    @property
+    def uid(self) -> str: ...
+    @property
+    def ref(self) -> Ref: ...
+
+
+N = TypeVar("N", bound=Named)
+
+
+def is_kind(text: str, kind: str) -> bool:
+    """As kubectl spells kinds: in any case, plural or not, with or without the API group."""
+    word = text.lower().partition(".")[0]
+    return _SHORT_KINDS.get(word, word) in (kind.lower(), f"{kind.lower()}s")
+
+
+def names(text: str, ref: Ref) -> bool:
+    match text.split("/"):
+        case [name]:
+            return name == ref.name
+        case [scope, name]:
+            return name == ref.name and (is_kind(scope, ref.kind) or scope == ref.namespace)
+        case [namespace, kind, name]:
+            return (namespace, name) == (ref.namespace, ref.name) and is_kind(kind, ref.kind)
+    return False
+
+
+def pick(text: str, namespace: str | None, home: str | None, gangs: Iterable[N]) -> N | None:
+    """Of gangs that have had the same name in turn, the last that `gangs` gives."""
+    name = text.rpartition("/")[2]
+    found: dict[Ref, N] = {}
+    for gang in gangs:
+        if gang.uid == text:
+            return gang
+        ref = gang.ref
+        if ref.name == name and namespace in (None, ref.namespace) and names(text, ref):
+            found[ref] = gang
+    refs = [ref for ref in found if ref.namespace == home] or list(found)
+    refs = [ref for ref in refs if str(ref) == text] or refs
+    if len(refs) > 1:
+        spelt = sorted(f"{ref.namespace}/{ref.kind.lower()}/{ref.name}" for ref in refs)
+        raise BadQuestion(f"{len(refs)} gangs are named {text}; say which: {', '.join(spelt[:5])}")
+    return found[refs[0]] if refs else None
+
+
+def no_such_gang(text: str, namespace: str | None, known: Iterable[Named]) -> NotFound:
+    by_name = {gang.ref.name: gang.ref for gang in known}
+    near = get_close_matches(text.rpartition("/")[2], by_name, _SUGGESTED)
+    advice = _did_you_mean([str(by_name[name]) for name in near]) or (
+        "Gangline knows only workloads with the label kueue.x-k8s.io/queue-name"
+    )
+    where = f" in namespace {namespace}" if namespace else ""
+    return NotFound(f"there is no gang {text}{where}; {advice}")
+
+
+def no_such(kind: str, name: str, known: Iterable[str]) -> NotFound:
+    others = sorted(known)
+    advice = _did_you_mean(get_close_matches(name, others, _SUGGESTED)) or (
+        f"there are: {', '.join(others[:10])}" if others else "there is none at all"
+    )
+    return NotFound(f"there is no {kind} {name}; {advice}")
+
+
+def _did_you_mean(near: list[str]) -> str:
+    return f"did you mean {' or '.join(near)}?" if near else ""

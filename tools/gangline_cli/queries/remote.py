@@ -1,0 +1,126 @@
+"""Answers for people who have no access to the log."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+import aiohttp
+import orjson
+from pydantic import ValidationError
+from yarl import URL
+
+from gangline_cli.queries.questions import API, PORT, A, BadQuestion, Question
+from gangline_kube.client import ApiCluster, NoCluster, connect
+from gangline_kube.cluster import Refused
+from gangline_kube.resources import PODS
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.keys import SYSTEM_NAMESPACE
+
+if TYPE_CHECKING:
+    from gangline_cli.queries.sourcing import Where
+
+POD_LABELS = "app.kubernetes.io/name=gangline,gangline.io/queries=true"
+# The first question after a restart may have a month of history to read.
+_TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=5)
+_FORWARD_S = 30
+_FORWARDING = re.compile(rb"Forwarding from (127\.0\.0\.1:\d+)")
+
+
+class NoServer(GanglineError):
+    """The query server cannot be reached, or what answers is not one."""
+
+
+async def from_server(server: str, question: Question[A]) -> A:
+    url = _checked(server)
+    parameters = {
+        name: str(value) for name, value in question.model_dump(exclude_defaults=True).items()
+    }
+    shown = url.with_user(None)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+            session.get(url / API.lstrip("/") / question.route, params=parameters) as response,
+        ):
+            body = await response.read()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise NoServer(f"the query server at {shown} does not answer ({cause})") from None
+    with suppress(ValidationError, orjson.JSONDecodeError, KeyError, TypeError):
+        if response.ok:
+            return cast(A, question.answer.model_validate_json(body))
+        raise BadQuestion(str(orjson.loads(body)["error"]))
+    raise NoServer(f"{shown} is not a Gangline query server: it answers HTTP {response.status}")
+
+
+def _checked(server: str) -> URL:
+    with suppress(ValueError):
+        url = URL(server if "://" in server else f"http://{server}")
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise GanglineError(f"--server must be a URL, such as http://127.0.0.1:{PORT}")
+
+
+async def from_cluster(where: "Where", question: Question[A]) -> A:
+    try:
+        async with connect(where.kubeconfig, where.context) as cluster:
+            try:
+                async with forwarded(cluster, where) as server:
+                    return await from_server(server, question)
+            except NoServer as error:
+                return cast(A, await _without_server(cluster, where, question, error))
+    except NoCluster as error:
+        raise NoCluster(f"{error}\nOr name a log with --log, or a server with --server.") from None
+
+
+async def _without_server(
+    cluster: ApiCluster, where: "Where", question: Question[Any], error: NoServer
+) -> object:
+    raise NoServer(f"{error}\nName a log with --log, or a server with --server.")
+
+
+@asynccontextmanager
+async def forwarded(cluster: ApiCluster, where: "Where") -> AsyncIterator[str]:
+    """The URL of the chart's query server, through kubectl."""
+    pod = await _serving_pod(cluster)
+    if (kubectl := shutil.which("kubectl")) is None:
+        raise NoServer("reaching Gangline's pod needs kubectl, which is not on the PATH")
+    flags = [f"--kubeconfig={where.kubeconfig}"] if where.kubeconfig else []
+    flags += [f"--context={where.context}"] if where.context else []
+    process = await asyncio.create_subprocess_exec(
+        *(kubectl, *flags, "port-forward", "--address=127.0.0.1"),
+        *(f"--namespace={SYSTEM_NAMESPACE}", f"pod/{pod}", f":{PORT}"),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    try:
+        assert process.stdout
+        yield f"http://{await _forwarded_address(process.stdout)}"
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()
+        await process.wait()
+
+
+async def _forwarded_address(output: asyncio.StreamReader) -> str:
+    said = f"no answer in {_FORWARD_S} s"
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_FORWARD_S):
+            async for line in output:
+                if found := _FORWARDING.match(line):
+                    return found[1].decode()
+                said = line.decode(errors="replace").strip() or said
+    raise NoServer(f"kubectl port-forward to Gangline's pod failed: {said}")
+
+
+async def _serving_pod(cluster: ApiCluster) -> str:
+    pages = cluster.list(PODS, SYSTEM_NAMESPACE, labels=POD_LABELS, fields="status.phase=Running")
+    try:
+        pods = [pod["metadata"] async for page in pages for pod in page.items]
+    except Refused:
+        raise NoServer("you may not reach Gangline's pod; ask for its viewer role") from None
+    if not pods:
+        raise NoServer(f"no pod in {SYSTEM_NAMESPACE} serves Gangline's queries")
+    return str(min(pods, key=lambda pod: "deletionTimestamp" in pod)["name"])

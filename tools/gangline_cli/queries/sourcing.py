@@ -1,0 +1,83 @@
+"""Where a command's answer comes from. Each way imports what it needs only once it is chosen."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from gangline_cli.queries.questions import A, BadQuestion, Question, explain_invalid
+from gangline_log.connect import default_log_url, open_log
+from gangline_log.urls import parse_log_url
+from gangline_schemas.errors import GanglineError
+
+
+class Where(NamedTuple):
+    log: str | None = None
+    server: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+    # Matters only to an answer from Workload objects, which is otherwise of one namespace.
+    all_namespaces: bool = False
+
+
+def asked(where: Where, kind: type[Question[A]], **parameters: Any) -> A:
+    """For a command: the answer, from outside any event loop."""
+    try:
+        question = kind(**parameters)
+    except ValidationError as error:
+        raise BadQuestion(explain_invalid(error)) from None
+    return asyncio.run(answer(where, question))
+
+
+async def answer(where: Where, question: Question[A]) -> A:
+    if where.server:
+        from gangline_cli.queries.remote import from_server
+
+        return await from_server(where.server, question)
+    if url := await log_url(where):
+        from gangline_cli.queries.catalog import ask
+        from gangline_cli.queries.source import Source
+
+        async with open_log(url) as log, Source(log) as source:
+            return await ask(source, question)
+
+    from gangline_cli.queries.remote import from_cluster
+
+    return await from_cluster(where, question)
+
+
+async def log_url(where: Where) -> str | None:
+    """The log that was named, or else the one that `gangline run` keeps on this machine."""
+    if where.log:
+        return where.log
+    url = default_log_url()
+    path = parse_log_url(url)
+    if not (isinstance(path, Path) and path.exists()):
+        return None
+    return None if (where.kubeconfig or where.context) and await _is_foreign(where, url) else url
+
+
+async def _is_foreign(where: Where, url: str) -> bool:
+    from gangline_kube.client import connect
+    from gangline_kube.cluster import ClusterError
+    from gangline_kube.resources import NAMESPACES
+    from gangline_log.journal import ForeignLog, check_cluster
+
+    async with connect(where.kubeconfig, where.context) as cluster, open_log(url) as log:
+        try:
+            system = await cluster.get(NAMESPACES, "", "kube-system")
+            await check_cluster(log, system["metadata"]["uid"])
+        except (ForeignLog, ClusterError):
+            return True
+    return False
+
+
+def home_namespace(where: Where) -> str:
+    """The namespace of the kubeconfig's context. A log can be read with no kubeconfig at all."""
+    from gangline_kube.kubeconfig import context_namespace
+
+    with suppress(GanglineError):
+        return context_namespace(where.kubeconfig, where.context)
+    return "default"

@@ -1,0 +1,145 @@
+"""The queues, and who waits and runs in them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import sha256
+
+from gangline_admission.core.quota import Holder, Queue
+from gangline_admission.replay import verify
+from gangline_cli.queries import answers as a
+from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.naming import no_such
+from gangline_cli.queries.questions import AskStatus
+from gangline_cli.queries.source import Source
+from gangline_ledger.charges import Pair
+from gangline_ledger.gang import Gang
+from gangline_schemas.topics import INPUTS
+
+# A queue's name, with a flavor and a resource.
+Lent = dict[tuple[str, Pair], int]
+
+
+async def status(source: Source, ask: AskStatus) -> a.Status:
+    return await _status(source, await source.moment(ask.at), ask)
+
+
+async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
+    ledger, limit = moment.state.ledger, ask.limit
+    queues = _queues(moment, ask.queue)
+
+    def wanted(gang: Gang) -> bool:
+        in_namespace = ask.namespace in (None, gang.ref.namespace)
+        return in_namespace and ask.queue in (None, gang.cluster_queue)
+
+    # Every queue's head comes before any queue's second, so a long line hides no other.
+    last = len(moment.waiting) + 1
+    waiting = sorted(
+        filter(wanted, moment.waiting), key=lambda g: moment.positions.get(g.uid, last)
+    )
+    listed = sorted(waiting[:limit], key=lambda gang: gang.cluster_queue or "")
+    running = sorted(
+        (gang for gang in moment.gangs.values() if gang.grant and wanted(gang)),
+        key=lambda gang: (gang.state == "Running", -gang.admitted_order),
+    )
+    refused = [
+        a.Refusal(kind=kind, name=name, problem=problem)
+        for (kind, name), problem in sorted(moment.policies.refused.items())
+    ]
+    pause = moment.books.pause()
+    return a.Status(
+        at_ms=moment.now_ms,
+        log=await _progress(source, moment, present=ask.at is None),
+        configuration=moment.policies.settings,
+        paused=pause.detail if pause else None,
+        refused=a.some(refused, limit),
+        set_aside=tuple(
+            a.SetAside(topic=topic, count=fact.count, offset=fact.offset, problem=fact.problem)
+            for topic, fact in sorted(ledger.set_aside.items())
+        ),
+        queues=a.some(queues, limit),
+        waiting=a.Some(items=moment.rows(listed), total=len(waiting)),
+        running=a.Some(items=moment.rows(running[:limit]), total=len(running)),
+    )
+
+
+async def replayed(source: Source, ask: AskStatus, *, decide_again: bool) -> a.Replayed:
+    verified = a.Verification(**(await verify(source.log))._asdict()) if decide_again else None
+    moment = await source.moment(ask.at)
+    digest = sha256(b"\n".join(moment.state.dump())).hexdigest()
+    answer = await _status(source, moment, ask)
+    return a.Replayed(**dict(answer), digest=digest, verified=verified)
+
+
+async def _progress(source: Source, moment: Moment, *, present: bool) -> a.Progress:
+    fence, unread = moment.fence, 0
+    for topic in INPUTS if present else ():
+        unread += (await source.log.bounds(topic)).end - fence.positions[topic]
+    return a.Progress(
+        epoch=fence.epoch,
+        step=fence.number,
+        step_ms=fence.time_ms,
+        kept_from_ms=source.kept_from_ms,
+        unlisted=tuple(moment.state.cache.unlisted()),
+        unread=unread,
+    )
+
+
+def _queues(moment: Moment, only: str | None) -> list[a.QueueRow]:
+    capacity = moment.books.capacity
+    queues = capacity.forest.queues
+    if only and only not in queues:
+        raise no_such("ClusterQueue", only, queues)
+    waiting = Counter(gang.cluster_queue for gang in moment.waiting)
+    roots = dict.fromkeys(queue.root for queue in queues.values() if queue.parent)
+    lent = {key: amount for root in roots for key, amount in _lent_under(root)}
+    return [
+        a.QueueRow(
+            name=name,
+            cohort=queue.policy.cohort,
+            strategy=queue.policy.strategy,
+            problem=queue.inactive[1] if queue.inactive else None,
+            waiting=waiting[name],
+            running=len(capacity.holders.get(name, ())),
+            quotas=tuple(_quota_uses(queue, lent)),
+        )
+        for name, queue in queues.items()
+        if only in (None, name)
+    ]
+
+
+def _quota_uses(queue: Queue, lent: Lent) -> Iterator[a.QuotaUse]:
+    for pair in queue.total | {pair: n for pair, n in queue.used.items() if n}:
+        used, nominal = queue.used.get(pair, 0), queue.total.get(pair, 0)
+        yield a.QuotaUse(
+            flavor=pair[0],
+            resource=pair[1],
+            used=used,
+            nominal=nominal,
+            borrowed=_borrowed(queue, pair) if queue.parent else 0,
+            lent=lent.get((queue.name, pair), 0),
+        )
+
+
+def _borrowed(queue: Queue, pair: Pair) -> int:
+    return max(0, queue.used.get(pair, 0) - queue.total.get(pair, 0))
+
+
+def _lent_under(root: Holder) -> Iterator[tuple[tuple[str, Pair], int]]:
+    """Nobody borrows from anyone in particular, so each lender bears its share of the whole."""
+    queues = list(root.queues())
+    cohorts = {holder for queue in queues for holder in queue.path() if holder is not queue}
+    for pair in root.total:
+        idle = {
+            q.name: max(
+                0, q.total.get(pair, 0) - max(q.used.get(pair, 0), q.guaranteed.get(pair, 0))
+            )
+            for q in queues
+        }
+        shared = sum(cohort.quotas[pair].nominal for cohort in cohorts if pair in cohort.quotas)
+        left = sum(idle.values())
+        owed = min(left, sum(_borrowed(queue, pair) for queue in queues) - shared)
+        for name, amount in idle.items():
+            if owed > 0 and amount:
+                share = owed * amount // left
+                owed, left = owed - share, left - amount
+                yield (name, pair), share

@@ -1,0 +1,85 @@
+"""`why` and `history`."""
+
+from collections.abc import Iterator
+
+from gangline_cli.queries import answers as a
+from gangline_cli.showing.screen import Cell, Screen, plain, state
+from gangline_cli.showing.status import holders_table
+from gangline_cli.showing.words import amounts, relative, span
+from gangline_ledger.wording import counted, timestamp
+
+
+def draw_why(screen: Screen, why: a.Why) -> None:
+    gang, now_ms = why.gang, why.at_ms
+    screen.line(plain(str(gang.ref), "bold"), ": ", state(gang.state))
+    screen.table(["", ""], ([plain(label, "dim"), text] for label, text in _summary(why)))
+    if why.ahead.total:
+        screen.heading("Ahead of it", len(why.ahead.items), why.ahead.total)
+        screen.table(
+            ["#", "GANG", "PRIORITY", "WAITED", "ASKS"],
+            (
+                [
+                    g.position,
+                    str(g.ref),
+                    g.priority,
+                    span(now_ms - g.since_ms),
+                    amounts(g.resources),
+                ]
+                for g in why.ahead.items
+            ),
+        )
+    if why.holders.total:
+        screen.heading("Holding what it needs", len(why.holders.items), why.holders.total)
+        holders_table(screen, why.holders, now_ms)
+    if why.pods.total:
+        screen.heading("Pods", len(why.pods.items), why.pods.total)
+        screen.table(
+            ["POD", "POD SET", "STATE", "NODE"],
+            ([pod.name, pod.pod_set, state(pod.state), pod.node] for pod in why.pods.items),
+        )
+    if why.attempts.total:
+        screen.heading("Attempts", len(why.attempts.items), why.attempts.total)
+        headers = ["#", "ADMITTED", "FLAVOR", "READY AFTER", "LASTED", "END"]
+        screen.table(headers, map(_attempt, why.attempts.items))
+
+
+def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
+    gang, now_ms = why.gang, why.at_ms
+    yield "Why", f"{gang.reason.type}: {gang.message}" if gang.reason else gang.message
+    queue = (
+        f"{gang.queue} (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else gang.queue
+    )
+    position = f", position {gang.position}" if gang.position else ""
+    yield "Queue", f"{queue}, priority {gang.priority}{position}"
+    if gang.reason:
+        yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))
+    yield "Since", _when(gang.since_ms, now_ms)
+    if estimate := gang.estimate:
+        start = _when(estimate.start_ms, now_ms) + "," if estimate.start_ms else "no estimate:"
+        yield "Start", f"{start} {estimate.basis}"
+    for deadline in why.deadlines:
+        yield "Deadline", f"{_when(deadline.at_ms, now_ms)}: {deadline.message}"
+
+
+def _when(at_ms: int, now_ms: int) -> str:
+    return f"{timestamp(at_ms)} ({relative(at_ms, now_ms)})"
+
+
+def _attempt(attempt: a.Attempt) -> list[Cell]:
+    def after(at_ms: int | None) -> str | None:
+        return None if at_ms is None else span(at_ms - attempt.admitted_ms)
+
+    began = [attempt.number, timestamp(attempt.admitted_ms), ", ".join(attempt.flavors)]
+    return [*began, after(attempt.ready_ms), after(attempt.ended_ms), attempt.end]  # type: ignore[list-item]
+
+
+def draw_history(screen: Screen, history: a.History) -> None:
+    events = history.events
+    screen.heading(str(history.ref), len(events.items), events.total)
+    if not history.complete:
+        screen.line("Its beginning is older than the history that the log keeps.")
+    if events.items:
+        screen.table(
+            ["TIME", "ATTEMPT", "EVENT", "WHAT HAPPENED"],
+            ([timestamp(e.at_ms), e.attempt or None, e.type, e.message] for e in events.items),
+        )

@@ -1,0 +1,154 @@
+"""`status` and `replay`."""
+
+from collections.abc import Iterator
+
+from gangline_cli.queries import answers as a
+from gangline_cli.showing.screen import Cell, Screen, plain, state
+from gangline_cli.showing.words import amount, amounts, relative, span
+from gangline_ledger.wording import counted, timestamp
+from gangline_schemas.durations import format_duration
+from gangline_schemas.policy import Settings
+
+# A few unread records are only those that admission is about to take.
+_BEHIND_MS = 10_000
+
+
+def draw_status(screen: Screen, status: a.Status) -> None:
+    if status.log is None:
+        screen.line(FROM_WORKLOADS)
+    if status.configuration:
+        screen.line(plain("Configuration", "bold"), _configuration(status.configuration))
+    for warning in _warnings(status):
+        screen.line(f"! {warning}", style="yellow")
+    if status.log:
+        _queues(screen, status.queues)
+    _waiting(screen, status)
+    _running(screen, status)
+
+
+def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
+    assert replayed.log
+    when = f" at {timestamp(replayed.log.step_ms)}" if replayed.log.step else ""
+    screen.line(f"Rebuilt from the log to step {replayed.log.step}{when}.")
+    screen.line(f"State digest: {replayed.digest}")
+    if verified := replayed.verified:
+        skipped = f" {verified.skipped} could not be verified." if verified.skipped else ""
+        steps = counted(verified.steps, "step")
+        screen.line(
+            f"Verified: deciding {steps} again gave the same facts.{skipped}", style="green"
+        )
+    draw_status(screen, replayed)
+
+
+FROM_WORKLOADS = "From Workload objects, since Gangline's queries are out of reach."
+
+
+def _configuration(settings: Settings) -> str:
+    rules = settings.readiness
+    if not rules.enabled:
+        return f" ({settings.source}): waitForPodsReady is off"
+    recovery = format_duration(rules.recovery_timeout_ms) if rules.recovery_timeout_ms else "off"
+    backoff = format_duration(rules.backoff_base_ms)
+    backoff += f" to {format_duration(rules.backoff_max_ms)}" if rules.backoff_max_ms else ""
+    parts = [f"timeout {format_duration(rules.timeout_ms)}", f"recovery {recovery}"]
+    parts += [f"backoff {backoff}", *["blockAdmission"] * rules.block_admission]
+    parts += [] if rules.backoff_limit is None else [f"backoffLimitCount {rules.backoff_limit}"]
+    return f" ({settings.source}): {', '.join(parts)}"
+
+
+def _warnings(status: a.Status) -> Iterator[str]:
+    log, settings = status.log, status.configuration
+    if log and not log.step:
+        yield "Admission has decided nothing yet. Is `gangline run` or its pod running?"
+    elif log and log.unlisted:
+        yield f"Nothing is decided until the watcher has listed {', '.join(log.unlisted)}."
+    elif log and log.unread and status.at_ms - log.step_ms > _BEHIND_MS:
+        last = relative(log.step_ms, status.at_ms)
+        yield f"Admission has {counted(log.unread, 'record')} to read, and last decided {last}."
+    if settings and settings.observe:
+        yield "Gangline only observes: another controller decides."
+    elif status.paused:
+        yield f"{status.paused}."
+    if settings and settings.ignored:
+        yield f"These settings are not honoured: {', '.join(settings.ignored)}"
+    for refusal in status.refused.items:
+        yield f"{refusal.kind} {refusal.name} was refused: {refusal.problem}"
+    for aside in status.set_aside:
+        records = counted(aside.count, "record")
+        yield f"{records} of {aside.topic} set aside, last at {aside.offset}: {aside.problem}"
+    for queue in status.queues.items:
+        if queue.problem:
+            yield f"ClusterQueue {queue.name} {queue.problem}."
+
+
+def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
+    screen.heading("Queues", len(queues.items), queues.total)
+    if not queues.total:
+        screen.line("There is no ClusterQueue yet.")
+        return
+    rows: list[list[Cell]] = []
+    for queue in queues.items:
+        lead: list[Cell] = [queue.name, queue.cohort, queue.waiting, queue.running]
+        for use in queue.quotas:
+            used, nominal = (amount(use.resource, n) for n in (use.used, use.nominal))
+            sharing = {"borrows": use.borrowed, "lends": use.lent}
+            note = "".join(f"{verb} {amount(use.resource, n)}" for verb, n in sharing.items() if n)
+            rows.append([*lead, use.flavor, use.resource, f"{used}/{nominal}", note])
+            lead = [""] * len(lead)
+        rows += [] if queue.quotas else [[*lead, None, None, None, ""]]
+    screen.table(["QUEUE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", ""], rows)
+
+
+def _waiting(screen: Screen, status: a.Status) -> None:
+    waiting = status.waiting
+    screen.heading("Waiting", len(waiting.items), waiting.total)
+    if not waiting.total:
+        screen.line("Nothing waits.")
+        return
+    screen.table(
+        ["QUEUE", "#", "GANG", "ASKS", "WAITED", "STARTS", "WHY"],
+        (
+            [
+                gang.cluster_queue,
+                gang.position,
+                str(gang.ref),
+                amounts(gang.resources, devices_only=True),
+                span(status.at_ms - gang.since_ms),
+                _starts(gang.estimate, status.at_ms),
+                gang.message,
+            ]
+            for gang in waiting.items
+        ),
+    )
+
+
+def _starts(estimate: a.Estimate | None, now_ms: int) -> str | None:
+    return relative(estimate.start_ms, now_ms) if estimate and estimate.start_ms else None
+
+
+def _running(screen: Screen, status: a.Status) -> None:
+    running = status.running
+    screen.heading("Running", len(running.items), running.total)
+    if running.total:
+        holders_table(screen, running, status.at_ms)
+    else:
+        screen.line("Nothing runs.")
+
+
+def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None:
+    screen.table(
+        ["QUEUE", "GANG", "STATE", "ATTEMPT", "FOR", "PODS", "FLAVOR", "HOLDS"],
+        (
+            [
+                gang.cluster_queue,
+                str(gang.ref),
+                state(gang.state),
+                gang.attempt or None,
+                span(now_ms - gang.since_ms),
+                gang.pods,
+                ", ".join(gang.flavors),
+                amounts(gang.resources),
+            ]
+            for gang in gangs.items
+        ),
+    )
