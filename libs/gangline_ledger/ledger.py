@@ -1,10 +1,11 @@
 """Every gang's state and the policy in force, folded from the journal's facts alone."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from pydantic import Field, TypeAdapter
 
-from gangline_ledger import lifecycle
+from gangline_ledger import lifecycle, tally
 from gangline_ledger.gang import Gang
 from gangline_ledger.policies import Policies
 from gangline_schemas import facts as f
@@ -27,6 +28,7 @@ class Ledger:
         self.gangs: dict[str, Gang] = {}
         self.policies = Policies()
         self.admissions = 0
+        self.tally = tally.Tally()
         # By topic, the latest record set aside, with the count of all of them.
         self.set_aside: dict[str, f.RecordsSetAside] = {}
 
@@ -48,6 +50,7 @@ class Ledger:
                 self.gangs[fact.gang] = lifecycle.begin(fact, now_ms)
             case _:
                 self._advance(fact, now_ms)
+        self.tally.apply(fact, now_ms)
 
     def _advance(self, fact: f.AnyGangFact, now_ms: int) -> None:
         if fact.gang not in self.gangs:
@@ -69,12 +72,14 @@ class Ledger:
             set_aside=dict(sorted(self.set_aside.items())),
         )
         items: list[_Rest | Gang] = [rest, *(self.gangs[uid] for uid in sorted(self.gangs))]
-        return (
+        counted = (tally.TAG + saved.encode() for saved in [self.tally.save()])
+        lines = (
             b"ledger " + item.encode()
             if isinstance(item, _Rest)
             else b"gang " + _GANG.dump_json(item, exclude_none=True)
             for item in items
         )
+        return chain(counted, lines)
 
     @classmethod
     def load(cls, lines: Iterable[bytes]) -> "Ledger":
@@ -84,6 +89,8 @@ class Ledger:
             if tag == b"gang":
                 gang = _GANG.validate_json(data)
                 ledger.gangs[gang.uid] = gang
+            elif line.startswith(tally.TAG):
+                ledger.tally = tally.Tally.load([line])
             elif tag == b"ledger":
                 rest = _Rest.model_validate_json(data)
                 ledger.admissions, ledger.set_aside = rest.admissions, dict(rest.set_aside)

@@ -17,8 +17,12 @@ from gangline_log.kafka_settings import KafkaSettings
 from gangline_log.limits import check_sizes
 from gangline_log.log import Bounds, Reader
 from gangline_log.urls import KafkaUrl
+from gangline_schemas.audit import CONTENT_TYPE
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
+
+# A record's key and value.
+_Pair = tuple[bytes | None, bytes | None]
 
 logger = structlog.get_logger()
 
@@ -39,6 +43,9 @@ async def open_kafka(
 
 
 class KafkaLog:
+    # The tables service reads its journal, so trimming must wait for that.
+    has_tables = True
+
     def __init__(self, brokers: Brokers) -> None:
         self._brokers = brokers
         self._url = brokers.url
@@ -54,9 +61,18 @@ class KafkaLog:
             return
         if topic in kafka_topics.COMPACTED:
             raise GanglineError(f"Topic {topic} needs keys, so only the tables service writes it.")
+        await self._write(topic, [(None, value) for value in values])
+
+    async def put(self, topic: Topic, records: Sequence[tuple[str, bytes | None]]) -> None:
+        """Add records with keys, in order. A value of None deletes its key from a table."""
+        if records:
+            await self._write(topic, [(key.encode(), value) for key, value in records])
+
+    async def _write(self, topic: Topic, records: Sequence[_Pair]) -> None:
         await self.require([topic])
         name = self._url.name(topic)
-        send = partial(_send, name, values)
+        headers = [("content-type", CONTENT_TYPE.encode())] if topic is Topic.AUDIT else []
+        send = partial(_send, name, records, headers)
         await self._producers[topic].call(f"write to {name}", send, tries=1)
 
     async def bounds(self, topic: Topic) -> Bounds:
@@ -111,11 +127,16 @@ class KafkaLog:
         return await self._admin.call("check the topics", find)
 
 
-async def _send(name: str, values: Sequence[bytes], producer: AIOKafkaProducer) -> None:
+async def _send(
+    name: str,
+    records: Sequence[_Pair],
+    headers: list[tuple[str, bytes]],
+    producer: AIOKafkaProducer,
+) -> None:
     """One batch at a time, so that what lands of a failed append is its beginning."""
     batch = producer.create_batch()
-    for value in values:
-        while batch.append(key=None, value=value, timestamp=None) is None:
+    for key, value in records:
+        while batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
             await (await producer.send_batch(batch, name, partition=0))
             batch = producer.create_batch()
     await (await producer.send_batch(batch, name, partition=0))

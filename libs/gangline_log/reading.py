@@ -1,13 +1,21 @@
 """Reading a stretch of one topic."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from gangline_log.limits import gap
 from gangline_log.log import Log, Record
 from gangline_schemas.topics import Topic
 
 
-async def read_range(log: Log, topic: Topic, start: int, end: int) -> AsyncIterator[list[Record]]:
+async def last_value(log: Log, topic: Topic) -> bytes | None:
+    first, end = await log.bounds(topic)
+    batches = [batch async for batch in read_range(log, topic, max(first, end - 1), end)]
+    return batches[-1][-1].value if batches else None
+
+
+async def read_range(
+    log: Log, topic: Topic, start: int, end: int
+) -> AsyncGenerator[list[Record], None]:
     """Batches of the records from `start` up to but not including `end`.
 
     It never waits for new records: a range that the topic does not hold raises `LogGap`.

@@ -22,7 +22,7 @@ from gangline_schemas.topics import Topic
 
 T = TypeVar("T")
 
-_SYNCED = frozenset({Topic.JOURNAL, Topic.SNAPSHOTS})
+_SYNCED = frozenset({Topic.JOURNAL, Topic.SNAPSHOTS, Topic.ATTEMPTS})
 _LOCK_WAIT_S = 10.0
 # Other processes' commits are polled for: often while they are active, seldom while they are not.
 _POLL_BUSY_S = 0.001

@@ -18,6 +18,8 @@ class Topic(StrEnum):
     AUDIT = "audit"
     QUOTAS = "quotas"
     USAGE = "usage"
+    ATTEMPTS = "attempts"
+    PROGRESS = "progress"
 
 
 # The order in which one step observes its inputs.

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import structlog
 
 from gangline_admission.core.state import State
+from gangline_admission.tables import history
 from gangline_ledger.fence import Fence
 from gangline_log import snapshots
-from gangline_log.log import Log, LogUnavailable
+from gangline_log.log import Log, LogGap, LogUnavailable
 from gangline_schemas.topics import Topic
 
 _LEAST_BYTES_BETWEEN = 4_000_000
@@ -40,17 +41,31 @@ class Keeper:
             try:
                 self._state_bytes = await snapshots.write(self._log, fence, lines)
                 await trim(self._log, fence.time_ms - history_ms)
-            except LogUnavailable as error:
+                await history.expire_rows(self._log, fence.time_ms)
+            except (LogUnavailable, LogGap) as error:  # A gap: another leader has trimmed.
                 structlog.get_logger().warning("snapshot put off", cause=str(error))
 
 
 async def trim(log: Log, keep_from_ms: int) -> None:
     """Drop what comes before the last snapshot that is older than the history wanted."""
+    keep_from_ms = await _held_back_by_tables(log, keep_from_ms)
     base = await snapshots.before(log, keep_from_ms)
     if not base.data or base.fence.time_ms > keep_from_ms:
         return
+    await history.save_rows(log, base.fence.number)
     # The journal goes first, so that a crash never leaves a step without its inputs.
     await log.trim(Topic.JOURNAL, base.fence.offset)
     for topic, position in base.fence.positions.items():
         await log.trim(topic, position)
     await log.trim(Topic.SNAPSHOTS, base.offset)
+
+
+async def _held_back_by_tables(log: Log, keep_from_ms: int) -> int:
+    """The tables go on from a snapshot before the last step that they published."""
+    if not getattr(log, "has_tables", False):
+        return keep_from_ms
+    await log.trim(Topic.PROGRESS, (await log.bounds(Topic.PROGRESS)).end - 1)
+    done = await history.progress(log)
+    if done.time_ms <= keep_from_ms:
+        structlog.get_logger().warning("trimming waits for the tables", published_step=done.step)
+    return min(keep_from_ms, done.time_ms - 1)

@@ -1,0 +1,83 @@
+"""The records on the `quotas`, `usage`, `attempts` and `progress` topics."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gangline_schemas.base import Model
+from gangline_schemas.gangs import Charge, Ref
+
+# The longest that thirteen months can be.
+USAGE_KEPT_MS = 397 * 86_400_000
+
+
+class QuotaUse(Model):
+    """What one ClusterQueue is charged now: millicores for cpu, whole units for the rest."""
+
+    format: Literal[1] = 1
+    cluster: str
+    cluster_queue: str
+    used: tuple[Charge, ...]
+
+
+class UsageLine(Model):
+    """One resource of one flavor at one price. Decimals are strings, rounded to six places."""
+
+    flavor: str
+    resource: str
+    hourly_price: str | None = None
+    amount_ms: int = Field(description="Amount times milliseconds held, exactly.")
+    lost_amount_ms: int = Field(description="The part of it that ended in an eviction.")
+    hours: str = Field(description="Core-hours, GiB-hours or device-hours.")
+    lost_hours: str
+    cost: str | None = None
+
+
+class DayUsage(Model):
+    """What a project held through one queue on one UTC day, and has since returned."""
+
+    format: Literal[1] = 1
+    cluster: str
+    day: str
+    project: str
+    cluster_queue: str
+    step: int = Field(description="The last journal step that added to it.")
+    lines: tuple[UsageLine, ...]
+
+
+class Span(Model):
+    """An amount held at one price. A negative one is a stretch in which it had been returned."""
+
+    flavor: str
+    resource: str
+    amount: int
+    from_ms: int
+    to_ms: int
+    hourly_price: str | None = None
+
+
+class UsageRow(Model):
+    """What an attempt held to its end. Pods that return their share early get a row apart."""
+
+    format: Literal[1] = 1
+    # The step and the place in it of the fact that gave the row.
+    step: int
+    index: int
+    time_ms: int
+    gang: str
+    ref: Ref
+    attempt: int
+    cluster_queue: str
+    project: str
+    user: str
+    namespace_labels: dict[str, str]
+    evicted: bool
+    spans: tuple[Span, ...]
+
+
+class Progress(Model):
+    """The tables have published everything up to and including this journal step."""
+
+    format: Literal[1] = 1
+    step: int
+    time_ms: int

@@ -1,0 +1,96 @@
+"""Audit records and usage rows from a log of either kind, and the rows that outlive its journal."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from gangline_admission.tables.fold import audit_events, fold, running_rows
+from gangline_ledger.tally import Tally
+from gangline_log import snapshots
+from gangline_log.journal import Cursor
+from gangline_log.log import Log
+from gangline_log.reading import last_value, read_range
+from gangline_schemas.audit import AuditEvent
+from gangline_schemas.topics import Topic
+from gangline_schemas.totals import USAGE_KEPT_MS, Progress, UsageRow
+
+_ROWS_PER_APPEND = 500
+_STEPS_PER_TURN = 20
+
+
+async def audit_trail(log: Log, *, follow: bool = False) -> AsyncGenerator[AuditEvent, None]:
+    """A record for every fact that the journal still holds."""
+    base = await snapshots.earliest(log)
+    tally = Tally.load(base)
+    async with aclosing(Cursor(log, base.fence).steps(follow=follow)) as steps:
+        async for step in steps:
+            for event in audit_events(step, fold(tally, step)[0]):
+                yield event
+
+
+async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
+    """The saved rows, then the journal's, then the running attempts' up to now."""
+    base = await snapshots.earliest(log)
+    async for row in saved_rows(log, base.fence.number):
+        yield row
+    tally = Tally.load(base)
+    async for step in Cursor(log, base.fence).steps():
+        for row in fold(tally, step)[1]:
+            yield row
+        if not step.number % _STEPS_PER_TURN:
+            await asyncio.sleep(0)
+    for row in running_rows(tally, now_ms):
+        yield row
+
+
+async def saved_rows(log: Log, last_step: int) -> AsyncGenerator[UsageRow, None]:
+    """Each once: every writer goes on from the last row it saw, so a repeat is never the newest."""
+    newest = 0, 0
+    async for batch in read_range(log, Topic.ATTEMPTS, *await log.bounds(Topic.ATTEMPTS)):
+        for record in batch:
+            row = UsageRow.model_validate_json(record.value)
+            if (row.step, row.index) > newest and row.step <= last_step:
+                newest = row.step, row.index
+                yield row
+
+
+async def save_rows(log: Log, last_step: int) -> None:
+    """Save the rows of the journal up to a step, so that it can be trimmed. Safe to repeat."""
+    base = await snapshots.earliest(log)
+    if base.fence.number >= last_step:
+        return
+    value = await last_value(log, Topic.ATTEMPTS)
+    last = UsageRow.model_validate_json(value) if value else None
+    saved = (last.step, last.index) if last else (0, 0)
+    tally, values = Tally.load(base), list[bytes]()
+    async with aclosing(Cursor(log, base.fence).steps()) as steps:
+        async for step in steps:
+            values += (r.encode() for r in fold(tally, step)[1] if (r.step, r.index) > saved)
+            if step.number >= last_step:
+                break
+            if len(values) >= _ROWS_PER_APPEND:
+                await log.append(Topic.ATTEMPTS, values)
+                values = []
+            if not step.number % _STEPS_PER_TURN:
+                await asyncio.sleep(0)  # The leader decides in this process.
+    await log.append(Topic.ATTEMPTS, values)
+
+
+async def expire_rows(log: Log, now_ms: int) -> None:
+    first, end = await log.bounds(Topic.ATTEMPTS)
+    await log.trim(Topic.ATTEMPTS, await _first_since(log, first, end, now_ms - USAGE_KEPT_MS))
+
+
+async def _first_since(log: Log, first: int, end: int, since_ms: int) -> int:
+    async with aclosing(read_range(log, Topic.ATTEMPTS, first, end)) as batches:
+        async for batch in batches:
+            for record in batch:
+                if UsageRow.model_validate_json(record.value).time_ms >= since_ms:
+                    return record.offset
+    return end
+
+
+async def progress(log: Log) -> Progress:
+    """How far the Faust app has published."""
+    value = await last_value(log, Topic.PROGRESS)
+    return Progress.model_validate_json(value) if value else Progress(step=0, time_ms=0)
