@@ -15,7 +15,8 @@ import structlog
 from faust.app import BootStrategy
 from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials
 from faust.contrib.asgi import faust_app_running
-from faust.types import TP, CredentialsT, StreamT
+from faust.types import TP, StreamT
+from faust.types.auth import CredentialsT
 
 from gangline_admission.tables.publisher import KeyedLog, Publisher
 from gangline_log.kafka import open_kafka
