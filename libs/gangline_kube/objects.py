@@ -70,10 +70,12 @@ def draft_of(live: Object) -> Object:
     return live | {"metadata": live["metadata"] | marks, "spec": spec}
 
 
-async def write(cluster: Cluster, resource: Resource, live: Object, draft: Object) -> Object:
+async def write(
+    cluster: Cluster, resource: Resource, live: Object, draft: Object, *, status: bool = False
+) -> Object:
     """Turn `live` into `draft` with one patch, unless it has changed since it was read."""
     patch = _difference(live, draft)
-    return await patch_unchanged(cluster, resource, live, patch) if patch else live
+    return await patch_unchanged(cluster, resource, live, patch, status=status) if patch else live
 
 
 async def patch_unchanged(
@@ -82,7 +84,8 @@ async def patch_unchanged(
     meta = live["metadata"]
     conditions = {"uid": meta["uid"], "resourceVersion": meta["resourceVersion"]}
     patch = patch | {"metadata": patch.get("metadata", {}) | conditions}
-    return await cluster.patch(resource, meta["namespace"], meta["name"], patch, status=status)
+    namespace = meta.get("namespace", "")
+    return await cluster.patch(resource, namespace, meta["name"], patch, status=status)
 
 
 def _difference(old: Object, new: Object) -> Object:

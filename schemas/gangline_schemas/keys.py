@@ -55,3 +55,5 @@ ADMISSION_GATE = "gangline.io/admission"
 # On a Workload.
 JOB_UID = "kueue.x-k8s.io/job-uid"
 DEACTIVATION = "gangline.io/deactivation"
+# A digest of the pod sets whose templates it shows.
+POD_SETS = "gangline.io/pod-sets"

@@ -1,0 +1,132 @@
+"""Writes Events on workloads, and on policy objects that have no status to tell of a problem."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from gangline_admission.accepted import Accepted
+from gangline_admission.views.mirror import only
+from gangline_admission.views.notices import PENDING, Notice, event, policy_notice, standing_notice
+from gangline_admission.views.pace import Backlog, Pace, report
+from gangline_admission.views.workload_spec import address
+from gangline_kube import resources
+from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Refused, Resource
+from gangline_kube.kinds import KINDS
+from gangline_ledger.gang import Gang
+from gangline_runtime.clock import Clock
+from gangline_runtime.tasks import run_together
+from gangline_schemas import keys
+
+_WORKERS = 2
+# Beyond this many unwritten Events, the oldest are dropped. The journal has them all.
+_KEPT = 20_000
+_WITHOUT_STATUS = {
+    resource.kind: resource
+    for resource in (
+        resources.FLAVORS,
+        resources.TOPOLOGIES,
+        resources.WORKLOAD_PRIORITY_CLASSES,
+        resources.PRIORITY_CLASSES,
+        resources.RUNTIME_CLASSES,
+        resources.LIMIT_RANGES,
+    )
+} | {"Configuration": resources.CONFIG_MAPS}
+
+# A gang, a reason and an occasion.
+_Key = tuple[str, str, str]
+
+
+class _Unwritten(NamedTuple):
+    gang: Gang
+    notice: Notice
+    at_ms: int
+
+
+class Events:
+    def __init__(self, cluster: Cluster, clock: Clock, accepted: Accepted, pace: Pace) -> None:
+        self._cluster, self._clock, self._accepted = cluster, clock, accepted
+        self._unwritten: dict[_Key, _Unwritten] = {}
+        self._gangs: Backlog[_Key] = Backlog(pace, self._write_for_gang, _WORKERS)
+        self._policies: Backlog[tuple[str, str]] = Backlog(pace, self._write_for_policy, 1)
+
+    def tell(self, gang: Gang, notice: Notice, at_ms: int) -> None:
+        # A newer reason to wait replaces one that has not been written yet.
+        key = gang.uid, notice.reason, "" if notice.reason == PENDING else notice.occasion
+        self._unwritten[key] = _Unwritten(gang, notice, at_ms)
+        self._gangs.add(key)
+        if len(self._unwritten) > _KEPT:
+            del self._unwritten[next(iter(self._unwritten))]
+
+    def repair(self, gang: Gang) -> None:
+        if notice := standing_notice(gang):
+            self.tell(gang, notice, self._clock.now_ms())
+
+    def check_policy(self, kind: str, name: str) -> None:
+        if kind in _WITHOUT_STATUS and self._policy_notice(kind, name):
+            self._policies.add((kind, name))
+
+    def check_all(self) -> None:
+        self._unwritten.clear()
+        policies = self._accepted.books.policies
+        for key in (*policies.refused, *((policy.kind, policy.name) for policy in policies)):
+            self.check_policy(*key)
+
+    async def run(self) -> None:
+        await run_together(self._gangs.run(), self._policies.run())
+
+    async def _write_for_gang(self, key: _Key) -> None:
+        if (unwritten := self._unwritten.get(key)) is None:
+            return
+        gang, notice, at_ms = unwritten
+        current = self._accepted.gangs.get(gang.uid)
+        if notice.reason != PENDING or (current and current.reason):
+            await self._create(event(notice, await self._subject(gang), at_ms))
+        if self._unwritten.get(key) is unwritten:
+            del self._unwritten[key]
+
+    async def _subject(self, gang: Gang) -> Object:
+        resource = KINDS[gang.ref.kind].resource
+        metadata = {"namespace": gang.ref.namespace, "name": gang.ref.name, "uid": gang.uid}
+        if resource.kind != gang.ref.kind:
+            # A pod group is no object, so its Workload stands for it, once that has been made.
+            resource = resources.WORKLOADS
+            try:
+                metadata = (await self._cluster.get(resource, *address(gang)))["metadata"]
+            except NotFound:
+                if gang.uid in self._accepted.gangs:
+                    raise Conflict("its Workload is yet to be written") from None
+        return _reference(resource, metadata)
+
+    def _policy_notice(self, kind: str, name: str) -> Notice | None:
+        policies = self._accepted.books.policies
+        policy, problem = policies.named(kind, name), policies.refused.get((kind, name))
+        # A configuration that came from a file has no object to report on.
+        if kind == "Configuration" and keys.CONFIG_MAP not in (problem or policies.settings.source):
+            return None
+        return policy_notice(problem, policy.ignored if policy else ())
+
+    async def _write_for_policy(self, key: tuple[str, str]) -> None:
+        if (notice := self._policy_notice(*key)) is None:
+            return
+        resource, (namespace, _, name) = _WITHOUT_STATUS[key[0]], key[1].rpartition("/")
+        if resource is resources.CONFIG_MAPS:
+            namespace, name = keys.SYSTEM_NAMESPACE, keys.CONFIG_MAP
+        with suppress(NotFound):
+            metadata = (await self._cluster.get(resource, namespace, name))["metadata"]
+            body = event(notice, _reference(resource, metadata), self._clock.now_ms())
+            where = body["metadata"]
+            try:
+                await self._cluster.get(resources.EVENTS, where["namespace"], where["name"])
+            except NotFound:
+                await self._create(body)
+
+    async def _create(self, body: Object) -> None:
+        try:
+            await self._cluster.create(resources.EVENTS, body)
+        except (Conflict, NotFound, Refused) as error:
+            # It is there already, or its namespace is going.
+            report(f"Event {body['metadata']['name']}", error)
+
+
+def _reference(resource: Resource, metadata: Object) -> Object:
+    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return kind | only(metadata, "namespace", "name", "uid")

@@ -1,0 +1,100 @@
+"""The part of each live object that a view is compared with, so that only differences are sent."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import orjson
+
+from gangline_kube.cluster import Change, Cluster, Object, Page, Resource
+from gangline_kube.objects import version_of
+from gangline_kube.watching import Listed, follow
+
+# A namespace, empty for a cluster-scoped object, and a name.
+Key = tuple[str, str]
+
+
+class _Entry(NamedTuple):
+    version: int
+    # Encoded, it takes a fraction of the memory.
+    data: bytes
+
+
+class Mirror:
+    """`trim` gives what to keep of an object, if anything.
+
+    `changed` is called with the old and the new state of what somebody else may have written.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        resource: Resource,
+        trim: Callable[[Object], Object | None],
+        changed: Callable[[Object], None],
+    ) -> None:
+        self._cluster, self.resource = cluster, resource
+        self._trim, self._changed = trim, changed
+        self._entries: dict[Key, _Entry] = {}
+        self._watched_to = 0
+        self.listed = asyncio.Event()
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._entries)
+
+    def get(self, key: Key) -> Object | None:
+        entry = self._entries.get(key)
+        return orjson.loads(entry.data) if entry else None
+
+    def wrote(self, obj: Object) -> None:
+        """Take the answer to a write, unless the watch is already past it."""
+        entry = self._entries.get(key_of(obj))
+        if version_of(obj) > max(self._watched_to, entry.version if entry else 0):
+            self._put(key_of(obj), obj)
+
+    async def run(self) -> None:
+        present: set[Key] = set()
+        listing = 0
+        async for event in follow(self._cluster, self.resource):
+            if isinstance(event, Page):
+                present, listing = (present if event.version == listing else set()), event.version
+                present.update(map(key_of, event.items))
+                for item in event.items:
+                    self._see(key_of(item), version_of(item), item)
+            elif isinstance(event, Listed):
+                for key in [key for key in self._entries if key not in present]:
+                    self._see(key, event.version, None)
+                present, self._watched_to = set(), event.version
+                self.listed.set()
+            elif isinstance(event, Change) and event.type != "BOOKMARK":
+                obj, self._watched_to = event.object, version_of(event.object)
+                self._see(key_of(obj), self._watched_to, None if event.type == "DELETED" else obj)
+
+    def _see(self, key: Key, version: int, obj: Object | None) -> None:
+        entry = self._entries.get(key)
+        if entry and (version < entry.version or (obj and version == entry.version)):
+            return
+        for state in (self.get(key), self._put(key, obj)):
+            if state:
+                self._changed(state)
+
+    def _put(self, key: Key, obj: Object | None) -> Object | None:
+        if obj and (kept := self._trim(obj)):
+            # Copied, because orjson's own buffer is larger than its content.
+            self._entries[key] = _Entry(version_of(obj), bytes(memoryview(orjson.dumps(kept))))
+            return kept
+        self._entries.pop(key, None)
+        return None
+
+
+def key_of(obj: Object) -> Key:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+
+
+def only(source: Object, *fields: str) -> Object:
+    return {field: source[field] for field in fields if field in source}
+
+
+def identity(obj: Object) -> Object:
+    """The metadata that a conditional write needs."""
+    return only(obj["metadata"], "namespace", "name", "uid", "resourceVersion")

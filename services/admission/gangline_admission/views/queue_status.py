@@ -1,0 +1,156 @@
+"""The statuses of queues, cohorts and pools. Pure."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import ceil
+from typing import NamedTuple
+
+from gangline_admission.core.books import Books
+from gangline_admission.core.quota import Holder, Queue
+from gangline_admission.views.conditions import Conditions
+from gangline_admission.views.notices import policy_notice
+from gangline_kube.cluster import Object
+from gangline_ledger.charges import Pair, usage_of
+from gangline_ledger.gang import Gang, Phase
+from gangline_schemas.policy import Cohort, LocalQueue, Pool
+from gangline_schemas.quantities import format_amount
+
+# A policy object's kind and name.
+PolicyKey = tuple[str, str]
+_LARGEST_SHARE = 2**63 - 1
+
+
+@dataclass(slots=True)
+class Tally:
+    pending: int = 0
+    admitted: int = 0
+    usage: Counter[Pair] = field(default_factory=Counter)
+
+
+class Tallies:
+    """What each queue's gangs add up to."""
+
+    def __init__(self) -> None:
+        self._by_queue: defaultdict[PolicyKey, Tally] = defaultdict(Tally)
+
+    def of(self, kind: str, name: str) -> Tally:
+        return self._by_queue.get((kind, name)) or Tally()
+
+    def count(self, gang: Gang, sign: int) -> list[PolicyKey]:
+        """Returns the queues that it is counted in."""
+        queues = [
+            ("ClusterQueue", gang.cluster_queue or ""),
+            ("LocalQueue", f"{gang.ref.namespace}/{gang.request.spec.queue}"),
+        ]
+        usage = {pair: sign * amount for pair, amount in usage_of(gang.slices).items()}
+        for key in queues:
+            tally = self._by_queue[key]
+            tally.pending += sign * (gang.phase is Phase.WAITING and not gang.inactive)
+            tally.admitted += sign * (gang.grant is not None and gang.outcome is None)
+            tally.usage.update(usage)
+            if not (tally.pending or tally.admitted or any(tally.usage.values())):
+                del self._by_queue[key]
+        return queues
+
+
+class _Active(NamedTuple):
+    true: bool
+    reason: str
+    message: str
+
+
+def status_of(
+    key: PolicyKey, books: Books, tallies: Tallies, previous: Object, at_ms: int
+) -> Object | None:
+    """None for an object that the core has yet to read."""
+    policy, problem = books.policies.named(*key), books.policies.refused.get(key)
+    if policy is None and problem is None:
+        return None
+    forest, conditions = books.capacity.forest, Conditions(previous, at_ms)
+    fields: Object = {}
+    if isinstance(policy, LocalQueue):
+        queue = forest.queues.get(policy.cluster_queue)
+        conditions.put("Active", *_local_queue_active(policy, queue))
+        fields = _counts(tallies.of(*key), queue, borrowed=False)
+        fields["flavorUsage"] = fields["flavorsUsage"]
+    elif isinstance(policy, Pool):
+        fields = _pool(policy, books, tallies)
+    elif isinstance(policy, Cohort):
+        fields = _share(forest.cohorts.get(policy.name), books)
+    elif policy and (queue := forest.queues.get(policy.name)):
+        conditions.put("Active", *_cluster_queue_active(queue))
+        fields = _counts(tallies.of(*key), queue, borrowed=True) | _share(queue, books)
+    elif problem and key[0] in ("ClusterQueue", "LocalQueue"):
+        conditions.put("Active", False, "Refused", problem)
+    if notice := policy_notice(problem, policy.ignored if policy else ()):
+        conditions.put("Accepted", not problem, notice.reason, notice.message)
+    else:
+        conditions.put("Accepted", True, "Accepted", "Every field is in force")
+    return fields | {"conditions": conditions.listed()}
+
+
+def _cluster_queue_active(queue: Queue) -> _Active:
+    if queue.inactive is None:
+        return _Active(True, "Ready", "Can admit new workloads")
+    reason, words = queue.inactive
+    return _Active(False, reason, f"Can't admit new workloads: it {words}")
+
+
+def _local_queue_active(local: LocalQueue, queue: Queue | None) -> _Active:
+    if local.stop_policy != "None":
+        return _Active(False, "Stopped", "LocalQueue is stopped")
+    if queue and not queue.inactive:
+        return _Active(True, "Ready", "Can submit new workloads to localQueue")
+    reason = "ClusterQueueIsInactive" if queue else "ClusterQueueDoesNotExist"
+    words = queue.inactive[1] if queue and queue.inactive else "does not exist"
+    return _Active(False, reason, f"ClusterQueue {local.cluster_queue} {words}")
+
+
+def _counts(tally: Tally, queue: Queue | None, *, borrowed: bool) -> Object:
+    flavors: dict[str, list[Object]] = {}
+    for (flavor, resource), quota in queue.quotas.items() if queue else ():
+        used = tally.usage[flavor, resource]
+        entry = {"name": resource, "total": format_amount(resource, used)}
+        if borrowed:
+            excess = max(0, used - quota.nominal) if queue and queue.parent else 0
+            entry["borrowed"] = format_amount(resource, excess)
+        flavors.setdefault(flavor, []).append(entry)
+    usage = [{"name": name, "resources": resources} for name, resources in flavors.items()]
+    return {
+        "pendingWorkloads": tally.pending,
+        "reservingWorkloads": tally.admitted,
+        "admittedWorkloads": tally.admitted,
+        "flavorsReservation": usage,
+        "flavorsUsage": usage,
+    }
+
+
+def _share(holder: Holder | None, books: Books) -> Object:
+    if holder is None or not books.policies.settings.fair_strategies:
+        return {}
+    return {"fairSharing": {"weightedShare": ceil(min(holder.share(), _LARGEST_SHARE))}}
+
+
+def _pool(pool: Pool, books: Books, tallies: Tallies) -> Object:
+    pools, flavors = books.capacity.pools, {kind.flavor for kind in pool.machine_types}
+    partitions: list[Object] = [
+        {
+            "machineType": kind.name,
+            "name": partition.name,
+            "size": pools.size(kind.flavor, partition),
+            "used": pools.used[kind.flavor, partition.name],
+        }
+        for kind in pool.machine_types
+        for partition in kind.partitions
+    ]
+    waiting = (
+        tallies.of("ClusterQueue", queue.name).pending
+        for queue in books.capacity.forest.queues.values()
+        if any(flavor in flavors for flavor, _ in queue.quotas)
+    )
+    return {
+        "size": sum(partition["size"] for partition in partitions),
+        "used": sum(partition["used"] for partition in partitions),
+        "waiting": sum(waiting),
+        "partitions": partitions,
+    }

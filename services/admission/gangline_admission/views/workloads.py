@@ -1,0 +1,208 @@
+"""Keeps one Workload for each gang."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from gangline_admission.accepted import Accepted
+from gangline_admission.views import workload_spec as specs
+from gangline_admission.views.mirror import Key, Mirror, key_of
+from gangline_admission.views.pace import Backlog, Pace
+from gangline_admission.views.workload_status import finished, status_of
+from gangline_kube.cluster import Cluster, Conflict, NotFound, Object
+from gangline_kube.kinds import KINDS, kind_of
+from gangline_kube.objects import draft_of, true_conditions, write
+from gangline_kube.resources import WORKLOADS
+from gangline_ledger.gang import Gang
+from gangline_runtime.clock import Clock
+from gangline_runtime.tasks import run_together
+from gangline_schemas.facts import Outcome
+from gangline_schemas.gangs import Ref
+
+_WORKERS = 4
+_STATES_KEPT = 8
+# Beyond this many, the oldest ending is given up, and is left for the next restart to find.
+_ENDINGS_KEPT = 20_000
+
+
+class _State(NamedTuple):
+    gang: Gang
+    at_ms: int
+
+
+class Workloads:
+    """`repaired` is told of a gang whose Workload had fallen behind without our knowing."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        clock: Clock,
+        accepted: Accepted,
+        pace: Pace,
+        repaired: Callable[[Gang], None],
+    ) -> None:
+        self._cluster, self._clock, self._accepted = cluster, clock, accepted
+        self._repaired = repaired
+        self._mirror = Mirror(cluster, WORKLOADS, _worth_keeping, self._changed)
+        self._gangs: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS)
+        self._orphans: Backlog[Key] = Backlog(pace, self._write_orphan, 1)
+        # What each gang has been through since its Workload was written, oldest first.
+        self._unwritten: dict[str, list[_State]] = {}
+        self._endings: dict[str, None] = {}
+
+    def follow(self, gang: Gang, at_ms: int) -> None:
+        states = self._unwritten.get(gang.uid, [])
+        self._unwritten[gang.uid] = [*states[1 - _STATES_KEPT :], _State(gang, at_ms)]
+        self._gangs.add(gang.uid)
+        if gang.outcome:
+            self._endings[gang.uid] = None
+            if len(self._endings) > _ENDINGS_KEPT:
+                self._forget(next(iter(self._endings)))
+
+    def check(self, uid: str) -> None:
+        if (gang := self._accepted.gangs.get(uid)) and gang.outcome != "Stray":
+            self._gangs.add(uid)
+
+    def check_all(self) -> None:
+        self._unwritten.clear()
+        self._endings.clear()
+        for uid in self._accepted.gangs:
+            self.check(uid)
+        for key in self._mirror:
+            self._changed(self._mirror.get(key) or {})
+
+    async def run(self) -> None:
+        async def once_listed() -> None:
+            await self._mirror.listed.wait()
+            await run_together(self._gangs.run(), self._orphans.run())
+
+        await run_together(self._mirror.run(), once_listed())
+
+    def _changed(self, workload: Object) -> None:
+        if self._is_known(uid := specs.gang_of(workload)):
+            self.check(uid)
+        elif uid:
+            self._orphans.add(key_of(workload))
+
+    def _is_known(self, uid: str) -> bool:
+        return uid in self._accepted.gangs or uid in self._unwritten
+
+    def _forget(self, uid: str) -> None:
+        self._unwritten.pop(uid, None)
+        self._endings.pop(uid, None)
+
+    async def _write_gang(self, uid: str) -> None:
+        unwritten, current = self._unwritten.get(uid), self._accepted.gangs.get(uid)
+        states = unwritten or ([_State(current, self._clock.now_ms())] if current else [])
+        if not states:
+            return
+        gang = states[-1].gang
+        if live := await self._write_spec(gang):
+            status = live.get("status") or {}
+            for state in states:
+                status = status_of(state.gang, status, state.at_ms)
+            if await self._write_status(live, status) and not unwritten:
+                self._repaired(gang)
+        written = {id(state) for state in states}
+        if later := [state for state in self._unwritten.get(uid, ()) if id(state) not in written]:
+            self._unwritten[uid] = later
+        else:
+            self._forget(uid)
+
+    async def _write_spec(self, gang: Gang) -> Object | None:
+        """The Workload as it then is, or None if there is to be none."""
+        key = specs.address(gang)
+        # The mirror does not hold finished ones.
+        live = self._mirror.get(key) or (await self._read(key) if gang.outcome else None)
+        try:
+            return await self._write_over(live, gang)
+        except Conflict:
+            return await self._write_over(await self._read(key), gang)
+
+    async def _write_over(self, live: Object | None, gang: Gang) -> Object | None:
+        holder = specs.gang_of(live) if live else ""
+        # A pod group chooses its Workload's name, which may be taken.
+        if holder != gang.uid and (other := self._accepted.gangs.get(holder)) and not other.outcome:
+            return None
+        draft = draft_of(live or specs.blank(gang))
+        if not (live and specs.shows_pod_sets(live, gang)):
+            if owner := await self._owner(gang):
+                specs.set_pod_sets(draft, gang, owner)
+            elif holder != gang.uid:
+                return None
+        specs.set_fields(draft, gang)
+        specs.drop_finalizer(draft)
+        self._set_switch(draft, gang.uid)
+        if live:
+            answer = await write(self._cluster, WORKLOADS, live, draft)
+        else:
+            answer = await self._cluster.create(WORKLOADS, draft)
+        if answer is not live:
+            self._mirror.wrote(answer)
+        if answer["metadata"].get("deletionTimestamp"):
+            return None
+        if holder and holder != gang.uid:
+            await self._write_status(answer, {})
+            return await self._read(key_of(answer))
+        return answer
+
+    def _set_switch(self, draft: Object, uid: str) -> None:
+        """From the gang as it is now, not as it was when this write began."""
+        cache = self._accepted.books.cache
+        if (gang := self._accepted.gangs.get(uid)) and (seen := cache.gangs.get(uid)):
+            released = seen.status.release != gang.release
+            specs.set_switch(draft, gang, cache.switches.get(uid), released)
+
+    async def _write_status(self, live: Object, status: Object) -> bool:
+        if status == (live.get("status") or {}):
+            return False
+        draft = live | {"status": status}
+        self._mirror.wrote(await write(self._cluster, WORKLOADS, live, draft, status=True))
+        return True
+
+    async def _owner(self, gang: Gang) -> Object | None:
+        owner = await KINDS[gang.ref.kind].read(self._cluster, gang.ref)
+        metadata = owner["metadata"] if owner else {}
+        stays = metadata.get("uid") == gang.uid and not metadata.get("deletionTimestamp")
+        return owner if stays else None
+
+    async def _read(self, key: Key) -> Object | None:
+        with suppress(NotFound):
+            return specs.trimmed(await self._cluster.get(WORKLOADS, *key))
+        return None
+
+    async def _write_orphan(self, key: Key) -> None:
+        """Finish a Workload whose gang ended just before a crash, or while Kueue was going."""
+        live = self._mirror.get(key)
+        if live is None or self._is_known(specs.gang_of(live)):
+            return
+        done = "Finished" in true_conditions(live)
+        outcome = None if done else await self._outcome(live)
+        if outcome:
+            status = finished(live.get("status") or {}, outcome, self._clock.now_ms())
+            await self._write_status(live, status)
+            self._orphans.add(key)
+        elif done:
+            draft = draft_of(live)
+            specs.drop_finalizer(draft)
+            self._mirror.wrote(await write(self._cluster, WORKLOADS, live, draft))
+
+    async def _outcome(self, workload: Object) -> Outcome | None:
+        namespace, name = key_of(workload)
+        reference: Object = next(iter(workload["metadata"]["ownerReferences"]), {})
+        if (kind := kind_of(reference)) is None:
+            return None
+        if kind.name == "Pod" and not reference.get("controller"):
+            kind = KINDS["PodGroup"]
+        else:
+            name = reference["name"]
+        owner = await kind.read(self._cluster, Ref(kind=kind.name, namespace=namespace, name=name))
+        if owner is None or owner["metadata"]["uid"] != specs.gang_of(workload):
+            return "Deleted"
+        return kind.project(owner).status.outcome
+
+
+def _worth_keeping(workload: Object) -> Object | None:
+    """Memory does not grow with finished Workloads."""
+    held = specs.KUEUE_FINALIZER in (workload["metadata"].get("finalizers") or ())
+    return specs.trimmed(workload) if held or "Finished" not in true_conditions(workload) else None
