@@ -6,7 +6,12 @@ from contextlib import asynccontextmanager
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from gangline_runtime.addresses import LOOPBACK, Address
 from gangline_schemas.errors import GanglineError
@@ -19,6 +24,7 @@ class Health:
     """What the server shows. A service fills it in as it comes up."""
 
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         # By part of the process, what that part waits for.

@@ -77,6 +77,10 @@ class Service(Process):
     def output(self):
         return self.log_file.read_text(errors="replace")
 
+    def lines(self):
+        """Its log lines, parsed."""
+        return [json.loads(line) for line in self.output().splitlines() if line.startswith("{")]
+
     def metric(self, name, /, **labels):
         """The sum of the samples that have these labels, or None if there is none."""
         families = text_string_to_metric_families(self.get("/metrics")[1])

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gangline_cli.commands import check, install, look, serve, simulate, stack
+from gangline_cli.commands import check, demo, install, look, serve, simulate, stack
 from gangline_cli.showing.words import printable
 from gangline_schemas.errors import GanglineError
 
@@ -33,6 +33,7 @@ app.command(rich_help_panel=_LOOK)(look.history)
 app.command(rich_help_panel=_LOOK)(look.replay)
 app.command(hidden=True)(look.queries)
 
+app.command(hidden=True)(demo.demo)
 app.command(rich_help_panel=_TRY)(check.check)
 app.command(rich_help_panel=_TRY)(simulate.simulate)
 

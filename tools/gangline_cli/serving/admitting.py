@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 import structlog
 
 from gangline_admission.journal_writer import Deposed
+from gangline_admission.metrics import Metrics
 from gangline_admission.service import Admission
 from gangline_cli.serving.children import supervise
 from gangline_cli.serving.leading import identity
@@ -32,11 +33,13 @@ _POLL_S = 0.05
 class Admitter:
     """Makes a process's Admissions, one after another, and reports on the latest."""
 
-    def __init__(self, process: Process, log: Log, cluster: ApiCluster) -> None:
+    def __init__(self, process: Process, log: Log, cluster: ApiCluster, role: str) -> None:
         self._process, self._log, self._cluster = process, log, cluster
+        self._metrics = Metrics(process.health.registry, role)
 
     def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
         def on_step(step: Step) -> None:
+            self._metrics.observe(step)
             _tell(step)
 
         def waiting_for() -> list[str]:
@@ -45,6 +48,7 @@ class Admitter:
             return ["the backlog to be read"] if turn.is_set() and not admission.accepted else []
 
         admission = Admission(self._log, self._cluster, SystemClock(), nonce=nonce, on_step=on_step)
+        self._metrics.admission = admission
         self._process.health.waits["admission"] = waiting_for
         self._process.positions["admission"] = lambda: admission.fence.positions
         self._process.leader.labels("admission").set_function(lambda: bool(admission.accepted))
@@ -59,7 +63,7 @@ async def serve_admission(process: Process, cluster: ApiCluster, queries: Addres
         async def replica() -> None:
             await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
             process.waits("cluster")
-            admitter = Admitter(process, log, cluster)
+            admitter = Admitter(process, log, cluster, "leader")
             while True:
                 try:
                     await _one_term(admitter, cluster)

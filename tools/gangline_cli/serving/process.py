@@ -32,8 +32,9 @@ class Process:
         self.log_url = log_url
         self.health = Health()
         registry = self.health.registry
+        # The label is not `service`, which the Prometheus Operator sets on every target.
         self.leader = Gauge(
-            "gangline_leader", "1 on the replica that leads.", ["service"], registry=registry
+            "gangline_leader", "1 on the replica that leads.", ["role"], registry=registry
         )
         self._reachable = Gauge(
             "gangline_log_reachable", "1 while the log answers.", registry=registry
@@ -41,7 +42,7 @@ class Process:
         self._lag = Gauge(
             "gangline_log_lag_records",
             "Records in the log that the service has not read yet.",
-            ["service", "topic"],
+            ["role", "topic"],
             registry=registry,
         )
         # By service, the next offset that it will read from each topic.

@@ -47,7 +47,7 @@ async def _serve(
     queries: Address | None,
 ) -> None:
     watcher, turn = watching.new_watcher(log, cluster, options), asyncio.Event()
-    admission = admitting.Admitter(process, log, cluster).begin(identity(), turn)
+    admission = admitting.Admitter(process, log, cluster, "standalone").begin(identity(), turn)
 
     async def begin_deciding() -> None:
         # Until then the log shows the cluster as it was when the last process stopped.

@@ -1,0 +1,240 @@
+"""Prometheus metrics under Kueue's names, labels and buckets, and a few of our own.
+
+Counters follow accepted steps. Gauges are worked out at each scrape, and only on the leader, so
+that a sum over replicas counts nothing twice.
+"""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gangline_admission.core.books import Books
+from gangline_admission.core.quota import Queue
+from gangline_admission.service import Admission
+from gangline_ledger.gang import Gang, Phase
+from gangline_schemas import facts as f
+from gangline_schemas.journal import Step
+from gangline_schemas.policy import LocalQueue
+from gangline_schemas.reasons import Cause, Stop, Wait
+from gangline_schemas.topics import INPUTS
+
+_BY_QUEUE = ("cluster_queue", "priority_class")
+_BY_EVICTION = ("reason", "underlying_cause", "priority_class")
+_STEP_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_TIMEOUTS = {
+    Stop.READY_TIMEOUT: "WaitForStart",
+    Stop.UNSCHEDULED_TIMEOUT: "WaitForStart",
+    Stop.RECOVERY_TIMEOUT: "WaitForRecovery",
+}
+# Kueue calls a workload active until it has been tried and found not to fit.
+_ONLY_ITS_TURN = (Wait.BEHIND_HEAD, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING, Wait.PAUSED)
+_RESOURCE_GAUGES = {
+    "nominal_quota": "A queue's own quota.",
+    "borrowing_limit": "The most that a queue may borrow.",
+    "lending_limit": "The most that a queue lends.",
+    "resource_reservation": "What a queue's gangs hold.",
+    "resource_usage": "What a queue's admitted gangs hold.",
+}
+
+
+class Metrics(Collector):
+    """One for a process. `admission` is set to the Admission that runs in it now."""
+
+    def __init__(self, registry: CollectorRegistry, role: str) -> None:
+        self.admission: Admission | None = None
+        self._registry, self._role = registry, role
+        self._attempts = self._counter("admission_attempts", "Steps that tried a gang.", ["result"])
+        self._attempt_time = self._histogram(
+            "admission_attempt_duration", "How long those steps took.", ["result"],
+            Histogram.DEFAULT_BUCKETS,
+        )  # fmt: skip
+        self._reserved = self._twins("quota_reserved_workloads", "Gangs given quota.")
+        self._admitted = self._twins("admitted_workloads", "Gangs admitted.")
+        self._finished = self._twins("finished_workloads", "Gangs that succeeded or failed.")
+        self._evicted = self._twins("evicted_workloads", "Evictions.", _BY_EVICTION)
+        self._evicted_once = self._counter(
+            "evicted_workloads_once", "Gangs ever evicted.", ["cluster_queue", *_BY_EVICTION]
+        )
+        self._preempted = self._counter(
+            "preempted_workloads", "Preemptions.", ["preempting_cluster_queue", "reason"]
+        )
+        self._reserved_wait = self._wait("quota_reserved", "From queueing to quota.")
+        self._admission_wait = self._wait("admission", "From queueing to admission.", doublings=14)
+        self._ready_wait = self._wait("ready", "From queueing until all pods are ready.")
+        self._start_wait = self._wait("admitted_until_ready", "From admission until ready.")
+        self._step_time = Histogram(
+            "gangline_step_duration_seconds", "How long the core took to decide a step.",
+            buckets=_STEP_BUCKETS, registry=registry,
+        )  # fmt: skip
+        registry.register(self)
+
+    def observe(self, step: Step) -> None:
+        """Call it before the step is published, while `accepted` has the gangs as they were."""
+        admission = self.admission
+        if admission is None or admission.accepted is None:
+            return
+        self._step_time.observe(admission.step_seconds)
+        types = {type(fact) for fact in step.facts}
+        if types & {f.GangAdmitted, f.GangDeferred}:
+            result = "success" if f.GangAdmitted in types else "inadmissible"
+            self._attempts.labels(result, self._role).inc()
+            self._attempt_time.labels(result, self._role).observe(admission.step_seconds)
+        before, after = admission.accepted.gangs, admission.ledger.gangs
+        for fact in step.facts:
+            if isinstance(fact, f.GangFact):
+                now = after.get(fact.gang)
+                if gang := before.get(fact.gang, now):
+                    self._count(fact, gang, now or gang, step.time_ms)
+
+    def collect(self) -> Iterator[Metric]:
+        if self.admission and self.admission.accepted:
+            books = self.admission.accepted.books
+            yield from _gang_gauges(books, self._role)
+            yield from _queue_gauges(books, self._role)
+            yield from _problems(books)
+
+    def _count(self, fact: f.GangFact, before: Gang, after: Gang, now_ms: int) -> None:
+        priority = _priority_class(after)
+        labels = (after.cluster_queue or "", priority, self._role)
+        queued_ms = before.created_ms if before.stopped_ms is None else before.waiting_since_ms
+        waited_s = max(0, now_ms - queued_ms) / 1000
+        match fact:
+            case f.GangAdmitted():
+                self._add(self._reserved, after, priority)
+                self._add(self._admitted, after, priority)
+                self._reserved_wait.labels(*labels).observe(waited_s)
+                self._admission_wait.labels(*labels).observe(waited_s)
+            case f.GangReady() if before.phase in (Phase.ADMITTED, Phase.STARTING):
+                self._ready_wait.labels(*labels).observe(waited_s)
+                self._start_wait.labels(*labels).observe((now_ms - before.admitted_ms) / 1000)
+            case f.GangEnded(outcome="Succeeded" | "Failed"):
+                self._add(self._finished, before, priority)
+            case f.GangStopped(cause=cause) if before.grant:
+                why = (*_eviction_reason(cause, after), priority)
+                self._add(self._evicted, before, *why)
+                if cause.type not in dict(before.stops):
+                    self._evicted_once.labels(before.grant.cluster_queue, *why, self._role).inc()
+                if cause.by:
+                    self._preempted.labels(cause.by.cluster_queue, cause.by.basis, self._role).inc()
+
+    def _add(self, twins: tuple[Counter, Counter], gang: Gang, *labels: str) -> None:
+        twins[0].labels(gang.cluster_queue or "", *labels, self._role).inc()
+        twins[1].labels(gang.request.spec.queue, gang.ref.namespace, *labels, self._role).inc()
+
+    def _twins(
+        self, name: str, text: str, labels: Sequence[str] = ("priority_class",)
+    ) -> tuple[Counter, Counter]:
+        return (
+            self._counter(name, text, ["cluster_queue", *labels]),
+            self._counter(f"local_queue_{name}", text, ["name", "namespace", *labels]),
+        )
+
+    def _counter(self, name: str, text: str, labels: Sequence[str]) -> Counter:
+        return Counter(f"kueue_{name}", text, [*labels, "replica_role"], registry=self._registry)
+
+    def _wait(self, name: str, text: str, doublings: int = 12) -> Histogram:
+        buckets = [1, *(2.5 * 2**power for power in range(doublings + 1))]
+        return self._histogram(f"{name}_wait_time", text, _BY_QUEUE, buckets)
+
+    def _histogram(
+        self, name: str, text: str, labels: Sequence[str], buckets: Sequence[float]
+    ) -> Histogram:
+        names = [*labels, "replica_role"]
+        return Histogram(
+            f"kueue_{name}_seconds", text, names, buckets=buckets, registry=self._registry
+        )
+
+
+def _priority_class(gang: Gang) -> str:
+    return gang.request.spec.priority_class or gang.request.spec.pod_priority_class or ""
+
+
+def _eviction_reason(cause: Cause, gang: Gang) -> tuple[str, str]:
+    if cause.type in _TIMEOUTS:
+        return "PodsReadyTimeout", _TIMEOUTS[cause.type]
+    if cause.type is Stop.DEACTIVATED and gang.inactive and gang.inactive != "User":
+        return cause.type.value, gang.inactive
+    return cause.type.value, ""
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"kueue_{name}", text, labels=[*labels, "replica_role"])
+
+
+def _standing(gang: Gang) -> str | None:
+    if gang.grant:
+        return "holding"
+    if gang.inactive:
+        return None
+    untried = gang.reason is None or gang.reason.type in _ONLY_ITS_TURN
+    return "active" if gang.queued and untried else "inadmissible"
+
+
+def _gang_gauges(books: Books, role: str) -> Iterator[Metric]:
+    tally: Tally[tuple[str | None, ...]] = Tally()
+    for gang in books.ledger.gangs.values():
+        standing = _standing(gang)
+        tally[gang.cluster_queue, standing] += 1
+        tally[gang.request.spec.queue, gang.ref.namespace, standing] += 1
+    cluster_queues = [(name,) for name in books.capacity.forest.queues]
+    local_queues = [tuple(q.name.split("/")[::-1]) for q in books.policies.all(LocalQueue)]
+    for prefix, labels, queues in (
+        ("", ["cluster_queue"], cluster_queues),
+        ("local_queue_", ["name", "namespace"], local_queues),
+    ):
+        pending = _gauge(f"{prefix}pending_workloads", "Gangs that wait.", *labels, "status")
+        reserving = _gauge(f"{prefix}reserving_active_workloads", "Gangs with quota.", *labels)
+        admitted = _gauge(f"{prefix}admitted_active_workloads", "Admitted gangs.", *labels)
+        for queue in queues:
+            for status in ("active", "inadmissible"):
+                pending.add_metric([*queue, status, role], tally[*queue, status])
+            for gauge in (reserving, admitted):
+                gauge.add_metric([*queue, role], tally[*queue, "holding"])
+        yield from (pending, reserving, admitted)
+
+
+def _queue_gauges(books: Books, role: str) -> Iterator[Metric]:
+    status = _gauge("cluster_queue_status", "1 for a queue's status.", "cluster_queue", "status")
+    share = _gauge("cluster_queue_weighted_share", "Its fair share.", "cluster_queue", "cohort")
+    labels = ("cohort", "cluster_queue", "flavor", "resource")
+    resources = [_gauge(f"cluster_queue_{n}", t, *labels) for n, t in _RESOURCE_GAUGES.items()]
+    for queue in books.capacity.forest.queues.values():
+        cohort = queue.policy.cohort or ""
+        for each in ("pending", "active", "terminating"):
+            status.add_metric([queue.name, each, role], each == _status(queue))
+        share.add_metric([queue.name, cohort, role], queue.share())
+        for (flavor, resource), quota in queue.quotas.items():
+            used = queue.used.get((flavor, resource), 0)
+            amounts = (quota.nominal, quota.borrowing_limit, quota.lending_limit, used, used)
+            for gauge, amount in zip(resources, amounts, strict=True):
+                if amount is not None:
+                    value = amount / 1000 if resource == "cpu" else amount
+                    gauge.add_metric([cohort, queue.name, flavor, resource, role], value)
+    yield from (status, share, *resources)
+
+
+def _status(queue: Queue) -> str:
+    return "terminating" if queue.policy.terminating else "pending" if queue.inactive else "active"
+
+
+def _problems(books: Books) -> Iterator[Metric]:
+    set_aside = CounterMetricFamily(
+        "gangline_records_set_aside", "Input records that could not be read.", labels=["topic"]
+    )
+    for topic in INPUTS:
+        latest = books.ledger.set_aside.get(topic)
+        set_aside.add_metric([topic], latest.count if latest else 0)
+    yield set_aside
+    yield GaugeMetricFamily(
+        "gangline_policies_refused",
+        "Queues and configurations whose latest version is bad, so that an older one applies.",
+        len(books.policies.refused),
+    )
+    yield GaugeMetricFamily(
+        "gangline_admission_paused",
+        "1 while another controller is live, or Gangline only observes.",
+        books.pause() is not None,
+    )

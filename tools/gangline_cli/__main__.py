@@ -1,0 +1,3 @@
+from gangline_cli.main import main
+
+main()

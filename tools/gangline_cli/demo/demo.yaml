@@ -1,0 +1,1 @@
+../../../examples/scenarios/demo.yaml
