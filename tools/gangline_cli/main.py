@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gangline_cli.commands import check, demo, install, look, serve, simulate, stack
+from gangline_cli.commands import check, demo, install, look, serve, simulate, stack, what_if
 from gangline_cli.showing.words import printable
 from gangline_schemas.errors import GanglineError
 
@@ -36,6 +36,7 @@ app.command(hidden=True)(look.queries)
 app.command(hidden=True)(demo.demo)
 app.command(rich_help_panel=_TRY)(check.check)
 app.command(rich_help_panel=_TRY)(simulate.simulate)
+app.command(rich_help_panel=_TRY)(what_if.what_if)
 
 
 def main() -> None:

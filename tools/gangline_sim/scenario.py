@@ -1,6 +1,6 @@
 """Reads a scenario: ordinary manifests, with annotations that say when each is played."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -33,9 +33,16 @@ class Scenario:
 
 
 def read_scenario(*paths: Path) -> Scenario:
+    scenario = scenario_of(document for path in paths for document in _documents(path))
+    if not scenario.actions:
+        raise InvalidDocument(str(paths[0]), None, "nothing to simulate; add queues and Jobs")
+    return scenario
+
+
+def scenario_of(documents: Iterable[Document]) -> Scenario:
     actions: list[Action] = []
     skipped = []
-    for document in (document for path in paths for document in _documents(path)):
+    for document in documents:
         try:
             timed = validate(Timed, document.body, "")
             _check_spelling(timed)
@@ -48,8 +55,6 @@ def read_scenario(*paths: Path) -> Scenario:
         if len(actions) > MAX_ACTIONS:
             problem = f"over {MAX_ACTIONS:,} objects, copies included; use --trace for so many"
             raise InvalidDocument(document.source, document.line_of(), problem)
-    if not actions:
-        raise InvalidDocument(str(paths[0]), None, "nothing to simulate; add queues and Jobs")
     return Scenario(sorted(actions, key=lambda action: action.at_ms), skipped)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gangline_cli.checking import against_cluster, containers, policy_objects, workloads
+from gangline_cli.checking import against_cluster, containers, fitting, policy_objects, workloads
 from gangline_cli.checking.findings import Finding
 from gangline_cli.checking.surroundings import ClusterObjects, Surroundings
 from gangline_schemas.documents import Document
@@ -19,6 +19,7 @@ CHECKS: tuple[Check, ...] = (
     workloads.check_gang,
     against_cluster.check_references,
     against_cluster.check_nodes,
+    fitting.check_fit,
 )
 
 

@@ -22,11 +22,14 @@ _LISTED = (
     resources.NODES,
     resources.LOCAL_QUEUES,
     resources.CLUSTER_QUEUES,
+    resources.COHORTS,
     resources.FLAVORS,
     resources.TOPOLOGIES,
     resources.MACHINE_POOLS,
     resources.WORKLOAD_PRIORITY_CLASSES,
     resources.RUNTIME_CLASSES,
+    resources.NAMESPACES,
+    resources.LIMIT_RANGES,
 )
 
 
@@ -37,6 +40,7 @@ class ClusterObjects:
     # A kind that we may not list is left out, and one that is not installed is empty.
     by_kind: dict[str, list[Object]] = field(default_factory=dict)
     forbidden: list[str] = field(default_factory=list)
+    settings: Settings | None = None
 
 
 async def read_cluster(cluster: Cluster, namespace: str) -> ClusterObjects:
@@ -55,6 +59,17 @@ async def read_cluster(cluster: Cluster, namespace: str) -> ClusterObjects:
     # The first request fails alone when the cluster cannot be reached.
     await read(_LISTED[0])
     await asyncio.gather(*map(read, _LISTED[1:]))
+    try:
+        config_map = await cluster.get(
+            resources.CONFIG_MAPS, keys.SYSTEM_NAMESPACE, keys.CONFIG_MAP
+        )
+    except NotFound:
+        pass
+    except Refused:
+        found.forbidden.append("the configuration")
+    else:
+        with suppress(GanglineError):
+            found.settings = parse_configuration(configuration_text(config_map) or "")
     return found
 
 

@@ -25,8 +25,8 @@ class Course(NamedTuple):
     # From the order to stop until the stop is seen, and from then until the pods are gone.
     stop: Lag = Lag()
     drain: Lag = Lag()
-    # From the end until the pods are gone.
-    linger: Lag = Lag()
+    # From the end until the pods are gone, if any are left.
+    linger: Lag | None = None
     # Whether its pods find nodes.
     binds: bool = True
     # The API server's message, if it refuses the start.

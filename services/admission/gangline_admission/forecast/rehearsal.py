@@ -155,7 +155,7 @@ class Rehearsal:
         self.report(gang.uid, outcome="Succeeded", finished_ms=self.now_ms)
         self._workloads.pop(gang.uid, None)
         self._drop_pods(gang.uid)
-        if course.linger.ms:
+        if course.linger:
             pod = _last_pod(gang, self.now_ms + course.linger.ms)
             self.show(pod)
             self.after(self.now_ms, course.linger, partial(self.remove, pod))

@@ -1,0 +1,171 @@
+"""What each real attempt did, and from that, what an attempt that never happened would do."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from gangline_admission.core.rules.shrinking import counts
+from gangline_admission.forecast.course import Beat, Course, Lag
+from gangline_admission.forecast.run_times import RunTimes
+from gangline_ledger.gang import LIVE, STARTED, Gang, Phase
+from gangline_schemas import facts as f
+from gangline_schemas.policy import Settings
+from gangline_schemas.reasons import Cause, Stop
+
+# Stops that are the gang's own doing, and would come under any policy.
+_FAILURES = {
+    Stop.READY_TIMEOUT,
+    Stop.UNSCHEDULED_TIMEOUT,
+    Stop.RECOVERY_TIMEOUT,
+    Stop.FAILED_TO_START,
+}
+
+
+@dataclass(slots=True)
+class Attempt:
+    admitted_ms: int
+    # How long the gang had run in earlier attempts.
+    earlier_ms: int
+    course: Course = field(default_factory=lambda: Course(beats=()))
+    ready: bool = False
+    failed: bool = False
+    # When its stop was ordered, and when it was seen to stop or end.
+    ordered_ms: int | None = None
+    over_ms: int | None = None
+
+    def note(self, **fields: object) -> None:
+        self.course = self.course._replace(**fields)  # type: ignore[arg-type]
+
+    def beat(self, at_ms: int, order: int, **status: object) -> None:
+        self.note(beats=(*self.course.beats, Beat(Lag(at_ms - self.admitted_ms, order), status)))
+        self.ready = bool(status.get("ready", self.ready))
+
+
+class Attempts:
+    def __init__(self) -> None:
+        self.by_gang: defaultdict[str, list[Attempt]] = defaultdict(list)
+        self.run_times = RunTimes()
+        self.until_ms = 0
+
+    def found(self, gang: Gang) -> None:
+        """An attempt that was under way when the history began."""
+        attempt = Attempt(gang.admitted_ms, gang.ran_ms)
+        self.by_gang[gang.uid].append(attempt)
+        if gang.phase is Phase.RUNNING:
+            attempt.beat(gang.admitted_ms, 0, ready=True)
+        if gang.phase is Phase.DRAINING:
+            attempt.over_ms = gang.stopped_ms
+
+    def follow(self, gang: Gang, fact: f.Fact, at_ms: int, order: int, settings: Settings) -> None:
+        """`gang` is as it was before the fact."""
+        if isinstance(fact, f.GangAdmitted | f.GangAdopted):
+            self.by_gang[gang.uid].append(Attempt(at_ms, gang.ran_ms))
+        if not gang.grant:
+            return
+        attempt = self.by_gang[gang.uid][-1]
+        since_admission = Lag(at_ms - attempt.admitted_ms, order)
+        match fact:
+            case f.GangStarted():
+                attempt.note(start=since_admission)
+            case f.GangReady() | f.GangUnready():
+                attempt.beat(at_ms, order, ready=isinstance(fact, f.GangReady))
+            case f.GangReshaped() if gang.phase in STARTED:
+                needed = dict.fromkeys(counts(gang.grant.slices), 0) | counts(fact.slices)
+                attempt.beat(at_ms, order, needed=needed)
+            case f.StopOrdered() | f.StopProposed():
+                attempt.ordered_ms = at_ms
+                if fact.cause.type is Stop.SUSPENDED:
+                    attempt.beat(at_ms, order, suspended=True)
+            case f.GangStopped():
+                attempt.note(stop=Lag(at_ms - (attempt.ordered_ms or at_ms), order))
+                attempt.over_ms = at_ms
+                _note_cause(attempt, gang, fact.cause, settings)
+            case f.GangEnded() if gang.phase is not Phase.DRAINING:
+                attempt.note(end=since_admission)
+                attempt.over_ms = at_ms
+                if gang.phase not in LIVE:
+                    attempt.note(stop=Lag(at_ms - (attempt.ordered_ms or at_ms) + 1))
+            case f.GangReleased():
+                _note_release(attempt, gang, at_ms, order)
+
+    def finished(self, uid: str) -> bool:
+        return any(attempt.course.end for attempt in self.by_gang.get(uid, [])[-1:])
+
+    def give_up_on_the_unready(self, timeout_ms: int) -> None:
+        """Call it once the history is over."""
+        for *_, last in self.by_gang.values():
+            if last.over_ms is None and not last.ready:
+                last.failed = self._length_ms(last) > timeout_ms
+
+    def course(self, gang: Gang, number: int) -> Course:
+        """For the gang's attempt of this number, counting from 0 where the history begins."""
+        real = self.by_gang.get(gang.uid)
+        if not real:
+            run_ms = self.run_times.typical_ms(gang.cluster_queue or "")
+            limits = (run_ms, gang.request.spec.options.active_deadline_ms)
+            return Course(end=min((Lag(ms) for ms in limits if ms), default=None))
+        like, last = real[min(number, len(real) - 1)], real[-1]
+        if like.failed:
+            return like.course
+        course = like.course._replace(
+            beats=tuple(_within_grant(beat, gang) for beat in self._beats(like, last)),
+            end=self._end(gang, real),
+            linger=last.course.linger,
+        )
+        if like.ordered_ms is None and last.course.linger:
+            # It was never stopped, so its pods take as long to go as they did at its end.
+            return course._replace(drain=Lag(last.course.linger.ms))
+        return course
+
+    def keeps_progress(self, real: list[Attempt]) -> bool:
+        """One that finished in less time than an earlier attempt ran cannot have started over."""
+        end = real[-1].course.end
+        return bool(end and any(not a.failed and self._length_ms(a) >= end.ms for a in real[:-1]))
+
+    def _beats(self, like: Attempt, last: Attempt) -> tuple[Beat, ...]:
+        """Past the point where it was really cut short, it goes on as the last attempt did."""
+        if like.course.end:
+            return like.course.beats
+        length_ms = self._length_ms(like)
+        later = [beat for beat in last.course.beats if beat.after.ms > length_ms]
+        if not (like.ready or any(beat.status.get("ready") for beat in later)):
+            later.append(Beat(Lag(length_ms + 1), {"ready": True}))
+        return (*like.course.beats, *later)
+
+    def _end(self, gang: Gang, real: list[Attempt]) -> Lag | None:
+        last = real[-1]
+        if (end := last.course.end) is None:
+            limit_ms = gang.request.spec.options.active_deadline_ms
+            return Lag(max(limit_ms, *(self._length_ms(a) + 1 for a in real))) if limit_ms else None
+        if self.keeps_progress(real):
+            return end._replace(ms=max(0, last.earlier_ms + end.ms - gang.ran_ms))
+        return end
+
+    def _length_ms(self, attempt: Attempt) -> int:
+        return (attempt.over_ms or self.until_ms) - attempt.admitted_ms
+
+
+def _note_cause(attempt: Attempt, gang: Gang, cause: Cause, settings: Settings) -> None:
+    # An observer is not told why another controller stops a gang.
+    attempt.failed = not attempt.ready if settings.observe else cause.type in _FAILURES
+    attempt.note(binds=cause.type is not Stop.UNSCHEDULED_TIMEOUT)
+    if cause.type is Stop.FAILED_TO_START and gang.started_ms is None:
+        attempt.note(refusal=cause.detail or "")
+
+
+def _note_release(attempt: Attempt, gang: Gang, at_ms: int, order: int) -> None:
+    lag = Lag(at_ms - (attempt.over_ms or at_ms), order)
+    if attempt.course.end and attempt.course.end.order != order:
+        attempt.note(linger=lag)
+    elif gang.outcome and attempt.over_ms is None:
+        attempt.note(end=Lag(at_ms - attempt.admitted_ms, order))
+    elif not attempt.course.end:
+        attempt.note(drain=lag)
+
+
+def _within_grant(beat: Beat, gang: Gang) -> Beat:
+    """A gang admitted in part may have fewer pods than it really had."""
+    needed = beat.status.get("needed")
+    if not isinstance(needed, dict) or not gang.grant:
+        return beat
+    fewer = Counter(needed) & counts(gang.grant.slices)
+    return beat._replace(status={"needed": {name: fewer[name] for name in needed}})

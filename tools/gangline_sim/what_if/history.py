@@ -1,0 +1,115 @@
+"""Reads from a log what the world did to admission, apart from what admission did in return."""
+
+from contextlib import aclosing
+from typing import NamedTuple
+
+from gangline_admission.core.cache import Change
+from gangline_admission.core.state import State
+from gangline_admission.replay import Replica, replica
+from gangline_log import snapshots
+from gangline_log.log import Log
+from gangline_schemas import facts as f
+from gangline_schemas import inputs as i
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.journal import Step
+from gangline_sim.what_if.attempts import Attempts
+from gangline_sim.what_if.tally import Tally
+
+
+class Happening(NamedTuple):
+    """A change that would have come at this time whatever was decided."""
+
+    at_ms: int
+    order: int
+    change: Change
+
+
+class History:
+    def __init__(self, state: State, began_ms: int) -> None:
+        self.opening, self.began_ms, self.ended_ms = state.copy(), began_ms, began_ms
+        # The state at the end, once it has been read.
+        self.closing = state
+        self.happenings: list[Happening] = []
+        self.attempts = Attempts()
+        self.actual = Tally(state.ledger, began_ms)
+        self.observed = state.ledger.policies.settings.observe
+        self._last_seen = dict(state.cache.gangs)
+        for gang in state.ledger.gangs.values():
+            if gang.grant:
+                self.attempts.found(gang)
+
+    def notice(self, step: Step, change: Change) -> None:
+        match change:
+            case Change(i.GangSeen() as old, None):
+                # A gang of the ledger is withdrawn once the ledger lets go of it.
+                if old.uid in self.closing.ledger.gangs:
+                    return
+                self._last_seen.pop(old.uid, None)
+            case Change(old, i.GangSeen() as new):
+                self._last_seen[new.uid] = new
+                if isinstance(old, i.GangSeen) and not self._edited(step, old, new):
+                    return
+            case Change(_, i.SwitchSeen(active=False, deactivation=int())):
+                return  # Our own deactivation.
+            case _ if isinstance(pod := change.new or change.old, i.PodSeen) and pod.member:
+                return
+        self.happenings.append(Happening(step.time_ms, step.number, change))
+
+    def _edited(self, step: Step, old: i.GangSeen, new: i.GangSeen) -> bool:
+        before, after = old.status, new.status
+        if before.evictable != after.evictable and new.uid in self.attempts.by_gang:
+            attempt = self.attempts.by_gang[new.uid][-1]
+            attempt.beat(step.time_ms, step.number, evictable=after.evictable)
+        return (old.spec, before.held, before.release) != (new.spec, after.held, after.release)
+
+    def follow(self, step: Step) -> None:
+        ledger = self.closing.ledger
+        for fact in step.facts:
+            gang = ledger.gangs.get(fact.gang) if isinstance(fact, f.GangFact) else None
+            if gang:
+                settings = ledger.policies.settings
+                self.attempts.follow(gang, fact, step.time_ms, step.number, settings)
+            self.closing.apply(fact, step.time_ms)
+            self.actual.count(fact, step.time_ms)
+            if gang and gang.uid not in ledger.gangs:
+                seen = self._last_seen.pop(gang.uid, None)
+                if seen and not self.attempts.finished(gang.uid):
+                    self.happenings.append(Happening(step.time_ms, step.number, Change(seen, None)))
+        self.attempts.run_times.fold(step)
+        self.observed |= ledger.policies.settings.observe
+        self.ended_ms = self.attempts.until_ms = step.time_ms
+
+
+async def read_history(log: Log, since_ms: int | None = None) -> History:
+    """From a time, or from the earliest that the log has, to its last step."""
+    since_ms = -1 if since_ms is None else since_ms
+    async with replica(log, await snapshots.before(log, since_ms)) as copy:
+        await copy.catch_up(since_ms)
+        history = await _read_on(copy, max(since_ms, copy.fence.time_ms))
+    if history is None:
+        raise GanglineError("The log holds no history yet: let `gangline run` list the cluster.")
+    if history.ended_ms == history.began_ms and not history.actual.gangs:
+        raise GanglineError("The log holds no gangs in that time: look further back with --since.")
+    history.attempts.give_up_on_the_unready(
+        copy.state.ledger.policies.settings.readiness.timeout_ms
+    )
+    history.actual.close(history.ended_ms)
+    return history
+
+
+async def _read_on(copy: Replica, began_ms: int) -> History | None:
+    cache = copy.state.cache
+    history = None if cache.unlisted() else History(copy.state, began_ms)
+    async with aclosing(copy.cursor.steps()) as steps:
+        async for step in steps:
+            for _, offset, record in await copy.inputs_of(step):
+                for change in [] if isinstance(record, str) else cache.observe(record, offset):
+                    if history:
+                        history.notice(step, change)
+            if history is None and not cache.unlisted():
+                history = History(copy.state, step.time_ms)
+            if history:
+                history.follow(step)
+            else:
+                copy.state.replay((), step.facts, step.time_ms)
+    return history

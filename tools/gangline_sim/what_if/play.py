@@ -1,0 +1,90 @@
+"""Plays a history to the real core, with some objects changed throughout."""
+
+from collections import Counter
+from functools import partial
+
+from gangline_admission.core.cache import Change
+from gangline_admission.forecast.course import Course, Lag
+from gangline_admission.forecast.rehearsal import Rehearsal
+from gangline_ledger.gang import Gang
+from gangline_schemas import inputs as i
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.policy import Rival, Settings
+from gangline_sim.what_if.changes import Changes, Key, key_of
+from gangline_sim.what_if.history import History
+from gangline_sim.what_if.tally import Tally
+
+
+def known_objects(history: History) -> set[Key]:
+    """Every policy object and node that existed at some time in the history."""
+    cache = history.opening.cache
+    later = (happening.change.new for happening in history.happenings)
+    everything = (*cache.policies.values(), *cache.nodes.values(), *later)
+    return {key_of(seen) for seen in everything if isinstance(seen, i.PolicySeen | i.NodeSeen)}
+
+
+def play(history: History, changes: Changes) -> Tally:
+    player = _Player(history, changes)
+    rehearsal = player.rehearsal
+    tally = Tally(history.opening.ledger, history.began_ms)
+    for facts in rehearsal.steps(history.ended_ms):
+        for fact in facts:
+            tally.count(fact, rehearsal.now_ms)
+    refused = rehearsal.state.ledger.policies.refused
+    for key in sorted(refused.keys() & changes.keys()):
+        raise GanglineError(f"{' '.join(key)} would be refused: {refused[key]}")
+    tally.close(history.ended_ms)
+    return tally
+
+
+class _Player:
+    def __init__(self, history: History, changes: Changes) -> None:
+        self._history, self._changes = history, changes
+        self._attempts: Counter[str] = Counter()
+        self.rehearsal = Rehearsal(history.opening.copy(), history.began_ms, self._course_of)
+        cache = history.opening.cache
+        for seen in (*cache.policies.values(), *cache.nodes.values()):
+            if key_of(seen) in changes:
+                self.rehearsal.remove(seen)
+            elif history.observed and isinstance(seen, i.PolicySeen):
+                self._show(seen)
+        for changed in filter(None, changes.values()):
+            self.rehearsal.show(changed)
+        for at_ms, order, change in history.happenings:
+            self.rehearsal.after(at_ms, Lag(0, order), partial(self._happen, change))
+
+    def _course_of(self, gang: Gang) -> Course:
+        self._attempts[gang.uid] += 1
+        return self._history.attempts.course(gang, self._attempts[gang.uid] - 1)
+
+    def _happen(self, change: Change) -> None:
+        seen = change.new or change.old
+        assert seen
+        if isinstance(seen, i.PolicySeen | i.NodeSeen) and key_of(seen) in self._changes:
+            return
+        match change:
+            case Change(i.GangSeen(), None):
+                self.rehearsal.delete(seen.uid)
+            case Change(_, None):
+                self.rehearsal.remove(seen)
+            case Change(i.GangSeen() as old, i.GangSeen(spec=spec, status=status)):
+                self.rehearsal.edit(seen.uid, spec=spec)
+                self.rehearsal.report(seen.uid, held=status.held, release=status.release)
+                if old.spec.pod_sets != spec.pod_sets:
+                    self.rehearsal.report(seen.uid, needed=status.needed)
+            case _:
+                self._show(seen)
+
+    def _show(self, seen: i.Observation) -> None:
+        """In an observed history, Gangline takes the other controller's place."""
+        match seen if self._history.observed else None:
+            case i.PolicySeen(policy=Rival()):
+                self.rehearsal.remove(seen)
+                return
+            case i.PolicySeen(policy=Settings() as settings):
+                deciding = settings.model_copy(update={"observe": False})
+                seen = seen.model_copy(update={"policy": deciding})
+            case i.GangSeen(status=status):
+                unstarted = i.GangStatus(suspended=True, needed=status.needed, held=status.held)
+                seen = seen.model_copy(update={"status": unstarted})
+        self.rehearsal.show(seen)

@@ -1,0 +1,179 @@
+"""What happened beside what would have: figures, assumptions and a plot."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import accumulate, pairwise
+from math import ceil
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.policy import Flavor
+from gangline_sim.what_if.changes import Changes
+from gangline_sim.what_if.history import History
+from gangline_sim.what_if.tally import Fate, Tally
+
+MOST_AFFECTED = 10
+_HOUR_MS = 3_600_000
+
+Row = dict[str, Any]
+
+
+def compare(history: History, changes: Changes, changed: Tally) -> Row:
+    actual = history.actual
+    queues = {fate.queue for tally in (actual, changed) for fate in tally.gangs.values()}
+    return {
+        "from": _time(history.began_ms).isoformat(timespec="seconds"),
+        "to": _time(history.ended_ms).isoformat(timespec="seconds"),
+        "changes": [
+            {"kind": kind, "name": name, "deleted": seen is None}
+            for (kind, name), seen in changes.items()
+        ],
+        "total": _side_by_side(actual, changed, None),
+        "queues": [
+            {"queue": name, **_side_by_side(actual, changed, name)} for name in sorted(queues)
+        ],
+        **_affected(actual, changed),
+        "assumptions": list(_assumptions(history, changes, changed)),
+    }
+
+
+def _side_by_side(actual: Tally, changed: Tally, queue: str | None) -> Row:
+    resource = _main_resource(actual, changed, queue)
+    return {
+        "resource": resource,
+        "actual": _figures(actual, queue, resource),
+        "whatIf": _figures(changed, queue, resource),
+    }
+
+
+def _main_resource(actual: Tally, changed: Tally, queue: str | None) -> str | None:
+    """Of those in use, a GPU, else another device, else cpu."""
+    names = {name for owner, name in (*actual.used, *changed.used) if queue in (None, owner)}
+    return min(
+        names, key=lambda n: (not n.endswith("/gpu"), "/" not in n, n != "cpu", n), default=None
+    )
+
+
+def _figures(tally: Tally, queue: str | None, resource: str | None) -> Row:
+    fates = [fate for fate in tally.gangs.values() if queue in (None, fate.queue)]
+    waits_s = sorted(fate.waited_ms / 1000 for fate in fates) or [0]
+    used, quota = (
+        sum(
+            level.area
+            for (owner, name), level in levels.items()
+            if name == resource and queue in (None, owner)
+        )
+        for levels in (tally.used, tally.quota)
+    )
+    return {
+        "gangs": len(fates),
+        "stillWaiting": sum(fate.waiting_since_ms is not None for fate in fates),
+        "meanWaitSeconds": round(fmean(waits_s), 3),
+        "p95WaitSeconds": waits_s[ceil(len(waits_s) * 0.95) - 1],
+        "maxWaitSeconds": waits_s[-1],
+        "resourceHours": round(used / _HOUR_MS / _unit(resource), 3),
+        "utilisation": round(used / quota, 4) if quota else None,
+        "preemptions": sum(fate.preemptions for fate in fates),
+        "stops": sum(fate.stops for fate in fates),
+    }
+
+
+def _affected(actual: Tally, changed: Tally) -> Row:
+    def outline(fate: Fate) -> Row:
+        waiting = fate.waiting_since_ms is not None
+        return {"waitSeconds": fate.waited_ms / 1000, "stillWaiting": waiting, "stops": fate.stops}
+
+    pairs = [(old, changed.gangs[uid]) for uid, old in actual.gangs.items() if uid in changed.gangs]
+    pairs = [(old, new) for old, new in pairs if outline(old) != outline(new)]
+    pairs.sort(key=lambda pair: (-abs(pair[0].waited_ms - pair[1].waited_ms), str(pair[0].ref)))
+    return {
+        "affected": len(pairs),
+        "mostAffected": [
+            {
+                "gang": str(old.ref),
+                "queue": new.queue,
+                "actual": outline(old),
+                "whatIf": outline(new),
+            }
+            for old, new in pairs[:MOST_AFFECTED]
+        ],
+    }
+
+
+def _assumptions(history: History, changes: Changes, changed: Tally) -> Iterator[str]:
+    yield "People submit, edit and withdraw the same gangs at the same times, however long they wait."
+    yield "A gang takes as long to start, run and stop as it really did, on any flavor or node."
+    for text, count in _guesses(history, changed).items():
+        yield f"{text} ({count} gang{'' if count == 1 else 's'})."
+    if history.observed:
+        yield (
+            "Another controller made the real decisions. Gangline replaces it, under the"
+            " configuration that the observer had or the one given. The log does not say which"
+            " real stops were preemptions."
+        )
+    if any(kind == "Node" for kind, _ in changes):
+        yield "Gangs already running keep running, even on a node that is deleted."
+        policies = history.closing.ledger.policies
+        default = policies.settings.default_capacity
+        if any((flavor.capacity or default) != "fixed" for flavor in policies.all(Flavor)):
+            yield "Nodes make a difference only to fixed flavors. On an elastic one, quota decides."
+
+
+def _guesses(history: History, changed: Tally) -> Counter[str]:
+    attempts, guesses = history.attempts, Counter[str]()
+    for uid, fate in changed.gangs.items():
+        real = attempts.by_gang.get(uid, [])
+        if not real and fate.starts_ms:
+            known = attempts.run_times.typical_ms(fate.queue) is not None
+            runs = "its queue's median time, or its limit" if known else "to its limit, or the end"
+            guesses[f"One that never really started runs {runs}"] += 1
+        elif real and real[-1].failed:
+            guesses[
+                "One whose last attempt never became or stayed ready fails in every attempt"
+            ] += 1
+        elif real and not attempts.finished(uid):
+            guesses["One that had not finished runs to its limit, or the end"] += 1
+        if real and attempts.keeps_progress(real):
+            guesses["One whose last attempt was shorter than an earlier one resumes its work"] += 1
+        elif fate.stops or len(real) > 1:
+            guesses["One that is stopped starts its work over"] += 1
+    return guesses
+
+
+def plot(actual: Tally, changed: Tally, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    resource = _main_resource(actual, changed, None)
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    used, waiting = figure.subplots(2, sharex=True)
+    for label, tally in (("What happened", actual), ("What if", changed)):
+        used.step(*_in_use(tally, resource), where="post", linewidth=1, label=label)
+        points = dict(tally.waiting.points)
+        waiting.step([*map(_time, points)], [*points.values()], where="post", linewidth=1)
+    used.set_ylabel(f"{resource or 'Nothing'} in use", parse_math=False)
+    used.legend()
+    waiting.set(ylabel="Gangs waiting", xlabel="Time (UTC)")
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise GanglineError(f"Cannot draw to {path}: {error.strerror}.") from None
+
+
+def _in_use(tally: Tally, resource: str | None) -> tuple[list[datetime], list[float]]:
+    changes: dict[int, float] = defaultdict(float)
+    for level in (level for (_, name), level in tally.used.items() if name == resource):
+        for (_, before), (at_ms, after) in pairwise([(0, 0), *level.points]):
+            changes[at_ms] += (after - before) / _unit(resource)
+    times_ms = sorted(changes)
+    return [*map(_time, times_ms)], list(accumulate(changes[at_ms] for at_ms in times_ms))
+
+
+def _unit(resource: str | None) -> int:
+    return 1000 if resource == "cpu" else 1
+
+
+def _time(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)
