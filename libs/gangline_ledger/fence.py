@@ -29,7 +29,8 @@ class Fence(Model):
         changes: dict[str, object] = {"offset": offset + 1}
         if self.accepts(entry):
             changes |= {"epoch": entry.epoch, "nonce": entry.nonce}
-            changes |= {"cluster": self.cluster or entry.cluster, "log": self.log or entry.log}
+            # Every leader repeats the name that it found, and only a restore gives another.
+            changes |= {"cluster": self.cluster or entry.cluster, "log": entry.log}
             if isinstance(entry, Step):
                 changes |= {"number": entry.number, "positions": entry.positions}
                 changes["time_ms"] = entry.time_ms

@@ -21,6 +21,8 @@ from gangline_schemas.topics import Topic
 _CHUNK_CHARS = 900_000
 _LINES_PER_TURN = 100
 _FENCE = b"fence "
+# The first record of a log that is being restored. Finishing trims it away.
+IMPORTING = b"importing"
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ async def _usable(log: Log, start: int) -> AsyncGenerator[Snapshot, None]:
     partial: dict[str, tuple[int, dict[int, str]]] = {}
     async for batch in read_range(log, Topic.SNAPSHOTS, start, end):
         for record in batch:
+            if record.value == IMPORTING:
+                raise DamagedJournal(
+                    "an import into this log has not finished: wait for it, or import again into"
+                    " a new log"
+                )
             try:
                 chunk = Chunk.model_validate_json(record.value)
                 offset, parts = partial.setdefault(chunk.snapshot, (record.offset, {}))

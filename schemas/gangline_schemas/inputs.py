@@ -30,6 +30,12 @@ class Watching(Input):
     sources: tuple[str, ...]
 
 
+class Restored(Input):
+    """On `policy`: what comes before is from a backup, so every source must be listed again."""
+
+    type: Literal["Restored"] = "Restored"
+
+
 class Listed(Input):
     """On the source's own topic, after every object of the listing."""
 
@@ -201,5 +207,5 @@ class WriteRefused(Input):
 
 
 Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SwitchSeen
-AnyInput = Watching | Listed | Passed | Gone | Observation | Due | WriteRefused
+AnyInput = Watching | Restored | Listed | Passed | Gone | Observation | Due | WriteRefused
 INPUT: TypeAdapter[AnyInput] = TypeAdapter(Annotated[AnyInput, Field(discriminator="type")])

@@ -11,7 +11,8 @@ from gangline_schemas.topics import Topic
 
 class Entry(Model):
     format: Literal[1] = 1
-    # The uid of the cluster's kube-system namespace, and the nonce of the log's first claim.
+    # The uid of the cluster's kube-system namespace, and the nonce of the log's first claim
+    # or latest restore.
     cluster: str
     log: str
     epoch: int

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from gangline_cli.commands import check, demo, install, look, serve, simulate, stack, what_if
+from gangline_cli.commands import (
+    audit,
+    check,
+    demo,
+    install,
+    log,
+    look,
+    serve,
+    simulate,
+    stack,
+    usage,
+    what_if,
+)
 from gangline_cli.showing.words import printable
 from gangline_schemas.errors import GanglineError
 
@@ -20,6 +32,7 @@ _SET_UP, _SERVE, _LOOK, _TRY = "Set up", "Serve", "Look", "Try"
 app.command(rich_help_panel=_SET_UP)(install.install)
 app.command(rich_help_panel=_SET_UP)(install.uninstall)
 app.add_typer(stack.app, name="stack", rich_help_panel=_SET_UP)
+app.add_typer(log.app, name="log", rich_help_panel=_SET_UP)
 
 app.command(rich_help_panel=_SERVE)(serve.run)
 app.command(rich_help_panel=_SERVE)(serve.watcher)
@@ -30,6 +43,8 @@ app.command(rich_help_panel=_SERVE)(serve.tables)
 app.command(rich_help_panel=_LOOK)(look.status)
 app.command(rich_help_panel=_LOOK)(look.why)
 app.command(rich_help_panel=_LOOK)(look.history)
+app.command(rich_help_panel=_LOOK)(usage.usage)
+app.command(rich_help_panel=_LOOK)(audit.audit)
 app.command(rich_help_panel=_LOOK)(look.replay)
 app.command(hidden=True)(look.queries)
 

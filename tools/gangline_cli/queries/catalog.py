@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gangline_cli.queries import gang, status, timeline
+from gangline_cli.queries import accounting, gang, status, timeline
 from gangline_cli.queries import questions as q
+from gangline_cli.queries.accounts import AskAudit, AskUsage
 from gangline_cli.queries.source import Source
 
 ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] = {
@@ -12,6 +13,8 @@ ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] 
     q.AskWhy: gang.why,
     q.AskHistory: gang.history,
     q.AskTimeline: timeline.timeline,
+    AskUsage: accounting.usage,
+    AskAudit: accounting.audit,
 }
 
 

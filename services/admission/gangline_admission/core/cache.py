@@ -84,6 +84,8 @@ class Cache:
             case i.Watching():
                 if self.watching is None or record.session >= self.watching.session:
                     self.watching = record
+            case i.Restored():
+                self.watching, self._sessions = None, {}
             case i.Passed():
                 self._raise_floor(record.source, record.version)
             case i.Listed():

@@ -10,12 +10,19 @@ from gangline_log import snapshots
 from gangline_log.journal import Cursor
 from gangline_log.log import Log
 from gangline_log.reading import last_value, read_range
+from gangline_log.snapshots import Snapshot
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import USAGE_KEPT_MS, Progress, UsageRow
 
 _ROWS_PER_APPEND = 500
 _STEPS_PER_TURN = 20
+
+
+async def snapshot_up_to(log: Log, step: int, step_ms: int) -> Snapshot:
+    """One to read on from so as to miss nothing after a step, or else the earliest."""
+    latest = await snapshots.latest(log)
+    return latest if latest.fence.number <= step else await snapshots.before(log, step_ms - 1)
 
 
 async def audit_trail(log: Log, *, follow: bool = False) -> AsyncGenerator[AuditEvent, None]:

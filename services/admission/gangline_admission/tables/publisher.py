@@ -12,7 +12,6 @@ from gangline_admission.tables import history
 from gangline_admission.tables.fold import audit_events, fold
 from gangline_admission.tables.totals import DailyUsage, Keyed, Quotas
 from gangline_ledger.tally import Tally
-from gangline_log import snapshots
 from gangline_log.journal import Cursor
 from gangline_log.log import Log, LogUnavailable, Record
 from gangline_log.reading import read_range
@@ -43,9 +42,7 @@ class Publisher:
     async def resume(cls, log: KeyedLog) -> Self:
         ends = {topic: (await log.bounds(topic)).end for topic in (Topic.QUOTAS, Topic.USAGE)}
         done = await history.progress(log)
-        base = await snapshots.latest(log)
-        if base.fence.number > done.step:
-            base = await snapshots.before(log, done.time_ms - 1)
+        base = await history.snapshot_up_to(log, done.step, done.time_ms)
         quotas = _values(log, Topic.QUOTAS)
         queues = {QuotaUse.model_validate_json(value).cluster_queue async for value in quotas}
         publisher = cls(log, base, done.step, queues)

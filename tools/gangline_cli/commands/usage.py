@@ -1,0 +1,90 @@
+"""`gangline usage`."""
+
+import csv
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gangline_cli.options import Context, Format, Kubeconfig, LogUrl, Server
+
+if TYPE_CHECKING:
+    from gangline_cli.queries.accounts import Usage
+    from gangline_cli.showing.screen import Screen
+
+_TIME = "2026-03-01, 2026-03-01T14:30:00Z, or 7d for ago"
+_BY = "Any of project, queue, namespace, user, flavor, gang, day, or a namespace label's name."
+
+
+class Report(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def usage(
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="KEY,...", help=_BY, show_default="project")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"From: {_TIME}.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to. Default: now.")] = None,
+    output: Annotated[
+        Report, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
+    ] = Report.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show resource-hours, the part lost to eviction, and their cost."""
+    from gangline_cli.queries.accounts import AskUsage
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.screen import show
+
+    where = Where(log, server, kubeconfig, context)
+    answer = asked(where, AskUsage, by=",".join(by or ["project"]), since=since, until=until)
+    if output is Report.CSV:
+        _write_csv(answer)
+    else:
+        show(answer, Format(output), _draw)
+
+
+def _draw(screen: "Screen", usage: "Usage") -> None:
+    if not usage.rows:
+        screen.line("Nothing was allocated in this period.")
+        return
+    screen.table(
+        [*(name.upper() for name in usage.by), "RESOURCE", "HOURS", "LOST TO EVICTION", "COST"],
+        (
+            [
+                *(value or "(none)" for value in row.group.values()),
+                row.resource if row.unit == "unit" else f"{row.resource} ({row.unit})",
+                *map(_short, (row.hours, row.lost_hours, row.cost)),
+            ]
+            for row in usage.rows
+        ),
+    )
+    if usage.cost:
+        screen.line("Total cost: ", _short(usage.cost))
+
+
+def _short(decimal: str | None) -> str | None:
+    """Without the zeros after the second place."""
+    return decimal and decimal[:-4] + decimal[-4:].rstrip("0")
+
+
+def _write_csv(usage: "Usage") -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*map(_as_text, usage.by), "resource", "unit", "hours", "lost_hours", "cost"])
+    for row in usage.rows:
+        names = map(_as_text, (*row.group.values(), row.resource))
+        writer.writerow([*names, row.unit, row.hours, row.lost_hours, row.cost])
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
+    from gangline_cli.showing.words import printable
+
+    cell = printable(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
