@@ -92,6 +92,12 @@ class Gang:
         return self.phase is Phase.WAITING and not self.inactive and self.requeue_at_ms is None
 
     @property
+    def going(self) -> bool:
+        """Whether what it holds will soon be free. An ended gang's pods may run on for ever."""
+        ending = self.phase is Phase.ENDING and self.stuck_at_ms is not None
+        return self.grant is not None and (self.phase in LEAVING or ending)
+
+    @property
     def state(self) -> str:
         """The phase as people are shown it."""
         if self.phase is not Phase.WAITING or self.queued:

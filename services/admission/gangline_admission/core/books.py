@@ -9,7 +9,7 @@ from gangline_admission.core.capacity import Capacity, Suppose
 from gangline_admission.core.eligibility import barrier
 from gangline_admission.core.state import State
 from gangline_ledger.charges import difference
-from gangline_ledger.gang import LEAVING, LIVE, Gang, Phase
+from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import Rival
@@ -17,6 +17,7 @@ from gangline_schemas.reasons import Reason, Stop, Wait
 
 # A step stops deciding past this, which leaves room for its largest decision within one record.
 STEP_BYTES = 200_000
+_MAKES_ROOM = (Stop.PREEMPTED, Stop.REPLACED)
 _UNREADY = LIVE - {Phase.RUNNING}
 
 
@@ -30,7 +31,8 @@ class Books:
         self.facts: list[f.Fact] = []
         self._bytes = 0
         self.reserved: set[str] = set()
-        self._preempted: set[str] = set()
+        # Gangs that are going, and whose capacity may be promised to others meanwhile.
+        self._making_room: set[str] = set()
         # Gangs that hold others up under blockAdmission.
         self.unready: set[str] = set()
         # Waiting gangs whose journalled reason may be of the wrong type, in order.
@@ -127,32 +129,34 @@ class Books:
 
     @contextmanager
     def planning(self) -> Iterator[tuple[Scene, dict[str, str]]]:
-        """The cluster as it will be once the preemptions under way are over.
+        """The cluster as it will be once the preemptions and deletions under way are over.
 
         Choices are made there, so that they do not depend on which victim goes first, and nobody
         can take what a preemption frees. Also gives each reservation's key in the supposition.
         """
         gangs = self.ledger.gangs
         with Suppose(self.capacity) as planning:
-            keys, going = {}, set(self._preempted)
+            keys = {}
             for gang in (gangs[uid] for uid in sorted(self.reserved)):
                 assert gang.reservation
                 keys[gang.uid] = planning.add(
                     gang, gang.reservation.cluster_queue, gang.reservation.slices
                 )
-                going.update(gang.victims)
-            for uid in sorted(going & gangs.keys()):
-                if gangs[uid].grant and gangs[uid].phase not in LIVE:
-                    planning.remove(gangs[uid])
+                self._making_room.update(gang.victims)
+            self._making_room = {u for u in self._making_room if u in gangs and gangs[u].going}
+            for uid in sorted(self._making_room):
+                planning.remove(gangs[uid])
             yield Scene(self.capacity, self.cache, self.now_ms, planning), keys
 
     def _classify(self, uid: str, gang: Gang | None) -> None:
-        for index in (self.reserved, self._preempted, self.unready):
+        for index in (self.reserved, self.unready):
             index.discard(uid)
         if gang and gang.reservation:
             self.reserved.add(uid)
-        if gang and gang.phase in LEAVING and gang.cause and gang.cause.type is Stop.PREEMPTED:
-            self._preempted.add(uid)
+        if not (gang and gang.going):
+            self._making_room.discard(uid)
+        elif gang.outcome or (gang.cause and gang.cause.type in _MAKES_ROOM):
+            self._making_room.add(uid)
         if gang and gang.phase in _UNREADY and not _is_pinned(gang):
             self.unready.add(uid)
         if not self.unready:
@@ -173,6 +177,8 @@ def _frees_something(old: Gang, new: Gang | None) -> bool:
         return True
     if not old.grant:
         return False
+    if new and new.outcome and new.going and not old.going:
+        return True
     return (
         new is None or new.slices is not old.slices or new.request.priority != old.request.priority
     )

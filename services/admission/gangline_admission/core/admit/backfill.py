@@ -12,7 +12,7 @@ from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Queue
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import time_limit_ms
-from gangline_ledger.gang import LIVE, Gang, Phase, Place
+from gangline_ledger.gang import LIVE, Gang, Place
 from gangline_ledger.policies import Policies
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason, Wait
@@ -29,7 +29,7 @@ class Booking(NamedTuple):
 
 def expected_end_ms(gang: Gang, policies: Policies, now_ms: int) -> float:
     if gang.phase not in LIVE:
-        return inf if gang.phase is Phase.ENDING and gang.stuck_at_ms is None else now_ms
+        return now_ms if gang.going else inf
     limit_ms = time_limit_ms(gang, policies)
     if limit_ms is None:
         return inf

@@ -161,10 +161,18 @@ class Cycle:
 
     def _fits_today(self, gang: Gang, grant: Grant) -> bool:
         """Quota and nodes are held until a victim's pods are gone, whatever is planned."""
-        if not self._scene.planning.removed:
+        planning, fitter = self._scene.planning, self._fitter(gang)
+        if not planning.removed:
             return True
-        with self._scene.planning.lifted():
-            return self._fitter(gang).accepts(grant.slices)
+        # While its own victims remain, it may not take what another's have freed.
+        own = [planning.removed[uid] for uid in gang.victims if uid in planning.removed]
+        for victim in own:
+            planning.restore(victim)
+        beside_them = not own or fitter.accepts(grant.slices)
+        for victim in own:
+            planning.remove(victim)
+        with planning.lifted():
+            return beside_them and fitter.accepts(grant.slices)
 
     def _admit(self, gang: Gang, grant: Grant, skipped: tuple[Shortfall, ...] = ()) -> None:
         stamp = self._books.cache.gangs[gang.uid].status.stamp

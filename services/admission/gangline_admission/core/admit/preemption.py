@@ -15,7 +15,7 @@ from gangline_admission.core.admit.victims import (
 from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Holder, Queue
 from gangline_ledger.charges import Pair, Usage, usage_of
-from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas.reasons import Basis
 
 
@@ -38,7 +38,7 @@ def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick], short: Fit) -> 
         _candidates(scene, fitter, fitter.wanted(picks), contested),
         key=lambda c: (c.victim.gang.phase in LIVE, c.rank, dispensability(c.victim.gang)),
     )
-    if all(c.victim.gang.phase is Phase.ENDING for c in candidates):
+    if not candidates:
         return None
     if on_nodes:
         # Placing after each of many victims is slow, so first see whether any number will do.
@@ -134,8 +134,7 @@ def _holding(scene: Scene, queue: Queue, contested: list[Pair]) -> Iterator[Gang
 
 
 def _permits(policy: str, gang: Gang, victim: Gang) -> bool:
-    # Waiting for pods that are going anyway hurts nobody, so it is preferred under any policy.
-    if policy == "Any" or victim.phase is Phase.ENDING:
+    if policy == "Any":
         return True
     if policy == "LowerOrNewerEqualPriority":
         return gang.place < victim.place

@@ -8,7 +8,7 @@ from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
 from gangline_admission.core.cache import Cache
 from gangline_admission.core.capacity import Capacity, Suppose
 from gangline_ledger.deadlines import shielded_until_ms
-from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas.inputs import Timer
 from gangline_schemas.reasons import Basis
 
@@ -30,8 +30,7 @@ class Scene:
         if gang.uid in self.planning.removed:
             return False
         if gang.phase not in LIVE:
-            # An ended gang's pods may run on for ever, unless all of them are terminating.
-            return gang.phase is not Phase.ENDING or gang.stuck_at_ms is not None
+            return gang.going
         seen = self.cache.gangs.get(gang.uid)
         now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.SHIELD)
         shielded = (shielded_until_ms(gang, self.capacity.policies) or 0) > now_ms
