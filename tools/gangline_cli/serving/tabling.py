@@ -1,5 +1,8 @@
 """The tables as a process."""
 
+import asyncio
+
+from gangline_admission.tables import run_tables
 from gangline_cli.serving.process import Process
 from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_schemas.errors import GanglineError
@@ -11,7 +14,7 @@ async def serve_tables(process: Process) -> None:
             "The tables run only on Kafka: give --log kafka://HOST:PORT. On the embedded log,"
             " `gangline audit` and `gangline usage` read the journal itself."
         )
-    from gangline_admission.tables import run_tables
-
+    ready = asyncio.Event()
+    process.health.waits["tables"] = lambda: [] if ready.is_set() else ["the tables to catch up"]
     async with process.opened_log():
-        await run_tables(process.log_url)
+        await run_tables(process.log_url, ready)
