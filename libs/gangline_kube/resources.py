@@ -11,6 +11,7 @@ NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 EVENTS = Resource("v1", "Event", "events")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
 PRIORITY_CLASSES = Resource(

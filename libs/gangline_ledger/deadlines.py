@@ -13,6 +13,8 @@ from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import ClusterQueue, Readiness
 
 TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
+# How long a new replica leaves it to its own controller to remove an old one.
+ROLLOUT_PATIENCE_MS = 10_000
 # Enough doublings to pass any cap, and few enough that an uncapped wait stays a valid date.
 _MAX_DOUBLINGS = 24
 
@@ -30,6 +32,8 @@ def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
 def _while_waiting(gang: Gang) -> Iterator[tuple[Timer, int]]:
     if gang.requeue_at_ms is not None:
         yield Timer.BACKOFF, gang.requeue_at_ms
+    if gang.request.spec.revision:
+        yield Timer.ROLLOUT, gang.waiting_since_ms + ROLLOUT_PATIENCE_MS
     options = gang.request.spec.options
     # Once others have been evicted for it, a gang is owed its start.
     if options.workload_type == "service" or gang.reservation:
@@ -79,6 +83,8 @@ def shielded_until_ms(gang: Gang, policies: Policies) -> int | None:
 
 def backoff_ms(gang: Gang, readiness: Readiness) -> int:
     """The wait after this attempt fails: doubling, capped from the second, with Kueue's jitter."""
+    if readiness.backoff_limit is not None and gang.failures >= readiness.backoff_limit:
+        return 0  # It is deactivated instead.
     wait_ms = readiness.backoff_base_ms << min(gang.failures, _MAX_DOUBLINGS)
     if gang.failures and readiness.backoff_max_ms:
         wait_ms = min(wait_ms, readiness.backoff_max_ms)

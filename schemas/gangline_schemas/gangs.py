@@ -88,6 +88,8 @@ class GangSpec(Model):
     user: str = ""
     priority_class: str | None = None
     pod_priority_class: str | None = None
+    # For a replica of a service, the name of the Revision that it belongs to.
+    revision: str | None = None
     pod_sets: tuple[PodSet, ...]
     options: Options = Options()
     obstacle: Obstacle | None = None

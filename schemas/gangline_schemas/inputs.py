@@ -186,6 +186,7 @@ class Timer(StrEnum):
     STUCK = "Stuck"
     SHIELD = "Shield"
     REPLACE = "Replace"
+    ROLLOUT = "Rollout"
 
 
 class Due(Input):

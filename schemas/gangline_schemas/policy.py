@@ -150,6 +150,14 @@ class Pool(Named):
     machine_types: tuple[MachineType, ...]
 
 
+class Revision(Named):
+    """One version of a service's replicas. A higher number in the same family replaces it."""
+
+    kind: Literal["ReplicaSet"] = "ReplicaSet"
+    family: str
+    number: int
+
+
 class Rival(Named):
     """Another admission controller that is live in the cluster. Admission pauses for it."""
 
@@ -232,6 +240,7 @@ Policy = Annotated[
     | LimitRange
     | RuntimeClass
     | Pool
+    | Revision
     | Rival
     | Settings,
     Field(discriminator="kind"),

@@ -82,6 +82,7 @@ Basis = Literal[
     "InCohortReclaimWhileBorrowing",
     "InCohortFairSharing",
     "InMachinePool",
+    "InRollout",
 ]
 
 

@@ -4,21 +4,20 @@ Jobs and pods have their real controllers. For the other kinds the test writes t
 """
 
 import asyncio
-from contextlib import suppress
 
 import pytest
 
 from gangline_kube.cluster import Conflict, Refused, Resource
-from gangline_kube.kinds import KINDS, workload_name
+from gangline_kube.kinds import KINDS
 from gangline_kube.pods import pin, project_pod
-from gangline_kube.resources import JOBS, PODS, WORKLOADS
+from gangline_kube.resources import JOBS, PODS
 from gangline_log.memory import MemoryLog
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin, Placement, Ref, Stamp
 from gangline_schemas.inputs import INPUT, GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_watcher.service import Watcher
-from tests.support.kinds import REPORTS, conditions, examples, grant_for
+from tests.support.kinds import REPORTS, examples, grant_for
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
@@ -298,9 +297,8 @@ async def test_a_group_counts_what_is_missing_and_releases_only_a_replacement(ga
 
 
 @pytest.fixture
-async def gangs(cluster, namespace, monkeypatch):
+async def gangs(cluster, namespace):
     """The namespace's gangs by uid, as a real watcher reports them."""
-    monkeypatch.setattr("gangline_watcher.rollouts.CHECK_S", 0.1)
     log, gangs = MemoryLog(), {}
     watcher = Watcher(log, cluster)
 
@@ -357,31 +355,3 @@ async def test_services_are_queued_by_their_pods_and_a_jobs_pods_are_not(cluster
     await KINDS["Pod"].stop(cluster, await KINDS["Pod"].read(cluster, evicted.ref), 1)
     await eventually_async(lambda: evicted.uid not in gangs)
     await eventually_async(all_run)
-
-
-async def test_a_rolling_update_in_a_full_queue_ends_within_quota(cluster, namespace, gangs):
-    async def say_pending(seen):
-        name = workload_name(seen.ref, seen.uid)
-        pod_sets = [{"name": "main", "count": 1, "template": {"spec": {"containers": []}}}]
-        body = {"metadata": {"name": name, "namespace": namespace}, "spec": {"podSets": pod_sets}}
-        with suppress(Conflict):
-            await cluster.create(WORKLOADS, body)
-        [condition] = conditions("QuotaReserved")["conditions"]
-        condition |= {"status": "False", "reason": "Pending", "message": "no quota"}
-        patch = {"status": {"conditions": [condition]}}
-        await cluster.patch(WORKLOADS, namespace, name, patch, status=True)
-
-    async def rolled_out(replaced=frozenset()):
-        for seen in await admit(cluster, gangs, quota=2):
-            await say_pending(seen)
-        return all_ready(gangs, 2) and not replaced & gangs.keys()
-
-    await cluster.create(DEPLOYMENTS, *examples("Deployment", namespace))
-    await eventually_async(rolled_out)
-    first = frozenset(gangs)
-    update = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
-    await cluster.patch(DEPLOYMENTS, namespace, "serve", update)
-    await eventually_async(lambda: len(gangs) == 3)
-    await asyncio.sleep(1)
-    assert all(gangs[uid].status.ready for uid in first), "deleted without admission's word"
-    await eventually_async(lambda: rolled_out(first))

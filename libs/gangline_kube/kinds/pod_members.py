@@ -70,7 +70,8 @@ def template_of(pod: Object) -> Object:
 def read_member(pod: Object) -> Member:
     meta, annotations, marks = pod["metadata"], annotations_of(pod), read_marks(pod)
     admitted = _admitted(annotations.get(keys.UNDO, "")) if marks["stamp"] else None
-    is_service = (controller_of(pod) or {}).get("kind") in _SERVICE_OWNERS
+    owner = controller_of(pod) or {}
+    is_service = owner.get("kind") in _SERVICE_OWNERS
     implied: dict[str, Any] = {"workload_type": "service"} if is_service else {}
     try:
         if deadline_s := pod["spec"].get("activeDeadlineSeconds"):
@@ -78,6 +79,8 @@ def read_member(pod: Object) -> Member:
         spec = read_spec(pod, [Part(MAIN, 1, template_of(pod))], **implied)
     except UNREADABLE as error:
         spec = unreadable_spec(pod, error)
+    if owner.get("kind") == "ReplicaSet":
+        spec = spec.model_copy(update={"revision": f"{meta.get('namespace')}/{owner['name']}"})
     state = _state(pod)
     return Member(
         uid=meta.get("uid", ""),

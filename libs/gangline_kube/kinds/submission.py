@@ -7,20 +7,13 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import UNREADABLE, annotations_of, describe, labels_of
 from gangline_kube.pods import constraints_of, shape_of
 from gangline_schemas import keys
+from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.base import Amounts
 from gangline_schemas.durations import parse_duration_ms
 from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, Obstacle, Options, PodSet
 from gangline_schemas.quantities import to_amounts
 
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
-_IGNORED = (
-    "kueue.x-k8s.io/elastic-job",
-    "kueue.x-k8s.io/pod-group-fast-admission",
-    "kueue.x-k8s.io/podset-group-name",
-    "kueue.x-k8s.io/podset-slice-required-topology",
-    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
-    "kueue.x-k8s.io/podset-slice-size",
-)
 _MAX_SHOWN = 80
 _MAX_USER = 256
 
@@ -118,7 +111,7 @@ def read_spec(
         or bad_option
         or bad_size([p.pods for p in parts])
         or _obstacle(marks, parts),
-        ignored=tuple(key for key in _IGNORED if any(key in found for found in everywhere)),
+        ignored=tuple(key for key in IGNORED_KEYS if any(key in found for found in everywhere)),
     )
     return within_limit(spec)
 

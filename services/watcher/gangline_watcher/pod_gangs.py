@@ -5,7 +5,7 @@ import structlog
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.pod_gang import SOURCE, PodGang
 from gangline_kube.kinds.pod_members import Member, group_of, read_member
-from gangline_kube.objects import UNREADABLE, controller_of, describe, version_of
+from gangline_kube.objects import UNREADABLE, describe, version_of
 from gangline_schemas.gangs import Ref
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
@@ -25,13 +25,10 @@ class PodGangs:
         self._sent_as: dict[Ref, str] = {}
         # Deleting a pod that has done its work must not make a running group look short of one.
         self._succeeded: dict[Ref, dict[str, Member]] = {}
-        # A held pod's uid to its namespace and ReplicaSet.
-        self.held_replicas: dict[str, tuple[str, str]] = {}
 
     def begin_listing(self) -> None:
         self._feed.begin_listing()
         self._groups, self._group_of_pod, self._sent_as = {}, {}, {}
-        self.held_replicas.clear()
 
     async def listed(self, obj: Object, version: int) -> None:
         await self._place(obj, version, _read(obj))
@@ -56,11 +53,7 @@ class PodGangs:
     async def _place(self, pod: Object, version: int, member: Member | None) -> Ref | None:
         """Send a lone pod, or file a member under its group and return that."""
         meta, name = pod["metadata"], group_of(pod)
-        self.held_replicas.pop(meta["uid"], None)
         if member is not None and name is None:
-            owner = controller_of(pod)
-            if member.state == "gated" and owner and owner["kind"] == "ReplicaSet":
-                self.held_replicas[member.uid] = meta["namespace"], owner["name"]
             ref = Ref(kind="Pod", namespace=meta["namespace"], name=member.name)
             await self._feed.send(PodGang(ref, [member]).seen(version))
             return None

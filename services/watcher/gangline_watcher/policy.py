@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from gangline_kube import resources
 from gangline_kube.cluster import Object
-from gangline_kube.objects import version_of
+from gangline_kube.objects import annotations_of, controller_of, version_of
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.inputs import PolicySeen
+from gangline_schemas.policy import Policy, Revision
 from gangline_watcher.feed import Feed, OneToOne
 
 RESOURCES = (
@@ -22,6 +23,7 @@ RESOURCES = (
     resources.CLUSTER_QUEUES,
     resources.LOCAL_QUEUES,
     resources.MACHINE_POOLS,
+    resources.REPLICA_SETS,
 )
 _DEFAULT_QUEUE = "default"
 _MAX_PROBLEM = 2_000
@@ -31,7 +33,7 @@ def policy_relay(feed: Feed) -> OneToOne:
     def seen(obj: Object, problem: str | None = None) -> PolicySeen:
         policy = None
         try:
-            policy = None if problem else to_policy(obj | {"kind": feed.source})
+            policy = None if problem else _read(obj | {"kind": feed.source})
         except GanglineError as error:
             problem = str(error)[:_MAX_PROBLEM]
         return PolicySeen(
@@ -43,6 +45,14 @@ def policy_relay(feed: Feed) -> OneToOne:
         )
 
     return OneToOne(feed, seen, key=_full_name, set_aside=seen)
+
+
+def _read(obj: Object) -> Policy:
+    if obj["kind"] != resources.REPLICA_SETS.kind:
+        return to_policy(obj)
+    owner = controller_of(obj) or obj["metadata"]
+    number = int(annotations_of(obj).get("deployment.kubernetes.io/revision", 0))
+    return Revision(name=_full_name(obj), family=owner["uid"], number=number)
 
 
 def _full_name(obj: Object) -> str:

@@ -11,17 +11,17 @@ from gangline_kube import pods
 from gangline_kube.cluster import Cluster, ClusterError, Resource
 from gangline_kube.hold.kinds import POD
 from gangline_kube.kinds import KINDS, Kind
-from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, WORKLOADS
+from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLICA_SETS, WORKLOADS
 from gangline_kube.watching import follow
 from gangline_log.log import Log
 from gangline_runtime.clock import Clock, SystemClock
+from gangline_schemas import keys
 from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
 from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
-from gangline_watcher.rollouts import unblock_rollouts
 
 logger = structlog.get_logger()
 
@@ -144,7 +144,8 @@ class Watcher:
         relays: list[Relay] = [policy.policy_relay(self._feeds[resource.kind])]
         if resource == LOCAL_QUEUES:
             relays.append(policy.DefaultQueues(self._set_default_queues))
-        await self._follow(resource, *relays)
+        labels = keys.QUEUE if resource == REPLICA_SETS else ""
+        await relay(follow(self._cluster, resource, labels=labels), *relays)
 
     async def _follow_nodes(self) -> None:
         feed = self._feeds[nodes.SOURCE]
@@ -152,15 +153,11 @@ class Watcher:
 
     async def _follow_pods(self, gangs_on: bool) -> None:
         relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
-        async with asyncio.TaskGroup() as tasks:
-            if gangs_on:
-                relays.append(gangs := pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
-                if not self._observe:
-                    held = gangs.held_replicas.values()
-                    tasks.create_task(unblock_rollouts(self._cluster, held))
-            else:
-                await self._feeds[pod_gangs.SOURCE].list_nothing()
-            await self._follow(PODS, *relays)
+        if gangs_on:
+            relays.append(pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
+        else:
+            await self._feeds[pod_gangs.SOURCE].list_nothing()
+        await self._follow(PODS, *relays)
 
     async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]

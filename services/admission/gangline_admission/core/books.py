@@ -177,6 +177,9 @@ def _frees_something(old: Gang, new: Gang | None) -> bool:
         return True
     if not old.grant:
         return False
+    # A replica that has come up lets its rollout go on.
+    if new and new.request.spec.revision and new.phase is Phase.RUNNING is not old.phase:
+        return True
     if new and new.outcome and new.going and not old.going:
         return True
     return (

@@ -24,6 +24,8 @@ from gangline_schemas import inputs as i
 # Raised when the same inputs may give other facts, since only its own steps can be verified.
 VERSION = 1
 _MAX_REVIEWS = 2000
+# Deadlines after which a preemption that was not allowed may be.
+_OPENINGS = (i.Timer.SHIELD, i.Timer.ROLLOUT)
 
 
 class Core:
@@ -72,12 +74,12 @@ class Core:
                 self._notice(change)
             if isinstance(record, i.Due | i.WriteRefused):
                 self._gangs.setdefault(record.gang, False)
-            if isinstance(record, i.Due) and record.timer is i.Timer.SHIELD:
-                self._unshield(record.gang)
+            if isinstance(record, i.Due) and record.timer in _OPENINGS:
+                self._wake_for(record.gang)
         for fact in set_aside(inputs):
             self.books.record(fact)
 
-    def _unshield(self, uid: str) -> None:
+    def _wake_for(self, uid: str) -> None:
         if gang := self._ledger.gangs.get(uid):
             self.books.wake_for(gang)
 

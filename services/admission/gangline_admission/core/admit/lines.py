@@ -22,6 +22,7 @@ def shape_of(gang: Gang) -> Hashable:
         b"".join(part.encode() for part in (*request.spec.pod_sets, *request.demands)),
         request.priority,
         request.project,
+        request.spec.revision,
         options.workload_type,
         options.flavor_order,
         gang.avoid,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from gangline_admission.core.admit import pool_preemption, preemption
+from gangline_admission.core.admit import pool_preemption, preemption, rollouts
 from gangline_admission.core.admit.fitting import Fit, Fitter, Option, Pick
 from gangline_admission.core.admit.flavors import flavor_order, mismatch
 from gangline_admission.core.admit.victims import Preemption, Scene, Victim
@@ -226,6 +226,8 @@ class Nominator:
             found = pool_preemption.preempt(self._scene, self._fitter, picks)
             if found is None and entitled and not self._only_pools(picks):
                 found = preemption.preempt(self._scene, self._fitter, picks, fit)
+            if not (found and found.victims):
+                found = rollouts.preempt(self._scene, self._fitter, picks) or found
         if found and found.victims:
             return self._viable(found, fit.shortfalls)
         shortfalls = fit.shortfalls
