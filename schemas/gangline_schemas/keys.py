@@ -57,3 +57,12 @@ JOB_UID = "kueue.x-k8s.io/job-uid"
 DEACTIVATION = "gangline.io/deactivation"
 # A digest of the pod sets whose templates it shows.
 POD_SETS = "gangline.io/pod-sets"
+
+# Set on a node by a vendor's feature discovery, or by a cloud.
+GPU_PRODUCT_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+)

@@ -8,9 +8,12 @@ from gangline_cli.commands import (
     audit,
     check,
     demo,
+    doctor,
+    hold,
     install,
     log,
     look,
+    pool,
     serve,
     simulate,
     stack,
@@ -31,6 +34,7 @@ _SET_UP, _SERVE, _LOOK, _TRY = "Set up", "Serve", "Look", "Try"
 
 app.command(rich_help_panel=_SET_UP)(install.install)
 app.command(rich_help_panel=_SET_UP)(install.uninstall)
+app.command(rich_help_panel=_SET_UP)(doctor.doctor)
 app.add_typer(stack.app, name="stack", rich_help_panel=_SET_UP)
 app.add_typer(log.app, name="log", rich_help_panel=_SET_UP)
 
@@ -45,8 +49,13 @@ app.command(rich_help_panel=_LOOK)(look.why)
 app.command(rich_help_panel=_LOOK)(look.history)
 app.command(rich_help_panel=_LOOK)(usage.usage)
 app.command(rich_help_panel=_LOOK)(audit.audit)
+app.command(rich_help_panel=_LOOK)(look.nodes)
+app.add_typer(pool.app, name="pool", rich_help_panel=_LOOK)
 app.command(rich_help_panel=_LOOK)(look.replay)
 app.command(hidden=True)(look.queries)
+
+app.command(rich_help_panel="Act")(hold.hold)
+app.command(rich_help_panel="Act")(hold.release)
 
 app.command(hidden=True)(demo.demo)
 app.command(rich_help_panel=_TRY)(check.check)

@@ -1,7 +1,7 @@
 """Options that several commands share. Flags that kubectl has are spelt as kubectl spells them."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -12,6 +12,7 @@ class Format(StrEnum):
 
 
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="Output format.")]
+TextOutput = Annotated[Literal["text", "json"], Option("--output", "-o", help="Output format.")]
 Kubeconfig = Annotated[
     str | None, Option("--kubeconfig", help="The kubeconfig to use. Default: as kubectl finds it.")
 ]

@@ -89,14 +89,14 @@ async def install_hold(changes: Changes, hold: list[Object]) -> None:
 
 async def probe(cluster: ApiCluster, settings: HoldSettings) -> str:
     """Create a Job in a dry run until it comes back held; then say how things stand."""
-    namespace = await _managed_namespace(cluster, settings)
+    namespace = await managed_namespace(cluster, settings)
     if not namespace or not settings.holds(JOB):
         return "The hold is installed but untried: the configuration manages no Jobs here."
     deadline = asyncio.get_running_loop().time() + _PROBE_S
     problem = "it came back unsuspended"
     while asyncio.get_running_loop().time() < deadline:
         try:
-            job = await cluster.create(JOBS, _probe_job(namespace), dry_run=True)
+            job = await cluster.create(JOBS, probe_job(namespace), dry_run=True)
             if job["spec"].get("suspend"):
                 return "New Jobs with a queue are held until Gangline admits them."
         except (Refused, NotFound) as error:
@@ -111,7 +111,7 @@ async def probe(cluster: ApiCluster, settings: HoldSettings) -> str:
     raise ClusterError(f"A trial Job was still not held after {_PROBE_S} s: {problem}")
 
 
-async def _managed_namespace(cluster: ApiCluster, settings: HoldSettings) -> str:
+async def managed_namespace(cluster: ApiCluster, settings: HoldSettings) -> str:
     names = [
         str(each["metadata"]["name"])
         for each in await find_all(cluster, NAMESPACES, fields="status.phase=Active")
@@ -120,7 +120,7 @@ async def _managed_namespace(cluster: ApiCluster, settings: HoldSettings) -> str
     return "default" if "default" in names else min(names, default="")
 
 
-def _probe_job(namespace: str) -> Object:
+def probe_job(namespace: str) -> Object:
     pod = {"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]}
     return {
         "metadata": {

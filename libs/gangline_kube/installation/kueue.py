@@ -27,7 +27,7 @@ async def kueue_is_live(cluster: Cluster, clock: Clock) -> str:
         if deployment.get("status", {}).get("replicas"):
             return f"Kueue's controller {namespace}/{name} is stopping. Wait until its pods end."
     for lease in await find_all(cluster, LEASES, fields=f"metadata.name={_LEASE}"):
-        if _is_held(lease.get("spec", {}), clock.now_ms()):
+        if is_held(lease.get("spec", {}), clock.now_ms()):
             return (
                 f"Kueue's controller {lease['spec']['holderIdentity']} still holds its Lease in "
                 f"{lease['metadata']['namespace']}. Stop it, and let the Lease expire."
@@ -49,7 +49,7 @@ def _is_kueue(deployment: Object) -> bool:
     )
 
 
-def _is_held(spec: Object, now_ms: int) -> bool:
+def is_held(spec: Object, now_ms: int) -> bool:
     if not spec.get("holderIdentity") or not spec.get("renewTime"):
         return False
     age_s = now_ms / 1000 - datetime.fromisoformat(spec["renewTime"]).timestamp()

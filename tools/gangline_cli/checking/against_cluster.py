@@ -14,13 +14,6 @@ from gangline_schemas.documents import Document, FieldPath
 
 _MAX_LISTED = 12
 _HAMI_CARDS = "hami.io/node-nvidia-register"
-_PRODUCT_LABELS = (
-    "nvidia.com/gpu.product",
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "k8s.amazonaws.com/accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-)
 # The kind that a field or label of this name refers to.
 _REFERENCES = {
     "clusterQueue": "ClusterQueue",
@@ -114,7 +107,7 @@ def _products(pod: Object, at: FieldPath) -> Iterator[tuple[FieldPath, str, list
     required = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     affinity = mapping_at(pod, *required)
     terms = affinity.get("nodeSelectorTerms")
-    for label in _PRODUCT_LABELS:
+    for label in keys.GPU_PRODUCT_LABELS:
         if label in (selector := mapping_at(pod, "nodeSelector")):
             yield (*at, "nodeSelector", label), label, [str(selector[label])]
         choices = [

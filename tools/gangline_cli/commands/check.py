@@ -1,17 +1,16 @@
 """`gangline check`: what is wrong with manifests, before they are submitted."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.commands.install import Context, Kubeconfig
+from gangline_cli.options import Context, Kubeconfig, TextOutput
 
 if TYPE_CHECKING:
     from gangline_cli.checking import ClusterObjects
 
 _CLUSTER_TIMEOUT_S = 30
-Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")]
 
 
 def check(
@@ -22,7 +21,7 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Do not ask the cluster.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    output: Output = "text",
+    output: TextOutput = "text",
 ) -> None:
     """Find mistakes in manifests before they are submitted. Exits 1 on an error."""
     import json

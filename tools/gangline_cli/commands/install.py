@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gangline_cli.options import Context, Kubeconfig
+
 if TYPE_CHECKING:
     from gangline_kube.installation.changes import Changes
 
-Kubeconfig = Annotated[
-    str | None, typer.Option(metavar="FILE", help="The kubeconfig file, as for kubectl.")
-]
-Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context.")]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
 
 

@@ -102,6 +102,25 @@ def _scope(where: "Where", namespace: str | None) -> dict[str, str]:
     return {"namespace": namespace} if namespace else {"home": home_namespace(where)}
 
 
+def nodes(
+    at: At = None,
+    limit: Limit = 200,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show each node's GPUs, who holds them, and the largest pod that still fits."""
+    from gangline_cli.queries.questions import AskNodes
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.nodes import draw_nodes
+    from gangline_cli.showing.screen import show
+
+    answer = asked(Where(log, server, kubeconfig, context), AskNodes, at=at, limit=limit)
+    show(answer, output, draw_nodes)
+
+
 def replay(
     verify: Annotated[
         bool, typer.Option("--verify", help="Decide every step again, and exit 1 if one differs.")

@@ -11,6 +11,7 @@ from gangline_schemas.policy import Settings
 from gangline_schemas.reasons import Reason
 
 T = TypeVar("T")
+NodeState = Literal["Ready", "NotReady", "Cordoned"]
 
 
 class Some(Model, Generic[T]):
@@ -150,6 +151,8 @@ class Why(Model):
     attempts: Some[Attempt] = Some[Attempt]()
     pods: Some[PodRow] = Some[PodRow]()
     deadlines: tuple[Deadline, ...] = ()
+    # Then only `gang` is filled in.
+    from_workloads: bool = False
 
 
 class Event(Model):
@@ -219,7 +222,7 @@ class CardRow(Model):
 
 class NodeRow(Model):
     name: str
-    state: Literal["Ready", "NotReady", "Cordoned"]
+    state: NodeState
     product: str | None = None
     pool: str | None = None
     partition: str | None = None

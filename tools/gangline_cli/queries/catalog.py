@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gangline_cli.queries import accounting, gang, status, timeline
+from gangline_cli.queries import accounting, gang, nodes, pool, status, timeline
 from gangline_cli.queries import questions as q
 from gangline_cli.queries.accounts import AskAudit, AskUsage
 from gangline_cli.queries.source import Source
 
 ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] = {
     q.AskStatus: status.status,
+    q.AskProgress: status.progress,
+    q.AskNodes: nodes.nodes,
+    q.AskPool: pool.pool,
     q.AskWhy: gang.why,
     q.AskHistory: gang.history,
     q.AskTimeline: timeline.timeline,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gangline_admission.forecast import RunTimes
 from gangline_cli.queries.moment import flavors_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
@@ -34,6 +35,28 @@ class Stopped(NamedTuple):
     scheduled: bool
 
 
+class Run(NamedTuple):
+    ended_ms: int
+    cluster_queue: str
+    lasted_ms: int
+
+
+class _DatedRuns(RunTimes):
+    """Keeps every run with its end, so that an estimate for a past moment knows no later one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.runs: list[Run] = []
+        self._now_ms = 0
+
+    def fold(self, step: Step) -> None:
+        self._now_ms = step.time_ms
+        super().fold(step)
+
+    def add(self, queue: str, run_ms: int) -> None:
+        self.runs.append(Run(self._now_ms, queue, run_ms))
+
+
 @dataclass(slots=True)
 class Life:
     uid: str
@@ -54,6 +77,8 @@ class Chronicle:
         self.start = snapshot.fence
         self._log, self._cursor = log, Cursor(log, snapshot.fence)
         self._ledger = Ledger.load(snapshot)
+        self._run_times = _DatedRuns()
+        self.runs = self._run_times.runs
         # In order of arrival.
         self.lives: dict[str, Life] = {}
         for gang in sorted(self._ledger.gangs.values(), key=lambda gang: gang.position):
@@ -62,6 +87,7 @@ class Chronicle:
 
     async def catch_up(self) -> None:
         async for step in self._cursor.steps():
+            self._run_times.fold(step)
             for fact in step.facts:
                 if isinstance(fact, f.GangFact):
                     self._take(fact, step.time_ms)

@@ -5,6 +5,7 @@ from typing import Any
 
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.chronicle import Chronicle, Life
+from gangline_cli.queries.estimates import with_estimates
 from gangline_cli.queries.moment import Moment, flavors_of
 from gangline_cli.queries.naming import no_such_gang, pick
 from gangline_cli.queries.questions import AboutGang, AskHistory, AskWhy
@@ -42,7 +43,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why:
     attempts = a.latest(_attempts(facts), ask.limit)
     if (gang := moment.gangs.get(life.uid)) is None:
         return a.Why(at_ms=moment.now_ms, gang=_ended(life, facts), attempts=attempts)
-    [row] = moment.rows([gang])
+    [row] = await with_estimates(source, moment, moment.rows([gang]))
     ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(moment, gang, row.reason) if row.reason else []
     pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)

@@ -8,7 +8,7 @@ from gangline_admission.core.admit.backfill import Bookings
 from gangline_admission.core.admit.explanation import explain
 from gangline_admission.core.books import Books
 from gangline_admission.core.state import State
-from gangline_cli.queries.answers import GangRow
+from gangline_cli.queries.answers import Estimate, GangRow
 from gangline_ledger.charges import usage_of
 from gangline_ledger.fence import Fence
 from gangline_ledger.gang import Gang, Phase
@@ -33,6 +33,8 @@ class Moment:
     def __init__(self, state: State, fence: Fence, now_ms: int) -> None:
         self.state, self.fence, self.now_ms = state, fence, now_ms
         self.gangs, self.policies = state.ledger.gangs, state.ledger.policies
+        self.estimates: dict[str, Estimate] = {}
+        self.estimated_ms = now_ms
 
     @cached_property
     def waiting(self) -> list[Gang]:

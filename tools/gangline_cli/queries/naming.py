@@ -27,6 +27,13 @@ def is_kind(text: str, kind: str) -> bool:
     return _SHORT_KINDS.get(word, word) in (kind.lower(), f"{kind.lower()}s")
 
 
+def namespace_in(text: str, kinds: Iterable[str]) -> str | None:
+    *scopes, _ = text.split("/")
+    if len(scopes) == 1 and any(is_kind(scopes[0], kind) for kind in kinds):
+        return None
+    return scopes[0] if scopes else None
+
+
 def names(text: str, ref: Ref) -> bool:
     match text.split("/"):
         case [name]:
@@ -66,12 +73,12 @@ def no_such_gang(text: str, namespace: str | None, known: Iterable[Named]) -> No
     return NotFound(f"there is no gang {text}{where}; {advice}")
 
 
-def no_such(kind: str, name: str, known: Iterable[str]) -> NotFound:
+def no_such(kind: str, name: str, known: Iterable[str], where: str = "") -> NotFound:
     others = sorted(known)
     advice = _did_you_mean(get_close_matches(name, others, _SUGGESTED)) or (
-        f"there are: {', '.join(others[:10])}" if others else "there is none at all"
+        f"there are: {', '.join(others[:10])}" if others else "none was found at all"
     )
-    return NotFound(f"there is no {kind} {name}; {advice}")
+    return NotFound(f"there is no {kind} {name}{where}; {advice}")
 
 
 def _did_you_mean(near: list[str]) -> str:

@@ -45,6 +45,10 @@ class AskStatus(Dated[answers.Status]):
     queue: Text | None = None
 
 
+class AskProgress(Question[answers.Progress]):
+    route, answer = "progress", answers.Progress
+
+
 class AboutGang(Dated[A], Generic[A]):
     # NAME, KIND/NAME, NAMESPACE/NAME, NAMESPACE/KIND/NAME, or a uid.
     gang: Text

@@ -12,9 +12,21 @@ import orjson
 from pydantic import ValidationError
 from yarl import URL
 
-from gangline_cli.queries.questions import API, PORT, A, BadQuestion, Question
+from gangline_cli.queries import workloads
+from gangline_cli.queries.naming import namespace_in
+from gangline_cli.queries.questions import (
+    API,
+    PORT,
+    A,
+    AskStatus,
+    AskWhy,
+    BadQuestion,
+    NotFound,
+    Question,
+)
 from gangline_kube.client import ApiCluster, NoCluster, connect
 from gangline_kube.cluster import Refused
+from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.keys import SYSTEM_NAMESPACE
@@ -51,7 +63,9 @@ async def from_server(server: str, question: Question[A]) -> A:
     with suppress(ValidationError, orjson.JSONDecodeError, KeyError, TypeError):
         if response.ok:
             return cast(A, question.answer.model_validate_json(body))
-        raise BadQuestion(str(orjson.loads(body)["error"]))
+        raise (NotFound if response.status == 404 else BadQuestion)(
+            str(orjson.loads(body)["error"])
+        )
     raise NoServer(f"{shown} is not a Gangline query server: it answers HTTP {response.status}")
 
 
@@ -78,6 +92,14 @@ async def from_cluster(where: "Where", question: Question[A]) -> A:
 async def _without_server(
     cluster: ApiCluster, where: "Where", question: Question[Any], error: NoServer
 ) -> object:
+    def scope(namespace: str | None) -> str:
+        return namespace or ("" if where.all_namespaces else cluster.default_namespace)
+
+    if isinstance(question, AskStatus) and not question.at:
+        return await workloads.status(cluster, scope(question.namespace), question)
+    if isinstance(question, AskWhy) and not question.at:
+        namespace = question.namespace or namespace_in(question.gang, KINDS)
+        return await workloads.why(cluster, scope(namespace), question)
     raise NoServer(f"{error}\nName a log with --log, or a server with --server.")
 
 

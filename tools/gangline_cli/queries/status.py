@@ -7,9 +7,10 @@ from hashlib import sha256
 from gangline_admission.core.quota import Holder, Queue
 from gangline_admission.replay import verify
 from gangline_cli.queries import answers as a
+from gangline_cli.queries.estimates import with_estimates
 from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.naming import no_such
-from gangline_cli.queries.questions import AskStatus
+from gangline_cli.queries.questions import AskProgress, AskStatus
 from gangline_cli.queries.source import Source
 from gangline_ledger.charges import Pair
 from gangline_ledger.gang import Gang
@@ -20,7 +21,10 @@ Lent = dict[tuple[str, Pair], int]
 
 
 async def status(source: Source, ask: AskStatus) -> a.Status:
-    return await _status(source, await source.moment(ask.at), ask)
+    moment = await source.moment(ask.at)
+    answer = await _status(source, moment, ask)
+    rows = await with_estimates(source, moment, answer.waiting.items)
+    return answer.model_copy(update={"waiting": answer.waiting.model_copy(update={"items": rows})})
 
 
 async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
@@ -68,6 +72,10 @@ async def replayed(source: Source, ask: AskStatus, *, decide_again: bool) -> a.R
     digest = sha256(b"\n".join(moment.state.dump())).hexdigest()
     answer = await _status(source, moment, ask)
     return a.Replayed(**dict(answer), digest=digest, verified=verified)
+
+
+async def progress(source: Source, _: AskProgress) -> a.Progress:
+    return await _progress(source, await source.moment(), present=True)
 
 
 async def _progress(source: Source, moment: Moment, *, present: bool) -> a.Progress:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangline_cli.queries import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
-from gangline_cli.showing.status import holders_table
+from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
 from gangline_cli.showing.words import amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
 
@@ -13,6 +13,8 @@ def draw_why(screen: Screen, why: a.Why) -> None:
     gang, now_ms = why.gang, why.at_ms
     screen.line(plain(str(gang.ref), "bold"), ": ", state(gang.state))
     screen.table(["", ""], ([plain(label, "dim"), text] for label, text in _summary(why)))
+    if why.from_workloads:
+        screen.line(FROM_WORKLOADS, style="dim")
     if why.ahead.total:
         screen.heading("Ahead of it", len(why.ahead.items), why.ahead.total)
         screen.table(
@@ -69,8 +71,8 @@ def _attempt(attempt: a.Attempt) -> list[Cell]:
     def after(at_ms: int | None) -> str | None:
         return None if at_ms is None else span(at_ms - attempt.admitted_ms)
 
-    began = [attempt.number, timestamp(attempt.admitted_ms), ", ".join(attempt.flavors)]
-    return [*began, after(attempt.ready_ms), after(attempt.ended_ms), attempt.end]  # type: ignore[list-item]
+    began: list[Cell] = [attempt.number, timestamp(attempt.admitted_ms), ", ".join(attempt.flavors)]
+    return [*began, after(attempt.ready_ms), after(attempt.ended_ms), attempt.end]
 
 
 def draw_history(screen: Screen, history: a.History) -> None:

@@ -49,15 +49,23 @@ class Screen:
     def line(self, *parts: Cell, style: str = "") -> None:
         self._print(Text.assemble(*(plain(part, style) for part in parts)))
 
-    def heading(self, title: str, shown: int = 0, total: int = 0) -> None:
+    def gap(self) -> None:
         if not self._empty:
             print()
+        self._empty = True
+
+    def heading(self, title: str, shown: int = 0, total: int = 0) -> None:
+        self.gap()
         count = f" ({shown} of {total}; --limit shows more)" if shown < total else ""
         self.line(plain(title, "bold"), count)
 
-    def table(self, headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    def table(
+        self, headers: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = ""
+    ) -> None:
         """Only the last column wraps, unless a name is very long. Empty columns are left out."""
-        cells = list(rows)
+        if not (cells := list(rows)):
+            self.line(empty)
+            return
         kept = [n for n in range(len(headers)) if any(row[n] not in (None, "") for row in cells)]
         table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
         texts = [[plain(row[n]) for n in kept] for row in cells]
@@ -65,8 +73,8 @@ class Screen:
             max(len(headers[n]), *(row[index].cell_len for row in texts))
             for index, n in enumerate(kept)
         ]
-        # The last column keeps a third of the screen, or what it needs if that is less.
-        room = self._console.width - min(*widths[-1:], self._console.width // 3, _UNWRAPPED)
+        # The last column keeps a quarter of the screen, or what it needs if that is less.
+        room = self._console.width - min(widths[-1], self._console.width // 4)
         roomy = sum(widths[:-1]) + _GAP * len(kept) <= room
         for n in kept:
             table.add_column(headers[n], no_wrap=roomy and n != kept[-1], overflow="fold")

@@ -9,15 +9,17 @@ from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.durations import format_duration
 from gangline_schemas.policy import Settings
 
+FROM_WORKLOADS = "From Workload objects, since Gangline's query server is out of reach."
 # A few unread records are only those that admission is about to take.
 _BEHIND_MS = 10_000
 
 
 def draw_status(screen: Screen, status: a.Status) -> None:
     if status.log is None:
-        screen.line(FROM_WORKLOADS)
+        screen.line(FROM_WORKLOADS, style="dim")
     if status.configuration:
-        screen.line(plain("Configuration", "bold"), _configuration(status.configuration))
+        screen.line(plain("Configuration", "bold"), f" from {status.configuration.source}")
+        screen.line(_readiness(status.configuration))
     for warning in _warnings(status):
         screen.line(f"! {warning}", style="yellow")
     if status.log:
@@ -37,23 +39,21 @@ def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
         screen.line(
             f"Verified: deciding {steps} again gave the same facts.{skipped}", style="green"
         )
+    screen.gap()
     draw_status(screen, replayed)
 
 
-FROM_WORKLOADS = "From Workload objects, since Gangline's queries are out of reach."
-
-
-def _configuration(settings: Settings) -> str:
+def _readiness(settings: Settings) -> str:
     rules = settings.readiness
     if not rules.enabled:
-        return f" ({settings.source}): waitForPodsReady is off"
+        return "waitForPodsReady is off"
     recovery = format_duration(rules.recovery_timeout_ms) if rules.recovery_timeout_ms else "off"
     backoff = format_duration(rules.backoff_base_ms)
     backoff += f" to {format_duration(rules.backoff_max_ms)}" if rules.backoff_max_ms else ""
     parts = [f"timeout {format_duration(rules.timeout_ms)}", f"recovery {recovery}"]
     parts += [f"backoff {backoff}", *["blockAdmission"] * rules.block_admission]
     parts += [] if rules.backoff_limit is None else [f"backoffLimitCount {rules.backoff_limit}"]
-    return f" ({settings.source}): {', '.join(parts)}"
+    return f"waitForPodsReady: {', '.join(parts)}"
 
 
 def _warnings(status: a.Status) -> Iterator[str]:
@@ -102,14 +102,11 @@ def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
 def _waiting(screen: Screen, status: a.Status) -> None:
     waiting = status.waiting
     screen.heading("Waiting", len(waiting.items), waiting.total)
-    if not waiting.total:
-        screen.line("Nothing waits.")
-        return
     screen.table(
         ["QUEUE", "#", "GANG", "ASKS", "WAITED", "STARTS", "WHY"],
         (
             [
-                gang.cluster_queue,
+                gang.cluster_queue or gang.queue,
                 gang.position,
                 str(gang.ref),
                 amounts(gang.resources, devices_only=True),
@@ -119,11 +116,17 @@ def _waiting(screen: Screen, status: a.Status) -> None:
             ]
             for gang in waiting.items
         ),
+        empty="Nothing waits.",
     )
+    estimates = (gang.estimate for gang in waiting.items)
+    if bases := sorted({each.basis for each in estimates if each and each.start_ms is not None}):
+        screen.line(f"Starts are estimates: {'; '.join(bases)}.", style="dim")
 
 
 def _starts(estimate: a.Estimate | None, now_ms: int) -> str | None:
-    return relative(estimate.start_ms, now_ms) if estimate and estimate.start_ms else None
+    if estimate is None:
+        return None
+    return "no estimate" if estimate.start_ms is None else relative(estimate.start_ms, now_ms)
 
 
 def _running(screen: Screen, status: a.Status) -> None:
@@ -140,7 +143,7 @@ def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None
         ["QUEUE", "GANG", "STATE", "ATTEMPT", "FOR", "PODS", "FLAVOR", "HOLDS"],
         (
             [
-                gang.cluster_queue,
+                gang.cluster_queue or gang.queue,
                 str(gang.ref),
                 state(gang.state),
                 gang.attempt or None,

@@ -1,17 +1,52 @@
-"""`gangline pool import`: from Anyscale's files to our manifests and annotations."""
+"""`gangline pool describe` and `gangline pool import`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.commands.check import Output
+from gangline_cli.options import (
+    At,
+    Context,
+    Format,
+    Kubeconfig,
+    Limit,
+    LogUrl,
+    Output,
+    Server,
+    TextOutput,
+)
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
     from gangline_cli.anyscale import Conversion
 
+app = typer.Typer(help="Look into a machine pool, or import one.", no_args_is_help=True)
 
+
+@app.command()
+def describe(
+    name: Annotated[str, typer.Argument(help="A MachinePool.", show_default=False)],
+    at: At = None,
+    limit: Limit = 200,
+    output: Output = Format.TABLE,
+    log: LogUrl = None,
+    server: Server = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show a pool's machines, the requests that wait for them, and recent launch failures."""
+    from gangline_cli.queries.questions import AskPool
+    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.showing.nodes import draw_pool
+    from gangline_cli.showing.screen import show
+
+    where = Where(log, server, kubeconfig, context)
+    pool = name.rpartition("/")[2]
+    show(asked(where, AskPool, name=pool, at=at, limit=limit), output, draw_pool)
+
+
+@app.command("import")
 def import_pool(
     file: Annotated[
         Path, typer.Argument(help="A pool file or compute config, or - for standard input.")
@@ -19,7 +54,7 @@ def import_pool(
     name: Annotated[
         str | None, typer.Option(help="The pool's name. The default is the file's name.")
     ] = None,
-    output: Output = "text",
+    output: TextOutput = "text",
 ) -> None:
     """Print manifests for an Anyscale pool file, or Job annotations for a compute config."""
     import json

@@ -1,0 +1,102 @@
+"""`gangline hold` and `gangline release`, which need rights on the workload and nothing else."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from gangline_cli.options import Context, GangName, Kubeconfig, Namespace
+from gangline_schemas import keys
+from gangline_schemas.errors import GanglineError
+
+if TYPE_CHECKING:
+    from gangline_kube.cluster import Cluster, Object
+    from gangline_kube.kinds import Kind
+    from gangline_schemas.gangs import Ref
+
+
+def hold(
+    job: GangName,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Keep a gang out of the queue until it is released. A running one is stopped."""
+    ref = _annotate(job, namespace, kubeconfig, context, {keys.HOLD: "true"})
+    typer.echo(f"{ref} is held; `gangline release` queues it again.")
+
+
+def release(
+    job: GangName,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Queue a gang again that was held, or that Gangline deactivated."""
+    from datetime import UTC, datetime
+
+    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    ref = _annotate(job, namespace, kubeconfig, context, {keys.HOLD: None, keys.RELEASE: now})
+    typer.echo(f"{ref} is released.")
+
+
+def _annotate(
+    job: str,
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    annotations: dict[str, str | None],
+) -> "Ref":
+    import asyncio
+
+    from gangline_kube.client import connect
+
+    async def write() -> "Ref":
+        async with connect(kubeconfig, context) as cluster:
+            kind, ref = _named(job, namespace or cluster.default_namespace)
+            live = await _queued(cluster, kind, ref)
+            # A pod group is no object of its own, so each of its pods carries the mark.
+            for metadata in (each["metadata"] for each in live.get("items", [live])):
+                patch = {"metadata": {"uid": metadata["uid"], "annotations": annotations}}
+                await cluster.patch(kind.resource, ref.namespace, metadata["name"], patch)
+            return ref
+
+    return asyncio.run(write())
+
+
+def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
+    """A name with no kind is a Job's, since its user may have no right to look for others."""
+    from gangline_cli.queries.naming import is_kind, no_such
+    from gangline_kube.kinds import KINDS
+    from gangline_schemas.gangs import Ref
+
+    *scopes, name = text.split("/")
+    kind = next((kind for kind in KINDS if scopes and is_kind(scopes[-1], kind)), None)
+    namespaces = scopes[:-1] if kind else scopes
+    if len(namespaces) > 1:
+        raise no_such("kind of gang", scopes[-1], map(str.lower, KINDS))
+    if not all([*scopes, name]):
+        raise GanglineError(f"{text!r} names no gang; write NAME or KIND/NAME")
+    ref = Ref(kind=kind or "Job", namespace=next(iter(namespaces), namespace), name=name)
+    return KINDS[ref.kind], ref
+
+
+async def _queued(cluster: "Cluster", kind: "Kind", ref: "Ref") -> "Object":
+    from contextlib import suppress
+
+    from gangline_cli.queries.naming import no_such
+    from gangline_kube.cluster import ClusterError
+    from gangline_watcher.workloads import is_managed
+
+    if (live := await kind.read(cluster, ref)) is None:
+        others: list[str] = []
+        with suppress(ClusterError):
+            pages = cluster.list(kind.resource, ref.namespace, labels=keys.QUEUE)
+            others = [each["metadata"]["name"] async for page in pages for each in page.items]
+        raise no_such(ref.kind, ref.name, others, f" in namespace {ref.namespace}")
+    if not is_managed(live):
+        raise GanglineError(
+            f"{ref} is not a gang: it has no label {keys.QUEUE}, or its owner is one"
+        )
+    if kind.project(live).status.outcome:
+        raise GanglineError(f"{ref} has finished, so there is nothing to hold or release")
+    return live

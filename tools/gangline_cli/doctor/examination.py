@@ -1,0 +1,74 @@
+"""Every check, in the order in which their fixes make sense."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+
+from gangline_cli.doctor import cluster as on_cluster
+from gangline_cli.doctor import log as on_log
+from gangline_cli.doctor.findings import Check, Failed, Report, Skipped
+from gangline_cli.doctor.permissions import permissions
+from gangline_cli.queries.sourcing import Where
+from gangline_kube.client import ApiCluster, connect
+from gangline_kube.cluster import Refused
+from gangline_schemas.errors import GanglineError
+
+_ON_CLUSTER: dict[str, Callable[[ApiCluster], Awaitable[str]]] = {
+    "CRDs": on_cluster.definitions,
+    "Configuration": on_cluster.configuration,
+    "Hold": on_cluster.hold,
+    "Permissions": permissions,
+    "Kueue": on_cluster.kueue,
+    "Leaders": on_cluster.leaders,
+}
+
+
+async def examine(where: Where) -> Report:
+    cluster: ApiCluster | None = None
+    async with AsyncExitStack() as opened:
+
+        async def api_server() -> str:
+            nonlocal cluster
+            try:
+                client = await opened.enter_async_context(connect(where.kubeconfig, where.context))
+                minor, user = await client.minor_version(), await client.who_am_i()
+            except GanglineError as error:
+                fix = (
+                    "Choose a cluster that `kubectl version` reaches, with --context or KUBECONFIG."
+                )
+                raise Failed(str(error), fix) from None
+            cluster = client
+            return f"{client} is Kubernetes 1.{minor}, and knows you as {user}."
+
+        checks = [await _run("API server", api_server)]
+        for name, check in _ON_CLUSTER.items():
+            checks.append(await _run(name, partial(check, cluster) if cluster else _no_cluster))
+        log = on_log.LogChecks(where, cluster)
+        ordered = {
+            "Log": log.reachable,
+            "Topics": log.topics,
+            "Lag": log.lag,
+            "Watcher": log.watcher,
+        }
+        checks += [await _run(name, check) for name, check in ordered.items()]
+    return Report(healthy=all(c.result != "failed" for c in checks), checks=tuple(checks))
+
+
+async def _no_cluster() -> str:
+    raise Skipped("It needs the API server.")
+
+
+async def _run(name: str, check: Callable[[], Awaitable[str]]) -> Check:
+    try:
+        return Check(name=name, result="ok", message=await check())
+    except Failed as failure:
+        return Check(name=name, result="failed", message=_line(failure), fix=failure.fix)
+    except (Skipped, Refused) as error:
+        return Check(name=name, result="skipped", message=_line(error))
+    except GanglineError as error:
+        fix = "Mend what the message names, and run `gangline doctor` again."
+        return Check(name=name, result="failed", message=_line(error), fix=fix)
+
+
+def _line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -1,0 +1,37 @@
+"""The doctor's answer, as public JSON."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from gangline_schemas.base import Model
+
+_LISTED = 5
+
+
+class Check(Model):
+    name: str
+    result: Literal["ok", "failed", "skipped"]
+    message: str
+    fix: str | None = None
+
+
+class Report(Model):
+    healthy: bool
+    checks: tuple[Check, ...]
+
+
+class Failed(Exception):
+    """A check returns words for what is well, or raises this."""
+
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+class Skipped(Exception):
+    """The check does not apply, or this user cannot make it."""
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _LISTED
+    return ", ".join(names[:_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,123 @@
+"""Checks on the log, asked wherever the reading commands would ask."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from gangline_cli.doctor.findings import Failed, Skipped, listed
+from gangline_cli.queries.answers import Progress
+from gangline_cli.queries.questions import AskHistory, AskProgress, NotFound
+from gangline_cli.queries.sourcing import Where, answer, log_url
+from gangline_kube.client import ApiCluster
+from gangline_kube.lookup import find_all
+from gangline_kube.resources import JOBS, NAMESPACES
+from gangline_ledger.wording import counted, timestamp
+from gangline_log.connect import open_log
+from gangline_log.journal import ForeignLog, check_cluster
+from gangline_log.kafka import KafkaLog
+from gangline_schemas import keys
+from gangline_schemas.errors import GanglineError
+from gangline_watcher.workloads import is_managed
+
+# Services are a moment behind even when all is well.
+PATIENCE_S = 5.0
+_POLL_S = 0.5
+# A burst may leave this many unread for a moment.
+_BUSY_RECORDS = 5000
+_START = "Start it (`gangline run`, or the chart's pods), and read its output and its /readyz."
+
+
+class LogChecks:
+    """`reachable` comes first, and the others are skipped if it fails."""
+
+    def __init__(self, where: Where, cluster: ApiCluster | None) -> None:
+        self._where, self._cluster = where, cluster
+        self._url: str | None = None
+        self._first: Progress | None = None
+
+    async def reachable(self) -> str:
+        try:
+            self._url = None if self._where.server else await log_url(self._where)
+            progress = await answer(self._where, AskProgress())
+        except GanglineError as error:
+            fix = "Start Gangline, or name its log with --log or its query server with --server."
+            raise Failed(str(error).partition("\n")[0], fix) from None
+        if self._url and self._cluster:
+            system = await self._cluster.get(NAMESPACES, "", "kube-system")
+            async with open_log(self._url) as log:
+                try:
+                    await check_cluster(log, system["metadata"]["uid"])
+                except ForeignLog as error:
+                    raise Failed(str(error), "Choose a --log and a --context that match.") from None
+        self._first = progress
+        return f"{self._url or 'The query server'} is at step {progress.step}."
+
+    async def topics(self) -> str:
+        if self._url is None:
+            raise Skipped("Only the log itself tells; name it with --log.")
+        if not self._url.lower().startswith("kafka:"):
+            raise Skipped("The embedded log has no topic settings.")
+        async with open_log(self._url) as log:
+            assert isinstance(log, KafkaLog)
+            problems = await log.topic_problems()
+        if problems:
+            raise Failed(
+                f"{counted(len(problems), 'problem')} with the topics.", " ".join(problems)
+            )
+        return "All are there, with the partitions and retention that they need."
+
+    async def lag(self) -> str:
+        first = latest = self._progress()
+
+        async def keeps_up() -> bool:
+            nonlocal latest
+            latest = await answer(self._where, AskProgress())
+            moves = latest.step > first.step and latest.unread <= max(first.unread, _BUSY_RECORDS)
+            return bool(latest.step) and not latest.unlisted and (moves or not latest.unread)
+
+        if await _in_time(keeps_up):
+            return f"Admission keeps up; its last step was at {timestamp(latest.step_ms)}."
+        if not latest.step:
+            raise Failed("Admission has decided nothing yet.", _START)
+        if latest.unlisted:
+            fix = "Read the watcher's output: it may lack a right, or a CRD."
+            raise Failed(f"The watcher has yet to list {listed(latest.unlisted)}.", fix)
+        behind = f"Admission is {counted(latest.unread, 'record')} behind"
+        if latest.step > first.step:
+            raise Failed(f"{behind}, and falling further back.", "Give it more CPU.")
+        raise Failed(f"{behind}, and has stood still since {timestamp(latest.step_ms)}.", _START)
+
+    async def watcher(self) -> str:
+        """A watcher that has stopped leaves no lag: the log just misses what is new."""
+        self._progress()
+        if self._cluster is None:
+            raise Skipped("It needs the API server.")
+        jobs = await find_all(self._cluster, JOBS, labels=keys.QUEUE)
+        held = [job["metadata"] for job in jobs if job["spec"].get("suspend") and is_managed(job)]
+        if not (held := [each for each in held if keys.USER in each.get("annotations", {})]):
+            raise Skipped("No Job waits, so there is none to look for in the log.")
+        newest = max(held, key=lambda metadata: metadata["creationTimestamp"])
+        name = f"{newest['namespace']}/{newest['name']}"
+
+        async def is_known() -> bool:
+            try:
+                await answer(self._where, AskHistory(gang=newest["uid"], limit=1))
+            except NotFound:
+                return False
+            return True
+
+        if not await _in_time(is_known):
+            raise Failed(f"The Job {name} waits, and Gangline has not queued it.", _START)
+        return f"The newest waiting Job, {name}, is in the log."
+
+    def _progress(self) -> Progress:
+        if self._first is None:
+            raise Skipped("It needs the log.")
+        return self._first
+
+
+async def _in_time(condition: Callable[[], Awaitable[bool]]) -> bool:
+    now = asyncio.get_running_loop().time
+    deadline = now() + PATIENCE_S
+    while not (met := await condition()) and now() < deadline:
+        await asyncio.sleep(_POLL_S)
+    return met

@@ -1,0 +1,143 @@
+"""What each node has, and who holds it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gangline_admission.core.nodes import NodeReport
+from gangline_admission.core.nodes.views import has_labels
+from gangline_cli.queries import answers as a
+from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.questions import AskNodes
+from gangline_cli.queries.source import Source
+from gangline_schemas.base import Amounts
+from gangline_schemas.inputs import NodeSeen
+from gangline_schemas.keys import GPU_PRODUCT_LABELS
+from gangline_schemas.policy import Flavor, Pool
+
+_HOLDERS = 16
+# Node Feature Discovery and the GPU operator set these whether or not a device plugin runs.
+_GPU_PRESENT_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
+
+
+async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
+    moment = await source.moment(ask.at)
+    reports = moment.books.capacity.nodes.report()
+    usable = [report for report in reports if _state(report.node) == "Ready"]
+    # A list that is cut short keeps the nodes with problems, then those with devices.
+    listed = sorted(reports, key=lambda r: (not _problem(r.node), not devices(r.node.allocatable)))
+    listed = sorted(listed[: ask.limit], key=lambda report: report.node.name)
+    return a.Nodes(
+        at_ms=moment.now_ms,
+        nodes=a.Some(items=tuple(_row(moment, each) for each in listed), total=len(reports)),
+        allocatable=_sum([report.node.allocatable for report in usable]),
+        free=_sum([report.free for report in usable]),
+        largest=tuple(_largest(moment, usable)),
+        pools=tuple(pool.name for pool in moment.policies.all(Pool)),
+    )
+
+
+def devices(amounts: Amounts) -> list[str]:
+    """Any vendor's: only extended resources have a domain in their name."""
+    return [name for name, amount in amounts.items() if "/" in name and amount]
+
+
+def _sum(each: Sequence[Amounts]) -> Amounts:
+    total: Counter[str] = Counter()
+    for amounts in each:
+        total.update(amounts)
+    return dict(sorted(total.items()))
+
+
+def _state(node: NodeSeen) -> a.NodeState:
+    return "NotReady" if not node.ready else "Cordoned" if node.cordoned else "Ready"
+
+
+def _product(node: NodeSeen) -> str | None:
+    labelled = (node.labels.get(label) for label in GPU_PRODUCT_LABELS)
+    return next(filter(None, [*labelled, *(card.product for card in node.cards or ())]), None)
+
+
+def _problem(node: NodeSeen) -> str | None:
+    has_gpu = _product(node) or any(node.labels.get(key) == "true" for key in _GPU_PRESENT_LABELS)
+    if node.problem or not has_gpu or devices(node.allocatable):
+        return node.problem
+    if any("/" in name for name in node.allocatable):
+        return "it advertises 0 GPUs: its device plugin has stopped, or finds them all unhealthy"
+    return "it is labelled as a GPU node and advertises none: is the device plugin running there?"
+
+
+def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
+    node, pools = report.node, moment.books.capacity.pools
+    holders = [
+        a.Holding(name=str(gang.ref), uid=key, resources=amounts)
+        if (gang := moment.gangs.get(key))
+        else a.Holding(name=key, resources=amounts)
+        for key, amounts in report.holders.items()
+    ]
+    holders.sort(key=lambda each: (not devices(each.resources), not each.uid, each.name))
+    machine = next(filter(None, (pools.held(key, node.name) for key in report.holders)), None)
+    return a.NodeRow(
+        name=node.name,
+        state=_state(node),
+        product=_product(node),
+        pool=next(
+            (name for flavor, (name, _) in pools.types.items() if is_of(moment, flavor, node)), None
+        ),
+        partition=machine.partition if machine else None,
+        allocatable=node.allocatable,
+        requested=report.requested,
+        free=report.free,
+        holders=a.some(holders, _HOLDERS),
+        cards=tuple(
+            a.CardRow(
+                id=use.card.id,
+                healthy=use.card.healthy,
+                slots=use.card.slots,
+                used_slots=use.slots,
+                memory_mib=use.card.memory_mib,
+                used_memory_mib=use.memory_mib,
+                cores=use.card.cores,
+                used_cores=use.cores,
+            )
+            for use in report.cards
+        ),
+        problem=_problem(node),
+    )
+
+
+def is_of(moment: Moment, flavor: str, node: NodeSeen) -> bool:
+    policy = moment.policies.get(Flavor, flavor)
+    return policy is not None and has_labels(node, policy.node_labels)
+
+
+def _largest(moment: Moment, usable: Sequence[NodeReport]) -> Iterator[a.Room]:
+    """For each device, or for cpu in a cluster that has none."""
+    pools = moment.books.capacity.pools
+    rooms = [
+        (report.node.name, _for_one_pod(report))
+        for report in usable
+        if report.free.get("pods", 1)
+        and not any(pools.held(holder, report.node.name) for holder in report.holders)
+    ]
+    names = {name for report in usable for name in devices(report.node.allocatable)}
+    for resource in sorted(names) or ["cpu"]:
+        fitting = (room for room in rooms if room[1].get(resource))
+        best = max(fitting, key=lambda r: (r[1][resource], r[1].get("cpu", 0)), default=None)
+        if best:
+            node, room = best
+            free = {name: room[name] for name in (*devices(room), "cpu", "memory") if name in room}
+            yield a.Room(resource=resource, node=node, free=free)
+
+
+def _for_one_pod(report: NodeReport) -> Amounts:
+    """A shared card is advertised many times, but a container can have each card only once."""
+    if report.node.cards is None:
+        return report.free
+    cards = sum(
+        use.card.healthy
+        and use.slots < use.card.slots
+        and use.memory_mib < use.card.memory_mib
+        and use.cores < use.card.cores
+        for use in report.cards
+    )
+    return report.free | {name: min(report.free[name], cards) for name in devices(report.free)}

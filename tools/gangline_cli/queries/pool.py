@@ -1,0 +1,117 @@
+"""One MachinePool: its machines, who waits for them, and the starts that got none."""
+
+from collections.abc import Iterator
+
+from gangline_cli.queries import answers as a
+from gangline_cli.queries.chronicle import Chronicle
+from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.naming import no_such
+from gangline_cli.queries.nodes import is_of
+from gangline_cli.queries.questions import AskPool, BadQuestion
+from gangline_cli.queries.source import Source
+from gangline_ledger.gang import LIVE, Gang
+from gangline_ledger.wording import describe_cause
+from gangline_schemas.policy import MachineType, Pool
+from gangline_schemas.reasons import Stop
+
+_RECENT_MS = 86_400_000
+_LAUNCH_FAILURES = (Stop.READY_TIMEOUT, Stop.UNSCHEDULED_TIMEOUT, Stop.FAILED_TO_START)
+
+
+async def pool(source: Source, ask: AskPool) -> a.Pool:
+    moment = await source.moment(ask.at)
+    problem = moment.policies.refused.get(("MachinePool", ask.name))
+    if (found := moment.policies.get(Pool, ask.name)) is None:
+        if problem:
+            raise BadQuestion(f"MachinePool {ask.name} was refused: {problem}")
+        raise no_such("MachinePool", ask.name, (each.name for each in moment.policies.all(Pool)))
+    kinds, pools = found.machine_types, moment.books.capacity.pools
+    machines = [row for kind in kinds for row in _machines(moment, kind)]
+    wanting = [(gang, k) for gang in moment.waiting for k in kinds if _may_use(moment, gang, k)]
+    listed = wanting[: ask.limit]
+    chronicle = await source.chronicle(moment.now_ms - _RECENT_MS)
+    failures = [each for kind in kinds for each in _failures(chronicle, kind, moment.now_ms)]
+    failures.sort(key=lambda failure: -failure.at_ms)
+    return a.Pool(
+        at_ms=moment.now_ms,
+        name=found.name,
+        problem=problem,
+        partitions=tuple(
+            a.PartitionRow(
+                machine_type=kind.name,
+                name=part.name,
+                size=pools.size(kind.flavor, part),
+                used=pools.used[kind.flavor, part.name],
+            )
+            for kind in kinds
+            for part in kind.partitions
+        ),
+        machines=tuple(machines[: ask.limit]),
+        requests=tuple(
+            a.PoolRequest(
+                gang=row,
+                machine_type=kind.name,
+                user=gang.request.spec.user,
+                scores={name: m.priority for name, m in pools.scores(gang, kind.flavor).items()},
+            )
+            for (gang, kind), row in zip(listed, moment.rows([g for g, _ in listed]), strict=True)
+        ),
+        recent_launch_failures=tuple(failures[: ask.limit]),
+        totals={
+            "machines": len(machines),
+            "requests": len(wanting),
+            "recent_launch_failures": len(failures),
+        },
+    )
+
+
+def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
+    """A machine that is held is listed even when its node has gone."""
+    held = {
+        node: (gang, machine)
+        for gang in moment.gangs.values()
+        for (flavor, _), node, machine in moment.books.capacity.pools.machines(gang.slices)
+        if flavor == kind.flavor
+    }
+    nodes = {n.name: n for n in moment.state.cache.nodes.values() if is_of(moment, kind.flavor, n)}
+    for name in sorted(nodes.keys() | held.keys()):
+        usable = name in nodes and nodes[name].ready and not nodes[name].cordoned
+        row = a.MachineRow(
+            node=name, machine_type=kind.name, state="Idle" if usable else "Unavailable"
+        )
+        if name in held:
+            gang, machine = held[name]
+            holding = "Allocated" if gang.phase in LIVE else "Draining"
+            row = row.model_copy(
+                update={
+                    "state": holding if usable else row.state,
+                    "partition": machine.partition,
+                    "gang": gang.ref,
+                    "since_ms": gang.admitted_ms,
+                    "user": gang.request.spec.user,
+                    "score": machine.priority,
+                }
+            )
+        yield row
+
+
+def _may_use(moment: Moment, gang: Gang, kind: MachineType) -> bool:
+    queue = moment.books.capacity.forest.queues.get(gang.cluster_queue or "")
+    order = gang.request.spec.options.flavor_order
+    if queue is None or gang.inactive or (order and kind.flavor not in order):
+        return False
+    return any(flavor == kind.flavor for flavor, _ in queue.quotas)
+
+
+def _failures(chronicle: Chronicle, kind: MachineType, now_ms: int) -> Iterator[a.LaunchFailure]:
+    for life in chronicle.lives.values():
+        for stop in life.stops:
+            failed = stop.cause.type in _LAUNCH_FAILURES and not stop.scheduled
+            if failed and kind.flavor in stop.flavors and 0 <= now_ms - stop.at_ms < _RECENT_MS:
+                yield a.LaunchFailure(
+                    at_ms=stop.at_ms,
+                    gang=life.ref,
+                    attempt=stop.attempt,
+                    machine_type=kind.name,
+                    message=describe_cause(stop.cause),
+                )

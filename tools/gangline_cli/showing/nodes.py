@@ -1,0 +1,123 @@
+"""`nodes` and `pool describe`."""
+
+from gangline_cli.queries import answers as a
+from gangline_cli.showing.screen import Cell, Screen, state
+from gangline_cli.showing.words import amount, amounts, short, span
+from gangline_ledger.wording import counted, timestamp
+
+_NAMED_HOLDERS = 4
+
+
+def draw_nodes(screen: Screen, answer: a.Nodes) -> None:
+    nodes = answer.nodes
+    screen.heading("Nodes", len(nodes.items), nodes.total)
+    if not nodes.total:
+        screen.line("The log has no nodes.")
+        return
+    screen.table(
+        ["NODE", "STATE", "PRODUCT", "RESOURCE", "ALLOCATABLE", "REQUESTED", "FREE", "HELD BY"],
+        (row for node in nodes.items for row in _node_rows(node)),
+    )
+    if cards := [(node, card) for node in nodes.items for card in node.cards]:
+        screen.heading("Shared cards")
+        screen.table(
+            ["NODE", "CARD", "SLOTS", "MEMORY (MiB)", "CORES", ""], (_card(*each) for each in cards)
+        )
+    screen.gap()
+    for node in nodes.items:
+        if node.problem:
+            screen.line(f"! {node.name}: {node.problem}", style="yellow")
+    for name, total in answer.allocatable.items():
+        if "/" in name and total:
+            screen.line(f"{answer.free[name]} of {total} {name} are free.")
+    by_node = {room.node: room.free for room in answer.largest}
+    rooms = "; or ".join(f"{amounts(free)} on {node}" for node, free in by_node.items())
+    lacking = "a GPU" if any("/" in name for name in answer.allocatable) else "cpu"
+    screen.line(f"Largest pod that still fits: {rooms or f'none that asks for {lacking}'}.")
+
+
+def _node_rows(node: a.NodeRow) -> list[list[Cell]]:
+    lead: list[Cell] = [
+        node.name,
+        None if node.state == "Ready" else state(node.state),
+        node.product,
+    ]
+    rows = []
+    for name in [name for name in node.allocatable if "/" in name] or ["cpu"]:
+        sizes = (
+            amount(name, of.get(name, 0)) for of in (node.allocatable, node.requested, node.free)
+        )
+        rows.append([*lead, short(name), *sizes, _holders(node, name)])
+        lead = [""] * len(lead)
+    return rows
+
+
+def _holders(node: a.NodeRow, resource: str) -> str:
+    held = [
+        f"{holder.name} ({amount(resource, count)})"
+        for holder in node.holders.items
+        if (count := holder.resources.get(resource))
+    ]
+    return ", ".join(held[:_NAMED_HOLDERS]) + (" and more" if len(held) > _NAMED_HOLDERS else "")
+
+
+def _card(node: a.NodeRow, card: a.CardRow) -> list[Cell]:
+    uses = (
+        (card.used_slots, card.slots),
+        (card.used_memory_mib, card.memory_mib),
+        (card.used_cores, card.cores),
+    )
+    return [
+        node.name,
+        card.id,
+        *(f"{used}/{size}" for used, size in uses),
+        "" if card.healthy else "unhealthy",
+    ]
+
+
+def draw_pool(screen: Screen, pool: a.Pool) -> None:
+    screen.heading(f"MachinePool {pool.name}")
+    if pool.problem:
+        screen.line(f"! Its latest version was refused: {pool.problem}", style="yellow")
+    screen.table(
+        ["TYPE", "PARTITION", "USED"],
+        ([part.machine_type, part.name, f"{part.used}/{part.size}"] for part in pool.partitions),
+    )
+    screen.heading("Machines", len(pool.machines), pool.totals["machines"])
+    screen.table(
+        ["NODE", "TYPE", "STATE", "PARTITION", "SCORE", "FOR", "USER", "GANG"],
+        (_machine(machine, pool.at_ms) for machine in pool.machines),
+        empty="No node has the labels of its flavors.",
+    )
+    screen.heading("Requests", len(pool.requests), pool.totals["requests"])
+    screen.table(
+        ["GANG", "TYPE", "SIZE", "WAITED", "USER", "SCORES", "WAITS FOR"],
+        (_request(request, pool.at_ms) for request in pool.requests),
+        empty="Nothing waits.",
+    )
+    failures = pool.recent_launch_failures
+    screen.heading("Recent launch failures", len(failures), pool.totals["recent_launch_failures"])
+    screen.table(
+        ["TIME", "GANG", "ATTEMPT", "TYPE", "WHY"],
+        ([timestamp(f.at_ms), str(f.gang), f.attempt, f.machine_type, f.message] for f in failures),
+        empty="None in the last day.",
+    )
+
+
+def _machine(machine: a.MachineRow, now_ms: int) -> list[Cell]:
+    return [
+        *(machine.node, machine.machine_type, state(machine.state)),
+        *(machine.partition, machine.score),
+        None if machine.since_ms is None else span(now_ms - machine.since_ms),
+        machine.user,
+        str(machine.gang) if machine.gang else None,
+    ]
+
+
+def _request(request: a.PoolRequest, now_ms: int) -> list[Cell]:
+    gang = request.gang
+    scores = ", ".join(f"{name} {score}" for name, score in request.scores.items())
+    return [
+        *(str(gang.ref), request.machine_type, counted(gang.pods, "pod")),
+        *(span(now_ms - gang.since_ms), request.user, scores or "none open", gang.message),
+    ]
