@@ -1,11 +1,12 @@
 """The files in deploy/monitoring. tests/e2e/test_life.py holds them against real metrics."""
 
+import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from gangline_stack.programs import conda_bin
+from gangline_stack.programs import ProgramUnavailable
 from tests.support.cluster import needs_programs
 from tests.support.monitoring import FOLDER, dashboard_queries
 
@@ -15,7 +16,8 @@ pytestmark = pytest.mark.real
 @pytest.fixture(scope="module")
 def promtool():
     with needs_programs():
-        program = conda_bin("prometheus") / "promtool"
+        if not (program := shutil.which("promtool")):
+            raise ProgramUnavailable("promtool is missing: apt-get install promtool")
 
     def run(*words):
         done = subprocess.run([program, *words], capture_output=True, text=True)

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from gangline_admission.core.books import Books
 from gangline_admission.core.quota import Queue
 from gangline_admission.service import Admission
+from gangline_admission.views.workload_status import kueue_names
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.journal import Step
@@ -24,11 +25,6 @@ from gangline_schemas.topics import INPUTS
 _BY_QUEUE = ("cluster_queue", "priority_class")
 _BY_EVICTION = ("reason", "underlying_cause", "priority_class")
 _STEP_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_TIMEOUTS = {
-    Stop.READY_TIMEOUT: "WaitForStart",
-    Stop.UNSCHEDULED_TIMEOUT: "WaitForStart",
-    Stop.RECOVERY_TIMEOUT: "WaitForRecovery",
-}
 # Kueue calls a workload active until it has been tried and found not to fit.
 _ONLY_ITS_TURN = (Wait.BEHIND_HEAD, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING, Wait.PAUSED)
 _RESOURCE_GAUGES = {
@@ -153,11 +149,9 @@ def _priority_class(gang: Gang) -> str:
 
 
 def _eviction_reason(cause: Cause, gang: Gang) -> tuple[str, str]:
-    if cause.type in _TIMEOUTS:
-        return "PodsReadyTimeout", _TIMEOUTS[cause.type]
     if cause.type is Stop.DEACTIVATED and gang.inactive and gang.inactive != "User":
         return cause.type.value, gang.inactive
-    return cause.type.value, ""
+    return kueue_names(cause.type)
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:

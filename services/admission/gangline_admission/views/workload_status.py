@@ -115,7 +115,7 @@ def _eviction(gang: Gang) -> Cause | None:
 
 def _evicted(conditions: Conditions, gang: Gang, cause: Cause) -> None:
     was_evicted = conditions.is_true("Evicted")
-    reason, message = _kueue_names(cause.type)[0], wording.describe_cause(cause)
+    reason, message = kueue_names(cause.type)[0], wording.describe_cause(cause)
     why = gang.inactive
     if why and (cause.type is Stop.DEACTIVATED or why == "RequeuingLimitExceeded"):
         conditions.put("Evicted", True, _deactivated(why), wording.describe_deactivation(why))
@@ -157,7 +157,7 @@ def _deactivated(why: Deactivation) -> str:
     return _DEACTIVATED if why == "User" else f"{_DEACTIVATED}DueTo{why}"
 
 
-def _kueue_names(stop: Stop) -> tuple[str, str]:
+def kueue_names(stop: Stop) -> tuple[str, str]:
     return _EVICTIONS.get(stop, (stop.value, ""))
 
 
@@ -221,7 +221,7 @@ def _reclaimable(gang: Gang) -> list[Object]:
 def _evictions(gang: Gang) -> list[Object]:
     counts: Counter[tuple[str, str]] = Counter()
     for stop, count in gang.stops:
-        counts[_kueue_names(stop)] += count
+        counts[kueue_names(stop)] += count
     return [
         {"reason": reason, "underlyingCause": underlying, "count": count}
         for (reason, underlying), count in counts.items()
