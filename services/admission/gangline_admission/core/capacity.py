@@ -175,7 +175,10 @@ class Suppose:
 
     def _apply_removal(self, gang: Gang, sign: int) -> None:
         self._capacity.charge(gang.uid, gang, gang.cluster_queue or "", gang.slices, -sign)
-        (self._capacity.nodes.hide if sign > 0 else self._capacity.nodes.show)(gang.uid)
+        if sign > 0:
+            self._capacity.nodes.hide(gang.uid, gang.attempt)
+        else:
+            self._capacity.nodes.show(gang.uid)
 
     def _apply_extra(self, key: str, sign: int) -> None:
         gang, queue, slices = self._extras[key]

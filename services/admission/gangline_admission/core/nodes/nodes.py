@@ -52,9 +52,9 @@ class Nodes:
         """Holds room under a gang's uid until its pods come, or in full under "uid:suffix"."""
         self._occupancy.set_plan(key, slots)
 
-    def hide(self, gang: str) -> None:
+    def hide(self, gang: str, attempt: int | None = None) -> None:
         """Supposes that the gang's pods and admitted plan are gone, until `show`."""
-        self._occupancy.set_hidden(gang, True)
+        self._occupancy.set_hidden(gang, True, attempt)
 
     def show(self, gang: str) -> None:
         self._occupancy.set_hidden(gang, False)

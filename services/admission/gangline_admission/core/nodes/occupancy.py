@@ -72,7 +72,8 @@ class Occupancy:
         self._holds_by_key: dict[str, dict[str, list[Hold]]] = {}
         self._holds_by_node: dict[str, dict[str, list[Hold]]] = {}
         self._unsettled: set[str] = set()
-        self._hidden: set[str] = set()
+        # Each gang that is supposed gone, with the attempt that is. None stands for all.
+        self._hidden: dict[str, int | None] = {}
 
     def set_pod(self, pod: PodSeen) -> bool:
         node = pod.node or pod.pinned_to
@@ -108,11 +109,11 @@ class Occupancy:
         self._recount(key)
         self._hold(key)
 
-    def set_hidden(self, gang: str, hidden: bool) -> None:
+    def set_hidden(self, gang: str, hidden: bool, attempt: int | None = None) -> None:
         if hidden:
-            self._hidden.add(gang)
+            self._hidden[gang] = attempt
         else:
-            self._hidden.discard(gang)
+            self._hidden.pop(gang, None)
         for resident in self._pods_by_gang.get(gang, {}).values():
             self._on_change(resident.node)
         self._hold(gang)
@@ -171,7 +172,15 @@ class Occupancy:
 
     def _residents(self, node: str) -> list[Resident]:
         residents = self._pods_by_node.get(node, {}).values()
-        return [resident for resident in residents if resident.gang not in self._hidden]
+        return [resident for resident in residents if not self._is_hidden(resident)]
+
+    def _is_hidden(self, resident: Resident) -> bool:
+        """Evicting a gang does nothing about the pods that are stuck from its earlier attempts."""
+        member = resident.pod.member
+        if member is None or member.gang not in self._hidden:
+            return False
+        attempt = self._hidden[member.gang]
+        return attempt is None or member.attempt in (None, attempt)
 
     def _visible_pods(self, gang: str) -> list[Resident]:
         return [] if gang in self._hidden else list(self._pods_by_gang.get(gang, {}).values())
