@@ -157,6 +157,19 @@ class Story:
         patch = {"metadata": {"annotations": annotations}}
         await self.world.cluster.patch(JOBS, "default", name, patch)
 
+    async def force(self, name, **spec):
+        """An edit that passes no hold."""
+        self.world.store.patch(self.world.job(name), {"spec": spec})
+
+    async def copy(self, name, new_name):
+        job = self.world.job(name)
+        marks = {key: job["metadata"][key] for key in ("labels", "annotations")}
+        await self.world.cluster.create(JOBS, job | {"metadata": marks | {"name": new_name}})
+
+    async def jump(self, seconds):
+        """Every wall clock jumps, and the times of later events with them."""
+        self.world.clock.offset_ms += seconds * 1000
+
     async def status(self, name, **status):
         await self.world.cluster.patch(JOBS, "default", name, {"status": status}, status=True)
 

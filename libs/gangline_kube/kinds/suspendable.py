@@ -224,7 +224,9 @@ class Suspendable(ABC):
         return read_spec(submitted, self.parts(submitted), obstacle, **implied)
 
     def _status(self, live: Object) -> GangStatus:
-        suspended, progress, marks = self.is_suspended(live), self.progress(live), read_marks(live)
+        suspended, marks = self.is_suspended(live), read_marks(live)
+        # A copy of a gang that was admitted in part will start with its original counts.
+        progress = self.progress(self.restored(live) if marks["copied"] else live)
         outcome, finished_ms = self.ending(live)
         # A copy's injection has never run, and the start replaces it.
         undone = marks["stamp"] is None or keys.UNDO not in annotations_of(live)

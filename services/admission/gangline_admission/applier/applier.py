@@ -6,6 +6,7 @@ conditional on the version that was read. So a repeated, delayed or deposed writ
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf
 
 import structlog
 
@@ -30,6 +31,7 @@ from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.tasks import run_together
 from gangline_runtime.work_queue import WorkQueue
 from gangline_schemas import keys
+from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready
 from gangline_schemas.gangs import Pin
 from gangline_schemas.inputs import GangSeen, PodSeen, WriteRefused
 from gangline_schemas.journal import Step
@@ -40,12 +42,16 @@ _WORKERS = 16
 _PINS_AT_ONCE = 8
 _CONFLICTS_IN_A_ROW = 3
 _LONGEST_CONTACT_MS = 60_000
+# How early a timeout may seem without being put off, since we learn of its start a little late.
+_SKEW_MS = 1000
 
 
 class Applier:
     def __init__(self, cluster: Cluster, log: Log, accepted: Accepted) -> None:
         self._cluster, self._log, self._accepted = cluster, log, accepted
         self._contact = Contact(cluster)
+        # On monotonic time, for the readiness clocks that began while this process led.
+        self._unready_since_s: dict[str, float] = {}
         self._queue: WorkQueue[str] = WorkQueue(self._work, _WORKERS)
         for uid in sorted(accepted.gangs):
             self._consider(uid)
@@ -56,20 +62,31 @@ class Applier:
     def notice(
         self, step: Step, inputs: Sequence[Input], before: Mapping[str, Gang | None]
     ) -> None:
+        for fact in step.facts:
+            if isinstance(fact, GangStarted | GangAdopted | GangUnready):
+                self._unready_since_s[fact.gang] = asyncio.get_running_loop().time()
         for uid in before:
             self._consider(uid)
         for *_, record in inputs:
-            if isinstance(record, GangSeen) and record.status.awaiting_start:
+            if isinstance(record, GangSeen) and self._was_undone(record):
                 self._consider(record.uid)
 
     async def run(self) -> None:
         await run_together(self._queue.run(), self._contact.run())
 
+    def _was_undone(self, seen: GangSeen) -> bool:
+        """A start that misses a new pod, or a stop that someone has reverted, yields no fact."""
+        gang = self._accepted.gangs.get(seen.uid)
+        resumed = gang is not None and gang.phase in LEAVING and not seen.status.suspended
+        return resumed or bool(seen.status.awaiting_start)
+
     def _consider(self, uid: str) -> None:
         gang = self._accepted.gangs.get(uid)
+        unready = gang is not None and gang.phase in (Phase.STARTING, Phase.RECOVERING)
+        if not unready:
+            self._unready_since_s.pop(uid, None)
         if self._accepted.books.policies.settings.observe:
             return
-        unready = gang is not None and gang.phase in (Phase.STARTING, Phase.RECOVERING)
         timed = self._accepted.books.policies.settings.readiness.enabled or (gang and gang.proposed)
         self._contact.watch(uid, unready and bool(timed))
         if gang and self._needs_a_write(gang):
@@ -136,12 +153,17 @@ class Applier:
         status = seen.status
         if not status.suspended and (not status.evictable or (gang.proposed and status.ready)):
             return False
+        if gang.proposed and status.suspended and status.stamp and status.stamp.phase == "start":
+            return False  # Someone else suspended it, which is no failure. The core will see that.
         await kind.stop(self._cluster, live, gang.attempt)
         return True
 
     async def _timeout_is_fair(self, gang: Gang) -> bool:
-        """Not after an outage of the API server, and not while pods may be waiting for us."""
+        """Not after an outage or a jump of a clock, and not while pods may be waiting for us."""
         assert gang.cause
+        unready_s = asyncio.get_running_loop().time() - self._unready_since_s.get(gang.uid, -inf)
+        if unready_s * 1000 + _SKEW_MS < (gang.cause.timeout_ms or 0):
+            return False
         if self._contact.unbroken_ms() < min((gang.cause.timeout_ms or 0) / 4, _LONGEST_CONTACT_MS):
             return False
         if gang.cause.type is not Stop.UNSCHEDULED_TIMEOUT and not any(
