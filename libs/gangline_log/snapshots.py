@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from gangline_ledger.fence import Fence
 from gangline_log.journal import DamagedJournal
-from gangline_log.log import Log
+from gangline_log.log import Log, Record
 from gangline_log.reading import read_range
 from gangline_schemas.journal import Chunk
 from gangline_schemas.topics import Topic
@@ -66,6 +66,9 @@ async def latest(log: Log) -> Snapshot:
     """The one to recover from. It reads backwards, so history costs nothing."""
     bounds = await log.bounds(Topic.SNAPSHOTS)
     start, window = bounds.end, 4
+    if bounds.first == 0 and bounds.end > window:
+        async for [first] in read_range(log, Topic.SNAPSHOTS, 0, 1):
+            _refuse_unfinished_import(first)
     while start > bounds.first:
         start, window = max(bounds.first, bounds.end - window), window * 4
         if found := [snapshot async for snapshot in _usable(log, start)]:
@@ -105,11 +108,7 @@ async def _usable(log: Log, start: int) -> AsyncGenerator[Snapshot, None]:
     partial: dict[str, tuple[int, dict[int, str]]] = {}
     async for batch in read_range(log, Topic.SNAPSHOTS, start, end):
         for record in batch:
-            if record.value == IMPORTING:
-                raise DamagedJournal(
-                    "an import into this log has not finished: wait for it, or import again into"
-                    " a new log"
-                )
+            _refuse_unfinished_import(record)
             try:
                 chunk = Chunk.model_validate_json(record.value)
                 offset, parts = partial.setdefault(chunk.snapshot, (record.offset, {}))
@@ -121,6 +120,13 @@ async def _usable(log: Log, start: int) -> AsyncGenerator[Snapshot, None]:
             except (ValidationError, ValueError, OSError, EOFError, zlib.error):
                 continue  # An earlier snapshot, or the journal itself, still gives the state.
             yield snapshot
+
+
+def _refuse_unfinished_import(record: Record) -> None:
+    if record.value == IMPORTING:
+        raise DamagedJournal(
+            "an import into this log has not finished: wait for it, or import again into a new log"
+        )
 
 
 def _assemble(offset: int, text: str) -> Snapshot:

@@ -22,9 +22,7 @@ class Lines(StrEnum):
 
 def audit(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
-    output: Annotated[
-        Lines, typer.Option("--output", "-o", help="One record a line.")
-    ] = Lines.JSON,
+    output: Annotated[Lines, typer.Option("--output", "-o", help="JSON lines.")] = Lines.JSON,
     log: LogUrl = None,
     server: Server = None,
     kubeconfig: Kubeconfig = None,
