@@ -1,6 +1,5 @@
 """A process's one HTTP server: /healthz, /readyz and /metrics."""
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -63,7 +62,7 @@ async def serving_health(health: Health, address: Address | None) -> AsyncIterat
             await web.TCPSite(runner, *(address or (LOOPBACK, DEFAULT_PORT))).start()
         except OSError as error:
             if address:
-                cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+                cause = error.strerror
                 raise GanglineError(
                     f"Cannot listen on {address}: {cause}. Give --listen another HOST:PORT."
                 ) from None

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.real
 def promtool():
     with needs_programs():
         if not (program := shutil.which("promtool")):
-            raise ProgramUnavailable("promtool is missing: apt-get install promtool")
+            raise ProgramUnavailable("promtool is not on PATH. It comes with Prometheus.")
 
     def run(*words):
         done = subprocess.run([program, *words], capture_output=True, text=True)
