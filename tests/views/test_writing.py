@@ -224,3 +224,23 @@ async def test_an_observer_writes_nothing(monkeypatch):
         await world.until(60)
         assert len(world.admission.ledger.gangs) == 1
         assert (world.writes, world.store.all(EVENTS)) == ([], [])
+
+
+@simulated
+async def test_a_pod_group_has_one_workload_which_takes_its_events():
+    def pod(name):
+        labels = {keys.QUEUE: "q", "kueue.x-k8s.io/pod-group-name": "g"}
+        metadata = {"labels": labels, "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}}
+        spec = job(name, "q", cpu=1)["spec"]["template"]["spec"]
+        gated = spec | {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
+        return m.manifest("Pod", name, metadata=metadata, spec=gated)
+
+    async with Viewed() as world:
+        await world.set_up(q={"cpu": 4})
+        await world.apply([pod("p1"), pod("p2")])
+        await world.until(5)
+        [workload] = world.store.all(WORKLOADS)
+        assert [owner["name"] for owner in workload["metadata"]["ownerReferences"]] == ["p1", "p2"]
+        assert world.shows("p1", "Admitted") == "True/Admitted"
+        [event] = world.events("g")
+        assert event["involvedObject"]["uid"] == workload["metadata"]["uid"]

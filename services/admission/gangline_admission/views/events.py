@@ -16,7 +16,7 @@ from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
 
-_WORKERS = 2
+_WORKERS = 4
 # Beyond this many unwritten Events, the oldest are dropped. The journal has them all.
 _KEPT = 20_000
 _WITHOUT_STATUS = {

@@ -19,7 +19,7 @@ from gangline_runtime.tasks import run_together
 from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Ref
 
-_WORKERS = 4
+_WORKERS = 8
 _STATES_KEPT = 8
 # Beyond this many, the oldest ending is given up, and is left for the next restart to find.
 _ENDINGS_KEPT = 20_000
