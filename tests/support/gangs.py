@@ -13,13 +13,21 @@ def queue(name, **quotas):
     return [manifests.flavor("default"), manifests.cluster_queue(name, **quotas), local]
 
 
-def job(name, queue, pods=1, *, ready_timeout=None, **fields):
+def job(name, queue, pods=1, *, ready_timeout=None, annotations=None, type="job", **fields):
     """Resources are per pod, and fields such as `ready_after` are the simulated kubelet's."""
     limits = manifests.take_resources(fields)
     behaviour = {key.replace("_", "-"): value for key, value in fields.items()}
-    annotations = {keys.READY_TIMEOUT: ready_timeout} if ready_timeout else {}
+    annotations = (annotations or {}) | (
+        {keys.READY_TIMEOUT: ready_timeout} if ready_timeout else {}
+    )
     body = manifests.job(
-        name, queue, pods, resources={"limits": limits}, annotations=annotations, **behaviour
+        name,
+        queue,
+        pods,
+        resources={"limits": limits},
+        annotations=annotations,
+        type=type,
+        **behaviour,
     )
     body["spec"]["template"]["spec"]["containers"][0]["image"] = "busybox"
     return body

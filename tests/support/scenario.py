@@ -83,6 +83,8 @@ def _event(fact):
             return f"stopped {cause.type}{by}{backoff}"
         case facts.GangDeactivated(why=why):
             return f"deactivated {why}"
+        case facts.GangRequeued(after=after):
+            return f"requeued {after}"
     return _PLAIN_EVENTS.get(type(fact))
 
 
@@ -107,6 +109,11 @@ class Story:
 
     async def node(self, name, **fields):
         await self.world.apply([build.node(name, **fields)])
+
+    async def pool(self, flavor, machines, **partitions):
+        """A flavor of eight-GPU machines. A partition is its size, and then its rules."""
+        await self.world.apply(build.pool(flavor, machines, **partitions))
+        self.flavors.add(flavor)
 
     async def cohort(self, name, **fields):
         await self.world.apply([build.cohort(name, **fields)])

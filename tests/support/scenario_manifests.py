@@ -50,6 +50,21 @@ def node(name, labels=None, taints=(), **resources):
     )
 
 
+def pool(name, machines, **partitions):
+    """A pool, its flavor and its nodes. A partition is a size, then rules as lists."""
+    fields = ("selector", "priority", "quota")
+    listed = [
+        {"name": key, "size": size, "rules": [dict(zip(fields, r, strict=False)) for r in rules]}
+        for key, (size, *rules) in partitions.items()
+    ]
+    kind = {"name": "gpu8", "flavor": name, "partitions": listed}
+    return [
+        flavor(name, nodeLabels={"tier": name}),
+        *(node(f"{name}-{n + 1}", {"tier": name}, gpus=8) for n in range(machines)),
+        manifest("MachinePool", name, spec={"machineTypes": [kind]}),
+    ]
+
+
 def cohort(name, **fields):
     return manifest("Cohort", name, spec=_with_quotas(fields))
 
@@ -77,9 +92,14 @@ def _quota(name, quota):
 
 
 def job(name, queue, pods=1, priority=0, **fields):
-    """`pod` and `job` are merged into the two specs. A priority needs the class `pN`."""
+    """`pod` and `job` are merged into the two specs, and `marks` annotate the template.
+
+    A priority needs the class `pN`.
+    """
     requests = {resource: str(amount) for resource, amount in take_resources(fields).items()}
     labels = {keys.QUEUE: queue, **fields.pop("labels", {})}
+    if "type" in fields:
+        labels[keys.WORKLOAD_TYPE] = fields.pop("type")
     if priority:
         labels[keys.PRIORITY_CLASS] = f"p{priority}"
     container = {"name": "main", "resources": fields.pop("resources", {"requests": requests})}
@@ -87,10 +107,11 @@ def job(name, queue, pods=1, priority=0, **fields):
     if "node" in fields:
         pod["nodeSelector"] = {"kubernetes.io/hostname": fields.pop("node")}
     metadata = {"labels": labels, "annotations": fields.pop("annotations", {})}
+    marks = fields.pop("marks", {})
     spec = {
         "parallelism": pods,
         "completions": fields.pop("completions", pods),
-        "template": {"metadata": {"annotations": behaviour(fields)}, "spec": pod},
+        "template": {"metadata": {"annotations": marks | behaviour(fields)}, "spec": pod},
         **fields.pop("job", {}),
     }
     assert not fields, f"A job has no {', '.join(fields)}."
