@@ -33,6 +33,7 @@ _RECORDS_AHEAD = 64
 _MARK_EVERY_S = 1.0
 # The least that a broker allows by default, and so how long a dead replica keeps its turn.
 _SESSION_S = 6.0
+_JOIN_S = 15.0
 _STOP_S = 3.0
 
 logger = structlog.get_logger()
@@ -54,7 +55,7 @@ async def run(log_url: str, ready: asyncio.Event) -> None:
         app = tables.app(url, settings)
         try:
             async with faust_app_running(app, stop_timeout=_STOP_S):
-                await run_together(tables.keep(), app.wait_until_stopped())
+                await run_together(tables.keep(group_of(url)), app.wait_until_stopped())
             cause: object = app.crash_reason
         except FAILURES as error:
             cause = error
@@ -120,8 +121,13 @@ class Tables:
         self._our_turn = bool(assigned)
         self._assigned.set()
 
-    async def keep(self) -> None:
-        await self._assigned.wait()
+    async def keep(self, group: str) -> None:
+        while not self._assigned.is_set():
+            try:
+                await asyncio.wait_for(self._assigned.wait(), _JOIN_S)
+            except TimeoutError:  # Faust does not report a refusal.
+                fix = "check the brokers, and that this user may Read the group"
+                logger.warning("not yet in the consumer group", group=group, fix=fix)
         while True:
             self._assigned.clear()
             if self._our_turn:
