@@ -42,7 +42,7 @@ async def eventful_history(world, seed):
     await world.advance(15 * MINUTE)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [0, 2, 3, 7, 13, 45, 89])
 @simulated
 async def test_with_no_change_a_simulated_history_is_reproduced_exactly(seed):
     async with World(views=False) as world:

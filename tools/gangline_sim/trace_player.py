@@ -41,11 +41,13 @@ async def play_trace(
     strategy: Strategy,
     limit_factor: float = 1,
     on_finish: Callable[[], object] = lambda: None,
+    on_world: Callable[[World], object] = lambda _: None,
 ) -> list[Run]:
     """`jobs` are in order of submission, and none needs more than `gpus`."""
     async with World(job_controller=False, views=False, keep_facts=False) as world:
         await world.apply(_policy(gpus, strategy))
         await world.advance(1000)
+        on_world(world)
         player = _Player(world, on_finish)
         for job in jobs:
             if (wait_ms := job.submitted_ms - jobs[0].submitted_ms - player.now_ms) > 0:

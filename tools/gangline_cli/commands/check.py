@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import Context, Kubeconfig, TextOutput
+from gangline_cli.options import Context, Kubeconfig, LogUrl, Server, TextOutput
 
 if TYPE_CHECKING:
-    from gangline_cli.checking import ClusterObjects
+    from gangline_cli.checking import ClusterObjects, Finding, Surroundings
+    from gangline_cli.queries.sourcing import Where
 
 _CLUSTER_TIMEOUT_S = 30
 
@@ -19,6 +20,8 @@ def check(
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
     ],
     offline: Annotated[bool, typer.Option("--offline", help="Do not ask the cluster.")] = False,
+    log: LogUrl = None,
+    server: Server = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: TextOutput = "text",
@@ -27,12 +30,17 @@ def check(
     import json
     from dataclasses import asdict
 
-    from gangline_cli.checking import check_documents
+    from gangline_cli.checking import Surroundings, check_documents
     from gangline_cli.checking.sources import read_paths
+    from gangline_cli.queries.sourcing import Where
 
     documents, unreadable = read_paths(paths)
     cluster, scope = (None, "no cluster was asked") if offline else _ask(kubeconfig, context)
     findings = sorted([*unreadable, *check_documents(documents, cluster)])
+    if not offline and (cluster or log or server):
+        where = Where(log, server, kubeconfig, context)
+        notes, lacking = _forecast(Surroundings(documents, cluster), findings, where)
+        findings, scope = sorted([*findings, *notes]), scope + lacking
     errors = sum(each.severity == "error" for each in findings)
     warnings = sum(each.severity == "warning" for each in findings)
     if output == "json":
@@ -45,6 +53,19 @@ def check(
         print(*findings, summary, sep="\n")
     if errors:
         raise typer.Exit(1)
+
+
+def _forecast(
+    around: "Surroundings", findings: "list[Finding]", where: "Where"
+) -> "tuple[list[Finding], str]":
+    """The notes, or else what to tell the user. The other findings stand without them."""
+    from gangline_cli.checking.prospects import prospects
+    from gangline_schemas.errors import GanglineError
+
+    try:
+        return list(prospects(around, findings, where)), ""
+    except GanglineError as error:
+        return [], f"; no start was estimated: {str(error).splitlines()[0].rstrip('.')}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -35,6 +35,15 @@ class Estimate(Model):
     basis: str
 
 
+class Prospect(Model):
+    """For a gang that has not been submitted."""
+
+    now_ms: int
+    position: int | None = None
+    estimate: Estimate
+    preempts: tuple[Ref, ...] = ()
+
+
 class GangRow(Model):
     uid: str
     ref: Ref

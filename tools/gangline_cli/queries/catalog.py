@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gangline_cli.queries import accounting, gang, nodes, pool, status, timeline
+from gangline_cli.queries import accounting, gang, nodes, pool, status, submission, timeline
 from gangline_cli.queries import questions as q
 from gangline_cli.queries.accounts import AskAudit, AskUsage
 from gangline_cli.queries.source import Source
@@ -13,6 +13,7 @@ ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] 
     q.AskProgress: status.progress,
     q.AskNodes: nodes.nodes,
     q.AskPool: pool.pool,
+    q.AskProspect: submission.prospect,
     q.AskWhy: gang.why,
     q.AskHistory: gang.history,
     q.AskTimeline: timeline.timeline,

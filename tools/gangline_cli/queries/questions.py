@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from gangline_cli.queries import answers
 from gangline_schemas.base import Model
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.gangs import MAX_SPEC_BYTES
 
 API = "/api/v1"
 # Where the chart's pod serves them, on its own loopback.
@@ -86,6 +87,13 @@ class AskPool(Dated[answers.Pool]):
     route, answer = "pool", answers.Pool
     name: Text
     limit: Limit = 200
+
+
+class AskProspect(Question[answers.Prospect]):
+    route, answer = "prospect", answers.Prospect
+    namespace: Text
+    # A GangSpec as JSON.
+    spec: Annotated[str, Field(max_length=MAX_SPEC_BYTES)]
 
 
 def explain_invalid(error: ValidationError) -> str:

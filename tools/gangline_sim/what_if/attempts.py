@@ -7,7 +7,9 @@ from gangline_admission.core.rules.shrinking import counts
 from gangline_admission.forecast.course import Beat, Course, Lag
 from gangline_admission.forecast.run_times import RunTimes
 from gangline_ledger.gang import LIVE, STARTED, Gang, Phase
+from gangline_ledger.ledger import Ledger
 from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import Settings
 from gangline_schemas.reasons import Cause, Stop
 
@@ -17,6 +19,12 @@ _FAILURES = {
     Stop.UNSCHEDULED_TIMEOUT,
     Stop.RECOVERY_TIMEOUT,
     Stop.FAILED_TO_START,
+}
+_UNDER_WAY = {
+    Phase.ADMITTED: "start",
+    Phase.STOPPING: "stop",
+    Phase.DRAINING: "drain",
+    Phase.ENDING: "linger",
 }
 
 
@@ -35,8 +43,15 @@ class Attempt:
     def note(self, **fields: object) -> None:
         self.course = self.course._replace(**fields)  # type: ignore[arg-type]
 
-    def beat(self, at_ms: int, order: int, **status: object) -> None:
-        self.note(beats=(*self.course.beats, Beat(Lag(at_ms - self.admitted_ms, order), status)))
+    def beat(
+        self, at_ms: int, order: int, remaining: tuple[Slice, ...] = (), **status: object
+    ) -> None:
+        self.note(
+            beats=(
+                *self.course.beats,
+                Beat(Lag(at_ms - self.admitted_ms, order), status, remaining),
+            )
+        )
         self.ready = bool(status.get("ready", self.ready))
 
 
@@ -70,7 +85,7 @@ class Attempts:
                 attempt.beat(at_ms, order, ready=isinstance(fact, f.GangReady))
             case f.GangReshaped() if gang.phase in STARTED:
                 needed = dict.fromkeys(counts(gang.grant.slices), 0) | counts(fact.slices)
-                attempt.beat(at_ms, order, needed=needed)
+                attempt.beat(at_ms, order, fact.slices, needed=needed)
             case f.StopOrdered() | f.StopProposed():
                 attempt.ordered_ms = at_ms
                 if fact.cause.type is Stop.SUSPENDED:
@@ -90,11 +105,15 @@ class Attempts:
     def finished(self, uid: str) -> bool:
         return any(attempt.course.end for attempt in self.by_gang.get(uid, [])[-1:])
 
-    def give_up_on_the_unready(self, timeout_ms: int) -> None:
-        """Call it once the history is over."""
-        for *_, last in self.by_gang.values():
-            if last.over_ms is None and not last.ready:
-                last.failed = self._length_ms(last) > timeout_ms
+    def close(self, ledger: Ledger) -> None:
+        """Whatever was still under way at the end takes just longer than it had so far."""
+        for gang in (gang for gang in ledger.gangs.values() if gang.grant):
+            last = self.by_gang[gang.uid][-1]
+            so_far = Lag(self.until_ms + 1 - (last.over_ms or last.ordered_ms or last.admitted_ms))
+            if gang.phase in _UNDER_WAY:
+                last.note(**{_UNDER_WAY[gang.phase]: so_far})
+            elif not last.ready:
+                last.failed = self._length_ms(last) > ledger.policies.settings.readiness.timeout_ms
 
     def course(self, gang: Gang, number: int) -> Course:
         """For the gang's attempt of this number, counting from 0 where the history begins."""

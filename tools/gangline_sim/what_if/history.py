@@ -4,6 +4,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from gangline_admission.core.cache import Change
+from gangline_admission.core.nodes import Nodes
 from gangline_admission.core.state import State
 from gangline_admission.replay import Replica, replica
 from gangline_log import snapshots
@@ -21,7 +22,8 @@ class Happening(NamedTuple):
 
     at_ms: int
     order: int
-    change: Change
+    # None when a gang's pod left room on a node, which has the core look again.
+    change: Change | None
 
 
 class History:
@@ -34,6 +36,9 @@ class History:
         self.actual = Tally(state.ledger, began_ms)
         self.observed = state.ledger.policies.settings.observe
         self._last_seen = dict(state.cache.gangs)
+        self._nodes = Nodes()
+        for pod in state.cache.pods.values():
+            self._nodes.set_pod(pod)
         for gang in state.ledger.gangs.values():
             if gang.grant:
                 self.attempts.found(gang)
@@ -52,8 +57,15 @@ class History:
             case Change(_, i.SwitchSeen(active=False, deactivation=int())):
                 return  # Our own deactivation.
             case _ if isinstance(pod := change.new or change.old, i.PodSeen) and pod.member:
+                self._notice_room(step, pod, gone=change.new is None)
                 return
         self.happenings.append(Happening(step.time_ms, step.number, change))
+
+    def _notice_room(self, step: Step, pod: i.PodSeen, gone: bool) -> None:
+        freed = self._nodes.drop_pod(pod.uid) if gone else self._nodes.set_pod(pod)
+        happening = Happening(step.time_ms, step.number, None)
+        if freed and self.happenings[-1:] != [happening]:
+            self.happenings.append(happening)
 
     def _edited(self, step: Step, old: i.GangSeen, new: i.GangSeen) -> bool:
         before, after = old.status, new.status
@@ -90,9 +102,7 @@ async def read_history(log: Log, since_ms: int | None = None) -> History:
         raise GanglineError("The log holds no history yet: let `gangline run` list the cluster.")
     if history.ended_ms == history.began_ms and not history.actual.gangs:
         raise GanglineError("The log holds no gangs in that time: look further back with --since.")
-    history.attempts.give_up_on_the_unready(
-        copy.state.ledger.policies.settings.readiness.timeout_ms
-    )
+    history.attempts.close(copy.state.ledger)
     history.actual.close(history.ended_ms)
     return history
 

@@ -18,7 +18,7 @@ from gangline_sim.what_if.tally import Tally
 def known_objects(history: History) -> set[Key]:
     """Every policy object and node that existed at some time in the history."""
     cache = history.opening.cache
-    later = (happening.change.new for happening in history.happenings)
+    later = (happening.change.new for happening in history.happenings if happening.change)
     everything = (*cache.policies.values(), *cache.nodes.values(), *later)
     return {key_of(seen) for seen in everything if isinstance(seen, i.PolicySeen | i.NodeSeen)}
 
@@ -51,7 +51,8 @@ class _Player:
         for changed in filter(None, changes.values()):
             self.rehearsal.show(changed)
         for at_ms, order, change in history.happenings:
-            self.rehearsal.after(at_ms, Lag(0, order), partial(self._happen, change))
+            action = partial(self._happen, change) if change else self.rehearsal.ask_again
+            self.rehearsal.after(at_ms, Lag(0, order), action)
 
     def _course_of(self, gang: Gang) -> Course:
         self._attempts[gang.uid] += 1

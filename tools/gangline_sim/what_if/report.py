@@ -104,7 +104,7 @@ def _affected(actual: Tally, changed: Tally) -> Row:
 
 
 def _assumptions(history: History, changes: Changes, changed: Tally) -> Iterator[str]:
-    yield "People submit, edit and withdraw the same gangs at the same times, however long they wait."
+    yield "People submit, edit and withdraw gangs at the same times, however long they wait."
     yield "A gang takes as long to start, run and stop as it really did, on any flavor or node."
     for text, count in _guesses(history, changed).items():
         yield f"{text} ({count} gang{'' if count == 1 else 's'})."

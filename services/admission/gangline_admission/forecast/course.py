@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gangline_schemas.gangs import Slice
+
 
 class Lag(NamedTuple):
     ms: int = 0
@@ -15,6 +17,8 @@ class Beat(NamedTuple):
 
     after: Lag
     status: Mapping[str, object]
+    # When fewer pods are needed: where those that remain were, which settles which slots go.
+    remaining: tuple[Slice, ...] = ()
 
 
 class Course(NamedTuple):

@@ -1,7 +1,7 @@
 """Feeds the core what a cluster and an evictor would answer to its decisions.
 
 It has no policy: who starts and who is stopped is the core's business, and how long things take
-is the caller's. It makes no pods, since a gang's planned slots hold its nodes without them.
+is the caller's. It makes hardly any pods, since planned slots hold a gang's nodes without them.
 """
 
 from collections import Counter
@@ -13,12 +13,13 @@ from itertools import count
 from gangline_admission.core.core import Core
 from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_admission.core.state import Input, State
-from gangline_admission.forecast.course import Course, Lag
+from gangline_admission.forecast import stand_ins
+from gangline_admission.forecast.course import Beat, Course, Lag
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
-from gangline_schemas.gangs import PodShape, Stamp
+from gangline_schemas.gangs import Stamp
 from gangline_schemas.topics import Topic
 
 # Above every real resourceVersion and offset, so that the cache takes our records as the newest.
@@ -36,6 +37,7 @@ class Rehearsal:
         self._versions = count(_FIRST_VERSION)
         self._agenda: list[tuple[int, int, int, Action]] = []
         self._inputs: list[Input] = []
+        self._nudged = False
         self._workloads = dict(state.cache.gangs)
         self._courses: dict[str, Course] = {}
         # The attempt of each workload that has been neither stopped nor ended.
@@ -50,14 +52,14 @@ class Rehearsal:
     def steps(self, until_ms: int | None = None) -> Iterator[list[f.Fact]]:
         """Each step's facts, until nothing more would happen. `now_ms` is that step's time."""
         while True:
-            while not (self._inputs or self.core.busy):
+            while not (self._inputs or self._nudged or self.core.busy):
                 if not self._agenda or (until_ms is not None and self._agenda[0][0] > until_ms):
                     return
                 moment = self._agenda[0][:2]
                 self.now_ms = moment[0]
                 while self._agenda and self._agenda[0][:2] == moment:
                     heappop(self._agenda)[-1]()
-            inputs, self._inputs = self._inputs, []
+            inputs, self._inputs, self._nudged = self._inputs, [], False
             facts = self.core.step(inputs, self.now_ms)
             self._answer(facts)
             yield facts
@@ -88,6 +90,11 @@ class Rehearsal:
             self._running.pop(uid, None)
             self.remove(seen)
             self._drop_pods(uid)
+
+    def ask_again(self) -> None:
+        """As when a pod leaves a node: gangs that wait for room are considered anew."""
+        self.core.books.lines.announce("room")
+        self._nudged = bool(self.core.books.lines.awake)
 
     def _send(self, record: i.AnyInput) -> None:
         # The core reads the topic only to report an unreadable record.
@@ -123,7 +130,7 @@ class Rehearsal:
         if gang.phase is Phase.ADMITTED:
             self._while_running(gang, course.start, partial(self._start, gang, course))
         for beat in course.beats:
-            self._while_running(gang, beat.after, partial(self._beat, gang.uid, **beat.status))
+            self._while_running(gang, beat.after, partial(self._beat, gang.uid, beat))
         if course.end:
             self._while_running(gang, course.end, partial(self._end, gang, course))
         if gang.phase not in LIVE or gang.proposed:
@@ -145,20 +152,29 @@ class Rehearsal:
         if gang.grant and gang.grant.reduced and (seen := self._workloads.get(gang.uid)):
             self.report(gang.uid, needed=seen.status.needed | gang.grant.reduced)
 
-    def _beat(self, uid: str, **status: object) -> None:
-        self.report(uid, **status)
-        if "needed" in status and (seen := self._workloads.get(uid)):
-            self._drop_pods(uid, Counter(seen.status.needed))
+    def _beat(self, uid: str, beat: Beat) -> None:
+        self.report(uid, **beat.status)
+        if "needed" not in beat.status:
+            return
+        stay = list(stand_ins.remaining_pods(self._gangs[uid], beat.remaining, self.now_ms))
+        self._drop_pods(uid, None if stay else Counter(self._workloads[uid].status.needed))
+        for pod in stay:
+            self.show(pod)
 
     def _end(self, gang: Gang, course: Course) -> None:
         del self._running[gang.uid]
         self.report(gang.uid, outcome="Succeeded", finished_ms=self.now_ms)
         self._workloads.pop(gang.uid, None)
-        self._drop_pods(gang.uid)
         if course.linger:
-            pod = _last_pod(gang, self.now_ms + course.linger.ms)
+            self._terminate_pods(gang.uid, course.linger)
+            self.after(self.now_ms, course.linger, partial(self._drop_pods, gang.uid))
+        else:
+            self._drop_pods(gang.uid)
+
+    def _terminate_pods(self, uid: str, lag: Lag) -> None:
+        self._drop_pods(uid)
+        for pod in stand_ins.terminating_pods(self._gangs[uid], self.now_ms + lag.ms):
             self.show(pod)
-            self.after(self.now_ms, course.linger, partial(self.remove, pod))
 
     def _plan_stop(self, gang: Gang) -> None:
         course = self._courses.get(gang.uid, Course())
@@ -170,6 +186,8 @@ class Rehearsal:
             self._running.pop(uid, None)
             stamp = Stamp(attempt=attempt, phase="stop")
             self.report(uid, suspended=True, stamp=stamp, ready=False, settled=False, grant=None)
+            if course.drain.ms:
+                self._terminate_pods(uid, course.drain)
             self.after(self.now_ms, course.drain, partial(self._drain, uid))
 
     def _drain(self, uid: str) -> None:
@@ -177,7 +195,7 @@ class Rehearsal:
         self._drop_pods(uid)
 
     def _drop_pods(self, uid: str, keep: Counter[str] | None = None) -> None:
-        """The real pods that the gang had when the rehearsal began, but for some of each set."""
+        """Those that the core has seen, real or made up, but for some of each pod set."""
         cache, keep = self.state.cache, keep or Counter()
         if uid.startswith(STRAY_PREFIX) and (pod := cache.pods.get(uid[len(STRAY_PREFIX) :])):
             self.remove(pod)
@@ -202,18 +220,3 @@ class Rehearsal:
     def _fall_due(self, due: i.Due) -> None:
         if due in self._timers.get(due.gang, ()):
             self._send(due)
-
-
-def _last_pod(gang: Gang, gone_by_ms: int) -> i.PodSeen:
-    """Stands for all the pods that keep an ended gang charged."""
-    return i.PodSeen(
-        source="Pod",
-        uid=f"last-of-{gang.uid}",
-        version=0,
-        namespace=gang.ref.namespace,
-        name=gang.ref.name,
-        created_ms=gang.admitted_ms,
-        shape=PodShape(containers=()),
-        member=i.Membership(gang=gang.uid, attempt=gang.attempt, pod_set=""),
-        gone_by_ms=gone_by_ms,
-    )

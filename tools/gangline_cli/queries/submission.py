@@ -1,0 +1,34 @@
+"""What would become of a gang that has not been submitted."""
+
+from pydantic import ValidationError
+
+from gangline_admission.forecast import estimate_submission
+from gangline_cli.queries.answers import Estimate, Prospect
+from gangline_cli.queries.estimates import run_times
+from gangline_cli.queries.questions import AskProspect, BadQuestion, explain_invalid
+from gangline_cli.queries.source import Source
+from gangline_schemas.gangs import MAX_PODS, GangSpec, Ref
+
+
+async def prospect(source: Source, question: AskProspect) -> Prospect:
+    spec, moment = _spec(question.spec), await source.moment()
+    ref = Ref(kind="Job", namespace=question.namespace, name="not-yet-submitted")
+    past = await run_times(source, moment)
+    position, found = estimate_submission(moment.state, moment.now_ms, past, ref, spec)
+    return Prospect(
+        now_ms=moment.now_ms,
+        position=position,
+        estimate=Estimate(start_ms=found.start_ms, basis=found.words),
+        preempts=found.preempts,
+    )
+
+
+def _spec(text: str) -> GangSpec:
+    try:
+        spec = GangSpec.model_validate_json(text)
+    except ValidationError as error:
+        raise BadQuestion(f"spec: {explain_invalid(error)}") from None
+    counts = {each.name: each.count for each in spec.pod_sets if each.count >= 0}
+    if not 0 < len(counts) == len(spec.pod_sets) or sum(counts.values()) > MAX_PODS:
+        raise BadQuestion(f"spec: give pod sets of different names, and 0 to {MAX_PODS} pods")
+    return spec
