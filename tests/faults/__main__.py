@@ -1,5 +1,6 @@
 """Play seeds of the fault simulation: `python -m tests.faults --seeds 0..4999`."""
 
+import gc
 import logging
 import sys
 import traceback
@@ -30,6 +31,8 @@ def main(
 ):
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     first, last = (seed, seed) if seed is not None else map(int, seeds.split(".."))
+    gc.freeze()
+    gc.set_threshold(50_000)
     failed, facts = 0, Counter()
     for each in range(first, last + 1):
         try:

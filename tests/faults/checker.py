@@ -16,6 +16,7 @@ from tests.faults.training_operator import PYTORCH_JOBS
 from tests.support.scenario_manifests import GPU
 
 _TIMEOUTS = ("ReadyTimeout", "RecoveryTimeout", "UnscheduledTimeout")
+_MOST_ATTEMPTS = 40
 
 
 class Violation(AssertionError):
@@ -122,6 +123,7 @@ class Checker:
 
     def _charge(self, fact, name):
         require(fact["gang"] not in self.holdings, f"charged twice: {name}")
+        require(fact["attempt"] < _MOST_ATTEMPTS, f"never at rest: {name} starts for ever")
         grant, adopted = fact["grant"], fact["type"] == "GangAdopted"
         new = Holding(name, fact["attempt"], grant["clusterQueue"], grant["slices"], adopted)
         self.holdings[fact["gang"]] = new

@@ -126,7 +126,7 @@ class Plan:
         )
         if kind == "Job":
             return health == "healthy", [merged(job, self._variant(pods))]
-        return health == "healthy", _pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
+        return health == "healthy", pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
 
     def _variant(self, pods):
         def annotated(key, value):
@@ -144,7 +144,7 @@ def _quota(quota):
     return dict(zip(("nominalQuota", "borrowingLimit", "lendingLimit"), quota, strict=True))
 
 
-def _pod_group(job):
+def pod_group(job):
     name, size = job["metadata"]["name"], job["spec"]["parallelism"]
     pod = merged(job["spec"]["template"], {"apiVersion": "v1", "kind": "Pod"})
     pod = merged(pod, {"metadata": job["metadata"]})

@@ -21,9 +21,9 @@ class Weather:
     odds: dict = field(default_factory=dict)
     out_until_s: dict = field(default_factory=dict)
 
-    def strikes(self, fault):
+    def strikes(self, fault, times=1):
         odds = self.odds.get(fault)
-        return bool(odds) and self.random.random() < odds
+        return bool(odds) and self.random.random() < odds * times
 
     def span_s(self):
         """Mostly brief, and now and then longer than every timeout."""
@@ -36,8 +36,8 @@ class Weather:
 class Process:
     """While it is paused none of its tasks is woken, as under SIGSTOP."""
 
-    def __init__(self, name, note):
-        self.name, self.note = name, note
+    def __init__(self, name, note, on_pause):
+        self.name, self.note, self._on_pause = name, note, on_pause
         self.dead = False
         self.paused_s = None
         self.task = None
@@ -52,6 +52,7 @@ class Process:
         if self.paused_s is None and not self.dead:
             self.note(f"{self.name} is paused for {span_s:.3f} s")
             self.paused_s = now_s()
+            self._on_pause()
             asyncio.get_running_loop().call_later(span_s, self.resume)
 
     def resume(self):

@@ -1,7 +1,8 @@
-"""One seed: faults for a while, then none, and then everything must be as if there had been none."""
+"""One seed: faults for a while, then none, and then all must be well."""
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
@@ -16,6 +17,10 @@ from tests.faults.world import MISHAPS, FaultyWorld
 
 _ODDS = {"slow": (0.05, 0.5), "pause": (0.002, 0.01), "crash": (0.001, 0.004)}
 _USUAL_ODDS = (0.02, 0.1)
+_MOMENTS = (
+    *("GangAdmitted", "GangStarted", "PodsPinned", "GangUnready", "CapacityReserved"),
+    *("StopProposed", "StopOrdered", "GangStopped", "GangReleased", "GangDeactivated"),
+)
 
 
 class Played(NamedTuple):
@@ -44,6 +49,7 @@ async def _play(seed, note):
         for fault in _some(random, FAULTS):
             weather.odds[fault] = random.choice(_ODDS.get(fault, _USUAL_ODDS))
         await _storm(world, users, random)
+        await asyncio.sleep(random.uniform(0, 60))
         world.heal()
         await aftermath.check(world, plan, users)
     return Played(world.digest.hexdigest(), world.checker.counts)
@@ -55,15 +61,24 @@ def _some(random, choices):
 
 
 async def _storm(world, users, random):
-    events = ["submit"] * random.randint(2, 5)
-    events += random.choices(_some(random, DEEDS), k=random.randint(0, 7))
-    events += random.choices(_some(random, MISHAPS), k=random.randint(0, 4))
+    events = ["submit"] * random.randint(1, 4)
+    events += random.choices(_some(random, DEEDS), k=random.randint(2, 10))
+    events += random.choices(_some(random, MISHAPS), k=random.randint(1, 4))
     random.shuffle(events)
+    await users.submit()
     for event in ("submit", *events):
         if event in MISHAPS:
             world.suffer(event)
         else:
             await asyncio.sleep(world.weather.outage_s("api"))
             await getattr(users, event)()
-        # Often at once, so that it races with what the last one set off.
-        await asyncio.sleep(random.uniform(0, random.choice((0.002, 0.3, 3, 20, 45))))
+        users.target = None
+        if random.random() < 0.5:
+            await asyncio.sleep(random.uniform(0, random.choice((0.002, 0.3, 3, 20, 45))))
+            continue
+        # The next event races with a decision, and falls on the gang that it is about.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(50):
+                users.target = await world.next_fact(_some(random, _MOMENTS))
+        for _ in range(random.randint(0, 8)):
+            await asyncio.sleep(0)

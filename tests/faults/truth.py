@@ -20,7 +20,8 @@ class Truth:
         self.store = store
         # By gang, the causes for which it may be stopped, given what has been done to it.
         self.excuses = defaultdict(set)
-        # The flavors that have lost a node, where gated pods may find no room.
+        # The flavors that lost a node, or had one taken past the queue,
+        # where gated pods may find no room.
         self.lost = set()
 
     def workloads(self):

@@ -20,6 +20,8 @@ class Users:
         self._world, self._store, self._plan, self._truth = world, world.store, plan, truth
         self._random, self._names = random, (f"g{n}" for n in count())
         self._groups, self._copies = {}, set()
+        # The gang that the next deed falls on, if it can.
+        self.target = None
 
     async def submit(self):
         name = next(self._names)
@@ -52,6 +54,7 @@ class Users:
         """Past the hold, as where none is installed."""
         held = [w for w in self._unfinished() if real.is_suspended(w)]
         if workload := self._pick("unsuspend", held, "NotAdmitted", "Timeout"):
+            self._truth.lost.update(self._plan.flavors)
             self._store.patch(workload, _suspension(workload, False))
 
     async def hold(self):
@@ -61,7 +64,8 @@ class Users:
 
     async def switch(self):
         views = self._store.all(WORKLOADS)
-        if view := self._random.choice(views or [None]):
+        targeted = [view for view in views if view_of(view) == self.target]
+        if view := self._random.choice(targeted or views or [None]):
             name, active = view_of(view), view["spec"].get("active") is False
             self._world.note(f"user: set active to {active} on {name}")
             self._truth.excuses[name].add("Deactivated")
@@ -141,7 +145,8 @@ class Users:
         return [w for w in self._unfinished() if w["kind"] == "Job"]
 
     def _pick(self, deed, items, *excuses):
-        if item := self._random.choice(items or [None]):
+        targeted = [item for item in items if real.gang_of(item) == self.target]
+        if item := self._random.choice(targeted or items or [None]):
             self._world.note(f"user: {deed} {item['metadata']['name']}")
             self._truth.excuses[real.gang_of(item)].update(excuses)
         return item

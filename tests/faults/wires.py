@@ -13,24 +13,26 @@ _REFUSAL_S = 2
 
 
 class _Wire:
+    write_danger = 1
+
     def __init__(self, inner, process, weather):
         self._inner, self._process, self._weather = inner, process, weather
 
-    async def _travel(self):
+    async def _travel(self, danger=1):
         """One way of a request. The process may freeze or die with it in the air."""
         process, weather = self._process, self._weather
         if weather.strikes("slow"):
             await asyncio.sleep(weather.random.uniform(0, 0.3))
-        if weather.strikes("pause"):
+        if weather.strikes("pause", danger):
             process.pause(weather.span_s())
             await asyncio.sleep(0)
-        if weather.strikes("crash"):
+        if weather.strikes("crash", danger):
             process.kill()
         if process.dead:
             raise asyncio.CancelledError
 
-    async def _reach(self):
-        await self._travel()
+    async def _reach(self, danger=1):
+        await self._travel(danger)
         if out_s := self._weather.outage_s(*self.outages):
             await asyncio.sleep(min(out_s, _REFUSAL_S))
             raise self.error("an outage")
@@ -44,7 +46,7 @@ class _Wire:
         return answer
 
     async def _write(self, what, request):
-        await self._reach()
+        await self._reach(self.write_danger)
         if self._weather.strikes("delay"):
             self._land_later(what, request)
             raise self.error("a delayed write")
@@ -107,6 +109,8 @@ class _FaultyReader(_Wire):
 class FaultyCluster(_Wire):
     # In a partition the cluster carries on without us. When the API server is out, nothing moves.
     error, outages = Unreachable, ("api", "partition")
+    # These writes are few, and the moments between them matter most.
+    write_danger = 15
 
     async def list(self, *arguments, **options):
         await self._reach()

@@ -55,6 +55,7 @@ class FaultyWorld(World):
         self._serials, self._ahead_ms = count(1), 0
         self._clocks = {service: VirtualClock() for service in SERVICES}
         self._wanted = asyncio.Event()
+        self._awaited = (), None
         allow_pauses(self._loop)
         self._obey_outages(TrainingOperator(self.store, lag_ms))
 
@@ -74,7 +75,14 @@ class FaultyWorld(World):
     def note(self, event):
         if self._print:
             self._print(now_s(), event)
-        self._wanted.set()
+        types, found = self._awaited
+        if isinstance(event, dict) and event.get("type") in types and not found.done():
+            found.set_result(event["ref"]["name"])
+
+    def next_fact(self, types):
+        """Gives the name of the gang, as soon as the journal has one of these."""
+        self._awaited = types, self._loop.create_future()
+        return self._awaited[1]
 
     def latest_ms(self):
         return self.clock.now_ms() + self._ahead_ms
@@ -119,6 +127,11 @@ class FaultyWorld(World):
     def heal(self):
         self.note("faults stop")
         self.weather.odds.clear()
+        self._replenish()
+        # An idle standby polls, which would be most of the run.
+        self._replicas["admission"] = 1
+        for standby in [p for p in self._processes["admission"] if not p.turn.is_set()]:
+            standby.kill()
         for clock in self._clocks.values():
             clock.offset_ms = 0
 
@@ -139,7 +152,7 @@ class FaultyWorld(World):
     async def _supervise(self):
         """Restarts what died, and plays the Lease: a silent leader's standby gets its turn."""
         while await self._wanted.wait():
-            await asyncio.sleep(self.weather.random.uniform(0.1, 5))
+            await asyncio.sleep(0.1 + self.weather.span_s())
             self._wanted.clear()
             self._replenish()
             if any(process.paused_s is not None for process in self._processes["admission"]):
@@ -156,7 +169,7 @@ class FaultyWorld(World):
             (heard[0] if heard else self._launch("admission")).turn.set()
 
     def _launch(self, service):
-        process = Process(f"{service}{next(self._serials)}", self.note)
+        process = Process(f"{service}{next(self._serials)}", self.note, self._wanted.set)
         handles = self.handles(service, process)
         if service == "admission":
             process.turn = asyncio.Event()
@@ -172,6 +185,7 @@ class FaultyWorld(World):
 
     def _exited(self, process, task):
         process.dead = True
+        self._wanted.set()
         # A leader that slept through a trim finds a gap where it would have read the next claim.
         if not task.cancelled() and isinstance(task.exception(), Deposed | LogGap):
             self.note(f"{process.name} exits: {task.exception()}")

@@ -13,6 +13,7 @@ import structlog
 from gangline_admission.accepted import Accepted
 from gangline_admission.applier.contact import Contact
 from gangline_admission.core.rules.edits import admits
+from gangline_admission.core.rules.stops import jumped_the_start
 from gangline_admission.core.state import Input
 from gangline_kube import pods
 from gangline_kube.cluster import (
@@ -52,6 +53,8 @@ class Applier:
         self._contact = Contact(cluster)
         # On monotonic time, for the readiness clocks that began while this process led.
         self._unready_since_s: dict[str, float] = {}
+        # A gang whose pods still waited for us at its deadline gets its time again, once.
+        self._reprieved: set[str] = set()
         self._queue: WorkQueue[str] = WorkQueue(self._work, _WORKERS)
         for uid in sorted(accepted.gangs):
             self._consider(uid)
@@ -85,6 +88,7 @@ class Applier:
         unready = gang is not None and gang.phase in (Phase.STARTING, Phase.RECOVERING)
         if not unready:
             self._unready_since_s.pop(uid, None)
+            self._reprieved.discard(uid)
         if self._accepted.books.policies.settings.observe:
             return
         timed = self._accepted.books.policies.settings.readiness.enabled or (gang and gang.proposed)
@@ -95,8 +99,11 @@ class Applier:
     def _needs_a_write(self, gang: Gang) -> bool:
         if gang.phase not in STARTED:
             return gang.phase is Phase.ADMITTED or gang.phase in LEAVING
+        return bool(gang.proposed or gang.pins) or self._awaits_start(gang)
+
+    def _awaits_start(self, gang: Gang) -> bool:
         seen = self._accepted.books.cache.gangs.get(gang.uid)
-        return bool(gang.proposed or gang.pins or (seen and seen.status.awaiting_start))
+        return bool(seen and seen.status.awaiting_start)
 
     async def _work(self, uid: str) -> bool:
         for _ in range(_CONFLICTS_IN_A_ROW):
@@ -120,7 +127,8 @@ class Applier:
         if gang.pins:
             await self._pin_all(gang)
             return True
-        if gang.proposed and not await self._timeout_is_fair(gang):
+        timed_out = gang.proposed and await self._timeout_is_fair(gang)
+        if gang.proposed and not (timed_out or self._awaits_start(gang)):
             return False
         kind = KINDS[gang.ref.kind]
         live = await kind.read(self._cluster, gang.ref)
@@ -130,9 +138,13 @@ class Applier:
         if live is None or seen is None or seen.uid != gang.uid or seen.status.outcome:
             return True
         stamp = seen.status.stamp.order if seen.status.stamp else (0, True)
-        if gang.proposed or gang.phase in LEAVING:
+        if gang.proposed and seen.status.awaiting_start and gang.uid not in self._reprieved:
+            self._reprieved.add(gang.uid)
+            self._unready_since_s[gang.uid], timed_out = asyncio.get_running_loop().time(), False
+        if timed_out or gang.phase in LEAVING:
             return stamp > (gang.attempt, True) or await self._stop(gang, kind, live, seen)
-        return stamp > (gang.attempt, False) or await self._start(gang, kind, live, seen)
+        started = stamp > (gang.attempt, False) or await self._start(gang, kind, live, seen)
+        return started and not gang.proposed
 
     async def _start(self, gang: Gang, kind: Kind, live: Object, seen: GangSeen) -> bool:
         assert gang.grant
@@ -140,7 +152,9 @@ class Applier:
         if gang.phase in STARTED or (stamp and stamp.order == (gang.attempt, False)):
             if not seen.status.awaiting_start:
                 return True
-        elif not admits(gang.request.spec, seen.spec):
+        elif not admits(gang.request.spec, seen.spec) or jumped_the_start(
+            seen.status, self._accepted.books
+        ):
             return False
         try:
             await kind.start(self._cluster, live, gang.attempt, gang.grant)

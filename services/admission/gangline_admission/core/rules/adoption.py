@@ -5,7 +5,7 @@ started by hand.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gangline_admission.core.admit.fitting import (
     Option,
@@ -15,12 +15,23 @@ from gangline_admission.core.admit.fitting import (
 )
 from gangline_admission.core.admit.flavors import mismatch
 from gangline_admission.core.books import Books
+from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.eligibility import resolve
+from gangline_admission.core.nodes import Misfit
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import STRAY_PREFIX, Case, belongs, is_stuck
 from gangline_ledger.gang import Gang
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import Constraints, GangSpec, Grant, Machine, PodSet, Ref, Slice
+from gangline_schemas.gangs import (
+    Constraints,
+    GangSpec,
+    Grant,
+    Machine,
+    Placement,
+    PodSet,
+    Ref,
+    Slice,
+)
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.policy import ClusterQueue, Flavor, ResourceGroup
 from gangline_schemas.reasons import Cause, Stop
@@ -81,7 +92,8 @@ def _adopt(case: Case, attempt: int) -> f.Fact:
     names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
     left = status.grant if status.stamp and status.stamp.attempt == attempt else None
     if left and all(piece.pod_set in names for piece in left.slices):
-        grant = left.model_copy(update={"slices": tuple(_located(left.slices, pods))})
+        slices = _with_room(books, gang, _located(left.slices, pods))
+        grant = left.model_copy(update={"slices": slices})
     else:
         grant = _likely_grant(books, gang, pods)
     since_ms = min(status.started_ms or case.now_ms, case.now_ms)
@@ -103,6 +115,26 @@ def _located(slices: Sequence[Slice], pods: Sequence[PodSeen]) -> Iterator[Slice
         del rest[: piece.count]
         placement = piece.placement and piece.placement.model_copy(update={"nodes": here})
         yield piece.model_copy(update={"placement": placement})
+
+
+def _with_room(books: Books, gang: Gang, slices: Iterable[Slice]) -> tuple[Slice, ...]:
+    """Plan the pods that have no node yet, or the next admission could take theirs."""
+    capacity, packing, planned = books.capacity, books.policies.settings.packing, []
+    with Suppose(capacity) as so_far:
+        for piece in slices:
+            planned.append(piece)
+            if (place := piece.placement) is None:
+                continue
+            missing = piece.count - sum(place.nodes.values())
+            found = capacity.nodes.place(gang.uid, capacity.need_of(gang, piece), missing, packing)
+            if not isinstance(found, Misfit):
+                so_far.add(gang, "", [_on_nodes(piece, place, found)])
+                planned[-1] = _on_nodes(piece, place, Counter(place.nodes) + Counter(found))
+    return tuple(planned)
+
+
+def _on_nodes(piece: Slice, place: Placement, nodes: Mapping[str, int]) -> Slice:
+    return piece.model_copy(update={"placement": place.model_copy(update={"nodes": dict(nodes)})})
 
 
 def _likely_grant(books: Books, gang: Gang, pods: Sequence[PodSeen]) -> Grant:

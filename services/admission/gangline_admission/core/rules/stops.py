@@ -1,11 +1,13 @@
 """Starts and stops: seeing our own on the workload, and the reasons to order a stop."""
 
+from gangline_admission.core.books import Books
 from gangline_admission.core.eligibility import local_queue
+from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import Case
 from gangline_ledger.deadlines import backoff_ms
-from gangline_ledger.gang import Gang
+from gangline_ledger.gang import Gang, Phase
 from gangline_schemas import facts as f
-from gangline_schemas.inputs import NodeSeen
+from gangline_schemas.inputs import GangStatus, NodeSeen
 from gangline_schemas.matching import Taint, untolerated
 from gangline_schemas.policy import ClusterQueue, Settings
 from gangline_schemas.reasons import Cause, Stop
@@ -25,6 +27,15 @@ def started_ms(case: Case) -> int:
     theirs = case.status.started_ms
     stale = theirs is None or theirs + 1000 <= case.gang.admitted_ms
     return case.now_ms if stale or theirs is None else min(theirs, case.now_ms)
+
+
+def started_by_another(case: Case) -> f.Fact | None:
+    return case.stop(Stop.NOT_ADMITTED) if jumped_the_start(case.status, case.books) else None
+
+
+def jumped_the_start(status: GangStatus, books: Books) -> bool:
+    """Unsuspended before our start, it has neither its flavor nor its gate, so it starts over."""
+    return not status.suspended and status.evictable and not books.pause()
 
 
 def stop_seen(case: Case) -> f.Fact | None:
@@ -70,7 +81,9 @@ def _awaits_a_write(gang: Gang) -> bool:
 
 def no_longer_evictable(case: Case) -> f.Fact | None:
     harmful = not (case.status.evictable or case.status.suspended)
-    return f.StopWithdrawn(**case.about) if harmful and case.gang.grant else None
+    if harmful and case.gang.grant is None:
+        return release.released(case)  # It waits again, and so is adopted.
+    return f.StopWithdrawn(**case.about) if harmful and case.gang.phase is Phase.STOPPING else None
 
 
 def drain_taints(node: NodeSeen, settings: Settings) -> list[Taint]:

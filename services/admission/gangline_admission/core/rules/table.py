@@ -46,7 +46,7 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         edits.reservation_void,
         clocks.backoff_over,
     ),
-    Phase.ADMITTED: (*_HOLDING, stops.start_seen, *_STOPS),
+    Phase.ADMITTED: (*_HOLDING, stops.start_seen, stops.started_by_another, *_STOPS),
     Phase.STARTING: _STARTED,
     Phase.RUNNING: _STARTED,
     Phase.RECOVERING: _STARTED,
@@ -54,6 +54,7 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
     Phase.DRAINING: (
         release.ended,
         adoption.overtaken,
+        stops.no_longer_evictable,
         clocks.out_of_retries,
         edits.switched,
         edits.reservation_void,

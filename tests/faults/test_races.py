@@ -1,0 +1,130 @@
+"""Races that a transcript cannot time, each played on purpose."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from gangline_kube.cluster import Unreachable
+from gangline_kube.resources import PODS
+from gangline_log.memory import MemoryLog
+from gangline_schemas import facts
+from gangline_sim.world import SERVICES, World
+from tests.faults.plan import pod_group
+from tests.support import scenario_manifests as build
+from tests.support.scenario import Story
+from tests.support.scenario_async import simulated
+
+
+@asynccontextmanager
+async def story_of(**options):
+    async with World(views=False, **options) as world:
+        story = Story(world)
+        await story.config(waitForPodsReady={"timeout": "40s", "blockAdmission": False})
+        yield story
+
+
+def stops(world):
+    return [f.cause.type for _, f in world.facts if isinstance(f, facts.GangStopped)]
+
+
+def running(world):
+    return [pod for pod in world.store.all(PODS) if pod["status"]["phase"] == "Running"]
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0)
+
+
+def has(world, kind):
+    return lambda: any(isinstance(fact, kind) for _, fact in world.facts)
+
+
+async def lose_log(story):
+    world = story.world
+    await story.kill(*SERVICES)
+    world.log, world._steps = MemoryLog(), -1
+    world.facts.clear()
+
+
+@simulated
+async def test_a_pod_group_that_we_left_half_started_gets_its_whole_timeout():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=8)
+        for pod in pod_group(build.job("g", "a", pods=8, gpus=1, **{"ready-after": "20s"})):
+            await world.cluster.create(PODS, pod)
+        await until(has(world, facts.GangAdmitted))
+        await until(
+            lambda: any(not p["spec"].get("schedulingGates") for p in world.store.all(PODS))
+        )
+        patch, world.store.patch = world.store.patch, _refusing_us(world.store.patch)
+        await world.advance(1000)
+        await story.kill("admission")
+        assert 0 < len(running(world)) < 8
+        world.store.patch = patch
+        await world.advance(100_000)
+        await story.start("admission")
+        await world.advance(100_000)
+        assert (len(running(world)), stops(world)) == (8, [])
+
+
+def _refusing_us(patch):
+    def only_status(old, changes, *, status=False, review=None):
+        if not status:
+            raise Unreachable("no answer")
+        return patch(old, changes, status=True)
+
+    return only_status
+
+
+@simulated
+async def test_a_gang_adopted_before_it_has_pods_keeps_nodes_for_them():
+    async with story_of(job_lag_ms=5000) as story:
+        world = story.world
+        await story.flavor("default", fixed=True)
+        await story.node("n", gpus=4)
+        await story.queue("a", gpus=8)
+        await story.submit("first", gpus=4)
+        await world.advance(100)
+        await lose_log(story)
+        await story.submit("second", gpus=4)
+        await story.start(*SERVICES)
+        await world.advance(100_000)
+        await story.expect("first", nodes=["n"])
+        await story.expect("second", waits="Nodes", admissions=0)
+
+
+@simulated
+async def test_a_job_unsuspended_by_hand_just_before_its_start_still_gets_its_flavor():
+    async with story_of() as story:
+        world = story.world
+        await story.flavor("default", nodeLabels={"tier": "cheap"})
+        await story.node("dear", gpus=4)
+        await story.node("thrifty", gpus=4, labels={"tier": "cheap"})
+        await story.queue("a", gpus=4)
+        await story.submit("j", gpus=4)
+        await until(has(world, facts.GangAdmitted))
+        assert world.job("j")["spec"]["suspend"]
+        await story.force("j", suspend=False)
+        await world.advance(100_000)
+        await story.expect("j", nodes=["thrifty"], charged={"gpus": 4})
+
+
+@simulated
+async def test_a_job_started_by_hand_that_can_no_longer_be_stopped_is_charged():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=1)
+        await story.submit("j", gpus=1, pods=2, completions=None)
+        await world.advance(1000)
+        await story.force("j", suspend=False)
+        patch, world.store.patch = world.store.patch, _refusing_us(world.store.patch)
+        await world.advance(1000)
+        await story.kill("admission")
+        assert has(world, facts.StopOrdered)()
+        world.store.patch = patch
+        await story.pods("j", count=1, **{"run-for": "0s"})
+        await world.advance(1000)
+        await story.start("admission")
+        await world.advance(100_000)
+        await story.expect("j", spec={"suspend": False}, charged={"gpus": 1})
