@@ -44,7 +44,7 @@ class Machine:
 
     def local(self, text, health_port=0):
         ports = self._ports | {"8080": str(health_port)}
-        text = re.sub(r"(?<=[:=])\d+\b", lambda port: ports[port[0]], text)
+        text = re.sub(r"(?<=[:=])\d{4,5}\b", lambda port: ports[port[0]], text)
         text = re.sub(r"0\.0\.0\.0|(?<=//)kafka|(?<==)cluster", "127.0.0.1", text)
         return re.sub(r"(^|=)/", rf"\1{self.folder}/", text)
 

@@ -51,6 +51,11 @@ def test_a_later_run_takes_over_and_keeps_the_hold_in_step(gangline):
     eventually(lambda: "default" in gangline.cli(*asking, check=False).stdout)
     assert second.metric("process_resident_memory_bytes") < 150 * 2**20
 
+    gangline.plane.stop_api_server()
+    eventually(lambda: "waiting for the API server" in second.get("/readyz")[1])
+    gangline.plane.start_api_server()
+    second.wait_ready()
+
 
 def test_a_standby_is_ready_and_leads_when_the_leader_is_paused_which_then_stands_by(gangline):
     _, leader = gangline.start_services(["watcher", "admission"])

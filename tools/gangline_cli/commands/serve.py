@@ -137,6 +137,7 @@ def _connected(
 
     async def connected(process: "Process") -> None:
         async with connect(kubeconfig, context) as cluster:
+            process.cluster = cluster
             await main(process, cluster)
 
     return connected

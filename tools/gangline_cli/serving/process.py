@@ -11,6 +11,8 @@ import structlog
 import uvloop
 from prometheus_client import Gauge
 
+from gangline_kube.cluster import Cluster
+from gangline_kube.resources import NAMESPACES
 from gangline_log.connect import open_log
 from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.addresses import Address
@@ -47,7 +49,8 @@ class Process:
         )
         # By service, the next offset that it will read from each topic.
         self.positions: dict[str, Callable[[], dict[Topic, int]]] = {}
-        self._looking: asyncio.Task[None] | None = None
+        self.cluster: Cluster | None = None
+        self._looking: asyncio.Future[tuple[None, None]] | None = None
 
     def waits(self, part: str, *things: str) -> None:
         self.health.waits[part] = lambda: list(things)
@@ -69,11 +72,12 @@ class Process:
                 self.health.refresh = None
                 if self._looking:
                     self._looking.cancel()
+                    await asyncio.gather(self._looking, return_exceptions=True)
 
     async def _refresh(self, log: Log) -> None:
         """A slow look goes on in the background, and a later answer uses what it found."""
         if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look_at(log))
+            self._looking = asyncio.gather(self._look_at(log), self._look_at_cluster())
         await asyncio.wait([self._looking], timeout=_LOOK_S)
 
     async def _look_at(self, log: Log) -> None:
@@ -88,6 +92,14 @@ class Process:
         for service, positions in self.positions.items():
             for topic, offset in positions().items():
                 self._lag.labels(service, topic).set(max(0, ends.get(topic, 0) - offset))
+
+    async def _look_at_cluster(self) -> None:
+        try:
+            if self.cluster:
+                await self.cluster.get(NAMESPACES, "", "kube-system")
+            self.waits("api")
+        except GanglineError:
+            self.waits("api", f"the API server at {self.cluster}")
 
     def _note_log(self, *, reachable: bool) -> None:
         self._reachable.set(reachable)
