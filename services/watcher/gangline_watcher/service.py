@@ -22,6 +22,7 @@ from gangline_schemas.topics import Topic
 from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
+from gangline_watcher.stranded import StrandedPods
 
 logger = structlog.get_logger()
 
@@ -157,7 +158,11 @@ class Watcher:
             relays.append(pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
         else:
             await self._feeds[pod_gangs.SOURCE].list_nothing()
-        await self._follow(PODS, *relays)
+        async with asyncio.TaskGroup() as tasks:
+            if not self._observe:
+                relays.append(stranded := StrandedPods(self._cluster, self._clock))
+                tasks.create_task(stranded.free())
+            await self._follow(PODS, *relays)
 
     async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]

@@ -1,0 +1,76 @@
+"""Frees pods of the marks that only Kueue's controller would take off, while it does not run.
+
+`gangline install` cannot do it all once: a Job that Kueue started has the topology gate in its
+template, so every later pod is born with it. Kueue's admission gate is not such a mark. It holds
+a pod as ours does, until the pod is admitted.
+"""
+
+import asyncio
+
+import structlog
+
+from gangline_kube.cluster import Cluster, ClusterError, Object
+from gangline_kube.installation.kueue import kueue_is_live
+from gangline_kube.lookup import find
+from gangline_kube.objects import draft_of, write
+from gangline_kube.pods import has_gate, remove_gates
+from gangline_kube.resources import PODS
+from gangline_runtime.clock import Clock
+
+logger = structlog.get_logger()
+
+_GATE = "kueue.x-k8s.io/topology"
+_FINALIZER = "kueue.x-k8s.io/managed"
+_BETWEEN_ROUNDS_S = 2.0
+
+
+class StrandedPods:
+    """A relay of pods."""
+
+    def __init__(self, cluster: Cluster, clock: Clock) -> None:
+        self._cluster, self._clock = cluster, clock
+        self._marked: set[tuple[str, str]] = set()
+        self._found = asyncio.Event()
+
+    def begin_listing(self) -> None:
+        self._marked.clear()
+
+    async def listed(self, obj: Object, version: int) -> None:
+        await self.changed(obj, deleted=False)
+
+    async def end_listing(self, version: int | None) -> None:
+        pass
+
+    async def changed(self, obj: Object, deleted: bool) -> None:
+        meta = obj["metadata"]
+        key = meta.get("namespace", ""), meta.get("name", "")
+        finalizers = meta.get("finalizers") or ()
+        if not deleted and (_FINALIZER in finalizers or has_gate(obj.get("spec") or {}, _GATE)):
+            self._marked.add(key)
+            self._found.set()
+        else:
+            self._marked.discard(key)
+
+    async def free(self) -> None:
+        while True:
+            await self._found.wait()
+            try:
+                if not await kueue_is_live(self._cluster, self._clock):
+                    for namespace, name in sorted(self._marked):
+                        await self._free(namespace, name)
+            except ClusterError as error:
+                logger.warning("cannot tell whether Kueue runs", error=str(error))
+            await asyncio.sleep(_BETWEEN_ROUNDS_S)
+            if not self._marked:
+                self._found.clear()
+
+    async def _free(self, namespace: str, name: str) -> None:
+        try:
+            if pod := await find(self._cluster, PODS, name, namespace):
+                draft = draft_of(pod)
+                remove_gates(draft["spec"], (_GATE,))
+                if finalizers := pod["metadata"].get("finalizers"):
+                    draft["metadata"]["finalizers"] = [f for f in finalizers if f != _FINALIZER]
+                await write(self._cluster, PODS, pod, draft)
+        except ClusterError as error:
+            logger.info("cannot free a pod yet", pod=f"{namespace}/{name}", error=str(error))
