@@ -1,7 +1,12 @@
 """Small simulated clusters, written out or drawn from a seed."""
 
+import asyncio
+
 from gangline_admission.replay import state_at
+from gangline_log.connect import open_log
+from gangline_log.reading import read_range
 from gangline_schemas import facts as f
+from gangline_schemas.topics import INPUTS, Topic
 from gangline_sim.objects import merged
 from tests.support import scenario_manifests as build
 
@@ -45,6 +50,20 @@ async def submit(world, *manifests):
     for manifest in manifests:
         await world.apply([manifest])
         await world.advance(0)
+
+
+def saved(log, folder):
+    """The URL of a file that holds a simulation's log."""
+    url = f"sqlite:///{folder / 'log.db'}"
+
+    async def copy():
+        async with open_log(url, create=True) as file:
+            for topic in (*INPUTS, Topic.JOURNAL):
+                async for batch in read_range(log, topic, *await log.bounds(topic)):
+                    await file.append(topic, [record.value for record in batch])
+
+    asyncio.run(copy())
+    return url
 
 
 async def state_of(world):

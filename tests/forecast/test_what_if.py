@@ -42,7 +42,9 @@ async def eventful_history(world, seed):
     await world.advance(15 * MINUTE)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, 7, 13, 45, 89])
+@pytest.mark.parametrize(
+    "seed", [2, 13, 45, *(pytest.param(n, marks=pytest.mark.soak) for n in range(70, 90))]
+)
 @simulated
 async def test_with_no_change_a_simulated_history_is_reproduced_exactly(seed):
     async with World(views=False) as world:

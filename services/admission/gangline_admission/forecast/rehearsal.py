@@ -39,6 +39,7 @@ class Rehearsal:
         self._inputs: list[Input] = []
         self._nudged = False
         self._workloads = dict(state.cache.gangs)
+        self._pods = {uid: dict(sorted(pods.items())) for uid, pods in state.cache.members.items()}
         self._courses: dict[str, Course] = {}
         # The attempt of each workload that has been neither stopped nor ended.
         self._running: dict[str, int] = {}
@@ -71,6 +72,8 @@ class Rehearsal:
     def show(self, seen: i.Observation) -> None:
         if isinstance(seen, i.GangSeen):
             self._workloads[seen.uid] = seen
+        elif isinstance(seen, i.PodSeen) and seen.member:
+            self._pods.setdefault(seen.member.gang, {})[seen.uid] = seen
         self._send(seen.model_copy(update={"version": next(self._versions)}))
 
     def remove(self, seen: i.Observation) -> None:
@@ -195,15 +198,18 @@ class Rehearsal:
         self._drop_pods(uid)
 
     def _drop_pods(self, uid: str, keep: Counter[str] | None = None) -> None:
-        """Those that the core has seen, real or made up, but for some of each pod set."""
-        cache, keep = self.state.cache, keep or Counter()
-        if uid.startswith(STRAY_PREFIX) and (pod := cache.pods.get(uid[len(STRAY_PREFIX) :])):
-            self.remove(pod)
-        for _, pod in sorted(cache.members.get(uid, {}).items()):
+        """All of them, or all but a number from each pod set."""
+        if uid.startswith(STRAY_PREFIX):
+            stray = self.state.cache.pods.get(uid.removeprefix(STRAY_PREFIX))
+            self._pods[uid] = {stray.uid: stray} if stray else {}
+        keep = keep or Counter()
+        for pod in self._pods.pop(uid, {}).values():
             assert pod.member
             keep[pod.member.pod_set] -= 1
             if keep[pod.member.pod_set] < 0:
                 self.remove(pod)
+            else:
+                self._pods.setdefault(uid, {})[pod.uid] = pod
 
     def _set_timers(self, gang: Gang) -> None:
         binds = self._courses.get(gang.uid, Course()).binds
