@@ -28,6 +28,7 @@ def main(
     seeds: Annotated[str, typer.Option(help="FIRST..LAST, both included.")] = "0..99",
     seed: Annotated[int | None, typer.Option(help="Play only this one.")] = None,
     verbose: Annotated[bool, typer.Option(help="Print each fault, deed and fact.")] = False,
+    focus: Annotated[str, typer.Option(help="Only these troubles, as in crash,empty_log.")] = "",
 ):
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     first, last = (seed, seed) if seed is not None else map(int, seeds.split(".."))
@@ -36,7 +37,7 @@ def main(
     failed, facts = 0, Counter()
     for each in range(first, last + 1):
         try:
-            played = play(each, _show if verbose else None)
+            played = play(each, _show if verbose else None, focus.split(","))
         except Exception as error:
             failed += 1
             print(f"seed {each}: {type(error).__name__}: {error}", flush=True)
@@ -46,7 +47,7 @@ def main(
         facts += played.facts
         if seed is not None:
             print(f"seed {each}: log digest {played.digest}")
-        elif (each - first) % 250 == 249:
+        elif (each - first) % 50 == 49:
             print(f"{each - first + 1} played, {failed} failed", flush=True)
     print(f"{last - first + 1} played, {failed} failed; facts: {dict(facts.most_common())}")
     raise typer.Exit(bool(failed))

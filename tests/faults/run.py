@@ -29,13 +29,16 @@ class Played(NamedTuple):
     facts: Counter
 
 
-def play(seed, note=None):
-    """Raises a Violation, or whatever a service died of."""
+def play(seed, note=None, focus=()):
+    """Raises a Violation, or whatever a service died of.
+
+    `focus` names the faults, deeds or mishaps to use, in place of those that the seed picks.
+    """
     with patch.object(retention, "_LEAST_BYTES_BETWEEN", 20_000):
-        return loop.run(_play(seed, note))
+        return loop.run(_play(seed, note, focus))
 
 
-async def _play(seed, note):
+async def _play(seed, note, focus):
     random, weather = Random(seed), Weather(Random(f"weather {seed}"))
     plan = Plan(random)
     world = FaultyWorld(plan, weather, note)
@@ -46,24 +49,25 @@ async def _play(seed, note):
     await world.apply(manifests)
     users = Users(world, plan, world.truth, random)
     async with world:
-        for fault in _some(random, FAULTS):
+        for fault in _some(random, FAULTS, focus):
             weather.odds[fault] = random.choice(_ODDS.get(fault, _USUAL_ODDS))
-        await _storm(world, users, random)
+        await _storm(world, users, random, focus)
         await asyncio.sleep(random.uniform(0, 60))
         world.heal()
         await aftermath.check(world, plan, users)
     return Played(world.digest.hexdigest(), world.checker.counts)
 
 
-def _some(random, choices):
+def _some(random, choices, focus=()):
     """Leaving kinds of trouble out lets the others reach further."""
-    return random.sample(choices, random.randint(1, len(choices)))
+    focused = [choice for choice in choices if choice in focus]
+    return focused or random.sample(choices, random.randint(1, len(choices)))
 
 
-async def _storm(world, users, random):
+async def _storm(world, users, random, focus):
     events = ["submit"] * random.randint(1, 4)
-    events += random.choices(_some(random, DEEDS), k=random.randint(2, 10))
-    events += random.choices(_some(random, MISHAPS), k=random.randint(1, 4))
+    events += random.choices(_some(random, DEEDS, focus), k=random.randint(2, 10))
+    events += random.choices(_some(random, MISHAPS, focus), k=random.randint(1, 4))
     random.shuffle(events)
     await users.submit()
     for event in ("submit", *events):
