@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import aclosing
+from functools import partial
 
 import typer
 import yaml
@@ -16,8 +17,11 @@ from gangline_ledger.fence import Fence
 from gangline_log.connect import open_log
 from gangline_log.journal import Cursor
 from gangline_schemas import facts as f
+from gangline_stack.pod_behaviour import PREFIX
+from gangline_stack.processes import Process
 
 _QUEUE_KINDS = ("ResourceFlavor", "ClusterQueue", "LocalQueue")
+_RUN_FOR = f"{PREFIX}run-for"
 
 
 def play(kafka: bool) -> None:
@@ -31,8 +35,10 @@ def _objects(*kinds: str) -> list[Object]:
     return [each for each in yaml.safe_load_all(SCENARIO.read_text()) if each["kind"] in kinds]
 
 
-def _submit(stage: Stage, name: str) -> None:
+def _submit(stage: Stage, name: str, *, endless: bool = False) -> None:
     job = next(job for job in _objects("Job") if job["metadata"]["name"] == name)
+    if endless:
+        del job["spec"]["template"]["metadata"]["annotations"][_RUN_FOR]
     stage.create(f"{name}.json", [job])
 
 
@@ -51,7 +57,11 @@ def _start_gangline(stage: Stage, kafka: bool) -> None:
         stage.serve("run", "--config", str(config))
     stage.create("queues.json", _objects(*_QUEUE_KINDS))
     for service in stage.services:
-        service.wait_until(lambda path=service.log_file: "opened the log" in path.read_text())  # type: ignore[misc]
+        service.wait_until(partial(_has_opened_the_log, service))
+
+
+def _has_opened_the_log(service: Process) -> bool:
+    return b"opened the log" in service.log_file.read_bytes()
 
 
 async def _tell(stage: Stage) -> None:
@@ -61,13 +71,15 @@ async def _tell(stage: Stage) -> None:
     ):
         narrator = Narrator(steps)
         chapter("1. A healthy gang runs")
-        _submit(stage, "first")
+        # It ends on our word, so that the next one has to wait however slow this machine is.
+        _submit(stage, "first", endless=True)
         await narrator.until(f.GangReady, "first")
 
         chapter("2. A second gang waits for quota, and says why")
         _submit(stage, "second")
         await narrator.until(f.GangDeferred, "second")
         stage.gangline("why", "second")
+        stage.kubectl("annotate", "pods", "-l", "job-name=first", f"{_RUN_FOR}=8s")
         await narrator.until(f.GangReady, "second")
 
         chapter("3. Three pods each want most of one card: the gang times out, twice")
