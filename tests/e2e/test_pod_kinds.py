@@ -1,0 +1,126 @@
+"""Pod groups, services and CronJobs with their real controllers, through both kinds of hold."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gangline_sim.objects import merged
+from gangline_stack.nodes import node_manifest
+from gangline_stack.processes import free_port
+from tests.support import scenario_manifests as build
+from tests.support.cluster import running_control_plane
+from tests.support.gangline import Gangline
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.real
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
+GPUS = 2
+
+
+@pytest.fixture(scope="module", params=["policy", "webhook"])
+def gangline(request, tmp_path_factory):
+    policies = request.param == "policy"
+    with (
+        running_control_plane(
+            tmp_path_factory.mktemp("plane"), admission_policies=policies
+        ) as plane,
+        Gangline(plane, tmp_path_factory.mktemp("kinds")) as gangline,
+    ):
+        plane.add_nodes([node_manifest("big", gpus=16)])
+        gangline.install(
+            *(() if policies else ("--webhook-url", f"https://127.0.0.1:{free_port()}"))
+        )
+        gangline.start("run")
+        # One hold is tried on a fixed flavor, and the other on an elastic one.
+        gangline.kubectl.apply(build.flavor("default", fixed=policies))
+        yield gangline
+        gangline.verify()
+
+
+def team(gangline, namespace):
+    """A namespace whose queue has just enough for each example."""
+    gangline.kubectl.apply(
+        [
+            build.manifest("Namespace", namespace),
+            build.cluster_queue(namespace, gpus=GPUS, cpu=4),
+            build.manifest(
+                "LocalQueue",
+                "team",
+                metadata={"namespace": namespace},
+                spec={"clusterQueue": namespace},
+            ),
+        ]
+    )
+    return lambda *args, **options: gangline.kubectl.run("-n", namespace, *args, **options)
+
+
+def example(name):
+    return list(yaml.safe_load_all((EXAMPLES / f"{name}.yaml").read_text()))
+
+
+def phases(gangline, namespace):
+    return sorted(pod["status"]["phase"] for pod in gangline.kubectl.list("pods", namespace))
+
+
+def peak_gpus(gangline, queue):
+    held = peak = 0
+    for _, fact in gangline.facts():
+        if hasattr(fact, "billing") and fact.billing.cluster_queue == queue:
+            held += sum(c.amount for c in fact.billing.charges if c.resource == build.GPU)
+            peak = max(peak, held)
+    return peak
+
+
+def test_a_pod_group_waits_for_its_last_pod_and_then_runs_whole(gangline):
+    kubectl, (*first, last) = team(gangline, "group"), example("podgroup")
+    gangline.kubectl.create(first, "-n", "group")
+
+    def said():
+        return [told.fact.reason.detail or "" for told in gangline.facts("GangDeferred", "ring")]
+
+    eventually(lambda: any("1 missing" in detail for detail in said()))
+    assert phases(gangline, "group") == ["Pending"] * 2
+    gangline.kubectl.create(last, "-n", "group")
+    gangline.wait_for("GangReady", "ring")
+    assert "ring" in gangline.cli("why", "podgroup/ring", "-n", "group").stdout
+
+    kubectl("annotate", "pods", "--all", "sim.gangline.io/run-for=0s")
+    assert gangline.wait_for("GangEnded", "ring").fact.outcome == "Succeeded"
+    kubectl("delete", "pods", "--all")
+    assert peak_gpus(gangline, "group") == GPUS
+
+
+@pytest.mark.parametrize("kind", ["deployment", "statefulset"])
+def test_a_rolling_update_in_a_full_queue_ends_within_quota(gangline, kind):
+    kubectl, [manifest] = team(gangline, kind), example(kind)
+    name = f"{kind}/{manifest['metadata']['name']}"
+    gangline.kubectl.create(manifest, "-n", kind)
+    with gangline.explaining():
+        kubectl("rollout", "status", name, "--timeout=60s")
+        update = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
+        kubectl("patch", name, "-p", json.dumps(update))
+        kubectl("rollout", "status", name, "--timeout=90s")
+    assert peak_gpus(gangline, kind) == GPUS
+    stops = [t.fact for t in gangline.facts("StopOrdered") if t.fact.ref.namespace == kind]
+    # A StatefulSet removes each old pod itself.
+    assert [stop.cause.by.basis for stop in stops] == ["InRollout"] * 2 * (kind == "deployment")
+
+
+def test_a_cronjobs_job_is_queued_and_its_pod_is_not_charged_again(gangline):
+    kubectl = team(gangline, "cron")
+    paused = merged(*example("cronjob"), {"spec": {"suspend": True}})
+    [cronjob] = gangline.kubectl.create(paused, "-n", "cron")
+    # A missed run is made up at once, so the test need not wait for the schedule.
+    missed = {"status": {"lastScheduleTime": "2020-01-01T02:00:00Z"}}
+    kubectl(
+        "patch", "cronjob/nightly", "--subresource=status", "--type=merge", "-p", json.dumps(missed)
+    )
+    kubectl("patch", "cronjob/nightly", "-p", json.dumps({"spec": {"suspend": False}}))
+    eventually(lambda: phases(gangline, "cron") == ["Running"])
+    [job] = gangline.kubectl.list("jobs", "cron")
+    assert job["metadata"]["ownerReferences"][0]["uid"] == cronjob["metadata"]["uid"]
+    gangline.wait_for("GangAdmitted", job["metadata"]["name"])
+    assert peak_gpus(gangline, "cron") == 1
