@@ -12,6 +12,7 @@ from gangline_schemas import keys
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT
 from gangline_schemas.errors import GanglineError
 from tests.support.cluster import Kubectl, KubectlFailed
+from tests.support.kueue import KUEUES_DOCUMENT, kueues_crd, kueues_installation, thing
 from tests.support.waiting import eventually
 
 JOB = """
@@ -22,92 +23,6 @@ spec:
   template:
     spec: {restartPolicy: Never, containers: [{name: main, image: busybox}]}
 """
-KUEUES_DOCUMENT = """\
-apiVersion: config.kueue.x-k8s.io/v1beta2
-kind: Configuration
-multiKueue: {origin: here}
-"""
-DEAD_SERVICE = {"name": "kueue-webhook-service", "namespace": "kueue-system"}
-
-
-def thing(api_version, kind, name, metadata=None, **rest):
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {"name": name} | (metadata or {}),
-    } | rest
-
-
-def kueues_crd():
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    hook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": DEAD_SERVICE}}
-    spec = {
-        "group": "kueue.x-k8s.io",
-        "scope": "Cluster",
-        "names": {"kind": "ClusterQueue", "plural": "clusterqueues"},
-        "conversion": {"strategy": "Webhook", "webhook": hook},
-        "versions": [
-            {"name": name, "served": True, "storage": name == "v1beta2", "schema": schema}
-            for name in ("v1beta1", "v1beta2")
-        ],
-    }
-    release = {"meta.helm.sh/release-name": "kueue", "meta.helm.sh/release-namespace": "default"}
-    helm = {"annotations": release}
-    name = "clusterqueues.kueue.x-k8s.io"
-    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, helm, spec=spec)
-
-
-def kueues_objects():
-    labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
-    there = {"namespace": "kueue-system", "labels": labels}
-    pod = {
-        "containers": [{"name": "manager", "image": "kueue"}],
-        "volumes": [{"name": "config", "configMap": {"name": "renamed-config"}}],
-    }
-    deployment = {
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": pod},
-    }
-    hooks = [
-        {
-            "name": f"m{kind}.kb.io",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "clientConfig": {"service": DEAD_SERVICE},
-            "rules": [
-                {
-                    "apiGroups": ["*"],
-                    "apiVersions": ["*"],
-                    "operations": ["CREATE", "UPDATE"],
-                    "resources": [f"{kind}s"],
-                }
-            ],
-        }
-        for kind in ("clusterqueue", "resourceflavor", "job")
-    ]
-    visibility = {
-        "group": "visibility.kueue.x-k8s.io",
-        "version": "v1beta2",
-        "service": DEAD_SERVICE,
-        "groupPriorityMinimum": 100,
-        "versionPriority": 100,
-    }
-    pinned = {"finalizers": ["kueue.x-k8s.io/resource-in-use", "example.com/other"]}
-    registration = "admissionregistration.k8s.io/v1"
-    return [
-        thing("v1", "Namespace", "kueue-system"),
-        thing("v1", "ConfigMap", "renamed-config", there, data={keys.CONFIG_KEY: KUEUES_DOCUMENT}),
-        thing("apps/v1", "Deployment", "kueue-controller-manager", there, spec=deployment),
-        thing("kueue.x-k8s.io/v1beta2", "ClusterQueue", "team", pinned, spec={"cohortName": "all"}),
-        thing(registration, "MutatingWebhookConfiguration", "kueue-hooks", webhooks=hooks),
-        thing(registration, "MutatingWebhookConfiguration", "another-products"),
-        thing(
-            "apiregistration.k8s.io/v1",
-            "APIService",
-            "v1beta2.visibility.kueue.x-k8s.io",
-            spec=visibility,
-        ),
-    ]
 
 
 def helms_record():
@@ -131,7 +46,11 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     kubectl, there = Kubectl(plane), {"kubeconfig": str(plane.kubeconfig)}
     kubectl.apply(kueues_crd(), "--validate=false")
     kubectl.run("wait", "--for=condition=Established", "crd", "--all")
-    kubectl.apply([helms_record(), *kueues_objects()], "--validate=false")
+    pinned = {"finalizers": ["kueue.x-k8s.io/resource-in-use", "example.com/other"]}
+    team = thing(
+        "kueue.x-k8s.io/v1beta2", "ClusterQueue", "team", pinned, spec={"cohortName": "all"}
+    )
+    kubectl.apply([helms_record(), team, *kueues_installation()], "--validate=false")
 
     with pytest.raises(GanglineError, match="scale deployment kueue-controller-manager"):
         install(**there)
@@ -191,6 +110,10 @@ def test_without_mutating_policies_install_needs_the_webhooks_address(make_contr
     assert "Nothing to change." in capsys.readouterr().out
     uninstall(**there)
     assert kubectl.list("mutatingwebhookconfigurations,validatingadmissionpolicies") == []
+
+    install(for_chart=True, **there)
+    hook = kubectl.get("mutatingwebhookconfiguration", "gangline-hold")["webhooks"][0]
+    assert hook["clientConfig"]["service"]["name"] == "gangline-webhook"
 
 
 def test_older_field_names_are_given_their_newer_ones():

@@ -12,7 +12,7 @@ CRDS = Resource(
 KUEUE_GROUP = "kueue.x-k8s.io"
 KEEPER = "gangline-keep-queues"
 # Deleting a CRD deletes every object of its kind.
-_KEEP = {
+KEEP = {
     "helm.sh/resource-policy": "keep",
     "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
@@ -47,7 +47,7 @@ def has_conversion_hook(live: Object) -> bool:
 async def install_definition(changes: Changes, ours: Object) -> None:
     live = await changes.live(CRDS, ours)
     if live is None:
-        annotations = ours["metadata"].get("annotations", {}) | _KEEP
+        annotations = ours["metadata"].get("annotations", {}) | KEEP
         await changes.apply(
             CRDS, ours | {"metadata": ours["metadata"] | {"annotations": annotations}}
         )
@@ -68,7 +68,7 @@ def _replacement(live: Object, ours: Object) -> Object:
         if is_kueues(live):
             kept = {key: value for key, value in kept.items() if not key.startswith(_FORMER_OWNERS)}
         metadata[field] = kept | ours["metadata"].get(field, {})
-    metadata["annotations"] |= _KEEP
+    metadata["annotations"] |= KEEP
     if is_kueues(live):
         metadata["ownerReferences"] = []
     # Objects stored in a version that we do not serve can be read only while it stays listed.

@@ -11,6 +11,7 @@ from gangline_kube.hold.manifests import GUARD_BINDINGS, GUARDS, MUTATING_WEBHOO
 from gangline_kube.hold.scopes import NOT_SYSTEM, SCOPES
 from gangline_kube.installation.changes import Changes
 from gangline_kube.lookup import find, find_all
+from gangline_kube.objects import labels_of
 from gangline_kube.resources import JOBS, NAMESPACES
 from gangline_schemas import keys
 from gangline_schemas.errors import GanglineError
@@ -35,19 +36,35 @@ async def hold_resources(cluster: ApiCluster) -> list[Resource]:
     return [GUARD_BINDINGS, GUARDS, *mutating, MUTATING_WEBHOOKS]
 
 
-async def choose_hold(cluster: ApiCluster, webhook_url: str) -> list[Object]:
-    """The manifests for this cluster. Users trusted by an earlier install stay trusted."""
+def is_charts(live: Object | None) -> bool:
+    return bool(live and labels_of(live).get("app.kubernetes.io/name") == "gangline")
+
+
+async def choose_hold(
+    cluster: ApiCluster, webhook_url: str, *, for_chart: bool = False
+) -> list[Object]:
+    """The manifests for this cluster. Users trusted by an earlier install stay trusted.
+
+    There are none where the chart's hold is installed: its next upgrade would conflict with ours.
+    """
+    if webhook_url and for_chart:
+        raise GanglineError("Leave out --webhook-url: the chart's webhook is its own Service.")
     if not await cluster.serves(GUARDS):
         raise GanglineError(
             f"{cluster.server} serves no ValidatingAdmissionPolicy. Kubernetes 1.30 or newer does."
         )
     guard = await find(cluster, GUARDS, manifests.POD_GUARD)
-    users = sorted({await cluster.who_am_i(), *(manifests.trusted_users(guard) if guard else ())})
+    if is_charts(guard):
+        return []
+    trusted = {await cluster.who_am_i(), *(manifests.trusted_users(guard) if guard else ())}
+    users = [] if for_chart else sorted(trusted)
     guards = manifests.guard_manifests(users)
     if webhook_url:
         return guards + manifests.webhook_manifests(users, url=_checked(webhook_url))
     if version := await served_policy_version(cluster):
         return guards + manifests.policy_manifests(version, users)
+    if for_chart:
+        return guards + manifests.webhook_manifests()
     if installed := await find(cluster, MUTATING_WEBHOOKS, manifests.WEBHOOK_CONFIGURATION):
         client = installed["webhooks"][0]["clientConfig"]
         service = client.get("service", {}).get("name", "")
@@ -56,8 +73,8 @@ async def choose_hold(cluster: ApiCluster, webhook_url: str) -> list[Object]:
         )
     raise GanglineError(
         f"{cluster.server} serves no MutatingAdmissionPolicy, so new Jobs need a webhook to hold "
-        "them.\nInstall the Helm chart, or pass --webhook-url with the address at which the API "
-        "server reaches `gangline run` (for kind on Docker Desktop, "
+        "them.\nPass --for-chart if the Helm chart is to serve it, or pass --webhook-url with the "
+        "address at which the API server reaches `gangline run` (for kind on Docker Desktop, "
         "https://host.docker.internal:9443)."
     )
 

@@ -19,7 +19,9 @@ from gangline_schemas.policy import Settings
 _COPIED_FROM = "gangline.io/copied-from"
 
 
-async def install(changes: Changes, clock: Clock, webhook_url: str = "") -> None:
+async def install(
+    changes: Changes, clock: Clock, webhook_url: str = "", *, for_chart: bool = False
+) -> None:
     cluster = changes.cluster
     if running := await kueue_is_live(cluster, clock):
         if not changes.dry_run:
@@ -27,7 +29,7 @@ async def install(changes: Changes, clock: Clock, webhook_url: str = "") -> None
                 f"{running}\nRunning Jobs go on. Then run `gangline install` again."
             )
         changes.say(f"warning: install would refuse for now. {running}")
-    hold = await holding.choose_hold(cluster, webhook_url)
+    hold = await holding.choose_hold(cluster, webhook_url, for_chart=for_chart)
     config_map, is_new = await _configuration(changes)
     settings = _settings(changes, config_map)
 
@@ -36,9 +38,12 @@ async def install(changes: Changes, clock: Clock, webhook_url: str = "") -> None
     if is_new:
         await changes.apply(CONFIG_MAPS, config_map)
     existing = [d for d in await find_all(cluster, CRDS) if d["spec"]["group"] == KUEUE_GROUP]
-    await _install_definitions(changes, existing)
+    await _install_definitions(changes, existing, under_chart=not hold)
     # Kueue's dead webhooks refuse new Jobs until ours holds them, so none starts unadmitted.
-    await holding.install_hold(changes, hold)
+    if hold:
+        await holding.install_hold(changes, hold)
+    else:
+        changes.say("The hold is the Helm chart's, so it is left as it is.")
     wanted = HoldSettings.of(settings, ())
     if not changes.dry_run:
         queues = await find_all(cluster, LOCAL_QUEUES, fields=f"metadata.name={DEFAULT_QUEUE}")
@@ -86,7 +91,9 @@ def _settings(changes: Changes, config_map: Object) -> Settings:
     return settings
 
 
-async def _install_definitions(changes: Changes, existing: list[Object]) -> None:
+async def _install_definitions(
+    changes: Changes, existing: list[Object], *, under_chart: bool
+) -> None:
     ours = crds(await changes.cluster.minor_version())
     names = [definition["metadata"]["name"] for definition in ours]
     if kueues := list(filter(definitions.is_kueues, existing)):
@@ -95,7 +102,9 @@ async def _install_definitions(changes: Changes, existing: list[Object]) -> None
         await changes.apply(manifests.GUARDS, policy)
         await changes.apply(manifests.GUARD_BINDINGS, binding)
     for definition in ours:
-        await definitions.install_definition(changes, definition)
+        live = await changes.live(CRDS, definition) if under_chart else None
+        if not (live and holding.is_charts(live) and not definitions.is_kueues(live)):
+            await definitions.install_definition(changes, definition)
     for definition in existing:
         if definition["metadata"]["name"] not in names:
             await leftovers.remove_conversion(changes, definition)

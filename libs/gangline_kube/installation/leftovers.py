@@ -12,7 +12,7 @@ from gangline_kube.installation.definitions import (
 )
 from gangline_kube.lookup import find, find_all
 from gangline_kube.resources import CONFIG_MAPS, PODS
-from gangline_schemas.keys import CONFIG_KEY
+from gangline_schemas.keys import CONFIG_KEY, QUEUE
 
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 _MANAGED = f"{KUEUE_GROUP}/managed"
@@ -76,12 +76,12 @@ async def remove_finalizers(changes: Changes, definitions: list[Object]) -> None
 
 
 async def warn_of_gated_pods(changes: Changes) -> None:
-    """A gate can be removed from a pod but not added, so ours cannot take the place of Kueue's."""
-    pods = await find_all(changes.cluster, PODS, labels=f"{_MANAGED}=true")
+    """Gangline lifts Kueue's gate when it admits a pod, which one without a queue never is."""
+    pods = await find_all(changes.cluster, PODS, labels=f"{_MANAGED}=true,!{QUEUE}")
     if gated := sum({"name": _GATE} in pod["spec"].get("schedulingGates", ()) for pod in pods):
         changes.say(
-            f"warning: pods that still wait behind the gate {_GATE}: {gated}. "
-            "Create them again for Gangline to queue them."
+            f"warning: pods that have no queue and wait behind the gate {_GATE}: {gated}. "
+            f"Create them again with the label {QUEUE}."
         )
 
 

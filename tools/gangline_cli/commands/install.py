@@ -24,6 +24,10 @@ def install(
             "https://HOST:PORT. Needed where there is no MutatingAdmissionPolicy.",
         ),
     ] = "",
+    for_chart: Annotated[
+        bool,
+        typer.Option("--for-chart", help="The Helm chart comes next, and takes all this over."),
+    ] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -31,7 +35,12 @@ def install(
     from gangline_kube.installation.install import install as run
     from gangline_runtime.clock import SystemClock
 
-    _change(lambda changes: run(changes, SystemClock(), webhook_url), dry_run, kubeconfig, context)
+    _change(
+        lambda changes: run(changes, SystemClock(), webhook_url, for_chart=for_chart),
+        dry_run,
+        kubeconfig,
+        context,
+    )
 
 
 def uninstall(

@@ -1,0 +1,59 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gangline.clusterMetadata" "gangline-admission" }}
+rules:
+  # To start and stop gangs.
+  {{- include "gangline.kindRules" (list . "get, patch" "") | trim | nindent 2 }}
+  {{- include "gangline.kindRules" (list . "patch" "/status") | trim | nindent 2 }}
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  # To show what it decided.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: {{ include "gangline.queueKinds" . }}
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [create, patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
+    verbs: [patch]
+  - apiGroups: [gangline.io]
+    resources: [machinepools]
+    verbs: [get, list, watch]
+  - apiGroups: [gangline.io]
+    resources: [machinepools/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, create]
+  # To address an Event to one that it cannot read.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [get]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "gangline.metadata" "gangline-admission" }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gangline-config]
+    verbs: [get]
+  {{- if .Values.kafka.brokers }}
+  {{- include "gangline.leaseRules" "gangline-admission" | nindent 2 }}
+  {{- end }}
+{{- include "gangline.accountBindings" (list . "admission") }}

@@ -1,0 +1,68 @@
+{{- $webhook := not (include "gangline.policyVersion" .) }}
+{{- $bindings := .Files.Get "generated/bindings.yaml" | fromYaml }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gangline.clusterMetadata" "gangline-watcher" }}
+rules:
+  {{- include "gangline.kindRules" (list . "list, watch" "") | trim | nindent 2 }}
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, limitranges]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: {{ include "gangline.queueKinds" . }}
+    verbs: [get, list, watch]
+  - apiGroups: [gangline.io]
+    resources: [machinepools]
+    verbs: [list, watch]
+  # To notice Kueue's controller.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  # To take Kueue's finalizer and topology gate off pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # To match the hold to the configuration. It only looks for the form that is not installed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    resourceNames: {{ toJson $bindings.guards }}
+    verbs: [get, create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicybindings]
+    resourceNames: {{ toJson $bindings.policies }}
+    verbs: [get{{ if not $webhook }}, create, patch{{ end }}]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [gangline-hold]
+    verbs: [get{{ if $webhook }}, patch{{ end }}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "gangline.metadata" "gangline-watcher" }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gangline-config]
+    verbs: [list, watch]
+  {{- if and $webhook (not .Values.hold.certManager.enabled) }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gangline-webhook-tls]
+    verbs: [get, update]
+  {{- end }}
+  {{- if .Values.kafka.brokers }}
+  {{- include "gangline.leaseRules" "gangline-watcher" | nindent 2 }}
+  {{- end }}
+{{- include "gangline.accountBindings" (list . "watcher") }}
