@@ -51,7 +51,8 @@ def _check_at_rest(world, plan):
     for holding in holdings:
         for flavor in plan.flavors:
             charged[holding.name.partition("-")[0], flavor] += holding.gpus(flavor)
-    for pod in filter(real.is_live, truth.pods()):
+    # By now a pod that is still terminating is stuck, and holds only its node.
+    for pod in filter(real.is_staying, truth.pods()):
         name, node = real.gang_of(pod), pod["spec"].get("nodeName")
         # Nobody can tell whose an orphan is that Gangline never started.
         if node and (real.label(pod, keys.ATTEMPT) or truth.workload(name)):
@@ -62,6 +63,12 @@ def _check_at_rest(world, plan):
         require(gpus <= sum(charged[name, f] for f in flavors), f"runs uncharged: {name} {flavor}")
     for holding in holdings:
         _check_holding(truth, holding)
+    for view in world.store.all(WORKLOADS):
+        why = world.checker.inactive.get(view_of(view), "User")
+        switched_on = view["spec"].get("active") is not False and not condition_holds(
+            view, "Finished"
+        )
+        require(why == "User" or not switched_on, f"shown as active: {view_of(view)} {why}")
     state = world.leader().state
     for gang in state.ledger.gangs.values():
         require(gang.reason or not gang.queued, f"waits with no reason: {gang.ref}")
@@ -72,7 +79,7 @@ def _check_at_rest(world, plan):
 
 def _check_holding(truth, holding):
     name = holding.name.partition("-")[0]
-    pods = [pod for pod in truth.pods(name) if real.is_live(pod)]
+    pods = [pod for pod in truth.pods(name) if real.is_staying(pod)]
     require(pods, f"charged for nothing: {holding.name}")
     workload = truth.workload(name)
     if holding.ended:

@@ -103,7 +103,7 @@ class Checker:
             self.inactive[name] = fact["why"]
             asked = fact["why"] != "User" or "Deactivated" in self._truth.excuses[name]
             require(asked or self._inherited, f"deactivated unasked: {name}")
-        elif kind == "GangReactivated":
+        elif kind in ("GangReactivated", "GangEnded"):
             self.inactive.pop(name, None)
         if holding := self.holdings.get(uid):
             self._follow(holding, fact, pods_read)

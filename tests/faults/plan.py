@@ -111,7 +111,7 @@ class Plan:
         fields = {
             "ready-after": pick(["0s", "2s"]),
             "run-for": pick(["5s", "30s", "60s", "never", "never"]),
-            "terminate-after": pick(["0s", "0s", "3s", "20s", "150s"]),
+            "terminate-after": pick(["0s", "0s", "3s", "20s", "150s", "never"]),
         } | _BEHAVIOURS[health]
         pods, kind = self.random.randint(1, 3), pick(["Job"] * 4 + ["PodGroup", "PyTorchJob"])
         job = build.job(

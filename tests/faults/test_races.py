@@ -3,10 +3,15 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from gangline_kube.cluster import Unreachable
+import pytest
+
+from gangline_kube.cluster import Conflict, Unreachable
+from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
 from gangline_log.memory import MemoryLog
-from gangline_schemas import facts
+from gangline_schemas import facts, keys
+from gangline_schemas.gangs import Ref
+from gangline_sim.cluster import MemoryCluster
 from gangline_sim.world import SERVICES, World
 from tests.faults.plan import pod_group
 from tests.support import scenario_manifests as build
@@ -128,3 +133,40 @@ async def test_a_job_started_by_hand_that_can_no_longer_be_stopped_is_charged():
         await story.start("admission")
         await world.advance(100_000)
         await story.expect("j", spec={"suspend": False}, charged={"gpus": 1})
+
+
+@simulated
+async def test_a_pod_of_an_attempt_that_the_log_never_knew_does_not_hold_the_next_for_ever():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=2)
+        await story.submit("j", gpus=1)
+        await world.advance(1000)
+        await story.pods("j", **{"terminate-after": "never"})
+        await story.edit("j", suspend=True)
+        await world.advance(1000)
+        await lose_log(story)
+        await story.start(*SERVICES)
+        await world.advance(5000)
+        await story.annotate("j", **{keys.HOLD: "true"})
+        await world.advance(200_000)
+        await story.expect("j", admissions=1, charged={})
+
+
+@simulated
+async def test_a_late_timeout_spares_a_pod_group_that_has_become_ready():
+    async with story_of() as story:
+        world, kind = story.world, KINDS["PodGroup"]
+        await story.queue("a", gpus=2)
+        for delay in ("0s", "20s"):
+            job = build.job("g", "a", pods=2, gpus=1, **{"ready-after": delay})
+            await world.cluster.create(PODS, pod_group(job)[0])
+            await world.advance(1000)
+        unready = await kind.read(
+            world.cluster, Ref(kind="PodGroup", namespace="default", name="g")
+        )
+        await world.advance(30_000)
+        with pytest.raises(Conflict):
+            await kind.stop(MemoryCluster(world.store), unready, 1)
+        await world.advance(1000)
+        assert (len(running(world)), stops(world)) == (2, [])

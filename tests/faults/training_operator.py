@@ -51,17 +51,18 @@ class TrainingOperator:
     def _phase(self, job, role, index, unwanted):
         """Make or delete one replica's pod. Only a ready one counts as running."""
         metadata = job["metadata"]
-        name = f"{metadata['name']}-{role.lower()}-{index}"
-        pod = self._store.find(PODS, "default", name)
+        prefix = f"{metadata['name']}-{role.lower()}-{index}-"
+        staying = (p for p in self._store.all(PODS) if "deletionTimestamp" not in p["metadata"])
+        pod = next((p for p in staying if p["metadata"]["name"].startswith(prefix)), None)
         if pod and unwanted:
             self._store.delete(pod)
-        elif pod and "deletionTimestamp" not in pod["metadata"]:
+        elif pod:
             phase = pod["status"]["phase"]
             return None if phase == "Running" and not condition_holds(pod, "Ready") else phase
-        elif not (pod or unwanted):
+        elif not unwanted:
             owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "controller": True}
             owner |= {"name": metadata["name"], "uid": metadata["uid"]}
             template = job["spec"]["pytorchReplicaSpecs"][role]["template"]
-            marks = {"metadata": {"name": name, "ownerReferences": [owner]}}
+            marks = {"metadata": {"generateName": prefix, "ownerReferences": [owner]}}
             self._store.create(PODS, merged(template, marks))
         return None

@@ -70,6 +70,10 @@ def is_leaving(pod):
     return "deletionTimestamp" in pod["metadata"]
 
 
+def is_staying(pod):
+    return is_live(pod) and not is_leaving(pod)
+
+
 def _is_stuck(pod, now_ms):
     gone_by = pod["metadata"].get("deletionTimestamp")
     return bool(gone_by) and time_ms(gone_by) + _STUCK_AFTER_MS <= now_ms

@@ -58,7 +58,11 @@ class Pod:
         if gang.seen(0).status.outcome:
             return
         admitted = _admitted(gang)
-        for member, pod in self._pairs(live, gang.members):
+        # Unready pods go first, so that a timeout conflicts if they have become ready since.
+        members = sorted(
+            gang.members, key=lambda m: m.ready or m.state not in ("gated", "released")
+        )
+        for member, pod in self._pairs(live, members):
             with suppress(NotFound):
                 if member.stamp is None or member.stamp.order < stop.order:
                     await write(cluster, PODS, pod, _stopped(pod, member, attempt, admitted))

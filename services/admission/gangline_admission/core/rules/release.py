@@ -4,6 +4,7 @@ from gangline_admission.core.eligibility import is_managed
 from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
+from gangline_schemas.inputs import PodSeen
 
 _NAMED = 10
 
@@ -20,22 +21,27 @@ def ended(case: Case) -> f.Fact | None:
 
 
 def pods_gone(case: Case) -> f.Fact | None:
-    gang, pods = case.gang, case.pods
-    if pods:
-        deadlines = [pod.gone_by_ms for pod in pods if pod.gone_by_ms is not None]
-        stuck_at_ms = max(deadlines, default=0) + STUCK_AFTER_MS
-        if len(deadlines) == len(pods) and stuck_at_ms > (gang.stuck_at_ms or 0):
-            return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
-        return None
-    stuck = case.stuck_pods
+    gang, stuck = case.gang, case.stuck_pods
+    if pods := case.pods:
+        return _terminating(case, pods)
     if gang.phase is Phase.DRAINING and not _controller_agrees(case, len(stuck)):
-        return None
+        # It counts the pods of earlier attempts too, and nothing else would time those.
+        others = [pod for pod in case.all_pods if pod not in stuck]
+        return _terminating(case, others) if others else None
     names = sorted(pod.name for pod in stuck if belongs(pod, gang))
     if names and not any(
         isinstance(x, f.PodsStuck) and x.gang == gang.uid for x in case.books.facts
     ):
         return f.PodsStuck(**case.about, pods=tuple(names[:_NAMED]), count=len(names))
     return released(case)
+
+
+def _terminating(case: Case, pods: list[PodSeen]) -> f.Fact | None:
+    deadlines = [pod.gone_by_ms for pod in pods if pod.gone_by_ms is not None]
+    stuck_at_ms = max(deadlines, default=0) + STUCK_AFTER_MS
+    if len(deadlines) == len(pods) and stuck_at_ms > (case.gang.stuck_at_ms or 0):
+        return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
+    return None
 
 
 def _controller_agrees(case: Case, stuck: int) -> bool:
