@@ -48,7 +48,7 @@ class AuditPage(Model):
 
 class AskAudit(Question[AuditPage]):
     route, answer = "audit", AuditPage
-    after_step: int = Field(0, ge=0)
-    after_ms: int = Field(0, ge=0)
+    after_step: int = Field(default=0, ge=0)
+    after_ms: int = Field(default=0, ge=0)
     # A page ends with the step that reaches it.
     limit: Limit = 5000

@@ -15,7 +15,7 @@ import structlog
 from faust.app import BootStrategy
 from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials
 from faust.contrib.asgi import faust_app_running
-from faust.types import TP, StreamT
+from faust.types import StreamT
 from faust.types.auth import CredentialsT
 
 from gangline_admission.tables.publisher import KeyedLog, Publisher
@@ -117,8 +117,9 @@ class Tables:
             message = event.message
             await self._records.put(Record(Topic.JOURNAL, message.offset, message.value or b""))
 
-    async def _on_assigned(self, app: faust.App, assigned: set[TP], **_: Any) -> None:
-        self._our_turn = bool(assigned)
+    async def _on_assigned(self, app: Any, /, *arguments: Any, **_: Any) -> None:
+        [partitions] = arguments
+        self._our_turn = bool(partitions)
         self._assigned.set()
 
     async def keep(self, group: str) -> None:
