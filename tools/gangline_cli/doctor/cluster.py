@@ -8,7 +8,7 @@ from gangline_kube.hold.kinds import JOB
 from gangline_kube.hold.manifests import GUARDS, POD_GUARD
 from gangline_kube.installation import holding
 from gangline_kube.installation.definitions import CRDS, is_kueues, stored_resource
-from gangline_kube.installation.kueue import is_held, kueue_is_live
+from gangline_kube.installation.kueue import DEPLOYMENTS, is_held, kueue_is_live
 from gangline_kube.lookup import find
 from gangline_kube.resources import CONFIG_MAPS, JOBS, LEASES
 from gangline_runtime.clock import SystemClock
@@ -18,6 +18,7 @@ from gangline_schemas.api.crds import crds
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Settings
 
+CHART_LABELS = "app.kubernetes.io/name=gangline"
 _INSTALL = "Run `gangline install`, or apply the Helm chart again."
 _SYSTEM = f"-n {keys.SYSTEM_NAMESPACE}"
 _LEADING = ("watcher", "admission")
@@ -77,6 +78,21 @@ async def kueue(cluster: ApiCluster) -> str:
         problem, _, fix = running.partition(". ")
         raise Failed(f"{problem}, so Gangline admits nothing.", fix)
     return "Its controller does not run."
+
+
+async def deployments(cluster: ApiCluster) -> str:
+    pages = cluster.list(DEPLOYMENTS, keys.SYSTEM_NAMESPACE, labels=CHART_LABELS)
+    ready = {
+        each["metadata"]["name"]: each.get("status", {}).get("readyReplicas", 0)
+        async for page in pages
+        for each in page.items
+    }
+    if not ready:
+        raise Skipped("The Helm chart is not installed.")
+    if down := [name for name, count in ready.items() if not count]:
+        fix = f"See why with `kubectl describe pods {_SYSTEM}`, and in their logs."
+        raise Failed(f"No pod is ready in {listed(down)}.", fix)
+    return f"Each Deployment has a ready pod: {listed(list(ready))}."
 
 
 async def leaders(cluster: ApiCluster) -> str:

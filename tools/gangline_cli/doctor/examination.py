@@ -19,6 +19,7 @@ _ON_CLUSTER: dict[str, Callable[[ApiCluster], Awaitable[str]]] = {
     "Hold": on_cluster.hold,
     "Permissions": permissions,
     "Kueue": on_cluster.kueue,
+    "Pods": on_cluster.deployments,
     "Leaders": on_cluster.leaders,
 }
 

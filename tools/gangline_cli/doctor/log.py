@@ -56,9 +56,14 @@ class LogChecks:
             raise Skipped("Only the log itself tells; name it with --log.")
         if not self._url.lower().startswith("kafka:"):
             raise Skipped("The embedded log has no topic settings.")
-        async with open_log(self._url) as log:
-            assert isinstance(log, KafkaLog)
-            problems = await log.topic_problems()
+        try:
+            async with open_log(self._url) as log:
+                assert isinstance(log, KafkaLog)
+                problems = await log.topic_problems()
+        except GanglineError as error:
+            raise Failed(
+                str(error), "Gangline makes its topics when it starts, if it may."
+            ) from None
         if problems:
             raise Failed(
                 f"{counted(len(problems), 'problem')} with the topics.", " ".join(problems)
@@ -75,7 +80,10 @@ class LogChecks:
             return bool(latest.step) and not latest.unlisted and (moves or not latest.unread)
 
         if await _in_time(keeps_up):
-            return f"Admission keeps up; its last step was at {timestamp(latest.step_ms)}."
+            unread = counted(latest.unread, "record")
+            return (
+                f"Admission has {unread} to read; its last step was at {timestamp(latest.step_ms)}."
+            )
         if not latest.step:
             raise Failed("Admission has decided nothing yet.", _START)
         if latest.unlisted:
@@ -94,7 +102,7 @@ class LogChecks:
         jobs = await find_all(self._cluster, JOBS, labels=keys.QUEUE)
         held = [job["metadata"] for job in jobs if job["spec"].get("suspend") and is_managed(job)]
         if not (held := [each for each in held if keys.USER in each.get("annotations", {})]):
-            raise Skipped("No Job waits, so there is none to look for in the log.")
+            raise Skipped("No Job waits, and without one a stopped watcher looks like an idle one.")
         newest = max(held, key=lambda metadata: metadata["creationTimestamp"])
         name = f"{newest['namespace']}/{newest['name']}"
 

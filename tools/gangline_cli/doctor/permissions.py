@@ -1,5 +1,6 @@
 """Whether Gangline may do its work: as the chart's accounts, or else as the user who runs it."""
 
+from gangline_cli.doctor.cluster import CHART_LABELS
 from gangline_cli.doctor.findings import Failed, listed
 from gangline_kube import resources as r
 from gangline_kube.client import ApiCluster
@@ -14,7 +15,6 @@ _REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectac
 _OWN_REVIEWS = Resource(
     _REVIEWS.api_version, f"Self{_REVIEWS.kind}", f"self{_REVIEWS.plural}", False
 )
-_CHART_LABELS = "app.kubernetes.io/name=gangline"
 _WORKLOADS = tuple(dict.fromkeys(kind.resource for kind in KINDS.values()))
 _WATCHED = (
     *(*_WORKLOADS, r.NODES, r.NAMESPACES, r.LIMIT_RANGES, r.RUNTIME_CLASSES, r.PRIORITY_CLASSES),
@@ -33,7 +33,7 @@ _NEEDS = (
 
 
 async def permissions(cluster: ApiCluster) -> str:
-    pages = cluster.list(_ACCOUNTS, SYSTEM_NAMESPACE, labels=_CHART_LABELS)
+    pages = cluster.list(_ACCOUNTS, SYSTEM_NAMESPACE, labels=CHART_LABELS)
     accounts = [each["metadata"]["name"] async for page in pages for each in page.items]
     served = {resource for resource in _WATCHED if await cluster.serves(resource)} | {r.EVENTS}
     lacking = [

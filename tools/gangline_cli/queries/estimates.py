@@ -18,14 +18,18 @@ _FRESH_MS = 10_000
 async def with_estimates(
     source: Source, moment: Moment, rows: Sequence[GangRow]
 ) -> tuple[GangRow, ...]:
-    if not 0 <= moment.now_ms - moment.estimated_ms < _FRESH_MS:
-        moment.estimates, moment.estimated_ms = {}, moment.now_ms
+    if not 0 <= moment.now_ms - moment.estimated_ms < _FRESH_MS + moment.estimating_ms:
+        moment.estimates, moment.estimated_ms, moment.estimating_ms = {}, moment.now_ms, 0
     known = moment.estimates
     if wanted := {row.uid for row in rows if row.reason and row.uid not in known}:
-        past = await run_times(source, moment)
+        past, began_ms = await run_times(source, moment), source.clock.now_ms()
         for uid, found in estimate_starts(moment.state, moment.now_ms, past, only=wanted).items():
             known[uid] = Estimate(start_ms=found.start_ms, basis=found.words)
-    return tuple(row.model_copy(update={"estimate": known.get(row.uid)}) for row in rows)
+        moment.estimating_ms += source.clock.now_ms() - began_ms
+    return tuple(
+        row.model_copy(update={"estimate": known.get(row.uid)}) if row.reason else row
+        for row in rows
+    )
 
 
 async def run_times(source: Source, moment: Moment) -> RunTimes:

@@ -17,6 +17,7 @@ from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason
 
+_KEPT_PER_COST = 10
 _PHASES = {
     Phase.ADMITTED: "admitted, and its start is being written",
     Phase.STARTING: "started, and not all its pods are ready yet",
@@ -34,7 +35,14 @@ class Moment:
         self.state, self.fence, self.now_ms = state, fence, now_ms
         self.gangs, self.policies = state.ledger.gangs, state.ledger.policies
         self.estimates: dict[str, Estimate] = {}
-        self.estimated_ms = now_ms
+        # When the first of them was made, and how long all of them took.
+        self.estimated_ms, self.estimating_ms = now_ms, 0
+
+    def inherit_estimates(self, earlier: "Moment") -> None:
+        """Costly ones may be a few steps old, or a busy log would keep a server forecasting."""
+        if self.now_ms - earlier.estimated_ms < _KEPT_PER_COST * earlier.estimating_ms:
+            self.estimates = earlier.estimates
+            self.estimated_ms, self.estimating_ms = earlier.estimated_ms, earlier.estimating_ms
 
     @cached_property
     def waiting(self) -> list[Gang]:

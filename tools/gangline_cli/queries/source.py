@@ -32,7 +32,9 @@ class _Follower:
         await self.replica.catch_up(until_ms)
         fence = self.replica.fence
         if self._moment is None or self._moment.fence.offset != fence.offset:
-            self._moment = Moment(self.replica.state, fence, now_ms)
+            earlier, self._moment = self._moment, Moment(self.replica.state, fence, now_ms)
+            if earlier and until_ms is None:
+                self._moment.inherit_estimates(earlier)
         self._moment.now_ms = max(now_ms, fence.time_ms)
         return self._moment
 

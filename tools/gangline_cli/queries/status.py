@@ -40,7 +40,7 @@ async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
     waiting = sorted(
         filter(wanted, moment.waiting), key=lambda g: moment.positions.get(g.uid, last)
     )
-    listed = sorted(waiting[:limit], key=lambda gang: gang.cluster_queue or "")
+    listed = sorted(waiting[:limit], key=lambda g: (not g.cluster_queue, g.cluster_queue or ""))
     running = sorted(
         (gang for gang in moment.gangs.values() if gang.grant and wanted(gang)),
         key=lambda gang: (gang.state == "Running", -gang.admitted_order),

@@ -53,7 +53,7 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     )
     position = f", position {gang.position}" if gang.position else ""
     yield "Queue", f"{queue}, priority {gang.priority}{position}"
-    if gang.reason:
+    if gang.resources and not gang.flavors:
         yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))
     yield "Since", _when(gang.since_ms, now_ms)
     if estimate := gang.estimate:

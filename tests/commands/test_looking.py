@@ -1,0 +1,164 @@
+"""status, why, history and replay, as people run them."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gangline_schemas import keys
+from gangline_schemas.topics import Topic
+from tests.commands.logs import job, minute, ms, node, queue, recorded, submit
+from tests.support.scenario_manifests import configuration, flavor, manifest
+
+
+def names(some):
+    return [row["ref"]["name"] for row in some["items"]]
+
+
+def test_status_sets_each_queues_use_against_its_quota(busy):
+    queues = busy.json("status", "--at", minute(5))["queues"]["items"]
+    uses = {each["name"]: each["quotas"][0] for each in queues}
+    assert [(u["used"], u["nominal"], u["borrowed"], u["lent"]) for u in uses.values()] == [
+        (24, 16, 8, 0),
+        (0, 16, 0, 8),
+    ]
+    text = busy.text("status", "--at", minute(5))
+    assert "24/16  borrows 8" in text
+    assert "lends 8" in text
+
+
+def test_a_reasons_numbers_are_those_of_the_moment_and_not_of_the_journal(busy):
+    def available(at):
+        return busy.json("why", "large", "--at", at)["gang"]["reason"]["shortfalls"][0]["available"]
+
+    assert (available(minute(5)), available(minute(12))) == (8, 0)
+
+
+def test_waiting_gangs_have_a_position_and_an_estimate_or_plainly_none(busy):
+    rows = {r["ref"]["name"]: r for r in busy.json("status", "--at", minute(5))["waiting"]["items"]}
+    assert [rows[name].get("position") for name in ("large", "later", "lost")] == [1, 2, None]
+    assert rows["large"]["estimate"] == {"startMs": ms(60), "basis": "going by time limits"}
+    assert rows["later"]["estimate"]["startMs"] == ms(90)
+    assert "no estimate: it cannot start until" in busy.text("why", "lost", "--at", minute(5))
+
+
+def test_a_limit_cuts_lists_short_and_keeps_their_totals(busy):
+    waiting = busy.json("status", "--at", minute(5), "--limit", 1)["waiting"]
+    assert (names(waiting), waiting["total"]) == (["large"], 3)
+    assert "1 of 3" in busy.text("status", "--at", minute(5), "--limit", 1)
+
+
+def test_why_names_who_is_ahead_and_who_holds_what_is_needed(busy):
+    why = busy.json("why", "later", "--at", minute(5))
+    assert (names(why["ahead"]), names(why["holders"])) == (["large"], ["asr", "tts"])
+
+
+def test_why_shows_the_pods_and_the_deadline_of_a_gang_that_is_starting(busy):
+    why = busy.json("why", "stuck", "--at", minute(23))
+    assert why["gang"]["state"] == "Starting"
+    assert [pod["state"] for pod in why["pods"]["items"]] == ["Unscheduled"]
+    assert [(d["timer"], d["atMs"]) for d in why["deadlines"]] == [("Ready", ms(27))]
+    later = busy.text("why", "stuck", "--at", minute(27.5))
+    assert "BackingOff" in later
+    assert "not all ready within 5m" in later
+
+
+def test_a_gang_that_has_ended_is_explained_from_history(busy):
+    why = busy.json("why", "detect")
+    assert (why["gang"]["state"], why["gang"]["pods"]) == ("Succeeded", 2)
+    assert [attempt["end"] for attempt in why["attempts"]["items"]] == ["succeeded"]
+
+
+def test_history_tells_a_life_up_to_the_time_asked_for(busy):
+    events = busy.json("history", "tts", "--at", minute(11))["events"]["items"]
+    types = [event["type"] for event in events]
+    assert (types[0], types.count("GangAdmitted")) == ("GangQueued", 1)
+    assert "preempted by default/detect" in busy.text("history", "tts")
+
+
+@pytest.mark.parametrize("name", ["job/asr", "jobs.batch/asr", "Job/asr", "default/asr"])
+def test_a_gang_is_named_as_kubectl_names_it_or_as_we_print_it(busy, name):
+    assert busy.json("history", name)["ref"]["name"] == "asr"
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["why", "detcet"], "did you mean default/detect?"),
+        (["why", "jobset/asr"], "did you mean default/asr?"),
+        (["why", "asr", "-n", "other"], "in namespace other"),
+        (["why", "detect", "--at", minute(5)], "there is no gang detect"),
+        (["status", "--queue", "visoin"], "did you mean vision?"),
+        (["status", "--at", "teatime"], "is not a time"),
+        (["status", "--at", "2020-01-01"], f"history begins at {minute(0)}"),
+        (["pool", "describe", "gpus"], "there is no MachinePool gpus"),
+        (["status", "--log", "sqlite:////no/such/log.db"], "/no/such/log.db"),
+        (["why", "\x1b[2Jx"], "\\x1b[2Jx"),
+    ],
+)
+def test_a_mistake_gets_a_line_that_says_what_to_do(busy, args, words):
+    assert words in busy.error(*args)
+
+
+def test_with_nowhere_to_ask_it_names_the_ways(cli):
+    assert "--log" in cli.error("status")
+
+
+def test_the_log_of_a_local_run_is_found_by_itself(cli, busy_log, tmp_path):
+    shutil.copy(busy_log.removeprefix("sqlite:///"), tmp_path / "default.db")
+    assert cli.json("status")["queues"]["total"] == 2
+
+
+def test_one_name_in_two_namespaces_means_the_contexts_own(cli, tmp_path, monkeypatch):
+    async def story(world):
+        for namespace in ("red", "blue"):
+            twin = job("train", "q")
+            twin["metadata"]["namespace"] = namespace
+            await submit(world, manifest("Namespace", namespace), twin)
+
+    monkeypatch.setenv("GANGLINE_LOG", recorded(story, tmp_path / "log.db"))
+    assert "blue/job/train, red/job/train" in cli.error("why", "train")
+    assert cli.json("status", "-n", "red")["waiting"]["total"] == 1
+    assert cli.json("status", "-A")["waiting"]["total"] == 2
+    (tmp_path / "config").write_text("contexts: [{name: b, context: {namespace: blue}}]")
+    why = cli.json("why", "train", "--kubeconfig", tmp_path / "config", "--context", "b")
+    assert why["gang"]["ref"]["namespace"] == "blue"
+
+
+def test_status_warns_of_what_was_refused_and_obeys_no_text_of_a_users(cli, tmp_path):
+    async def story(world):
+        await world.apply([node("n"), flavor("default"), *queue("q", cpu=1)])
+        await submit(world, configuration(waitForPodsReady={"timeout": "7m"}))
+        await world.log.append(Topic.JOBS, [b"not a record"])
+        odd = job("odd", "q", annotations={keys.ADMISSION_GATED_BY: "[/b]\x1b[31m"})
+        await submit(world, odd, configuration(waitForPodsReady={"timeout": "soon"}))
+
+    text = cli.text("status", "--log", recorded(story, tmp_path / "log.db"))
+    assert "from ConfigMap gangline-system/gangline-config" in text
+    assert "timeout 7m" in text
+    assert "was refused" in text
+    assert "1 record of jobs set aside" in text
+    assert "[/b]" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("args", [["status"], ["why", "later"], ["history", "tts"], ["nodes"]])
+def test_tables_fit_a_hundred_columns_and_lose_nothing(busy, monkeypatch, args):
+    wide = busy.text(*args, "--at", minute(12))
+    monkeypatch.setenv("COLUMNS", "100")
+    narrow = busy.text(*args, "--at", minute(12))
+    assert max(map(len, narrow.splitlines())) <= 100
+    assert sorted(narrow.split()) == sorted(wide.split())
+
+
+def test_replay_verifies_a_log_and_finds_one_altered_decision(busy, busy_log, tmp_path):
+    replayed = busy.json("replay", "--verify")
+    assert replayed["verified"]["steps"] == replayed["log"]["step"]
+    assert replayed["digest"] != busy.json("replay", "--at", minute(5))["digest"]
+
+    copy = shutil.copy(busy_log.removeprefix("sqlite:///"), tmp_path / "altered.db")
+    with closing(sqlite3.connect(copy)) as db, db:
+        altered = "replace(CAST(value AS TEXT), '\"available\":8', '\"available\":7')"
+        db.execute(f"UPDATE journal SET value = CAST({altered} AS BLOB)")
+    assert "deciding again gives" in busy.error("replay", "--verify", "--log", f"sqlite:///{copy}")

@@ -1,0 +1,69 @@
+import json
+
+from gangline_schemas import keys
+from gangline_stack.nodes import node_manifest
+from tests.commands.logs import job, minute, node, queue, recorded, submit
+from tests.support.policy_objects import pool
+from tests.support.scenario_manifests import GPU, flavor
+
+
+def test_nodes_shows_who_holds_each_gpu_and_ends_with_the_largest_pod(busy):
+    answer = busy.json("nodes", "--at", minute(5))
+    rows = answer["nodes"]["items"]
+    holders = sorted(h["name"] for row in rows for h in row["holders"]["items"])
+    assert holders == ["default/asr", "default/asr", "default/tts"]
+    assert (answer["free"][GPU], rows[0]["product"]) == (8, "NVIDIA-H100")
+    assert [row["name"] for row in rows if "device plugin" in row.get("problem", "")] == [
+        "no-plugin"
+    ]
+    assert "fits: 8 gpu, 96 cpu" in busy.text("nodes", "--at", minute(5)).splitlines()[-1]
+    assert "none that asks for a GPU" in busy.text("nodes", "--at", minute(12)).splitlines()[-1]
+
+
+def test_a_shared_card_counts_once_towards_the_largest_pod(cli, tmp_path):
+    card = {"id": "GPU-a", "count": 10, "devmem": 24576, "devcore": 100, "health": True}
+    register = {"hami.io/node-nvidia-register": json.dumps([card | {"type": "NVIDIA-A10"}])}
+
+    async def story(world):
+        await submit(world, node_manifest("shared", gpus=10, annotations=register))
+
+    text = cli.text("nodes", "--log", recorded(story, tmp_path / "log.db"))
+    assert "NVIDIA-A10" in text
+    assert "0/24576" in text
+    assert "fits: 1 gpu," in text
+
+
+async def pool_story(world):
+    rules = [{"selector": "workload-type=job", "priority": 50}]
+    workspaces = [{"selector": "workload-type=workspace", "priority": 100}]
+    partitions = (
+        {"name": "prod", "size": 2, "rules": rules},
+        {"name": "dev", "size": 1, "rules": workspaces},
+    )
+    await world.apply([node(f"m-{n}", {"pool": "yes"}, gpus=8) for n in (1, 2, 3)])
+    await world.apply([flavor("gpu8", nodeLabels={"pool": "yes"}), pool(*partitions)])
+    await world.apply(queue("q", flavors={"gpu8": {"gpus": 100}}))
+    await submit(world, job("train", "q", 2, gpus=8), job("next", "q", gpus=8))
+    labels = {keys.WORKLOAD_TYPE: "workspace"}
+    await submit(
+        world,
+        job(
+            "desk",
+            "q",
+            gpus=8,
+            labels=labels,
+            pod={"schedulingGates": [{"name": "example.com/never"}]},
+        ),
+        then_minutes=6,
+    )
+
+
+def test_pool_describe_lists_machines_requests_and_launch_failures(cli, tmp_path):
+    args = "pool", "describe", "reserved", "--log", recorded(pool_story, tmp_path / "log.db")
+    answer = cli.json(*args, "--at", minute(6.5))
+    machines = [(m["state"], m.get("partition"), m.get("score")) for m in answer["machines"]]
+    assert sorted(machines) == [("Allocated", "prod", 50)] * 2 + [("Idle", None, None)]
+    scores = {request["gang"]["ref"]["name"]: request["scores"] for request in answer["requests"]}
+    assert scores == {"next": {"prod": 50}, "desk": {"dev": 100}}
+    assert [failure["gang"]["name"] for failure in answer["recent_launch_failures"]] == ["desk"]
+    assert "needs 1 machine, 0 open to it" in cli.text(*args, "--at", minute(6.5))

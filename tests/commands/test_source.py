@@ -1,0 +1,113 @@
+"""One Source, asked again and again while the log grows and is trimmed."""
+
+import pytest
+
+from gangline_admission.replay import state_at
+from gangline_admission.retention import trim
+from gangline_cli.queries import moment
+from gangline_cli.queries.catalog import ask
+from gangline_cli.queries.questions import AskHistory, AskStatus, AskTimeline, AskWhy, BadQuestion
+from gangline_cli.queries.source import Source
+from gangline_kube.resources import JOBS
+from gangline_log import snapshots
+from tests.commands.logs import busy_morning, flavor, job, minute, ms, node, played, queue, submit
+
+
+async def set_up(world):
+    await world.apply([node("n", gpus=8), flavor("default"), *queue("q", gpus=8)])
+
+
+def test_a_source_that_is_kept_open_answers_as_a_new_one_does():
+    async def story(world):
+        await busy_morning(world)
+        async with Source(world.log, world.clock) as kept:
+            for at in (minute(3), minute(10.1), None, minute(5), minute(5), minute(40), "1m"):
+                async with Source(world.log, world.clock) as new:
+                    for question in (AskStatus(at=at), AskWhy(gang="tts", at=at)):
+                        assert await ask(kept, question) == await ask(new, question)
+                await submit(world, job(f"more-{world.elapsed_ms}", "vision", gpus=1))
+
+    played(story)
+
+
+def test_the_timeline_has_each_state_and_links_a_preemption_to_its_cause():
+    async def story(world):
+        await busy_morning(world)
+        async with Source(world.log, world.clock) as source:
+            return await ask(source, AskTimeline(at=minute(15), since="10m"))
+
+    bars = {bar.ref.name: bar for bar in played(story).bars.items}
+    assert [(span.state, span.from_ms, span.to_ms) for span in bars["tts"].spans] == [
+        ("Running", ms(5), ms(10)),
+        ("Draining", ms(10), ms(10) + 20_000),
+        ("Waiting", ms(10) + 20_000, None),
+    ]
+    assert [each.by_uid for each in bars["tts"].preemptions] == [bars["detect"].uid]
+    assert (bars["detect"].outcome, "stuck" in bars) == (None, False)
+
+
+def test_a_name_that_is_used_again_means_the_gang_of_that_time():
+    async def story(world):
+        await set_up(world)
+        await submit(world, job("train", "q", gpus=1))
+        await world.cluster.delete(JOBS, "default", "train")
+        await submit(world)
+        await submit(world, job("train", "q", 2, gpus=1))
+        async with Source(world.log, world.clock) as source:
+            old = (await ask(source, AskWhy(gang="train", at=minute(1.9)))).gang
+            new = (await ask(source, AskWhy(gang="train"))).gang
+            assert (old.state, old.pods, new.state, new.pods) == ("Deleted", 1, "Running", 2)
+            assert (await ask(source, AskWhy(gang=old.uid))).gang == old
+
+    played(story)
+
+
+def test_after_a_trim_it_says_how_far_back_history_goes():
+    async def story(world):
+        await set_up(world)
+        async with Source(world.log, world.clock) as source:
+            await submit(world, job("old", "q", gpus=1))
+            assert (await ask(source, AskHistory(gang="old"))).complete
+            await submit(world, job("new", "q", gpus=1), then_minutes=5)
+            state, fence = await state_at(world.log)
+            await snapshots.write(world.log, fence, state.dump())
+            await trim(world.log, ms(5))
+            assert not (await ask(source, AskHistory(gang="old"))).complete
+            assert (await ask(source, AskWhy(gang="old", at=minute(2)))).gang.state == "Running"
+            with pytest.raises(BadQuestion, match=f"history begins at {minute(1)}"):
+                await ask(source, AskStatus(at=minute(0.5)))
+
+    played(story)
+
+
+def test_estimates_go_by_the_run_times_that_were_known_then():
+    async def story(world):
+        await set_up(world)
+        await submit(
+            world,
+            *(job(f"j{n}", "q", gpus=8, **{"run-for": "10m"}) for n in range(5)),
+            then_minutes=36,
+        )
+        async with Source(world.log, world.clock) as source:
+            early, late = [
+                (await ask(source, AskWhy(gang="j4", at=at))).gang for at in (minute(5), None)
+            ]
+        assert early.estimate.start_ms is None
+        assert (late.estimate.start_ms, late.estimate.basis) == (ms(40), "going by past run times")
+
+    played(story)
+
+
+def test_a_backlog_of_one_shape_is_explained_once_and_listed_in_part(monkeypatch):
+    explained, explain = [], moment.explain
+    monkeypatch.setattr(moment, "explain", lambda *args: explained.append(1) or explain(*args))
+
+    async def story(world):
+        await set_up(world)
+        await submit(world, *(job(f"j{n}", "q", gpus=8) for n in range(100)))
+        async with Source(world.log, world.clock) as source:
+            return (await ask(source, AskStatus(limit=20))).waiting
+
+    waiting = played(story)
+    assert ([row.position for row in waiting.items], waiting.total) == (list(range(1, 21)), 99)
+    assert len(explained) == 2  # The first of the shape, and all the rest.
