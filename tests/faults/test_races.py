@@ -5,12 +5,16 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from gangline_admission.journal_writer import Deposed, JournalWriter
 from gangline_kube.cluster import Conflict, Unreachable
 from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
+from gangline_ledger.fence import Fence
 from gangline_log.memory import MemoryLog
 from gangline_schemas import facts, keys
 from gangline_schemas.gangs import Ref
+from gangline_schemas.journal import Claim
+from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.world import SERVICES, World
 from tests.faults.plan import pod_group
@@ -170,3 +174,16 @@ async def test_a_late_timeout_spares_a_pod_group_that_has_become_ready():
             await kind.stop(MemoryCluster(world.store), unready, 1)
         await world.advance(1000)
         assert (len(running(world)), stops(world)) == (2, [])
+
+
+@simulated
+async def test_a_deposed_leader_never_writes_in_its_successors_name():
+    log = MemoryLog()
+    ours = Fence(cluster="c", log="old", epoch=1, nonce="old")
+    writer = JournalWriter(log, ours)
+    claim = Claim(cluster="c", log="old", epoch=2, nonce="new", time_ms=0)
+    await log.append(Topic.JOURNAL, [claim.encode()])
+    with pytest.raises(Deposed):
+        await writer.read_back()
+    # Its other tasks run on until they are cancelled.
+    assert not ours.after(claim, 0).accepts(writer.draft(0, ours.positions, [], fresh=False))

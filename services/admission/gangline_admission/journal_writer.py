@@ -22,6 +22,8 @@ class JournalWriter:
     def __init__(self, log: Log, fence: Fence) -> None:
         self._log = log
         self._cursor = Cursor(log, fence)
+        # Kept apart from the cursor's, which become the next leader's once it reads that claim.
+        self._epoch, self._nonce = fence.epoch, fence.nonce
         self._pending: tuple[bytes, Step, asyncio.Future[None]] | None = None
 
     @property
@@ -35,8 +37,8 @@ class JournalWriter:
         return Step(
             cluster=fence.cluster,
             log=fence.log,
-            epoch=fence.epoch,
-            nonce=fence.nonce,
+            epoch=self._epoch,
+            nonce=self._nonce,
             number=fence.number + 1,
             time_ms=time_ms,
             core=VERSION,
