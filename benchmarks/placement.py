@@ -8,11 +8,12 @@ are alike scales linearly instead. So does the first placement under new constra
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from random import Random
 
+from benchmarks.figures import Figure
 from gangline_admission.core.nodes import Need, Nodes, Slots
 from gangline_schemas.gangs import Constraints, Container, PodShape
 from gangline_schemas.inputs import NodeSeen, PodSeen
@@ -118,17 +119,9 @@ def _seconds(work: Work) -> float:
     return time.process_time() - start
 
 
-def main() -> int:
-    results = [
-        ("a pod event", pod_event_ratio(), POD_EVENT_LIMIT),
-        ("placing 64 pods", placement_ratio(), PLACEMENT_LIMIT),
-        ("placing 64 pods in one rack", placement_ratio("rack"), PLACEMENT_LIMIT),
-    ]
-    print(f"Cost on {LARGE:,} nodes over cost on {SMALL:,}:")
-    for name, ratio, limit in results:
-        print(f"  {name}: {ratio:.2f} (at most {limit})")
-    return int(any(ratio > limit for _, ratio, limit in results))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+def figures(runs: int) -> Iterator[Figure]:
+    for _ in range(runs):
+        yield Figure("A pod event, 5,000 nodes / 500", pod_event_ratio(), POD_EVENT_LIMIT)
+        yield Figure("Placing 64 pods, 5,000 nodes / 500", placement_ratio(), PLACEMENT_LIMIT)
+        in_one_rack = placement_ratio("rack")
+        yield Figure("Placing 64 pods in one rack, 5,000 nodes / 500", in_one_rack, PLACEMENT_LIMIT)
