@@ -43,7 +43,8 @@ class _Player:
         self._attempts: Counter[str] = Counter()
         self.rehearsal = Rehearsal(history.opening.copy(), history.began_ms, self._course_of)
         cache = history.opening.cache
-        for seen in (*cache.policies.values(), *cache.nodes.values()):
+        present: list[i.PolicySeen | i.NodeSeen] = [*cache.policies.values(), *cache.nodes.values()]
+        for seen in present:
             if key_of(seen) in changes:
                 self.rehearsal.remove(seen)
             elif history.observed and isinstance(seen, i.PolicySeen):
