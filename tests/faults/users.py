@@ -105,6 +105,8 @@ class Users:
     async def delete_pod(self):
         pods = [pod for pod in self._truth.pods() if real.is_live(pod)]
         if pod := self._pick("delete", pods, "Timeout"):
+            if real.label(pod, real.GROUP):  # A group is its pods, so this edits it.
+                self._truth.excuses[real.gang_of(pod)].add("SpecChanged")
             self._store.delete(pod)
 
     async def replace_pods(self):
