@@ -103,6 +103,10 @@ def wanted(workload):
 
 
 def is_ready(workload):
-    status = workload.get("status", {})
+    spec, status = workload["spec"], workload.get("status", {})
+    if workload["kind"] == "Job":
+        # As in Kueue, a pod that has succeeded counts as ready.
+        up = status.get("ready", 0) + status.get("succeeded", 0)
+        return up >= min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
     running = sum(role["active"] for role in status.get("replicaStatuses", {}).values())
-    return status.get("ready", running) >= len(wanted(workload))
+    return running >= len(wanted(workload))
