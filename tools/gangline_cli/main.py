@@ -17,6 +17,7 @@ from gangline_cli.commands import (
     serve,
     simulate,
     stack,
+    ui,
     usage,
     what_if,
 )
@@ -52,6 +53,7 @@ app.command(rich_help_panel=_LOOK)(audit.audit)
 app.command(rich_help_panel=_LOOK)(look.nodes)
 app.add_typer(pool.app, name="pool", rich_help_panel=_LOOK)
 app.command(rich_help_panel=_LOOK)(look.replay)
+app.command(rich_help_panel=_LOOK)(ui.ui)
 app.command(hidden=True)(look.queries)
 
 app.command(rich_help_panel="Act")(hold.hold)

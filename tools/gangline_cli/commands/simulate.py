@@ -59,7 +59,7 @@ def simulate(
     output: Output = Format.TABLE,
 ) -> None:
     """Run the real services on a simulated cluster and clock, for a scenario or a trace."""
-    _log_only_warnings()
+    log_only_warnings()
     if scenario and not trace:
         if any(option is not None for option in (gpus, strategy, limit_factor, plot)):
             raise GanglineError("--gpus, --strategy, --limit-factor and --plot go with --trace.")
@@ -174,7 +174,7 @@ def _span(seconds: float | None) -> str:
     return "-" if seconds is None else format_duration(int(seconds) * 1000)
 
 
-def _log_only_warnings() -> None:
+def log_only_warnings() -> None:
     import structlog
 
     structlog.configure(

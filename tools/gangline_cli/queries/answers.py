@@ -106,6 +106,8 @@ class Progress(Model):
     epoch: int
     step: int
     step_ms: int
+    # By the clock of whoever answers.
+    now_ms: int = 0
     # The earliest time that `at` can name.
     kept_from_ms: int
     # Nothing is decided until the watcher has listed these.
@@ -258,6 +260,8 @@ class Nodes(Model):
     allocatable: Amounts
     free: Amounts
     largest: tuple[Room, ...] = ()
+    # By resource, how many nodes could give a pod each amount.
+    nodes_by_free: dict[str, dict[int, int]] = Field(default_factory=dict)
     pools: tuple[str, ...] = ()
 
 

@@ -43,7 +43,8 @@ async def why(source: Source, ask: AskWhy) -> a.Why:
     attempts = a.latest(_attempts(facts), ask.limit)
     if (gang := moment.gangs.get(life.uid)) is None:
         return a.Why(at_ms=moment.now_ms, gang=_ended(life, facts), attempts=attempts)
-    [row] = await with_estimates(source, moment, moment.rows([gang]))
+    rows = moment.rows([gang])
+    [row] = await with_estimates(source, moment, rows) if ask.estimates else rows
     ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(moment, gang, row.reason) if row.reason else []
     pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)

@@ -25,13 +25,21 @@ async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
     usable = [report for report in reports if _state(report.node) == "Ready"]
     # A list that is cut short keeps the nodes with problems, then those with devices.
     listed = sorted(reports, key=lambda r: (not _problem(r.node), not devices(r.node.allocatable)))
-    listed = sorted(listed[: ask.limit], key=lambda report: report.node.name)
+    listed = sorted(listed[ask.offset :][: ask.limit], key=lambda report: report.node.name)
+    rooms = _rooms(moment, usable)
+    # Each device, or cpu in a cluster that has none.
+    resources = sorted({n for report in usable for n in devices(report.node.allocatable)}) or [
+        "cpu"
+    ]
     return a.Nodes(
         at_ms=moment.now_ms,
         nodes=a.Some(items=tuple(_row(moment, each) for each in listed), total=len(reports)),
         allocatable=_sum([report.node.allocatable for report in usable]),
         free=_sum([report.free for report in usable]),
-        largest=tuple(_largest(moment, usable)),
+        largest=tuple(_largest(rooms, resources)),
+        nodes_by_free={
+            name: Counter(room[name] for _, room in rooms if room.get(name)) for name in resources
+        },
         pools=tuple(pool.name for pool in moment.policies.all(Pool)),
     )
 
@@ -110,17 +118,19 @@ def is_of(moment: Moment, flavor: str, node: NodeSeen) -> bool:
     return policy is not None and has_labels(node, policy.node_labels)
 
 
-def _largest(moment: Moment, usable: Sequence[NodeReport]) -> Iterator[a.Room]:
-    """For each device, or for cpu in a cluster that has none."""
+def _rooms(moment: Moment, usable: Sequence[NodeReport]) -> list[tuple[str, Amounts]]:
+    """What each node could give one more pod."""
     pools = moment.books.capacity.pools
-    rooms = [
+    return [
         (report.node.name, _for_one_pod(report))
         for report in usable
         if report.free.get("pods", 1)
         and not any(pools.held(holder, report.node.name) for holder in report.holders)
     ]
-    names = {name for report in usable for name in devices(report.node.allocatable)}
-    for resource in sorted(names) or ["cpu"]:
+
+
+def _largest(rooms: list[tuple[str, Amounts]], resources: list[str]) -> Iterator[a.Room]:
+    for resource in resources:
         fitting = (room for room in rooms if room[1].get(resource))
         best = max(fitting, key=lambda r: (r[1][resource], r[1].get("cpu", 0)), default=None)
         if best:

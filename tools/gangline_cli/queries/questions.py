@@ -44,6 +44,8 @@ class AskStatus(Dated[answers.Status]):
     namespace: Text | None = None
     # A ClusterQueue.
     queue: Text | None = None
+    # They are most of an answer's cost.
+    estimates: bool = True
 
 
 class AskProgress(Question[answers.Progress]):
@@ -61,6 +63,7 @@ class AboutGang(Dated[A], Generic[A]):
 class AskWhy(AboutGang[answers.Why]):
     route, answer = "why", answers.Why
     limit: Limit = 10
+    estimates: bool = True
 
 
 class AskHistory(AboutGang[answers.History]):
@@ -81,6 +84,7 @@ class AskTimeline(Dated[answers.Timeline]):
 class AskNodes(Dated[answers.Nodes]):
     route, answer = "nodes", answers.Nodes
     limit: Limit = 200
+    offset: Annotated[int, Field(ge=0)] = 0
 
 
 class AskPool(Dated[answers.Pool]):

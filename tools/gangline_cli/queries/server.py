@@ -1,7 +1,7 @@
 """The queries over HTTP: GET /api/v1/ROUTE?PARAMETERS gives JSON, and an error {"error": TEXT}."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,16 @@ from gangline_schemas.errors import GanglineError
 LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
+Asker = Callable[[Question[Any]], Awaitable[Any]]
 
-def routes(source: Source) -> list[web.RouteDef]:
+
+def routes(asker: Asker) -> list[web.RouteDef]:
     """Put them behind `guard`, as `application` does."""
 
     async def answer(kind: type[Question[Any]], request: web.Request) -> web.Response:
         try:
             question = kind.model_validate(dict(request.query))
-            return web.json_response(body=(await ask(source, question)).encode(), headers=_HEADERS)
+            return web.json_response(body=(await asker(question)).encode(), headers=_HEADERS)
         except ValidationError as error:
             return _error(400, explain_invalid(error))
         except BadQuestion as error:
@@ -62,12 +64,14 @@ def guard(hosts: Collection[str] = ()) -> Middleware:
 def application(source: Source, hosts: Collection[str] = ()) -> web.Application:
     """`hosts` are the names that it answers as, besides loopback's."""
     app = web.Application(middlewares=[guard(hosts)])
-    app.add_routes(routes(source))
+    app.add_routes(routes(partial(ask, source)))
     return app
 
 
-async def serve_app(app: web.Application, host: str, port: int) -> None:
-    """Until it is cancelled."""
+async def serve_app(
+    app: web.Application, host: str, port: int, ready: Callable[[int], object] | None = None
+) -> None:
+    """Until it is cancelled. `ready` is given the port that it got."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -78,6 +82,8 @@ async def serve_app(app: web.Application, host: str, port: int) -> None:
                 f"cannot listen on {host}:{port} ({error.strerror}); choose another with --listen"
             ) from None
         structlog.get_logger().info("serving", host=host, port=runner.addresses[0][1])
+        if ready:
+            ready(runner.addresses[0][1])
         await asyncio.Event().wait()
     finally:
         await runner.cleanup()

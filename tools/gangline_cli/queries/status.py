@@ -23,6 +23,8 @@ Lent = dict[tuple[str, Pair], int]
 async def status(source: Source, ask: AskStatus) -> a.Status:
     moment = await source.moment(ask.at)
     answer = await _status(source, moment, ask)
+    if not ask.estimates:
+        return answer
     rows = await with_estimates(source, moment, answer.waiting.items)
     return answer.model_copy(update={"waiting": answer.waiting.model_copy(update={"items": rows})})
 
@@ -86,6 +88,7 @@ async def _progress(source: Source, moment: Moment, *, present: bool) -> a.Progr
         epoch=fence.epoch,
         step=fence.number,
         step_ms=fence.time_ms,
+        now_ms=moment.now_ms,
         kept_from_ms=source.kept_from_ms,
         unlisted=tuple(moment.state.cache.unlisted()),
         unread=unread,

@@ -1,0 +1,90 @@
+"""`gangline ui`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gangline_cli.options import Listen, LogUrl, Server
+from gangline_schemas.errors import GanglineError
+
+if TYPE_CHECKING:
+    from gangline_cli.ui.server import Site
+    from gangline_runtime.addresses import Address
+
+PORT = 8472
+
+
+def ui(
+    scenario: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Simulate this, and show it. Repeat for more files."),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Play the scenario exactly this long.")
+    ] = None,
+    log: LogUrl = None,
+    server: Server = None,
+    listen: Listen = None,
+) -> None:
+    """Serve a read-only web page of the queues, the GPUs and any past moment."""
+    import asyncio
+
+    from gangline_cli.commands.simulate import log_only_warnings, play_scenario
+    from gangline_cli.ui.server import simulated
+    from gangline_runtime.addresses import parse_address
+
+    # GANGLINE_LOG is a default, which the other two override.
+    named_log = log if log != os.environ.get("GANGLINE_LOG") else None
+    if sum(map(bool, (scenario, server, named_log))) > 1:
+        raise GanglineError("Give only one of --log, --server and --scenario.")
+    if until and not scenario:
+        raise GanglineError("--until goes with --scenario.")
+    address = parse_address(listen or f":{PORT}", "--listen")
+    log_only_warnings()
+    if scenario:
+        site = simulated(play_scenario(scenario, until), scenario[0].name)
+    else:
+        site = _live(log, server)
+    asyncio.run(_serve(site, address))
+
+
+@asynccontextmanager
+async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
+    from gangline_cli.queries.catalog import ask
+    from gangline_cli.queries.questions import AskProgress
+    from gangline_cli.queries.remote import from_server
+    from gangline_cli.queries.source import Source
+    from gangline_cli.queries.sourcing import Where, log_url
+    from gangline_cli.ui.server import Site
+    from gangline_log.connect import open_log
+
+    if server:
+        # A mistyped URL is better told here than in the browser.
+        await from_server(server, AskProgress())
+        yield Site(partial(from_server, server))
+    elif url := await log_url(Where(log)):
+        async with open_log(url) as opened, Source(opened) as source:
+            yield Site(partial(ask, source))
+    else:
+        raise GanglineError(
+            "There is no log on this machine. Name one with --log, a query server with --server,"
+            " or a simulation with --scenario."
+        )
+
+
+async def _serve(opening: AbstractAsyncContextManager["Site"], address: "Address") -> None:
+    from gangline_cli.queries.server import LOOPBACK, serve_app
+    from gangline_cli.ui.server import application
+
+    def announce(port: int) -> None:
+        typer.echo(f"The page is at http://{address._replace(port=port)}/ (Ctrl-C stops it).")
+        if address.host not in LOOPBACK:
+            typer.echo("It has no login: whoever reaches this address can read it.", err=True)
+
+    async with opening as site:
+        await serve_app(application(site, [address.host]), *address, announce)

@@ -1,0 +1,1 @@
+"""The web page: static files that ask the same questions as the reading commands."""

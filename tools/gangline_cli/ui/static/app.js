@@ -1,0 +1,144 @@
+// Draws the view that the URL names, and keeps it up to date.
+
+import { Refusal, ask, get } from "./api.js";
+import { h, patch } from "./dom.js";
+import * as gang from "./gang.js";
+import { drawHeader, slider, sliderTime } from "./header.js";
+import * as nodes from "./nodes.js";
+import * as overview from "./overview.js";
+import { empty } from "./parts.js";
+import { currentView, here, param, to } from "./place.js";
+import * as timeline from "./timeline.js";
+import { sentence } from "./words.js";
+
+const VIEWS = { overview, timeline, gang, nodes };
+const POLL_MS = 2000;
+// While the log stands still, only the durations on the page go out of date.
+const REDRAW_MS = 10000;
+const SLOW_MS = 8000;
+// A forecast is costly, so none is asked for while the slider moves.
+const SETTLE_MS = 200;
+
+const main = document.getElementById("view");
+const page = { progress: null, simulation: undefined, atMs: undefined, failure: null };
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+let drawing = false;
+let drawn = { url: null, atMs: 0 };
+let forecast;
+
+/** One at a time, and then again if the URL has moved on, so that a drag queues nothing up. */
+async function draw(estimates) {
+  if (drawing) return;
+  drawing = true;
+  clearTimeout(forecast);
+  const [url, view] = [location.href, VIEWS[currentView()]];
+  try {
+    show(view, await answer(view, estimates), url, estimates);
+    drawn = { url, atMs: performance.now() };
+    page.failure = null;
+  } catch (error) {
+    if (url !== drawn.url) patch(main, empty("This view could not be loaded", "It will appear when the server answers."));
+    drawn = { url: url === drawn.url ? url : null, atMs: -Infinity };
+    page.failure = error.message;
+  } finally {
+    drawing = false;
+  }
+  drawHeader(page);
+  if (url === location.href) main.setAttribute("aria-busy", false);
+  else await draw(false);
+}
+
+async function answer(view, estimates) {
+  const at = param("at");
+  try {
+    return await view.load((route, params) => ask(route, { ...params, at }), estimates);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    const title = error.status === 404 ? "Not found" : "That cannot be shown";
+    const ways = [
+      at && h("a.button", { href: here({ at: undefined }) }, "Try the latest moment"),
+      h("a.button", { href: "overview" }, "Go to the overview"),
+    ];
+    const card = h("div.card.refusal", { role: "alert" }, empty(title, sentence(error.message)), h("p.more", ways));
+    return { content: card, atMs: Date.parse(at?.endsWith("Z") ? at : "") || undefined };
+  }
+}
+
+function show(view, { content, atMs, title, wantsEstimates }, url, estimates) {
+  page.atMs = url === location.href ? atMs : undefined;
+  if (view !== VIEWS[currentView()]) return;
+  document.title = `${title ?? view.title} · Gangline`;
+  patch(main, content);
+  if (wantsEstimates && !estimates) forecast = setTimeout(draw, SETTLE_MS, true);
+}
+
+function arrive() {
+  const tab = ([name, view]) =>
+    h("a", { href: to(name), "aria-current": name === currentView() && "page" }, view.title);
+  patch(document.getElementById("tabs"), Object.entries(VIEWS).map(tab));
+  main.setAttribute("aria-busy", true);
+  page.atMs = undefined;
+  draw(false);
+}
+
+function go(url) {
+  const subject = () => [currentView(), param("name"), param("page")].join();
+  const before = subject();
+  history.pushState(null, "", url);
+  if (subject() !== before) {
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+  arrive();
+}
+
+async function refresh() {
+  const before = page.progress;
+  const [about, progress] = await Promise.all([before ? page : get("about.json"), ask("progress")]);
+  const moved = before && (before.step !== progress.step || before.epoch !== progress.epoch);
+  const stalled = !moved && before?.unread > 0 && progress.unread > 0;
+  Object.assign(page, { progress, stalled, simulation: about.simulation, failure: null });
+  const live = !param("at") && !page.simulation;
+  // A draw that is under way may have missed this step, so the debt is kept until one begins.
+  page.outdated ||= live && (moved || (before && performance.now() - drawn.atMs > REDRAW_MS));
+  if (!drawing && (page.outdated || drawn.atMs === -Infinity)) {
+    page.outdated = false;
+    await draw(true);
+  }
+}
+
+async function follow() {
+  for (; ; await sleep(POLL_MS)) {
+    if (document.hidden && page.progress) continue;
+    const patience = setTimeout(() => drawHeader({ ...page, slow: true }), SLOW_MS);
+    await refresh().catch((error) => (page.failure = error.message));
+    clearTimeout(patience);
+    drawHeader(page);
+  }
+}
+
+document.addEventListener("click", (event) => {
+  const href = event.target.closest("a")?.getAttribute("href");
+  if (!href || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  if (href === "#view") main.focus();
+  else go(href);
+});
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const fields = Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim()]));
+  go(form.dataset.view ? to(form.dataset.view, fields) : here(fields));
+  if (form.dataset.view) form.reset();
+});
+
+slider.addEventListener("input", () => {
+  history.replaceState(null, "", here({ at: sliderTime(page.progress) }));
+  arrive();
+});
+
+document.getElementById("now").addEventListener("click", () => go(here({ at: undefined })));
+addEventListener("popstate", arrive);
+arrive();
+follow();

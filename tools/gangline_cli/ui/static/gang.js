@@ -1,0 +1,118 @@
+// One gang: why it is where it is, what happens next, and all that has happened to it.
+
+import { h } from "./dom.js";
+import { empty, gangLink, holdersTable, more, section, shown, state, stats, table } from "./parts.js";
+import { countParam, here, param, to } from "./place.js";
+import { amounts, clock, counted, iso, refName, relative, sentence, spaced, span } from "./words.js";
+
+export const title = "Gang";
+
+export async function load(ask, estimates) {
+  const [name, limit] = [param("name"), countParam("limit", 10)];
+  if (!name) return { content: [h("div.title", h("h1", title)), chooser()] };
+  const [why, history] = await Promise.all([
+    ask("why", { gang: name, limit, estimates }),
+    ask("history", { gang: name, limit: Math.min(limit * 3, 10000) }),
+  ]);
+  const { gang, atMs } = why;
+  const list = (heading, some, draw) =>
+    some.total > 0 && section(heading, shown(some), draw(some.items, atMs), more(some, limit));
+  return {
+    atMs,
+    title: refName(gang.ref),
+    wantsEstimates: Boolean(gang.reason),
+    content: [
+      h("div.title", h("h1", refName(gang.ref)), state(gang.state)),
+      explanation(why),
+      figures(why),
+      list("Ahead of it", why.ahead, aheadTable),
+      list("Holding what it needs", why.holders, holdersTable),
+      list("Attempts", why.attempts, attemptsTable),
+      list("Pods", why.pods, podsTable),
+      list("History", history.events, eventsTable),
+      !history.complete && h("p.dim", "Its beginning is older than the history that the log keeps."),
+    ],
+  };
+}
+
+function chooser() {
+  const overview = h("a", { href: to("overview") }, "overview");
+  return h(
+    "div.card",
+    empty("Choose a gang", "Type its name or namespace/name, or pick one from the ", overview, "."),
+    h("form.chooser", h("input", { name: "name", "aria-label": "Name", required: true }), h("button", "Show")),
+  );
+}
+
+function explanation({ gang, deadlines, atMs }) {
+  const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
+  const line = (label, ...text) => [h("dt", label), h("dd", text)];
+  const { estimate } = gang;
+  const start = estimate?.startMs ? [when(estimate.startMs), ", "] : "no estimate: ";
+  return h(
+    "div.card.why",
+    h("p.eyebrow", gang.reason ? `Why it waits: ${spaced(gang.reason.type)}` : "Where it stands"),
+    h("p.lead", sentence(gang.message)),
+    h(
+      "dl",
+      gang.reason && line("Start", estimate ? [start, estimate.basis] : "…"),
+      deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
+    ),
+  );
+}
+
+function figures({ gang, atMs }) {
+  const queue = gang.clusterQueue;
+  const link = queue ? h("a", { href: to("overview", { queue }) }, queue) : gang.queue || "–";
+  const size = [counted(gang.pods, "pod"), ...gang.flavors].join(" · ");
+  return stats(
+    ["Queue", link, gang.position && `position ${gang.position}`],
+    [gang.flavors.length ? "Holds" : "Asks", amounts(gang.resources, true) || "–", size],
+    ["Priority", gang.priority],
+    ["Since", clock(gang.sinceMs, atMs), relative(gang.sinceMs, atMs)],
+  );
+}
+
+function aheadTable(gangs, nowMs) {
+  return table(gangs, [
+    ["#", (gang) => gang.position, "tight"],
+    ["Gang", (gang) => gangLink(gang.ref)],
+    ["Asks", (gang) => amounts(gang.resources), "wide"],
+    ["Priority", (gang) => gang.priority, "num"],
+    ["Waited", (gang) => span(nowMs - gang.sinceMs), "num"],
+  ]);
+}
+
+function attemptsTable(attempts, nowMs) {
+  const after = (attempt, ms) => (ms ? span(ms - attempt.admittedMs) : "–");
+  return table(attempts, [
+    ["#", (attempt) => attempt.number, "tight"],
+    ["Admitted", (attempt) => moment(attempt.admittedMs, nowMs), "tight"],
+    ["Flavor", (attempt) => attempt.flavors.join(", ")],
+    ["Ready after", (attempt) => after(attempt, attempt.readyMs), "num"],
+    ["Lasted", (attempt) => after(attempt, attempt.endedMs ?? nowMs), "num"],
+    ["End", (attempt) => sentence(attempt.end ?? "not ended"), "wide"],
+  ]);
+}
+
+function podsTable(pods) {
+  return table(pods, [
+    ["Pod", (pod) => pod.name],
+    ["Pod set", (pod) => pod.podSet],
+    ["State", (pod) => state(pod.state)],
+    ["Node", (pod) => pod.node ?? "–"],
+  ]);
+}
+
+function eventsTable(events, nowMs) {
+  return table(events.toReversed(), [
+    ["Time", (event) => moment(event.atMs, nowMs), "tight"],
+    ["Attempt", (event) => event.attempt || "–", "tight"],
+    ["What happened", (event) => sentence(event.message), "wide"],
+  ]);
+}
+
+/** A link to the first whole second at which it had happened. */
+function moment(ms, nowMs) {
+  return h("a", { href: here({ at: iso(ms + 999) }), title: "Go to this moment" }, clock(ms, nowMs));
+}

@@ -1,0 +1,106 @@
+// Each queue's use against its quota, who waits and why, and who runs.
+
+import { h } from "./dom.js";
+import {
+  empty, filters, gangLink, holdersTable, more, percent, section, shown, starts, state, table,
+  warning,
+} from "./parts.js";
+import { countParam, here, param } from "./place.js";
+import { amount, amounts, counted, isDevice, number, sentence, span, unit } from "./words.js";
+
+export const title = "Overview";
+
+export async function load(ask, estimates) {
+  const limit = countParam("limit", 25);
+  const scope = { queue: param("queue"), namespace: param("namespace") };
+  const status = await ask("status", { ...scope, limit, estimates });
+  return {
+    atMs: status.atMs,
+    wantsEstimates: status.waiting.total > 0,
+    content: [
+      h("div.title", h("h1", title), filters()),
+      h("div.warnings", [...warnings(status)].map(warning)),
+      queues(status.queues, limit),
+      waiting(status, limit),
+      running(status, limit),
+    ],
+  };
+}
+
+function* warnings({ configuration, paused, refused, setAside }) {
+  if (configuration?.observe) yield "Gangline only observes: another controller decides.";
+  else if (paused) yield `${paused}.`;
+  if (configuration?.ignored?.length) {
+    yield `These settings are not honoured: ${configuration.ignored.join(", ")}`;
+  }
+  for (const each of refused.items) yield `${each.kind} ${each.name} was refused: ${each.problem}`;
+  for (const each of setAside) {
+    yield `${counted(each.count, "record")} of ${each.topic} set aside: ${each.problem}`;
+  }
+}
+
+function queues(some, limit) {
+  const body = some.total
+    ? h("div.queues", some.items.map(queueCard))
+    : empty("There is no ClusterQueue yet", "Apply one with a ResourceFlavor and a LocalQueue.");
+  return section("Queues", shown(some), body, more(some, limit));
+}
+
+function queueCard(queue) {
+  const quotas = queue.quotas.toSorted((a, b) => isDevice(b.resource) - isDevice(a.resource));
+  return h(
+    "article.card.queue",
+    h(
+      "div.spread",
+      h("h3", h("a", { href: here({ queue: queue.name }) }, queue.name)),
+      h("span.dim", queue.cohort && `cohort ${queue.cohort}`),
+    ),
+    h("p.dim", `${number(queue.running)} running, ${number(queue.waiting)} waiting`),
+    queue.problem && warning(`It ${queue.problem}.`),
+    quotas.map(quotaMeter),
+  );
+}
+
+function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
+  const of = (count) => amount(resource, count);
+  const whole = Math.max(used, nominal);
+  const part = (kind, count) => count > 0 && h(`i.${kind}`, { style: `width:${percent(count, whole)}` });
+  const note = (kind, text) => h("span.key", h(`i.${kind}`), text);
+  const over = Math.max(0, used - nominal);
+  return h(
+    "div.quota",
+    h(
+      "div.spread",
+      h("span", h("b", of(used)), ` of ${of(nominal)} ${unit(resource)}`, h("span.dim", ` · ${flavor}`)),
+      over > 0 && note("borrowed", borrowed ? `borrows ${of(borrowed)}` : `${of(over)} over`),
+      lent > 0 && note("lent", `lends ${of(lent)}`),
+    ),
+    h("div.meter", part("used", used - over), part("borrowed", over), part("lent", lent)),
+  );
+}
+
+function waiting({ waiting: some, atMs }, limit) {
+  if (!some.total) {
+    const advice = "A gang that cannot start at once is listed here, with its reason.";
+    return section("Waiting", "", empty("Nothing waits", advice));
+  }
+  const why = (gang) => [gang.state !== "Waiting" && [state(gang.state), " "], sentence(gang.message)];
+  const rows = table(some.items, [
+    ["Queue", (gang) => gang.clusterQueue ?? gang.queue],
+    ["#", (gang) => gang.position ?? "–", "num"],
+    ["Gang", (gang) => gangLink(gang.ref)],
+    ["Asks", (gang) => amounts(gang.resources, true), "tight"],
+    ["Why it waits", why, "wide"],
+    ["Waited", (gang) => span(atMs - gang.sinceMs), "num"],
+    ["Est. start", (gang) => starts(gang, atMs), "num"],
+  ]);
+  return section("Waiting", `${shown(some)}, in each queue's order`, rows, more(some, limit));
+}
+
+function running({ running: some, atMs }, limit) {
+  if (!some.total) {
+    const label = h("code", "kueue.x-k8s.io/queue-name");
+    return section("Running", "", empty("Nothing runs", "Submit a Job with the label ", label, "."));
+  }
+  return section("Running", shown(some), holdersTable(some.items, atMs), more(some, limit));
+}
