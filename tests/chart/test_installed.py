@@ -72,9 +72,9 @@ def test_helm_installs_policies_where_it_can_and_uninstalling_keeps_the_queues(
         helm("install", *release, CHART, "--create-namespace", values=VALUES)
         assert not kubectl.list("mutatingwebhookconfigurations")
         play_demo_within_rights(gangline)
-        before = versions(kubectl.list(f"{HOLD},{POLICIES}"))
+        before = contents(kubectl.list(f"{HOLD},{POLICIES}"))
         helm("upgrade", *release, CHART, values=VALUES)
-        assert versions(kubectl.list(f"{HOLD},{POLICIES}")) == before
+        assert contents(kubectl.list(f"{HOLD},{POLICIES}")) == before
 
     helm("uninstall", *release)
     eventually(lambda: not kubectl.list(f"{HOLD},{POLICIES}"), 120)
@@ -189,20 +189,17 @@ def refusals(kubectl):
     return counts
 
 
-def versions(objects):
-    """A generation where there is one, since controllers go on writing status."""
-    return {
-        (each["kind"], meta["name"]): meta.get("generation") or meta["resourceVersion"]
-        for each in objects
-        for meta in [each["metadata"]]
-    }
+def contents(objects):
+    """Without status, which controllers go on writing, and the version that it moves."""
+    moving = {"resourceVersion": None, "managedFields": None}
+    return [each | {"status": None, "metadata": each["metadata"] | moving} for each in objects]
 
 
 def assert_applying_changes_nothing(kubectl, objects):
     stream = "\n".join(map(json.dumps, objects))
     before = json.loads(kubectl.run("get", "-f", "-", "-ojson", stdin=stream))["items"]
     after = json.loads(kubectl.apply(objects, *APPLY, "-ojson"))["items"]
-    assert versions(after) == versions(before)
+    assert contents(after) == contents(before)
 
 
 def assert_pods_are_restricted(kubectl, objects):
