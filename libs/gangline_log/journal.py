@@ -1,11 +1,13 @@
 """Reading the journal through its fence."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager
 
 import orjson
 from pydantic import ValidationError
 
 from gangline_ledger.fence import Fence
+from gangline_ledger.lifecycle import ImpossibleFact
 from gangline_log.log import Log, Record
 from gangline_log.reading import read_range
 from gangline_schemas.base import FORMAT
@@ -37,8 +39,12 @@ def unreadable(record: Record, error: ValidationError) -> DamagedJournal:
             f"{where} has format {orjson.dumps(first['input']).decode()}, and this release reads"
             f" {FORMAT}: run the newer release that wrote it"
         )
+    return _damaged(where, first["msg"])
+
+
+def _damaged(where: str, problem: str) -> DamagedJournal:
     return DamagedJournal(
-        f"{where} is damaged ({first['msg']}): restore a backup with `gangline log import`, or"
+        f"{where} is damaged ({problem}): restore a backup with `gangline log import`, or"
         " start on an empty log, which adopts the running gangs"
     )
 
@@ -69,6 +75,14 @@ class Cursor:
         accepted = self.fence.accepts(entry)
         self.fence = self.fence.after(entry, record.offset)
         return entry if accepted else None
+
+    @contextmanager
+    def folding(self) -> Iterator[None]:
+        """Around applying the last step given out: a fact that cannot be true is damage."""
+        try:
+            yield
+        except ImpossibleFact as error:
+            raise _damaged(f"journal record {self.fence.offset - 1}", str(error)) from None
 
     async def entries(self, *, follow: bool = False) -> AsyncIterator[Claim | Step]:
         """The accepted entries up to today's end, or for ever."""

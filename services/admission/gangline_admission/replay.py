@@ -9,7 +9,6 @@ from typing import NamedTuple
 from gangline_admission.core.core import VERSION, Core
 from gangline_admission.core.state import Input, State, decode
 from gangline_ledger.fence import Fence
-from gangline_ledger.lifecycle import ImpossibleFact
 from gangline_ledger.wording import describe
 from gangline_log import snapshots
 from gangline_log.journal import Cursor, DamagedJournal
@@ -48,11 +47,8 @@ class Replica:
 
     async def take(self, step: Step) -> None:
         inputs = await self.inputs_of(step)
-        try:
+        with self.cursor.folding():
             self.state.replay(inputs, step.facts, step.time_ms)
-        except ImpossibleFact as error:
-            where = f"journal record {self.fence.offset - 1} is damaged ({error})"
-            raise DamagedJournal(f"{where}: restore a backup, or start on an empty log") from None
 
     async def inputs_of(self, step: Step) -> list[Input]:
         inputs = []
@@ -69,8 +65,8 @@ class Replica:
     async def _read(self, topic: Topic, step: Step) -> list[Record]:
         if (end := (await self._log.bounds(topic)).end) < step.positions[topic]:
             raise DamagedJournal(
-                f"step {step.number} observed {topic} up to record {step.positions[topic]}, but that"
-                f" topic ends at {end}: restore a backup, or start on an empty log"
+                f"step {step.number} observed {topic} up to record {step.positions[topic]}, but"
+                f" that topic ends at {end}: restore a backup, or start on an empty log"
             )
         if topic not in self._readers:
             follow = self._log.follow({topic: self._positions[topic]})

@@ -39,14 +39,16 @@ class Evictor:
         snapshot = await snapshots.latest(self._log)
         agenda, cursor = Agenda(Ledger.load(snapshot)), Cursor(self._log, snapshot.fence)
         async for step in cursor.steps():
-            agenda.fold(step)
+            with cursor.folding():
+                agenda.fold(step)
         self.cursor = cursor
         await run_together(self._follow(agenda, cursor), self._report(agenda))
 
     async def _follow(self, agenda: Agenda, cursor: Cursor) -> None:
         async for step in cursor.steps(follow=True):
             before_ms = agenda.next_ms()
-            agenda.fold(step)
+            with cursor.folding():
+                agenda.fold(step)
             after_ms = agenda.next_ms()
             if after_ms is not None and (before_ms is None or after_ms < before_ms):
                 self._sooner.set()
