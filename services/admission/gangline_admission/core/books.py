@@ -7,6 +7,7 @@ from gangline_admission.core.admit.lines import Lines
 from gangline_admission.core.admit.victims import Scene
 from gangline_admission.core.capacity import Capacity, Suppose
 from gangline_admission.core.eligibility import barrier
+from gangline_admission.core.sizes import STEP_BYTES
 from gangline_admission.core.state import State
 from gangline_ledger.charges import difference
 from gangline_ledger.gang import LIVE, Gang, Phase
@@ -15,8 +16,6 @@ from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import Rival
 from gangline_schemas.reasons import Reason, Stop, Wait
 
-# A step stops deciding past this, which leaves room for its largest decision within one record.
-STEP_BYTES = 200_000
 _MAKES_ROOM = (Stop.PREEMPTED, Stop.REPLACED)
 _UNREADY = LIVE - {Phase.RUNNING}
 

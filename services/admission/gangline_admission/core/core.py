@@ -26,6 +26,7 @@ VERSION = 1
 _MAX_REVIEWS = 2000
 # Deadlines after which a preemption that was not allowed may be.
 _OPENINGS = (i.Timer.SHIELD, i.Timer.ROLLOUT)
+_MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned)
 
 
 class Core:
@@ -154,7 +155,7 @@ class Core:
             if uid not in self._ledger.gangs:
                 reread = not self._enqueue(uid)
             self._review(uid, reread)
-        return True
+        return not self._gangs
 
     def _enqueue(self, uid: str) -> bool:
         seen, policies = self._cache.gangs.get(uid), self._ledger.policies
@@ -188,6 +189,9 @@ class Core:
             case.gang = self._ledger.gangs[uid]
             # Whatever was edited while it held quota counts now.
             case.reread |= isinstance(fact, f.GangReleased | f.GangAdopted)
+            if self.books.full and isinstance(fact, _MAY_BE_LARGE):
+                self._gangs[uid] = case.reread
+                return
         if case.gang.phase is Phase.WAITING:
             self.books.line_up(case.gang)
         if case.unplaced:

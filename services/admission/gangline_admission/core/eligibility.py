@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gangline_admission.core import requests
 from gangline_admission.core.quota import Forest
+from gangline_admission.core.sizes import MAX_REQUEST_BYTES
 from gangline_ledger.policies import Policies
 from gangline_schemas import keys
 from gangline_schemas import policy as p
@@ -57,7 +58,7 @@ def resolve(
     problem = next((Reason(type=Wait.INVALID, detail=text) for text in problems if text), None)
     if spec.obstacle:
         problem = Reason(type=Wait(spec.obstacle.type), detail=spec.obstacle.message)
-    return Request(
+    request = Request(
         spec=spec,
         cluster_queue=local.cluster_queue if local else None,
         project=namespace_labels(namespace, policies).get(keys.PROJECT, namespace),
@@ -65,6 +66,20 @@ def resolve(
         demands=tuple(demands),
         problem=problem,
     )
+    return _within_limit(request)
+
+
+def _within_limit(request: Request) -> Request:
+    """A LimitRange's defaults are added to each pod set, so a small spec can grow large."""
+    if (size := len(request.encode())) <= MAX_REQUEST_BYTES:
+        return request
+    detail = (
+        f"With its defaults, its requests take {size:,} bytes, and the limit is "
+        f"{MAX_REQUEST_BYTES:,}; use fewer pod sets or resources."
+    )
+    spec = request.spec.model_copy(update={"pod_sets": ()})
+    problem = Reason(type=Wait.INVALID, detail=detail)
+    return request.model_copy(update={"spec": spec, "demands": (), "problem": problem})
 
 
 def barrier(namespace: str, request: Request, policies: Policies, forest: Forest) -> Reason | None:

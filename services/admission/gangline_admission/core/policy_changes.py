@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gangline_admission.core.books import Books
 from gangline_admission.core.pools import pool_problem
+from gangline_admission.core.sizes import MAX_POLICY_BYTES
 from gangline_ledger.gang import Gang
 from gangline_schemas import facts as f
 from gangline_schemas.policy import Pool
@@ -19,6 +20,9 @@ def policy_facts(books: Books, key: Key) -> Iterator[f.Fact]:
     policies, seen = books.policies, books.cache.policies.get(key)
     old = policies.named(kind, name)
     new, problem = (seen.policy or old, seen.problem) if seen else (None, None)
+    if new and (size := len(new.encode())) > MAX_POLICY_BYTES:
+        excess = f"it takes {size:,} bytes, and the limit is {MAX_POLICY_BYTES:,}; split it up"
+        new, problem = old, problem or excess
     if isinstance(new, Pool) and (conflict := pool_problem(new, policies)):
         new, problem = old, problem or conflict
     if new != old or (key in policies.refused and not problem):

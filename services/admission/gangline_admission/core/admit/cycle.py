@@ -16,7 +16,7 @@ from gangline_ledger.charges import Usage
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Grant
-from gangline_schemas.reasons import Cause, Preemptor, Reason, Shortfall, Stop, Wait
+from gangline_schemas.reasons import Reason, Shortfall, Wait
 
 # How many heads a step asks before it yields, and how many fruitless ones a start may wait for.
 _MAX_ASKED = 400
@@ -194,21 +194,11 @@ class Cycle:
         uids = tuple(victim.gang.uid for victim in victims)
         books.record(f.CapacityReserved(**about(gang), grant=grant, victims=uids))
         self._reservations[gang.uid] = planning.add(gang, grant.cluster_queue, grant.slices)
-        for victim, basis in victims:
-            if victim.phase in LIVE:
-                by = Preemptor(
-                    gang=gang.uid,
-                    ref=gang.ref,
-                    cluster_queue=grant.cluster_queue,
-                    cloud=books.policies.settings.cloud,
-                    project=gang.request.project,
-                    user=gang.request.spec.user,
-                    basis=basis,
-                )
-                books.record(
-                    f.StopOrdered(**about(victim), cause=Cause(type=Stop.PREEMPTED, by=by))
-                )
-            planning.remove(victim)
+        cloud = books.policies.settings.cloud
+        for victim in victims:
+            if victim.gang.phase in LIVE:
+                books.record(victim.stop_order(gang, grant.cluster_queue, cloud))
+            planning.remove(victim.gang)
         books.unexplained[gang.uid] = None
         self._note_decision()
 

@@ -10,6 +10,7 @@ from gangline_admission.core.admit.flavors import flavor_order, mismatch
 from gangline_admission.core.admit.victims import Preemption, Scene, Victim
 from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Queue
+from gangline_admission.core.sizes import MAX_DECISION_BYTES, MAX_VICTIMS, fits_one_decision
 from gangline_ledger.charges import Usage, usage_of
 from gangline_ledger.gang import Gang
 from gangline_schemas.gangs import Grant, Slice
@@ -263,6 +264,10 @@ class Nominator:
         slices, victims = found.fit.slices, found.victims
         prior = self._fitter.prior
         usage = {pair: n + prior.get(pair, 0) for pair, n in usage_of(slices).items()}
+        if detail := self._too_large(slices, victims):
+            reason = Nomination(Mode.NO_FIT, usage, shortfalls=shortfalls).reason()
+            objection: Reason | None = reason.model_copy(update={"detail": detail})
+            return Nomination(Mode.NO_FIT, usage, objection=objection)
         if self._objector and (objection := self._objector(slices, victims)):
             return Nomination(Mode.NO_FIT, usage, objection=objection)
         if not victims:
@@ -274,3 +279,15 @@ class Nominator:
         own = any(victim.gang.cluster_queue == self._queue.name for victim in victims)
         mode = Mode.PREEMPT if own else Mode.RECLAIM
         return Nomination(mode, usage, level, slices, victims, shortfalls)
+
+    def _too_large(self, slices: Sequence[Slice], victims: Sequence[Victim]) -> str | None:
+        if len(victims) > MAX_VICTIMS:
+            return f"it would preempt more than {MAX_VICTIMS} gangs, which is the limit"
+        cloud = self._scene.capacity.policies.settings.cloud
+        orders = (victim.stop_order(self._gang, self._queue.name, cloud) for victim in victims)
+        if fits_one_decision([*slices, *orders]):
+            return None
+        return (
+            f"naming its {'nodes and victims' if victims else 'nodes and flavors'} takes more than"
+            f" {MAX_DECISION_BYTES:,} bytes, which is the limit; split it up"
+        )

@@ -23,8 +23,6 @@ def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick]) -> Preemption |
         if not attempt.take_until_it_fits(Victim(gang, "InMachinePool") for _, gang in ranked):
             return None
         found = attempt.spare()
-        if found is None:
-            return None
         terms = Terms(victims=[victim.gang for victim in found.victims])
         return found if fitter.accepts(found.fit.slices, terms) else None
 

@@ -9,11 +9,9 @@ from gangline_admission.core.cache import Cache
 from gangline_admission.core.capacity import Capacity, Suppose
 from gangline_ledger.deadlines import shielded_until_ms
 from gangline_ledger.gang import LIVE, Gang
+from gangline_schemas.facts import StopOrdered
 from gangline_schemas.inputs import Timer
-from gangline_schemas.reasons import Basis
-
-# A preemption is one journal record, which must stay under Kafka's limit.
-MAX_VICTIMS = 800
+from gangline_schemas.reasons import Basis, Cause, Preemptor, Stop
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,19 @@ class Scene:
 class Victim(NamedTuple):
     gang: Gang
     basis: Basis
+
+    def stop_order(self, preemptor: Gang, queue: str, cloud: str) -> StopOrdered:
+        by = Preemptor(
+            gang=preemptor.uid,
+            ref=preemptor.ref,
+            cluster_queue=queue,
+            cloud=cloud,
+            project=preemptor.request.project,
+            user=preemptor.request.spec.user,
+            basis=self.basis,
+        )
+        gang, cause = self.gang, Cause(type=Stop.PREEMPTED, by=by)
+        return StopOrdered(gang=gang.uid, ref=gang.ref, attempt=gang.attempt, cause=cause)
 
 
 def dispensability(gang: Gang) -> tuple[int, int]:
@@ -77,7 +88,7 @@ class Attempt:
                 return True
         return False
 
-    def spare(self) -> Preemption | None:
+    def spare(self) -> Preemption:
         """Give back, from the last but one, each victim that the preemptor can still fit beside."""
         for index in reversed(range(len(self._victims) - 1)):
             gang = self._gangs.pop(index)
@@ -87,5 +98,4 @@ class Attempt:
             else:
                 self._suppose.remove(gang)
                 self._gangs.insert(index, gang)
-        too_many = len(self._victims) > MAX_VICTIMS
-        return None if too_many else Preemption(self.last, tuple(self._victims))
+        return Preemption(self.last, tuple(self._victims))

@@ -18,6 +18,8 @@ from gangline_admission.core.nodes.views import Site, View
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.policy import Packing
 
+_MAX_CAUSES = 12
+
 
 class Survey:
     def __init__(
@@ -100,6 +102,9 @@ class Survey:
         for room, size in rooms.items():
             for cause in self._gauge.causes(room):
                 causes[cause] += size
+        # Each node may have a taint of its own, and a reason must stay small.
+        for cause in sorted(causes, key=lambda cause: (-causes[cause], cause))[_MAX_CAUSES:]:
+            causes["node(s) had other causes"] += causes.pop(cause)
         return dict(sorted(causes.items()))
 
     def _card_details(self, count: int, nodes: Mapping[str, NodeSeen]) -> list[str]:

@@ -20,6 +20,7 @@ from gangline_admission.core.eligibility import resolve
 from gangline_admission.core.nodes import Misfit
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import STRAY_PREFIX, Case, belongs, is_stuck
+from gangline_admission.core.sizes import fits_one_decision
 from gangline_ledger.gang import Gang
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import (
@@ -96,6 +97,10 @@ def _adopt(case: Case, attempt: int) -> f.Fact:
         grant = left.model_copy(update={"slices": slices})
     else:
         grant = _likely_grant(books, gang, pods)
+    if not fits_one_decision(grant.slices):
+        # It must be charged all the same, and its pods hold their nodes without being listed.
+        bare = (_on_nodes(p, p.placement, {}) if p.placement else p for p in grant.slices)
+        grant = grant.model_copy(update={"slices": tuple(bare)})
     since_ms = min(status.started_ms or case.now_ms, case.now_ms)
     billing = books.billing(gang, grant.slices, grant.cluster_queue, since_ms)
     return f.GangAdopted(gang=gang.uid, ref=gang.ref, attempt=attempt, grant=grant, billing=billing)

@@ -7,6 +7,7 @@ from gangline_admission.core.admit.fitting import assign_machines, split_by_mach
 from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.nodes import Misfit
 from gangline_admission.core.rules.case import Case
+from gangline_admission.core.sizes import fits_one_decision
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Machine, Pin, Slice
 from gangline_schemas.inputs import PodSeen
@@ -56,8 +57,11 @@ def pin(case: Case) -> f.Fact | None:
         return None
     # A creation time is in whole seconds, so only what follows that second is surely our delay.
     newest_ms = max(case.books.cache.pods[pin.uid].created_ms for pin in pins) + 1000
+    del pins[_MAX_PINS:]
+    while not fits_one_decision(pins):
+        del pins[len(pins) // 2 :]
     return f.PodsPinned(
-        **case.about, pins=tuple(pins[:_MAX_PINS]), waiting_since_ms=min(newest_ms, case.now_ms)
+        **case.about, pins=tuple(pins), waiting_since_ms=min(newest_ms, case.now_ms)
     )
 
 
@@ -94,7 +98,7 @@ def _nodes_for(
             slices = None if isinstance(found, Misfit) else _replanned(case, group, filled, found)
     finally:
         capacity.plan(gang.uid, gang, gang.slices)
-    if isinstance(found, Misfit) or slices is None:
+    if isinstance(found, Misfit) or slices is None or not fits_one_decision([*others, *slices]):
         case.unplaced = True
         return []
     if not Counter(found) - (planned - filled):
