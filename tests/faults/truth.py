@@ -84,7 +84,8 @@ def is_suspended(workload):
 
 
 def has_ended(workload):
-    return any(condition_holds(workload, end) for end in ("Complete", "Succeeded", "Failed"))
+    ends = ("SuccessCriteriaMet", "FailureTarget", "Succeeded", "Failed")
+    return any(condition_holds(workload, end) for end in ends)
 
 
 def gpus(pod):

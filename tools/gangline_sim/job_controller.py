@@ -113,12 +113,14 @@ class JobController:
             if condition_holds(job, "Suspended"):
                 _set_condition(status, "Suspended", False, "JobResumed", now_ms)
         self._resize(job, tally, 0 if failure or spec["suspend"] else _wanted(spec, tally))
+        succeeded = not (failure or tally.active) and tally.succeeded >= spec.get("completions", 1)
+        if succeeded:
+            _set_condition(status, "SuccessCriteriaMet", True, "CompletionsReached", now_ms)
         if not tally.active and not tally.terminating:
             if failure:
                 _set_condition(status, "Failed", True, failure, now_ms)
-            elif tally.succeeded >= spec.get("completions", 1):
-                for kind in ("SuccessCriteriaMet", "Complete"):
-                    _set_condition(status, kind, True, "CompletionsReached", now_ms)
+            elif succeeded:
+                _set_condition(status, "Complete", True, "CompletionsReached", now_ms)
                 status["completionTime"] = timestamp(now_ms)
         job = self._store.put(job, job | {"status": merged(status, _counts(spec, tally))})
         self._wake_later(job, tally, now_ms)

@@ -2,7 +2,7 @@
 
 from gangline_kube.cluster import Cluster, Object
 from gangline_kube.kinds.submission import Part, invalid_value, whole_number
-from gangline_kube.kinds.suspendable import Progress, Suspendable
+from gangline_kube.kinds.suspendable import Outcome, Progress, Suspendable
 from gangline_kube.objects import annotations_of, dig, true_conditions
 from gangline_kube.pods import MAIN
 from gangline_kube.resources import JOBS
@@ -42,6 +42,14 @@ class Job(Suspendable):
             halted="Suspended" in true_conditions(live),
             evictable=not (completions is None and succeeded) and not _is_finishing(live),
         )
+
+    def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
+        """Its last condition waits for terminating pods, which on a dead node is for ever."""
+        ended, status = super().ending(live), live.get("status") or {}
+        only_terminating = status.get("terminating") and not status.get("active")
+        if ended[0] or not (only_terminating and status.get("startTime") and _is_finishing(live)):
+            return ended
+        return "Failed" if "FailureTarget" in true_conditions(live) else "Succeeded", None
 
     def obstacle(self, submitted: Object) -> Obstacle | None:
         annotations, spec = annotations_of(submitted), submitted["spec"]
