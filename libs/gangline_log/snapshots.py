@@ -5,7 +5,7 @@ import base64
 import gzip
 import io
 import zlib
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from gangline_ledger.fence import Fence
 from gangline_log.journal import DamagedJournal
-from gangline_log.log import Log, Record
+from gangline_log.log import Bounds, Log, LogGap, Record
 from gangline_log.reading import read_range
 from gangline_schemas.journal import Chunk
 from gangline_schemas.topics import Topic
@@ -64,7 +64,21 @@ async def write(log: Log, fence: Fence, lines: Iterable[bytes]) -> int:
 
 async def latest(log: Log) -> Snapshot:
     """The one to recover from. It reads backwards, so history costs nothing."""
-    bounds = await log.bounds(Topic.SNAPSHOTS)
+    return await _despite_trimming(log, lambda bounds: _latest(log, bounds))
+
+
+async def _despite_trimming(log: Log, search: Callable[[Bounds], Awaitable[Snapshot]]) -> Snapshot:
+    """The leader may snapshot and trim in the midst of a search, which then looks like damage."""
+    while True:
+        bounds = await log.bounds(Topic.SNAPSHOTS)
+        try:
+            return await search(bounds)
+        except (DamagedJournal, LogGap):
+            if await log.bounds(Topic.SNAPSHOTS) == bounds:
+                raise
+
+
+async def _latest(log: Log, bounds: Bounds) -> Snapshot:
     start, window = bounds.end, 4
     if bounds.first == 0 and bounds.end > window:
         async for [first] in read_range(log, Topic.SNAPSHOTS, 0, 1):
@@ -78,9 +92,13 @@ async def latest(log: Log) -> Snapshot:
 
 async def before(log: Log, at_ms: int) -> Snapshot:
     """The last one at or before a time, or else the earliest state that the log still has."""
+    return await _despite_trimming(log, lambda bounds: _before(log, bounds, at_ms))
+
+
+async def _before(log: Log, bounds: Bounds, at_ms: int) -> Snapshot:
     whole = (await log.bounds(Topic.JOURNAL)).first == 0
     best = Snapshot(Fence()) if whole else None
-    async with aclosing(_usable(log, (await log.bounds(Topic.SNAPSHOTS)).first)) as found:
+    async with aclosing(_usable(log, bounds.first)) as found:
         async for snapshot in found:
             if best and snapshot.fence.time_ms > at_ms:
                 break

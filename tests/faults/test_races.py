@@ -10,6 +10,7 @@ from gangline_kube.cluster import Conflict, Unreachable
 from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
 from gangline_ledger.fence import Fence
+from gangline_log import snapshots
 from gangline_log.memory import MemoryLog
 from gangline_schemas import facts, keys
 from gangline_schemas.gangs import Ref
@@ -187,3 +188,18 @@ async def test_a_deposed_leader_never_writes_in_its_successors_name():
         await writer.read_back()
     # Its other tasks run on until they are cancelled.
     assert not ours.after(claim, 0).accepts(writer.draft(0, ours.positions, [], fresh=False))
+
+
+@simulated
+async def test_a_snapshot_and_a_trim_during_recovery_are_not_taken_for_damage():
+    class Overtaken(MemoryLog):
+        async def bounds(self, topic):
+            bounds = await super().bounds(topic)
+            if topic is Topic.SNAPSHOTS and not bounds.end:
+                await snapshots.write(self, Fence(offset=1), [])
+                await self.trim(Topic.JOURNAL, 1)
+            return bounds
+
+    log = Overtaken()
+    await log.append(Topic.JOURNAL, [b"trimmed"])
+    assert (await snapshots.latest(log)).fence.offset == 1
