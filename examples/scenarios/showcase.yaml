@@ -274,7 +274,7 @@ spec:
       restartPolicy: Never
       containers: [{name: main, image: busybox, resources: {limits: {nvidia.com/gpu: 1}}}]
 ---
-# Six GPUs are free, and no node has four.
+# Enough GPUs are free, but no node has four.
 apiVersion: batch/v1
 kind: Job
 metadata:

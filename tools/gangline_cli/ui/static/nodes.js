@@ -43,12 +43,16 @@ function summary({ allocatable, free, largest, nodesByFree }, resource) {
   const room = largest.find((each) => each.resource === resource);
   const counts = Object.entries(nodesByFree[resource] ?? {}).map(([size, n]) => [Number(size), n]);
   const sizes = counts.filter(([size]) => size).sort(([a], [b]) => b - a);
-  const piece = ([size, nodes]) => h("span.piece", h("b", amount(resource, size)), ` on ${counted(nodes, "node")}`);
+  const piece = ([size, nodes]) =>
+    h("span.piece", `${counted(nodes, "node")} with `, h("b", amount(resource, size)));
   const pieces = [sizes.slice(0, MAX_CELLS / 2).map(piece), sizes.length > MAX_CELLS / 2 && "…"];
+  const offered = sizes.reduce((sum, [size, nodes]) => sum + size * nodes, 0);
+  const idle = (free[resource] ?? 0) - offered;
   return stats(
-    ["Free", quantity(resource, free[resource] ?? 0), `of ${amount(resource, allocatable[resource] ?? 0)}`],
+    ["Free", quantity(resource, offered), `of ${amount(resource, allocatable[resource] ?? 0)}`],
+    idle > 0 && ["Idle, not on offer", quantity(resource, idle)],
     ["Largest pod that fits", room ? quantity(resource, room.free[resource]) : "None", room && `on ${room.node}`],
-    ["How what is free is split", sizes.length ? pieces : "–"],
+    ["Where the free ones are", sizes.length ? pieces : "–"],
   );
 }
 

@@ -71,7 +71,7 @@ function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
     "div.quota",
     h(
       "div.spread",
-      h("span", h("b", of(used)), ` of ${of(nominal)} ${unit(resource)}`, h("span.dim", ` · ${flavor}`)),
+      h("span", h("b", of(used)), ` of ${of(nominal)} ${unit(resource).replace("GPU", "GPUs")}`, h("span.dim", ` · ${flavor}`)),
       over > 0 && note("borrowed", borrowed ? `borrows ${of(borrowed)}` : `${of(over)} over`),
       lent > 0 && note("lent", `lends ${of(lent)}`),
     ),

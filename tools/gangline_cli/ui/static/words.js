@@ -11,7 +11,7 @@ export const short = (resource) => resource.split("/").at(-1);
 export const isDevice = (resource) => resource.includes("/");
 export const unit = (resource) => (short(resource) === "gpu" ? "GPU" : short(resource));
 export const spaced = (state) => state.replace(/\B[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
-export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,])/, (c) => c.toUpperCase());
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,:])/, (c) => c.toUpperCase());
 
 export function refName({ namespace, kind, name }) {
   return `${namespace}/${kind === "Job" ? "" : `${kind.toLowerCase()}/`}${name}`;
