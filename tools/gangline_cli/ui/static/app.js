@@ -37,7 +37,11 @@ async function draw(estimates) {
     drawn = { url, atMs: performance.now() };
     page.failure = null;
   } catch (error) {
-    if (url !== drawn.url) patch(main, empty("This view could not be loaded", "It will appear when the server answers."));
+    if (url !== drawn.url)
+      patch(
+        main,
+        empty("This view could not be loaded", "It will appear when the server answers."),
+      );
     drawn = { url: url === drawn.url ? url : null, atMs: -Infinity };
     page.failure = error.message;
   } finally {
@@ -59,7 +63,12 @@ async function answer(view, estimates) {
       at && h("a.button", { href: here({ at: undefined }) }, "Try the latest moment"),
       h("a.button", { href: "overview" }, "Go to the overview"),
     ];
-    const card = h("div.card.refusal", { role: "alert" }, empty(title, sentence(error.message)), h("p.more", ways));
+    const card = h(
+      "div.card.refusal",
+      { role: "alert" },
+      empty(title, sentence(error.message)),
+      h("p.more", ways),
+    );
     return { content: card, atMs: Date.parse(at?.endsWith("Z") ? at : "") || undefined };
   }
 }
@@ -128,7 +137,9 @@ document.addEventListener("click", (event) => {
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   const form = event.target;
-  const fields = Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim()]));
+  const fields = Object.fromEntries(
+    [...new FormData(form)].map(([name, text]) => [name, text.trim()]),
+  );
   go(form.dataset.view ? to(form.dataset.view, fields) : here(fields));
   if (form.dataset.view) form.reset();
 });

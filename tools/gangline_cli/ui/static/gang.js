@@ -1,9 +1,29 @@
 // One gang: why it is where it is, what happens next, and all that has happened to it.
 
 import { h } from "./dom.js";
-import { empty, gangLink, holdersTable, more, section, shown, state, stats, table } from "./parts.js";
+import {
+  empty,
+  gangLink,
+  holdersTable,
+  more,
+  section,
+  shown,
+  state,
+  stats,
+  table,
+} from "./parts.js";
 import { countParam, here, param, to } from "./place.js";
-import { amounts, clock, counted, iso, refName, relative, sentence, spaced, span } from "./words.js";
+import {
+  amounts,
+  clock,
+  counted,
+  iso,
+  refName,
+  relative,
+  sentence,
+  spaced,
+  span,
+} from "./words.js";
 
 export const title = "Gang";
 
@@ -30,7 +50,8 @@ export async function load(ask, estimates) {
       list("Attempts", why.attempts, attemptsTable),
       list("Pods", why.pods, podsTable),
       list("History", history.events, eventsTable),
-      !history.complete && h("p.dim", "Its beginning is older than the history that the log keeps."),
+      !history.complete &&
+        h("p.dim", "Its beginning is older than the history that the log keeps."),
     ],
   };
 }
@@ -40,7 +61,11 @@ function chooser() {
   return h(
     "div.card",
     empty("Choose a gang", "Type its name or namespace/name, or pick one from the ", overview, "."),
-    h("form.chooser", h("input", { name: "name", "aria-label": "Name", required: true }), h("button", "Show")),
+    h(
+      "form.chooser",
+      h("input", { name: "name", "aria-label": "Name", required: true }),
+      h("button", "Show"),
+    ),
   );
 }
 
@@ -114,5 +139,9 @@ function eventsTable(events, nowMs) {
 
 /** A link to the first whole second at which it had happened. */
 function moment(ms, nowMs) {
-  return h("a", { href: here({ at: iso(ms + 999) }), title: "Go to this moment" }, clock(ms, nowMs));
+  return h(
+    "a",
+    { href: here({ at: iso(ms + 999) }), title: "Go to this moment" },
+    clock(ms, nowMs),
+  );
 }

@@ -54,10 +54,14 @@ function standing({ progress, simulation, failure, slow, stalled }) {
   if (param("at")) return ["plain", "Looking at the past"];
   const { step, stepMs, nowMs, unlisted, unread } = progress;
   const stale = (why) => ["backoff", "Stale", why];
-  if (!step) return stale("Admission has decided nothing yet. Is “gangline run” or its pod running?");
-  if (unlisted.length) return stale(`Nothing is decided until the watcher has listed ${unlisted.join(", ")}.`);
+  if (!step)
+    return stale("Admission has decided nothing yet. Is “gangline run” or its pod running?");
+  if (unlisted.length)
+    return stale(`Nothing is decided until the watcher has listed ${unlisted.join(", ")}.`);
   if (stalled && nowMs - stepMs > BEHIND_MS) {
-    return stale(`Stale: admission has ${counted(unread, "record")} to read, and last decided at ${clock(stepMs, nowMs)}.`);
+    return stale(
+      `Stale: admission has ${counted(unread, "record")} to read, and last decided at ${clock(stepMs, nowMs)}.`,
+    );
   }
   return ["running", `Live · last change ${relative(stepMs, nowMs)}`];
 }

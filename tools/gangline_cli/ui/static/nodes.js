@@ -3,7 +3,17 @@
 import { h } from "./dom.js";
 import { empty, gangLink, percent, section, shown, state, stats, table, warning } from "./parts.js";
 import { countParam, here, param, to } from "./place.js";
-import { amount, amounts, clock, counted, isDevice, number, quantity, sentence, unit } from "./words.js";
+import {
+  amount,
+  amounts,
+  clock,
+  counted,
+  isDevice,
+  number,
+  quantity,
+  sentence,
+  unit,
+} from "./words.js";
 
 export const title = "Nodes and pools";
 
@@ -18,8 +28,11 @@ export async function load(ask) {
   const answer = await ask("nodes", { limit: PAGE, offset: (page - 1) * PAGE });
   const name = param("pool") ?? answer.pools[0];
   const pool = name && (await ask("pool", { name, limit: POOL_ROWS }));
-  const devices = Object.keys(answer.allocatable).filter((r) => isDevice(r) && answer.allocatable[r]);
-  const resource = param("resource") ?? devices.find((r) => unit(r) === "GPU") ?? devices[0] ?? "cpu";
+  const devices = Object.keys(answer.allocatable).filter(
+    (r) => isDevice(r) && answer.allocatable[r],
+  );
+  const resource =
+    param("resource") ?? devices.find((r) => unit(r) === "GPU") ?? devices[0] ?? "cpu";
   const body = answer.nodes.total
     ? [summary(answer, resource), map(answer.nodes, resource, page)]
     : empty("No nodes are known at this moment", "They appear once the watcher has listed them.");
@@ -51,34 +64,59 @@ function summary({ allocatable, free, largest, nodesByFree }, resource) {
   return stats(
     ["Free", quantity(resource, offered), `of ${amount(resource, allocatable[resource] ?? 0)}`],
     idle > 0 && ["Idle, not on offer", quantity(resource, idle)],
-    ["Largest pod that fits", room ? quantity(resource, room.free[resource]) : "None", room && `on ${room.node}`],
+    [
+      "Largest pod that fits",
+      room ? quantity(resource, room.free[resource]) : "None",
+      room && `on ${room.node}`,
+    ],
     ["Where the free ones are", sizes.length ? pieces : "–"],
   );
 }
 
 function map({ items, total }, resource, page) {
-  const groups = Map.groupBy(items, (node) => (node.pool ? `Pool ${node.pool}` : (node.product ?? "Nodes")));
-  const spaces = [...new Set(items.flatMap((node) => node.holders.items.filter((each) => each.uid).map(namespaceOf)))];
+  const groups = Map.groupBy(items, (node) =>
+    node.pool ? `Pool ${node.pool}` : (node.product ?? "Nodes"),
+  );
+  const spaces = [
+    ...new Set(
+      items.flatMap((node) => node.holders.items.filter((each) => each.uid).map(namespaceOf)),
+    ),
+  ];
   const hue = (namespace) => `hue${spaces.toSorted().indexOf(namespace) % HUES}`;
   const key = (kind, text) => h("span.key", h(`i.cell.${kind}`), text);
   const first = (page - 1) * PAGE;
   const turn = (label, target) => h("a.button", { href: here({ page: target }) }, label);
-  const group = ([name, nodes]) => [h("h3", name), h("div.nodes", nodes.map((n) => nodeRow(n, resource, hue)))];
+  const group = ([name, nodes]) => [
+    h("h3", name),
+    h(
+      "div.nodes",
+      nodes.map((n) => nodeRow(n, resource, hue)),
+    ),
+  ];
   return section(
     "Nodes",
-    total > PAGE && items.length ? `${first + 1} to ${first + items.length} of ${number(total)}` : number(total),
+    total > PAGE && items.length
+      ? `${first + 1} to ${first + items.length} of ${number(total)}`
+      : number(total),
     h(
       "div.card.chart",
       h(
         "div.legend",
-        spaces.toSorted().slice(0, HUES).map((space) => key(hue(space), space)),
+        spaces
+          .toSorted()
+          .slice(0, HUES)
+          .map((space) => key(hue(space), space)),
         key("foreign", "Not a gang"),
         key("kept", "Idle, not on offer"),
         key("free", "Free"),
       ),
       [...groups].map(group),
     ),
-    h("p.more", page > 1 && turn("Previous", Math.min(page - 1, Math.ceil(total / PAGE))), first + PAGE < total && turn("Next", page + 1)),
+    h(
+      "p.more",
+      page > 1 && turn("Previous", Math.min(page - 1, Math.ceil(total / PAGE))),
+      first + PAGE < total && turn("Next", page + 1),
+    ),
   );
 }
 
@@ -104,16 +142,28 @@ function nodeRow(node, wanted, hue) {
   // A pool's machine belongs to one gang, however little of it that gang uses.
   const open = node.state === "Ready" && !node.partition;
   const gap = (count) => h(open ? "span.cell.free" : "span.cell.kept", { style: width(count) });
-  const gaps = size <= MAX_CELLS ? Array.from({ length: free }, () => gap(1)) : free > 0 && gap(free);
+  const gaps =
+    size <= MAX_CELLS ? Array.from({ length: free }, () => gap(1)) : free > 0 && gap(free);
   const left = resource === wanted ? amount(resource, free) : quantity(resource, free);
   return h(
     "div.node",
     h(
       "div.spread",
-      h("span", h("b", node.name), node.partition && h("span.tag", { title: "Partition" }, node.partition)),
-      node.state === "Ready" ? h("span.dim", free ? `${left} ${open ? "free" : "idle"}` : "full") : state(node.state),
+      h(
+        "span",
+        h("b", node.name),
+        node.partition && h("span.tag", { title: "Partition" }, node.partition),
+      ),
+      node.state === "Ready"
+        ? h("span.dim", free ? `${left} ${open ? "free" : "idle"}` : "full")
+        : state(node.state),
     ),
-    h("div.cells", holders.map(block), rest > 0 && h("span.cell.foreign", { style: width(rest) }, h("span", "others")), gaps),
+    h(
+      "div.cells",
+      holders.map(block),
+      rest > 0 && h("span.cell.foreign", { style: width(rest) }, h("span", "others")),
+      gaps,
+    ),
     node.cards.length > 0 && h("div.cards", node.cards.map(cardMeter)),
     node.problem && warning(sentence(node.problem)),
   );
@@ -123,7 +173,11 @@ function cardMeter(card) {
   const memory = `${number(card.usedMemoryMib)} of ${number(card.memoryMib)} MiB`;
   const text = `${card.id}: ${card.healthy ? "" : "unhealthy, "}${memory}, ${card.usedCores} of ${card.cores} cores`;
   const used = h("i.used", { style: `width:${percent(card.usedMemoryMib, card.memoryMib)}` });
-  return h("div.meter", { title: text, role: "img", "aria-label": text }, card.healthy ? used : h("i.borrowed", { style: "width:100%" }));
+  return h(
+    "div.meter",
+    { title: text, role: "img", "aria-label": text },
+    card.healthy ? used : h("i.borrowed", { style: "width:100%" }),
+  );
 }
 
 function poolSection(pool, names) {
@@ -138,8 +192,16 @@ function poolSection(pool, names) {
       ),
     );
   const list = (heading, key, columns) =>
-    pool[key].length > 0 && section(heading, shown({ items: pool[key], total: pool.totals[key] }), table(pool[key], columns));
-  const scores = (request) => Object.entries(request.scores).map((each) => each.join(" ")).join(", ");
+    pool[key].length > 0 &&
+    section(
+      heading,
+      shown({ items: pool[key], total: pool.totals[key] }),
+      table(pool[key], columns),
+    );
+  const scores = (request) =>
+    Object.entries(request.scores)
+      .map((each) => each.join(" "))
+      .join(", ");
   return [
     section(
       `Pool ${pool.name}`,

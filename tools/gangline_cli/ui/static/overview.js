@@ -2,7 +2,16 @@
 
 import { h } from "./dom.js";
 import {
-  empty, filters, gangLink, holdersTable, more, percent, section, shown, starts, state, table,
+  empty,
+  filters,
+  gangLink,
+  holdersTable,
+  more,
+  percent,
+  section,
+  shown,
+  starts,
+  table,
   warning,
 } from "./parts.js";
 import { countParam, here, param } from "./place.js";
@@ -64,14 +73,20 @@ function queueCard(queue) {
 function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
   const of = (count) => amount(resource, count);
   const whole = Math.max(used, nominal);
-  const part = (kind, count) => count > 0 && h(`i.${kind}`, { style: `width:${percent(count, whole)}` });
+  const part = (kind, count) =>
+    count > 0 && h(`i.${kind}`, { style: `width:${percent(count, whole)}` });
   const note = (kind, text) => h("span.key", h(`i.${kind}`), text);
   const over = Math.max(0, used - nominal);
   return h(
     "div.quota",
     h(
       "div.spread",
-      h("span", h("b", of(used)), ` of ${of(nominal)} ${unit(resource).replace("GPU", "GPUs")}`, h("span.dim", ` · ${flavor}`)),
+      h(
+        "span",
+        h("b", of(used)),
+        ` of ${of(nominal)} ${unit(resource).replace("GPU", "GPUs")}`,
+        h("span.dim", ` · ${flavor}`),
+      ),
       over > 0 && note("borrowed", borrowed ? `borrows ${of(borrowed)}` : `${of(over)} over`),
       lent > 0 && note("lent", `lends ${of(lent)}`),
     ),
@@ -84,13 +99,12 @@ function waiting({ waiting: some, atMs }, limit) {
     const advice = "A gang that cannot start at once is listed here, with its reason.";
     return section("Waiting", "", empty("Nothing waits", advice));
   }
-  const why = (gang) => [gang.state !== "Waiting" && [state(gang.state), " "], sentence(gang.message)];
   const rows = table(some.items, [
     ["Queue", (gang) => gang.clusterQueue ?? gang.queue],
     ["#", (gang) => gang.position ?? "–", "num"],
     ["Gang", (gang) => gangLink(gang.ref)],
     ["Asks", (gang) => amounts(gang.resources, true), "tight"],
-    ["Why it waits", why, "wide"],
+    ["Why it waits", (gang) => sentence(gang.message), "wide"],
     ["Waited", (gang) => span(atMs - gang.sinceMs), "num"],
     ["Est. start", (gang) => starts(gang, atMs), "num"],
   ]);
@@ -100,7 +114,11 @@ function waiting({ waiting: some, atMs }, limit) {
 function running({ running: some, atMs }, limit) {
   if (!some.total) {
     const label = h("code", "kueue.x-k8s.io/queue-name");
-    return section("Running", "", empty("Nothing runs", "Submit a Job with the label ", label, "."));
+    return section(
+      "Running",
+      "",
+      empty("Nothing runs", "Submit a Job with the label ", label, "."),
+    );
   }
   return section("Running", shown(some), holdersTable(some.items, atMs), more(some, limit));
 }

@@ -9,13 +9,15 @@ const TONES = {
   waiting: ["Waiting", "Gated", "Unscheduled"],
   starting: ["Admitted", "Starting", "Recovering"],
   running: ["Running", "Bound", "Allocated"],
-  backoff: ["BackingOff", "Inactive"],
+  backoff: ["BackingOff"],
+  inactive: ["Inactive"],
   stopping: ["Stopping", "Draining", "Ending", "Terminating"],
   done: ["Succeeded"],
   bad: ["Failed", "NotReady", "Cordoned", "Unavailable"],
 };
 
-export const tone = (name) => Object.keys(TONES).find((key) => TONES[key].includes(name)) ?? "plain";
+export const tone = (name) =>
+  Object.keys(TONES).find((key) => TONES[key].includes(name)) ?? "plain";
 export const state = (name) => h(`span.state.${tone(name)}`, spaced(name));
 export const percent = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 export const warning = (text) => h("p.warning", text);
@@ -49,7 +51,11 @@ export function more({ items, total }, limit) {
 export function table(rows, columns) {
   const cell = (tag, kind, ...content) => h(kind ? `${tag}.${kind}` : tag, ...content);
   const heads = columns.map(([title, , kind]) => cell("th", kind, { scope: "col" }, title));
-  const line = (row) => h("tr", columns.map(([, of, kind]) => cell("td", kind, [of(row)])));
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, of, kind]) => cell("td", kind, [of(row)])),
+    );
   return h("div.card.scrolls", h("table", h("thead", h("tr", heads)), h("tbody", rows.map(line))));
 }
 
@@ -73,7 +79,8 @@ export function filters() {
 
 export function starts({ estimate }, nowMs) {
   if (!estimate) return h("span.dim", "…");
-  if (estimate.startMs === undefined) return h("span.dim", { title: estimate.basis }, "no estimate");
+  if (estimate.startMs === undefined)
+    return h("span.dim", { title: estimate.basis }, "no estimate");
   return h("span", { title: estimate.basis }, relative(estimate.startMs, nowMs));
 }
 

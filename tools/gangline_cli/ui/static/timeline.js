@@ -1,7 +1,18 @@
 // Gangs as bars over time, with each preemption joined to the gang that caused it.
 
 import { h } from "./dom.js";
-import { empty, filters, gangLink, more, percent, section, shown, state, table, tone } from "./parts.js";
+import {
+  empty,
+  filters,
+  gangLink,
+  more,
+  percent,
+  section,
+  shown,
+  state,
+  table,
+  tone,
+} from "./parts.js";
 import { countParam, here, param, to } from "./place.js";
 import { clock, refName, sentence, spaced, span, stamp } from "./words.js";
 
@@ -10,7 +21,7 @@ export const title = "Timeline";
 const WINDOWS = { "15m": "15m", "1h": "1h", "6h": "6h", "24h": "1d", "168h": "7d" };
 const TICKS_S = [1, 5, 15, 60, 300, 900, 1800, 3600, 10800, 21600, 86400, 604800];
 const MAX_TICKS = 9;
-const LEGEND = ["Waiting", "Starting", "Running", "Stopping", "BackingOff"];
+const LEGEND = ["Waiting", "Starting", "Running", "Stopping", "BackingOff", "Inactive"];
 
 export async function load(ask) {
   const [since, limit] = [param("since") ?? "6h", countParam("limit", 50)];
@@ -48,7 +59,12 @@ function chart({ bars, fromMs, toMs }) {
 
   function cause({ atMs, by, byUid, message }) {
     const [href, style] = [to("gang", { name: byUid }), `left:${x(atMs)}`];
-    return h("a.preempted", { href, style, title: message, "aria-label": `Preempted by ${refName(by)}` });
+    return h("a.preempted", {
+      href,
+      style,
+      title: message,
+      "aria-label": `Preempted by ${refName(by)}`,
+    });
   }
 
   const lane = (bar) =>
@@ -78,7 +94,10 @@ function chart({ bars, fromMs, toMs }) {
       h("span.key", h("i.preempted"), "Preempted"),
       h("span.key", h("i.preemptor"), "By this gang"),
     ),
-    h("div.axis", marks.map(({ ms, label }) => h("span", { style: `left:${x(ms)}` }, label))),
+    h(
+      "div.axis",
+      marks.map(({ ms, label }) => h("span", { style: `left:${x(ms)}` }, label)),
+    ),
     h(
       "div.lanes",
       h("svg.grid", { "aria-hidden": "true" }, grid),
@@ -103,11 +122,14 @@ function ticks(fromMs, toMs) {
 function preemptions({ bars, toMs }) {
   const all = bars.items.flatMap((bar) => bar.preemptions.map((each) => ({ ...each, bar })));
   if (!all.length) return null;
-  const rows = table(all.toSorted((a, b) => b.atMs - a.atMs), [
-    ["Time", (each) => clock(each.atMs, toMs), "tight"],
-    ["Gang", (each) => gangLink(each.bar.ref, each.bar.uid)],
-    ["Preempted by", (each) => gangLink(each.by, each.byUid)],
-    ["Why", (each) => sentence(each.message), "wide"],
-  ]);
+  const rows = table(
+    all.toSorted((a, b) => b.atMs - a.atMs),
+    [
+      ["Time", (each) => clock(each.atMs, toMs), "tight"],
+      ["Gang", (each) => gangLink(each.bar.ref, each.bar.uid)],
+      ["Preempted by", (each) => gangLink(each.by, each.byUid)],
+      ["Why", (each) => sentence(each.message), "wide"],
+    ],
+  );
   return section("Preemptions", "of the gangs above", rows);
 }

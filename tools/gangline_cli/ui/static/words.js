@@ -1,6 +1,11 @@
 // Short forms, as the command line writes them. Reasons come from the server, in its words.
 
-const UNITS_S = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS_S = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
 
 export const number = (count) => count.toLocaleString("en-US");
