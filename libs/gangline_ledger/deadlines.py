@@ -6,6 +6,7 @@ one that is late or repeated changes nothing.
 
 from collections.abc import Iterator
 from hashlib import blake2b
+from math import inf
 
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_ledger.policies import Policies
@@ -92,11 +93,25 @@ def backoff_ms(gang: Gang, readiness: Readiness) -> int:
     return wait_ms + wait_ms * int.from_bytes(digest) // (10_000 << 16)
 
 
-def time_limit_ms(gang: Gang, policies: Policies) -> int | None:
-    """The longest that one more attempt can run, as far as anyone has said."""
+def stated_limit_ms(gang: Gang) -> int | None:
+    """The longest that one more attempt can run, going by the workload itself."""
     options = gang.request.spec.options
     limits = [options.active_deadline_ms] if options.active_deadline_ms else []
     if options.max_execution_ms:
         limits.append(max(0, options.max_execution_ms - gang.ran_ms))
+    return min(limits, default=None)
+
+
+def time_limit_ms(gang: Gang, policies: Policies) -> int | None:
+    if (limit_ms := stated_limit_ms(gang)) is not None:
+        return limit_ms
     queue = policies.get(ClusterQueue, gang.cluster_queue)
-    return min(limits, default=queue.default_time_limit_ms if queue else None)
+    return queue.default_time_limit_ms if queue else None
+
+
+def planned_end_ms(gang: Gang, policies: Policies) -> float:
+    """When what it holds should be free. That may be in the past, or never."""
+    if gang.phase not in LIVE:
+        return 0 if gang.going else inf
+    limit_ms = time_limit_ms(gang, policies)
+    return inf if limit_ms is None else max(gang.admitted_ms, gang.started_ms or 0) + limit_ms

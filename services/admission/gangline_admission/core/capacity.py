@@ -9,6 +9,7 @@ from gangline_admission.core.nodes import Need, Nodes, Slots
 from gangline_admission.core.pools import Pools
 from gangline_admission.core.quota import Forest, Queue
 from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
 from gangline_schemas.gangs import Slice
@@ -37,10 +38,17 @@ class Capacity:
         self._fixed |= self.pools.types.keys()
         # By ClusterQueue, the uids of the gangs that are charged to it.
         self.holders: dict[str, set[str]] = {}
+        # When each should end, kept only where some queue backfills.
+        self.ends_ms: dict[str, float] = {}
         for gang in self.ledger.gangs.values():
             self._enter(gang)
+            self._note_end(gang)
 
     def update(self, old: Gang | None, new: Gang | None) -> None:
+        if old:
+            self.ends_ms.pop(old.uid, None)
+        if new:
+            self._note_end(new)
         if old and new and old.slices is new.slices and old.request is new.request:
             return
         if old and old.grant:
@@ -51,6 +59,10 @@ class Capacity:
         if new and new.grant:
             self._enter(new)
             self.plan(new.uid, new, new.slices)
+
+    def _note_end(self, gang: Gang) -> None:
+        if gang.grant and self.forest.backfilling:
+            self.ends_ms[gang.uid] = planned_end_ms(gang, self.policies)
 
     def _enter(self, gang: Gang) -> None:
         if gang.grant:

@@ -12,8 +12,7 @@ from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Queue
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import time_limit_ms
-from gangline_ledger.gang import LIVE, Gang, Place
-from gangline_ledger.policies import Policies
+from gangline_ledger.gang import Gang, Place
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason, Wait
 
@@ -25,15 +24,6 @@ class Booking(NamedTuple):
     at_ms: int | None
     # The gangs that will be gone by then.
     gone: tuple[Gang, ...]
-
-
-def expected_end_ms(gang: Gang, policies: Policies, now_ms: int) -> float:
-    if gang.phase not in LIVE:
-        return now_ms if gang.going else inf
-    limit_ms = time_limit_ms(gang, policies)
-    if limit_ms is None:
-        return inf
-    return max(now_ms, max(gang.admitted_ms, gang.started_ms or 0) + limit_ms)
 
 
 class Bookings:
@@ -76,9 +66,13 @@ class Bookings:
         return at_ms is not None and limit_ms is not None and self._scene.now_ms + limit_ms <= at_ms
 
     def first_to_end_by(self, line: Line, after: Place, at_ms: int | None) -> Place | None:
-        gangs = self._scene.capacity.ledger.gangs
-        behind = line.behind(after) if at_ms is not None else ()
-        return next((place for place in behind if self.ends_by(gangs[place[-1]], at_ms)), None)
+        if at_ms is None:
+            return None
+        default_ms = self._scene.capacity.forest.queues[line.name].policy.default_time_limit_ms
+        limits_ms, left_ms = line.limits_ms, at_ms - self._scene.now_ms
+        otherwise_ms = inf if default_ms is None else default_ms
+        short = (p for p in line.behind(after) if limits_ms.get(p[-1], otherwise_ms) <= left_ms)
+        return next(short, None)
 
     def survives(
         self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
@@ -95,12 +89,9 @@ class Bookings:
     def _book(self, head: Gang, queue: Queue) -> Booking | None:
         """The fewest gangs, in order of their ends, after which the head fits."""
         scene = self._scene
+        planned_ms, now_ms = scene.capacity.ends_ms, scene.now_ms
         ends = sorted(
-            (
-                expected_end_ms(gang, scene.capacity.policies, scene.now_ms),
-                gang.admitted_order,
-                gang,
-            )
+            (max(now_ms, planned_ms[gang.uid]), gang.admitted_order, gang)
             for gang in self._in_the_way(queue)
         )
         with Suppose(scene.capacity) as then:

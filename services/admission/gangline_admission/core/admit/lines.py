@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Literal
 
 from gangline_admission.core.quota import Forest
+from gangline_ledger.deadlines import stated_limit_ms
 from gangline_ledger.gang import Gang, Place
 
 # What a sleeping line waits for, besides a change in its own cohort tree.
@@ -49,6 +50,8 @@ class Line:
         self._awake: list[Place] = []
         self._shapes: dict[Hashable, Shape] = {}
         self.shape: dict[str, Shape] = {}
+        # The time limits that gangs state, which backfill searches often.
+        self.limits_ms: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Place]:
         return iter(sorted(place for shape in self._shapes.values() for place in shape.members))
@@ -64,9 +67,12 @@ class Line:
         self._unlist(shape)
         insort(shape.members, gang.place)
         self._list(shape)
+        if (limit_ms := stated_limit_ms(gang)) is not None:
+            self.limits_ms[gang.uid] = limit_ms
 
     def remove(self, place: Place) -> None:
         shape = self.shape.pop(place[-1])
+        self.limits_ms.pop(place[-1], None)
         awake = shape.cursor is not None
         self._unlist(shape)
         del shape.members[bisect_left(shape.members, place)]
