@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import structlog
 
-from gangline_admission.applier.applier import Applier
+from gangline_admission.applier.fairness import Fairness
 from gangline_admission.core.cache import Cache
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.table import RULES
@@ -73,7 +73,7 @@ def time_out_at_once(monkeypatch):
     async def always(self, gang):
         return True
 
-    monkeypatch.setattr(Applier, "_timeout_is_fair", always)
+    monkeypatch.setattr(Fairness, "allows", always)
 
 
 def forget_deletions(monkeypatch):

@@ -18,7 +18,7 @@ class Contact:
         self._cluster = cluster
         self._since_s: float | None = None
         self._last_s = 0.0
-        # It probes only while some gang's readiness clock runs, so that a quiet cluster costs nothing.
+        # It probes only while a readiness clock runs, so that a quiet cluster costs nothing.
         self._watching: set[str] = set()
         self._wanted = asyncio.Event()
 

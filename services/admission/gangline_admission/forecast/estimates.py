@@ -5,11 +5,11 @@ from itertools import islice
 from math import inf
 from typing import Literal, NamedTuple
 
-from gangline_admission.core.admit.backfill import expected_end_ms
 from gangline_admission.core.state import State
 from gangline_admission.forecast.course import Course, Lag
 from gangline_admission.forecast.rehearsal import Rehearsal
 from gangline_admission.forecast.run_times import RunTimes
+from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import GangSpec, Ref
@@ -116,7 +116,7 @@ class _Forecast:
 
     def _course_of(self, gang: Gang) -> Course:
         now_ms = max(self._began_ms, gang.admitted_ms)
-        end_ms = expected_end_ms(gang, self._copy.ledger.policies, now_ms)
+        end_ms = max(now_ms, planned_end_ms(gang, self._copy.ledger.policies))
         if gang.phase in LIVE:
             self._ends[gang.uid] = "history" if end_ms == inf else "limits"
         if gang.phase in LIVE and end_ms == inf:

@@ -1,0 +1,79 @@
+"""Whether a timeout is the gang's own fault.
+
+It is not after an outage or a jump of a clock, nor while its pods may be waiting for us. Only the
+process that writes the stop can know these things, so they are not in the core.
+"""
+
+import asyncio
+from math import inf
+
+from gangline_admission.accepted import Accepted
+from gangline_admission.applier.contact import Contact
+from gangline_admission.applier.pinning import pods_of
+from gangline_kube.cluster import Cluster
+from gangline_kube.pods import project_pod
+from gangline_ledger.gang import Gang, Phase
+from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready
+from gangline_schemas.inputs import PodSeen
+from gangline_schemas.journal import Step
+from gangline_schemas.reasons import Stop
+
+_LONGEST_CONTACT_MS = 60_000
+# How early a timeout may seem without being put off, since we learn of its start a little late.
+_SKEW_MS = 1000
+
+
+class Fairness:
+    def __init__(self, cluster: Cluster, accepted: Accepted) -> None:
+        self._cluster, self._accepted = cluster, accepted
+        self.contact = Contact(cluster)
+        # On monotonic time, for the readiness clocks that began while this process led.
+        self._unready_since_s: dict[str, float] = {}
+        self._reprieved: set[str] = set()
+
+    def start_clocks(self, step: Step) -> None:
+        for fact in step.facts:
+            if isinstance(fact, GangStarted | GangAdopted | GangUnready):
+                self._unready_since_s[fact.gang] = _now_s()
+
+    def follow(self, uid: str, gang: Gang | None) -> None:
+        if gang and gang.phase in (Phase.STARTING, Phase.RECOVERING):
+            timed = self._accepted.books.policies.settings.readiness.enabled
+            self.contact.watch(uid, timed or gang.proposed)
+            return
+        self.contact.watch(uid, False)
+        self._unready_since_s.pop(uid, None)
+        self._reprieved.discard(uid)
+
+    def reprieve(self, gang: Gang) -> bool:
+        """One whose pods still waited for our start at its deadline gets its time again, once."""
+        if gang.uid in self._reprieved:
+            return False
+        self._reprieved.add(gang.uid)
+        self._unready_since_s[gang.uid] = _now_s()
+        return True
+
+    async def allows(self, gang: Gang) -> bool:
+        assert gang.cause
+        timeout_ms = gang.cause.timeout_ms or 0
+        unready_ms = (_now_s() - self._unready_since_s.get(gang.uid, -inf)) * 1000
+        if unready_ms + _SKEW_MS < timeout_ms:
+            return False
+        if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
+            return False
+        gated = any(piece.gated for piece in gang.slices)
+        rests_on_pods = gated or gang.cause.type is Stop.UNSCHEDULED_TIMEOUT
+        return not rests_on_pods or await self._core_has_seen_its_pods(gang)
+
+    async def _core_has_seen_its_pods(self, gang: Gang) -> bool:
+        live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
+        known = self._accepted.books.cache.pods
+        return not self._accepted.in_flight and all(
+            (seen := known.get(pod.uid)) and (seen.node, seen.gated) == (pod.node, pod.gated)
+            for pod in live
+            if isinstance(pod, PodSeen)
+        )
+
+
+def _now_s() -> float:
+    return asyncio.get_running_loop().time()
