@@ -12,7 +12,7 @@ from gangline_cli.serving.children import supervise
 from gangline_cli.serving.leading import identity
 from gangline_cli.serving.process import Process
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import Unreachable
+from gangline_kube.cluster import Cluster, Unreachable
 from gangline_kube.lease import lead
 from gangline_kube.resources import NAMESPACES
 from gangline_ledger.wording import describe
@@ -33,7 +33,7 @@ _POLL_S = 0.05
 class Admitter:
     """Makes a process's Admissions, one after another, and reports on the latest."""
 
-    def __init__(self, process: Process, log: Log, cluster: ApiCluster, role: str) -> None:
+    def __init__(self, process: Process, log: Log, cluster: Cluster, role: str) -> None:
         self._process, self._log, self._cluster = process, log, cluster
         self._metrics = Metrics(process.health.registry, role)
 

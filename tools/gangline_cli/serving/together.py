@@ -11,6 +11,7 @@ from gangline_cli.serving.evicting import evict
 from gangline_cli.serving.leading import identity
 from gangline_cli.serving.process import Process
 from gangline_kube.client import ApiCluster
+from gangline_kube.recent import Recent
 from gangline_log.journal import check_cluster
 from gangline_log.log import Log, LogUnavailable
 from gangline_log.urls import KafkaUrl, parse_log_url
@@ -46,8 +47,9 @@ async def _serve(
     options: watching.WatcherOptions,
     queries: Address | None,
 ) -> None:
-    watcher, turn = watching.new_watcher(log, cluster, options), asyncio.Event()
-    admission = admitting.Admitter(process, log, cluster, "standalone").begin(identity(), turn)
+    recent = Recent(cluster)
+    watcher, turn = watching.new_watcher(log, recent, options), asyncio.Event()
+    admission = admitting.Admitter(process, log, recent, "standalone").begin(identity(), turn)
 
     async def begin_deciding() -> None:
         # Until then the log shows the cluster as it was when the last process stopped.

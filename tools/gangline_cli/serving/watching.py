@@ -11,7 +11,7 @@ import structlog
 from gangline_cli.serving.leading import identity
 from gangline_cli.serving.process import Process
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import ClusterError, NotFound, Refused, Unreachable
+from gangline_kube.cluster import Cluster, ClusterError, NotFound, Refused, Unreachable
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
 from gangline_kube.hold.scopes import LABELLED
 from gangline_kube.hold.webhook import serve_webhook
@@ -75,7 +75,7 @@ async def reach(process: Process, cluster: ApiCluster, options: WatcherOptions) 
     return str(system["metadata"]["uid"])
 
 
-def new_watcher(log: Log, cluster: ApiCluster, options: WatcherOptions) -> Watcher:
+def new_watcher(log: Log, cluster: Cluster, options: WatcherOptions) -> Watcher:
     return Watcher(log, cluster, config_file=options.config_file, observe=options.observe)
 
 
