@@ -119,6 +119,8 @@ def _changes(  # noqa: C901 - one arm a fact
             return _stopped(gang, fact.cause, now_ms, readiness)
         case f.PodsTerminating():
             return {"stuck_at_ms": fact.stuck_at_ms}
+        case f.PodsStuck(backoff_ms=int(wait_ms)):
+            return {"requeue_at_ms": now_ms + wait_ms}
         case f.PodsStuck() | f.GangQueued():
             return {}
         case f.GangReleased():

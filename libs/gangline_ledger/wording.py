@@ -87,6 +87,8 @@ def describe_reason(reason: Reason) -> str:
             lead = f"fits, but blockAdmission holds it until {others} is ready or evicted"
         case Wait.VICTIMS_STOPPING:
             lead = f"has capacity reserved, and waits for {others or 'other gangs'} to stop"
+        case Wait.BACKOFF if not reason.count:
+            lead = f"backs off until {until}, since its pods were stuck after a preemption"
         case Wait.BACKOFF:
             lead = f"backs off until {until} after {counted(reason.count or 0, 'failed attempt')}"
         case _:

@@ -167,6 +167,8 @@ class PodsStuck(GangFact):
     type: Literal["PodsStuck"] = "PodsStuck"
     pods: tuple[str, ...]
     count: int
+    # Set when they keep nodes from a preemptor, and the gang then waits this long.
+    backoff_ms: int | None = None
 
 
 class GangReleased(GangFact):

@@ -17,6 +17,7 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.journal import Claim
 from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
+from gangline_sim.objects import merged
 from gangline_sim.world import SERVICES, World
 from tests.faults.plan import pod_group
 from tests.support import scenario_manifests as build
@@ -203,3 +204,20 @@ async def test_a_snapshot_and_a_trim_during_recovery_are_not_taken_for_damage():
     log = Overtaken()
     await log.append(Topic.JOURNAL, [b"trimmed"])
     assert (await snapshots.latest(log)).fence.offset == 1
+
+
+@simulated
+async def test_an_orphan_that_is_seen_after_its_siblings_is_charged_too():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=2)
+        await story.submit("j", gpus=1, pods=2)
+        await world.advance(1000)
+        late = running(world)[0]
+        world.store.delete(late, grace_s=0)
+        world.store.delete(world.job("j"), orphan=True)
+        await world.advance(1000)
+        await story.ledger(gangs=1, admissions=1, charged={"gpus": 1})
+        world.store.create(PODS, merged(late, {"metadata": {"ownerReferences": None}}))
+        await world.advance(1000)
+        await story.ledger(gangs=1, admissions=1, charged={"gpus": 2})

@@ -5,8 +5,10 @@ from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import PodSeen
+from gangline_schemas.reasons import Stop
 
 _NAMED = 10
+_MOST_DOUBLINGS = 6
 
 
 def ended(case: Case) -> f.Fact | None:
@@ -32,8 +34,19 @@ def pods_gone(case: Case) -> f.Fact | None:
     if names and not any(
         isinstance(x, f.PodsStuck) and x.gang == gang.uid for x in case.books.facts
     ):
-        return f.PodsStuck(**case.about, pods=tuple(names[:_NAMED]), count=len(names))
+        named = tuple(names[:_NAMED])
+        return f.PodsStuck(**case.about, pods=named, count=len(names), backoff_ms=_yield_ms(case))
     return released(case)
+
+
+def _yield_ms(case: Case) -> int | None:
+    """Started again beside its stuck pods, a victim would be evicted as they go, for ever."""
+    gang = case.gang
+    preempted = gang.phase is Phase.DRAINING and gang.cause and gang.cause.type is Stop.PREEMPTED
+    if not preempted or gang.inactive or not any(piece.placement for piece in gang.slices):
+        return None
+    earlier = dict(gang.stops).get(Stop.PREEMPTED, 1) - 1
+    return STUCK_AFTER_MS << min(earlier, _MOST_DOUBLINGS)
 
 
 def _terminating(case: Case, pods: list[PodSeen]) -> f.Fact | None:

@@ -30,20 +30,26 @@ def resized(case: Case) -> f.Fact | None:
         )
     if all(needed.get(name, count) >= count for name, count in held.items()):
         return None
-    return _shrunk(case, {name: needed.get(name, count) for name, count in held.items()})
+    return _shrunk(
+        case, {name: needed.get(name, count) for name, count in held.items()}, gang.slices
+    )
 
 
 def orphans_left(case: Case) -> f.Fact | None:
     running_on = case.gang.outcome == "Deleted" and any(p.gone_by_ms is None for p in case.pods)
-    return _shrunk(case, {}) if running_on else None
+    if not (running_on and case.gang.grant):
+        return None
+    # The pod watch may have been behind when it shrank, and what is seen late is charged again.
+    late = len(case.pods) > counts(case.gang.slices).total()
+    return _shrunk(case, {}, case.gang.grant.slices if late else case.gang.slices)
 
 
-def _shrunk(case: Case, needed: Mapping[str, int]) -> f.Fact | None:
+def _shrunk(case: Case, needed: Mapping[str, int], whole: Sequence[Slice]) -> f.Fact | None:
     gang, pods = case.gang, case.pods
     slices: list[Slice] = []
-    for name in counts(gang.slices):
+    for name in counts(whole):
         own = [pod for pod in pods if pod.member and pod.member.pod_set == name]
-        pieces = [piece for piece in gang.slices if piece.pod_set == name]
+        pieces = [piece for piece in whole if piece.pod_set == name]
         slices += _keep(pieces, own, max(needed.get(name, 0), len(own)))
     if counts(slices).total() == counts(gang.slices).total():
         return None
