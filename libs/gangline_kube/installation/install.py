@@ -54,6 +54,7 @@ async def install(
     outcome = "" if changes.dry_run else await holding.probe(cluster, wanted)
     await leftovers.remove_finalizers(changes, existing)
     await leftovers.warn_of_gated_pods(changes)
+    await leftovers.warn_of_stateful_sets(changes)
     if not changes.count:
         changes.say("Nothing to change.")
     if outcome:
