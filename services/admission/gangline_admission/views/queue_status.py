@@ -12,7 +12,7 @@ from gangline_admission.views.notices import policy_notice
 from gangline_kube.cluster import Object
 from gangline_ledger.charges import Pair, usage_of
 from gangline_ledger.gang import Gang, Phase
-from gangline_schemas.policy import Cohort, LocalQueue, Pool
+from gangline_schemas.policy import ClusterQueue, Cohort, LocalQueue, Pool
 from gangline_schemas.quantities import format_amount
 
 # A policy object's kind and name.
@@ -84,6 +84,8 @@ def status_of(
         conditions.put("Active", False, "Refused", problem)
     if notice := policy_notice(problem, policy.ignored if policy else ()):
         conditions.put("Accepted", not problem, notice.reason, notice.message)
+    elif isinstance(policy, ClusterQueue) and policy.unsupported:
+        conditions.put("Accepted", False, "Unsupported", f"{policy.unsupported} is not supported")
     else:
         conditions.put("Accepted", True, "Accepted", "Every field is in force")
     return fields | {"conditions": conditions.listed()}
