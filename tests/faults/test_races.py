@@ -221,3 +221,16 @@ async def test_an_orphan_that_is_seen_after_its_siblings_is_charged_too():
         world.store.create(PODS, merged(late, {"metadata": {"ownerReferences": None}}))
         await world.advance(1000)
         await story.ledger(gangs=1, admissions=1, charged={"gpus": 2})
+
+
+@simulated
+async def test_a_pod_group_starts_again_beside_its_stuck_pods():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=2)
+        for behaviour in ({"ready-after": "never", "terminate-after": "never"}, {}):
+            for pod in pod_group(build.job("g", "a", pods=2, gpus=1, **behaviour)):
+                await world.cluster.create(PODS, pod)
+            await world.advance(200_000)
+        assert has(world, facts.PodsStuck)()
+        assert len([p for p in running(world) if "deletionTimestamp" not in p["metadata"]]) == 2

@@ -7,6 +7,7 @@ that a group made again is a new gang; once it has started, its pods carry that 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from math import inf
 from uuid import NAMESPACE_URL, uuid5
 
 from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Member, State
@@ -17,7 +18,8 @@ from gangline_schemas.gangs import GangSpec, Obstacle, PodSet, Ref, Stamp
 from gangline_schemas.inputs import GangSeen, GangStatus
 
 SOURCE = "PodGang"
-_OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?")
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_OBJECT_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 
 
 class PodGang:
@@ -57,7 +59,9 @@ class PodGang:
     def startable(self, attempt: int) -> list[Member]:
         """The pods that this attempt has room for and has not started. Any others stay gated."""
         start, room, chosen = Stamp(attempt=attempt, phase="start"), self._needed(), []
-        unfinished = self._out + self._in("gated")
+        # A pod that is stuck from an earlier attempt has given its place up.
+        leaving = [m for m in self._in("terminating") if not m.stamp or m.stamp.attempt >= attempt]
+        unfinished = self._in("released") + leaving + self._in("gated")
         for member in sorted(unfinished, key=lambda m: m.stamp != start):
             if member.role is None or room.get(member.role.name, 0) <= 0:
                 continue
@@ -67,6 +71,26 @@ class PodGang:
             ):
                 chosen.append(member)
         return chosen
+
+    def vanished(self) -> list[Member]:
+        """Succeeded stand-ins for the pods of a running group that have left no trace."""
+        if not (self._started and self._frozen):
+            return []
+        marks = self._latest.marks | {"held": False, "release": None}
+        done = self._latest._replace(
+            state="succeeded", ready=False, ended_ms=None, stamp=None, marks=marks
+        )
+        stand_ins = []
+        for role in self.pod_sets:
+            own = [m for m in self.members if m.role and m.role.name == role.name]
+            # A pod that failed before another was made has been replaced, and fills no place.
+            newest_ms = max((member.created_ms for member in own), default=0)
+            replaced = sum(m.state == "failed" and (m.ended_ms or inf) <= newest_ms for m in own)
+            stand_ins += [
+                done._replace(uid=f"{role.name}/{number}", role=role)
+                for number in range(role.count - len(own) + replaced)
+            ]
+        return stand_ins
 
     def _in(self, *states: State) -> list[Member]:
         return [member for state in states for member in self.members if member.state == state]
