@@ -12,11 +12,18 @@ class Format(StrEnum):
 
 
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="Output format.")]
-TextOutput = Annotated[Literal["text", "json"], Option("--output", "-o", help="Output format.")]
-Kubeconfig = Annotated[
-    str | None, Option("--kubeconfig", help="The kubeconfig to use. Default: as kubectl finds it.")
+TextOutput = Annotated[
+    Literal["text", "json"], Option("--output", "-o", case_sensitive=False, help="Output format.")
 ]
-Context = Annotated[str | None, Option("--context", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[
+    str | None,
+    Option(
+        "--kubeconfig", metavar="FILE", help="The kubeconfig to use. Default: as kubectl finds it."
+    ),
+]
+Context = Annotated[
+    str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")
+]
 LogUrl = Annotated[
     str | None,
     Option(
@@ -33,7 +40,9 @@ Server = Annotated[
     str | None,
     Option("--server", metavar="URL", help="Ask a Gangline query server, and not the log."),
 ]
-Namespace = Annotated[str | None, Option("--namespace", "-n", help="Only this namespace.")]
+Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", help="The namespace to look in.")
+]
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace.")]
 At = Annotated[
     str | None,

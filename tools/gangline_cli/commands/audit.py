@@ -22,7 +22,9 @@ class Lines(StrEnum):
 
 def audit(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
-    output: Annotated[Lines, typer.Option("--output", "-o", help="JSON lines.")] = Lines.JSON,
+    output: Annotated[
+        Lines, typer.Option("--output", "-o", case_sensitive=False, help="JSON lines.")
+    ] = Lines.JSON,
     log: LogUrl = None,
     server: Server = None,
     kubeconfig: Kubeconfig = None,

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 
 def status(
-    queue: Annotated[str | None, typer.Option(help="Only this ClusterQueue.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this ClusterQueue.")
+    ] = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     at: At = None,

@@ -52,7 +52,7 @@ def import_pool(
         Path, typer.Argument(help="A pool file or compute config, or - for standard input.")
     ],
     name: Annotated[
-        str | None, typer.Option(help="The pool's name. The default is the file's name.")
+        str | None, typer.Option(metavar="NAME", help="The pool's name. Default: the file's name.")
     ] = None,
     output: TextOutput = "text",
 ) -> None:

@@ -32,7 +32,7 @@ _WebhookListen = Annotated[
     str | None,
     Option(
         metavar="HOST:PORT",
-        help="Default: loopback, on the port of the installed URL.",
+        help="Where the webhook listens. Default: loopback, on the port of the installed URL.",
         rich_help_panel=_WEBHOOK,
     ),
 ]
@@ -40,7 +40,7 @@ _WebhookCertificates = Annotated[
     Path | None,
     Option(
         metavar="FOLDER",
-        help="A folder with tls.crt and tls.key. Default: make and renew our own.",
+        help="The webhook's tls.crt and tls.key. Default: Gangline makes and renews them.",
         rich_help_panel=_WEBHOOK,
     ),
 ]

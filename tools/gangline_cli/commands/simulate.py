@@ -38,23 +38,32 @@ def _trace_option(text: str, **settings: Any) -> Any:
 def simulate(
     scenario: Annotated[
         list[Path] | None,
-        typer.Argument(help="YAML files: manifests, nodes and arrival times.", show_default=False),
+        typer.Argument(
+            metavar="[FILE]...",
+            help="A scenario: manifests, nodes and arrival times.",
+            show_default=False,
+        ),
     ] = None,
     until: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Play exactly this long, such as 2h.")
     ] = None,
     trace: Annotated[
-        Path | None, _trace_option("A CSV file with timestamp, duration and num_gpus.")
+        Path | None,
+        _trace_option("A CSV file with timestamp, duration and num_gpus.", metavar="FILE"),
     ] = None,
-    gpus: Annotated[int | None, _trace_option("The queue's quota.", min=1, max=10**9)] = None,
+    gpus: Annotated[
+        int | None, _trace_option("The GPUs of the whole cluster.", min=1, max=10**9)
+    ] = None,
     strategy: Annotated[
-        Strategy | None, _trace_option("BestEffortFIFO unless given.", case_sensitive=False)
+        Strategy | None,
+        _trace_option("How the queue is ordered. Default: BestEffortFIFO.", case_sensitive=False),
     ] = None,
     limit_factor: Annotated[
         float | None, _trace_option("For Backfill: a job's time limit over its duration.")
     ] = None,
     plot: Annotated[
-        Path | None, _trace_option("Draw utilisation and queue depth to a .png, .svg or .pdf.")
+        Path | None,
+        _trace_option("Draw utilisation and queue depth to a .png, .svg or .pdf.", metavar="FILE"),
     ] = None,
     output: Output = Format.TABLE,
 ) -> None:

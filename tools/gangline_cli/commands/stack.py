@@ -11,7 +11,12 @@ app = typer.Typer(help="Run a local Kubernetes with simulated GPU nodes.", no_ar
 _CONTAINERS = "Inside a container"
 _Folder = Annotated[
     Path | None,
-    Option("--dir", help="Where the stack keeps its data.", show_default="your state folder"),
+    Option(
+        "--dir",
+        metavar="FOLDER",
+        help="Where the stack keeps its data.",
+        show_default="your state folder",
+    ),
 ]
 
 
@@ -38,18 +43,26 @@ def up(
     bind_address: Annotated[
         str | None,
         Option(
-            help="Where the API listens.", show_default="127.0.0.1", rich_help_panel=_CONTAINERS
+            metavar="ADDRESS",
+            help="Where the API listens.",
+            show_default="127.0.0.1",
+            rich_help_panel=_CONTAINERS,
         ),
     ] = None,
     external_name: Annotated[
         str | None,
-        Option(help="Another host name for the API's certificate.", rich_help_panel=_CONTAINERS),
+        Option(
+            metavar="HOST",
+            help="Another host name for the API's certificate.",
+            rich_help_panel=_CONTAINERS,
+        ),
     ] = None,
     external_kubeconfig: Annotated[
         Path | None,
         Option(
+            metavar="FILE",
             help="Where to write a kubeconfig for that name.",
-            show_default="DIR/external.kubeconfig",
+            show_default="FOLDER/external.kubeconfig",
             dir_okay=False,
             resolve_path=True,
             rich_help_panel=_CONTAINERS,

@@ -28,7 +28,9 @@ def usage(
         list[str] | None, typer.Option(metavar="KEY,...", help=_BY, show_default="project")
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"From: {_TIME}.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to. Default: now.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Up to this time. Default: now.")
+    ] = None,
     output: Annotated[
         Report, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
     ] = Report.TABLE,

@@ -20,14 +20,20 @@ Row = dict[str, Any]
 def what_if(
     files: Annotated[
         list[Path] | None,
-        typer.Option("--filename", "-f", help="Changed queues, pools, configuration or nodes."),
+        typer.Option(
+            "--filename",
+            "-f",
+            metavar="PATH",
+            help="Changed queues, pools, configuration or nodes. Repeat for more.",
+        ),
     ] = None,
     since: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Such as 7d, or a date. Default: all the log has."),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw use and queue depth to a .png, .svg or .pdf.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw use and queue depth to a .png, .svg or .pdf."),
     ] = None,
     output: Output = Format.TABLE,
     log: LogUrl = None,
