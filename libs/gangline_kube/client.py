@@ -26,6 +26,7 @@ from gangline_kube.cluster import (
     Unreachable,
 )
 from gangline_kube.kubeconfig import Access, NoCluster, load_access
+from gangline_kube.outages import Outages
 
 __all__ = ["ApiCluster", "NoCluster", "connect"]
 
@@ -72,6 +73,7 @@ class ApiCluster:
     ) -> None:
         self.server = access.server
         self.default_namespace = access.namespace
+        self.outages = Outages()
         self._session = session
         self._access = access
         self._source = (kubeconfig, context)
@@ -219,6 +221,7 @@ class ApiCluster:
                 allow_redirects=False,
             )
             if response.status < 300:
+                self.outages.answered(asyncio.get_running_loop().time())
                 return response
             async with response:
                 status = _parse_status(await response.read())
@@ -247,6 +250,7 @@ class ApiCluster:
             self._access = access
 
     def _unreachable(self, error: Exception) -> Unreachable:
+        self.outages.failed(asyncio.get_running_loop().time())
         cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
         return Unreachable(f"Cannot reach the API server at {self.server}: {cause}")
 
@@ -260,6 +264,7 @@ class ApiCluster:
         if code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
             return Expired(message)
         if code in (408, 429) or code >= 500:
+            self.outages.failed(asyncio.get_running_loop().time())
             return Unreachable(f"The API server at {self.server} answered {code}: {message}")
         if code == 401:
             return Refused(f"The API server at {self.server} rejected our credentials: {message}")

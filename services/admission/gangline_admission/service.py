@@ -17,6 +17,7 @@ from gangline_admission.core.state import Input, State, decode
 from gangline_admission.journal_writer import Deposed, JournalWriter
 from gangline_admission.retention import Keeper
 from gangline_kube.cluster import Cluster, Unreachable
+from gangline_kube.outages import Outages
 from gangline_kube.rate_limit import Limited, RateLimiter
 from gangline_kube.resources import NAMESPACES
 from gangline_ledger.fence import Fence
@@ -48,10 +49,13 @@ class Admission:
         nonce: str,
         views: bool = True,
         on_step: Callable[[Step], None] | None = None,
+        outages: Outages | None = None,
     ) -> None:
         """`nonce` must differ from that of every other process that ever leads this log."""
         self._log, self._cluster, self._clock = log, cluster, clock
         self._nonce, self._views, self._on_step = nonce, views, on_step
+        # The whole process's, since a standby often takes over just as an outage ends.
+        self._outages = outages or Outages()
         self.state = State()
         self.fence = Fence()
         # Whether it has replayed the journal, and so could lead at once.
@@ -140,7 +144,8 @@ class Admission:
         accepted = self.accepted = Accepted(self.state, core.books)
         settings = self.ledger.policies.settings
         limiter = RateLimiter(settings.qps, settings.burst)
-        applier = Applier(Limited(self._cluster, limiter, urgent=True), self._log, accepted)
+        urgent = Limited(self._cluster, limiter, urgent=True)
+        applier = Applier(urgent, self._log, accepted, self._outages)
         effects: list[Effect] = [applier]
         if self._views:
             from gangline_admission.views import Views

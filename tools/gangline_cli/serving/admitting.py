@@ -47,7 +47,14 @@ class Admitter:
                 return ["the journal to be replayed"]
             return ["the backlog to be read"] if turn.is_set() and not admission.accepted else []
 
-        admission = Admission(self._log, self._cluster, SystemClock(), nonce=nonce, on_step=on_step)
+        admission = Admission(
+            self._log,
+            self._cluster,
+            SystemClock(),
+            nonce=nonce,
+            on_step=on_step,
+            outages=self._cluster.outages,
+        )
         self._metrics.admission = admission
         self._process.health.waits["admission"] = waiting_for
         self._process.positions["admission"] = lambda: admission.fence.positions

@@ -23,6 +23,7 @@ from gangline_kube.cluster import (
     Unreachable,
 )
 from gangline_kube.kinds import KINDS, Kind
+from gangline_kube.outages import Outages
 from gangline_ledger.gang import LEAVING, STARTED, Gang, Phase
 from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.tasks import run_together
@@ -36,9 +37,9 @@ _CONFLICTS_IN_A_ROW = 3
 
 
 class Applier:
-    def __init__(self, cluster: Cluster, log: Log, accepted: Accepted) -> None:
+    def __init__(self, cluster: Cluster, log: Log, accepted: Accepted, outages: Outages) -> None:
         self._cluster, self._log, self._accepted = cluster, log, accepted
-        self._fairness = Fairness(cluster, accepted)
+        self._fairness = Fairness(cluster, accepted, outages)
         self._queue: WorkQueue[str] = WorkQueue(self._work, _WORKERS)
         for uid in sorted(accepted.gangs):
             self._consider(uid)

@@ -6,6 +6,7 @@ During an outage pods cannot become ready, so a timeout that falls due then prov
 import asyncio
 
 from gangline_kube.cluster import Cluster, ClusterError
+from gangline_kube.outages import Outages
 from gangline_kube.resources import NAMESPACES
 
 _PROBE_EVERY_S = 2.0
@@ -14,8 +15,8 @@ _LONGEST_SILENCE_S = 8.0
 
 
 class Contact:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, outages: Outages) -> None:
+        self._cluster, self._outages = cluster, outages
         self._since_s: float | None = None
         self._last_s = 0.0
         # It probes only while a readiness clock runs, so that a quiet cluster costs nothing.
@@ -30,10 +31,11 @@ class Contact:
         self._since_s = None
 
     def unbroken_ms(self) -> float:
+        """Negative while the cluster's controllers may still be recovering."""
         now_s = asyncio.get_running_loop().time()
         if self._since_s is None or now_s - self._last_s > _LONGEST_SILENCE_S:
             return 0
-        return (now_s - self._since_s) * 1000
+        return (now_s - max(self._since_s, self._outages.recovered_at_s)) * 1000
 
     async def run(self) -> None:
         while await self._wanted.wait():

@@ -11,6 +11,7 @@ from gangline_admission.accepted import Accepted
 from gangline_admission.applier.contact import Contact
 from gangline_admission.applier.pinning import pods_of
 from gangline_kube.cluster import Cluster
+from gangline_kube.outages import Outages
 from gangline_kube.pods import project_pod
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready
@@ -24,9 +25,9 @@ _SKEW_MS = 1000
 
 
 class Fairness:
-    def __init__(self, cluster: Cluster, accepted: Accepted) -> None:
+    def __init__(self, cluster: Cluster, accepted: Accepted, outages: Outages) -> None:
         self._cluster, self._accepted = cluster, accepted
-        self.contact = Contact(cluster)
+        self.contact = Contact(cluster, outages)
         # On monotonic time, for the readiness clocks that began while this process led.
         self._unready_since_s: dict[str, float] = {}
         self._reprieved: set[str] = set()
