@@ -14,6 +14,7 @@ from gangline_cli.serving.process import Process
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Cluster, Unreachable
 from gangline_kube.lease import lead
+from gangline_kube.outages import Outages
 from gangline_kube.resources import NAMESPACES
 from gangline_ledger.wording import describe
 from gangline_log.log import Log
@@ -33,8 +34,10 @@ _POLL_S = 0.05
 class Admitter:
     """Makes a process's Admissions, one after another, and reports on the latest."""
 
-    def __init__(self, process: Process, log: Log, cluster: Cluster, role: str) -> None:
-        self._process, self._log, self._cluster = process, log, cluster
+    def __init__(
+        self, process: Process, log: Log, cluster: Cluster, outages: Outages, role: str
+    ) -> None:
+        self._process, self._log, self._cluster, self._outages = process, log, cluster, outages
         self._metrics = Metrics(process.health.registry, role)
 
     def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
@@ -53,7 +56,7 @@ class Admitter:
             SystemClock(),
             nonce=nonce,
             on_step=on_step,
-            outages=self._cluster.outages,
+            outages=self._outages,
         )
         self._metrics.admission = admission
         self._process.health.waits["admission"] = waiting_for
@@ -70,7 +73,7 @@ async def serve_admission(process: Process, cluster: ApiCluster, queries: Addres
         async def replica() -> None:
             await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
             process.waits("cluster")
-            admitter = Admitter(process, log, cluster, "leader")
+            admitter = Admitter(process, log, cluster, cluster.outages, "leader")
             while True:
                 try:
                     await _one_term(admitter, cluster)

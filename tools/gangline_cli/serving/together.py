@@ -49,7 +49,8 @@ async def _serve(
 ) -> None:
     recent = Recent(cluster)
     watcher, turn = watching.new_watcher(log, recent, options), asyncio.Event()
-    admission = admitting.Admitter(process, log, recent, "standalone").begin(identity(), turn)
+    admitter = admitting.Admitter(process, log, recent, cluster.outages, "standalone")
+    admission = admitter.begin(identity(), turn)
 
     async def begin_deciding() -> None:
         # Until then the log shows the cluster as it was when the last process stopped.
