@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import structlog
 
 from gangline_kube.cluster import Change, Cluster, ClusterError, Expired, NotFound, Page, Resource
+from gangline_runtime.retrying import wait_s
 
 log = structlog.get_logger()
 
 ABSENT_RECHECK_S = 5.0
-_FIRST_RETRY_S = 0.1
-_LAST_RETRY_S = 5.0
 _HEALTHY_WATCH_S = 1.0
 
 
@@ -39,7 +38,7 @@ async def follow(
     loop = asyncio.get_running_loop()
     version: int | None = None
     absent = False
-    retry_s = _FIRST_RETRY_S
+    failures = 0
     while True:
         began = loop.time()
         try:
@@ -52,10 +51,10 @@ async def follow(
             changes = cluster.watch(resource, version, namespace, labels=labels, fields=fields)
             async for change in changes:
                 version = int(change.object["metadata"]["resourceVersion"])
-                retry_s = _FIRST_RETRY_S
+                failures = 0
                 yield change
             if loop.time() - began >= _HEALTHY_WATCH_S:
-                retry_s = _FIRST_RETRY_S
+                failures = 0
                 continue
         except Expired:
             version = None
@@ -71,8 +70,7 @@ async def follow(
                 "cannot watch, retrying",
                 resource=resource.plural,
                 server=getattr(cluster, "server", ""),
-                retry_s=retry_s,
                 error=str(error),
             )
-        await asyncio.sleep(retry_s)
-        retry_s = min(retry_s * 2, _LAST_RETRY_S)
+        failures += 1
+        await asyncio.sleep(wait_s(failures))

@@ -216,8 +216,8 @@ async def test_an_endless_burst_delays_views_but_does_not_starve_them():
 async def test_an_observer_writes_nothing(monkeypatch):
     from gangline_sim import world as simulation
 
-    watcher = simulation._LoneWatcher
-    monkeypatch.setattr(simulation, "_LoneWatcher", lambda *a, **k: watcher(*a, **k, observe=True))
+    watcher = simulation.Watcher
+    monkeypatch.setattr(simulation, "Watcher", lambda *a, **k: watcher(*a, **k, observe=True))
     async with Viewed() as world:
         await world.set_up(q={"cpu": 4})
         await world.apply([job("a", "q", cpu=1)])

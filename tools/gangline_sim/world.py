@@ -36,7 +36,6 @@ from gangline_sim.loop import START_MS, Stalled, VirtualClock, running_loop
 from gangline_sim.objects import resource_of, timestamp, with_removals
 from gangline_sim.scheduler import Scheduler
 from gangline_sim.store import Store
-from gangline_watcher import rival
 from gangline_watcher.service import Watcher
 
 Service = Literal["watcher", "admission", "evictor"]
@@ -56,13 +55,6 @@ class Handles(NamedTuple):
     log: Log
     cluster: Cluster
     clock: Clock
-
-
-class _LoneWatcher(Watcher):
-    """No Kueue runs here, and looking for one every few seconds would be most of a long run."""
-
-    async def _follow_rival(self, session: int) -> None:
-        await self._feeds[rival.SOURCE].list_nothing()
 
 
 class World:
@@ -184,7 +176,8 @@ class World:
     ) -> Coroutine[Any, Any, None]:
         log, cluster, clock = handles
         if service == "watcher":
-            return _LoneWatcher(log, cluster, clock=clock).run()
+            # No Kueue runs here, and polling for one would be most of a long run.
+            return Watcher(log, cluster, clock=clock, look_for_rival=False).run()
         if service == "evictor":
             return Evictor(log, clock).run()
         nonce = f"a{self._starts[service]}"

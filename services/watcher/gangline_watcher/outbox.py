@@ -1,18 +1,14 @@
 """Records on their way to one topic: in order, in batches, and none lost."""
 
 import asyncio
-
-import structlog
+from functools import partial
 
 from gangline_log.log import Log, LogUnavailable
+from gangline_runtime.retrying import persist
 from gangline_schemas.topics import Topic
-
-logger = structlog.get_logger()
 
 _MAX_QUEUED = 2_000
 _MAX_BATCH_BYTES = 500_000
-_FIRST_RETRY_S = 0.1
-_LAST_RETRY_S = 5.0
 
 
 class Outbox:
@@ -39,14 +35,12 @@ class Outbox:
 
     async def append(self, batch: list[bytes]) -> None:
         """A batch that landed after all is repeated, which its versions make harmless."""
-        retry_s = _FIRST_RETRY_S
-        while True:
-            try:
-                await self._log.append(self._topic, batch)
-                self.failing = False
-                return
-            except LogUnavailable as error:
-                self.failing = True
-                logger.warning("cannot append, retrying", topic=self._topic.value, error=str(error))
-            await asyncio.sleep(retry_s)
-            retry_s = min(retry_s * 2, _LAST_RETRY_S)
+        await persist(partial(self._try_append, batch), LogUnavailable)
+
+    async def _try_append(self, batch: list[bytes]) -> None:
+        try:
+            await self._log.append(self._topic, batch)
+        except LogUnavailable:
+            self.failing = True
+            raise
+        self.failing = False

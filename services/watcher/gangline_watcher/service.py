@@ -15,6 +15,7 @@ from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLI
 from gangline_kube.watching import follow
 from gangline_log.log import Log
 from gangline_runtime.clock import Clock, SystemClock
+from gangline_runtime.retrying import persist
 from gangline_schemas import keys
 from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Settings
@@ -26,7 +27,6 @@ from gangline_watcher.stranded import StrandedPods
 
 logger = structlog.get_logger()
 
-_RETRY_S = 1.0
 _WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource != PODS]
 _TOPICS = {
     configuration.SOURCE: Topic.POLICY,
@@ -49,11 +49,13 @@ class Watcher:
         config_file: Path | None = None,
         observe: bool = False,
         clock: Clock | None = None,
+        look_for_rival: bool = True,
     ) -> None:
         self._log = log
         self._cluster = cluster
         self._config_file = config_file
         self._observe = observe
+        self._look_for_rival = look_for_rival and not observe
         self._clock = clock or SystemClock()
         self._outboxes: dict[Topic, Outbox] = {}
         self._feeds: dict[str, Feed] = {}
@@ -88,7 +90,7 @@ class Watcher:
         """Until cancelled. It may be run again, which begins a new session."""
         self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
         self._feeds, self._configured = {}, False
-        cluster_uid, session = await self._identify()
+        cluster_uid, session = await persist(self._identify, ClusterError)
         began = Watching(cluster=cluster_uid, session=session, sources=tuple(_TOPICS))
         await self._outboxes[Topic.POLICY].append([began.encode()])
         logger.info("watching", cluster=cluster_uid, session=session)
@@ -113,15 +115,10 @@ class Watcher:
 
     async def _identify(self) -> tuple[str, int]:
         """The uid of kube-system, which names the cluster, and the cluster's version now."""
-        while True:
-            try:
-                listing = self._cluster.list(NAMESPACES, fields="metadata.name=kube-system")
-                pages = [page async for page in listing]
-                uids = (item["metadata"]["uid"] for page in pages for item in page.items)
-                return next(uids, ""), pages[0].version
-            except ClusterError as error:
-                logger.warning("cannot identify the cluster, retrying", error=str(error))
-                await asyncio.sleep(_RETRY_S)
+        listing = self._cluster.list(NAMESPACES, fields="metadata.name=kube-system")
+        pages = [page async for page in listing]
+        uids = (item["metadata"]["uid"] for page in pages for item in page.items)
+        return next(uids, ""), pages[0].version
 
     async def _follow(self, resource: Resource, *relays: Relay) -> None:
         await relay(follow(self._cluster, resource), *relays)
@@ -136,10 +133,10 @@ class Watcher:
 
     async def _follow_rival(self, session: int) -> None:
         feed = self._feeds[rival.SOURCE]
-        if self._observe:
-            await feed.list_nothing()
-        else:
+        if self._look_for_rival:
             await rival.follow_rival(feed, self._cluster, self._clock, session)
+        else:
+            await feed.list_nothing()
 
     async def _follow_policy(self, resource: Resource) -> None:
         relays: list[Relay] = [policy.policy_relay(self._feeds[resource.kind])]
