@@ -273,6 +273,54 @@ async def test_deleting_a_succeeded_pod_does_not_leave_its_running_group_short(r
     assert (await rig.news(Topic.JOBS))[-1].status.outcome == "Succeeded"
 
 
+async def restarted_without_the_leader(rig, phase, deleted=True):
+    await rig.start()
+    pods = examples("PodGroup")
+    for pod in pods:
+        pod["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
+        await rig.cluster.create(r.PODS, pod)
+    held, kind = (await rig.news(Topic.JOBS))[-1], KINDS["PodGroup"]
+    await kind.start(rig.cluster, await kind.read(rig.cluster, held.ref), 1, grant_for(held))
+    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+    for name in ("ring-worker-0", "ring-worker-1"):
+        await rig.cluster.patch(r.PODS, "default", name, ready, status=True)
+    await rig.cluster.patch(
+        r.PODS, "default", "ring-leader", {"status": {"phase": phase}}, status=True
+    )
+    if deleted:
+        await rig.cluster.delete(r.PODS, "default", "ring-leader")
+    before = (await rig.news(Topic.JOBS))[-1]
+    rig.task.cancel()
+    await rig.start()
+    after, _ = await rig.news(Topic.JOBS, "PodGang")
+    return before, after
+
+
+@simulated
+async def test_a_restart_does_not_miss_a_succeeded_pod_that_was_deleted(rig):
+    before, after = await restarted_without_the_leader(rig, "Succeeded")
+    assert after.status.ready
+    assert (after.uid, after.spec, after.status) == (before.uid, before.spec, before.status)
+    await rig.cluster.delete(r.PODS, "default", "ring-worker-0")
+    assert not (await rig.news(Topic.JOBS))[-1].status.ready
+
+
+@simulated
+async def test_a_restart_does_not_excuse_a_failed_pod(rig):
+    before, after = await restarted_without_the_leader(rig, "Failed", deleted=False)
+    assert after.status == before.status and not after.status.ready
+
+
+@simulated
+async def test_a_pod_that_was_lost_before_a_restart_can_still_be_replaced(rig):
+    await restarted_without_the_leader(rig, "Failed")
+    [leader] = [pod for pod in examples("PodGroup") if pod["metadata"]["name"] == "ring-leader"]
+    leader["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
+    await rig.cluster.create(r.PODS, leader)
+    status = (await rig.news(Topic.JOBS))[-1].status
+    assert (status.awaiting_start, sum(status.needed.values())) == (1, 3)
+
+
 @simulated
 async def test_kueue_is_a_rival_until_its_lease_runs_out(rig):
     metadata = {"name": "c1f6bfd2.kueue.x-k8s.io", "namespace": "kueue-system"}

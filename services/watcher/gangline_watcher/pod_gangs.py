@@ -16,7 +16,11 @@ logger = structlog.get_logger()
 
 
 class PodGangs:
-    """A relay of pods. Only the members of groups are remembered."""
+    """A relay of pods. Only the members of groups are remembered.
+
+    A restart forgets which deleted pods had succeeded, and must never stop a healthy group. So a
+    pod that is missing from the first listing counts as succeeded, until a new pod replaces it.
+    """
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -25,6 +29,8 @@ class PodGangs:
         self._sent_as: dict[Ref, str] = {}
         # Deleting a pod that has done its work must not make a running group look short of one.
         self._succeeded: dict[Ref, dict[str, Member]] = {}
+        self._presumed: dict[Ref, list[Member]] = {}
+        self._listed = False
 
     def begin_listing(self) -> None:
         self._feed.begin_listing()
@@ -38,6 +44,14 @@ class PodGangs:
         self._succeeded = {
             ref: done for ref, done in self._succeeded.items() if ref in self._groups
         }
+        for ref, pods in self._groups.items():
+            # Only the first listing can add to them, and a later one may bring replacements.
+            if not self._listed or ref in self._presumed:
+                self._presume(ref, PodGang(ref, (self._succeeded.get(ref, {}) | pods).values()))
+        self._presumed = {
+            ref: each for ref, each in self._presumed.items() if each and ref in self._groups
+        }
+        self._listed = True
         for group in list(self._groups):
             await self._send_group(group, version)
         await self._feed.end_listing(version)
@@ -47,6 +61,8 @@ class PodGangs:
         if (left := self._group_of_pod.pop(uid, None)) is not None:
             del self._groups[left][uid]
         joined = await self._place(obj, version, None if deleted else _read(obj))
+        if joined and not left:
+            self._replace_presumed(joined, self._groups[joined][uid])
         for group in dict.fromkeys(filter(None, (left, joined))):
             await self._send_group(group, version)
 
@@ -67,11 +83,23 @@ class PodGangs:
             self._succeeded.setdefault(group, {})[member.uid] = member
         return group
 
+    def _presume(self, group: Ref, gang: PodGang) -> None:
+        before = {each.uid for each in self._presumed.get(group, ())}
+        self._presumed[group] = [m for m in gang.vanished() if not self._listed or m.uid in before]
+
+    def _replace_presumed(self, group: Ref, newcomer: Member) -> None:
+        for each in reversed(self._presumed.get(group, ())):
+            if each.role and newcomer.role and each.role.name == newcomer.role.name:
+                self._presumed[group].remove(each)
+                return
+
     async def _send_group(self, group: Ref, version: int) -> None:
         members = self._groups[group]
         if any(member.stamp and member.stamp.phase == "start" for member in members.values()):
-            members = self._succeeded.get(group, {}) | members
+            presumed = {each.uid: each for each in self._presumed.get(group, ())}
+            members = presumed | self._succeeded.get(group, {}) | members
         else:
+            self._presumed.pop(group, None)
             self._succeeded.pop(group, None)
         gang = PodGang(group, members.values()) if members else None
         before = self._sent_as.pop(group, None)
