@@ -10,6 +10,7 @@ from gangline_schemas.errors import GanglineError
 
 # What reading raises when an object is not of the shape that its kind promises.
 UNREADABLE = (GanglineError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MAX_LABEL = 63
 _MAX_MESSAGE = 400
 
 
@@ -25,6 +26,12 @@ def labels_of(obj: Object) -> dict[str, str]:
 
 def annotations_of(obj: Object) -> dict[str, str]:
     return (obj.get("metadata") or {}).get("annotations") or {}
+
+
+def count_in(marks: dict[str, str], key: str) -> int | None:
+    """A counter that we keep in a label or an annotation."""
+    text = marks.get(key, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def version_of(obj: Object) -> int:

@@ -5,8 +5,10 @@ from typing import Literal
 
 from gangline_kube.cluster import Cluster, Object, Refused
 from gangline_kube.objects import (
+    MAX_LABEL,
     annotations_of,
     controller_of,
+    count_in,
     dig,
     draft_of,
     labels_of,
@@ -136,7 +138,8 @@ async def pin(cluster: Cluster, live_pod: Object, pin: Pin, piece: Slice) -> Non
         add_tolerations(spec, piece.tolerations)
     if pin.span is not None:
         # A flavor's name may be too long for a label.
-        draft["metadata"]["labels" if len(pin.span) <= 63 else "annotations"][keys.SPAN] = pin.span
+        where = "labels" if len(pin.span) <= MAX_LABEL else "annotations"
+        draft["metadata"][where][keys.SPAN] = pin.span
     remove_gates(spec, (keys.PLACEMENT_GATE, *ADMISSION_GATES))
     await write(cluster, PODS, live_pod, draft)
 
@@ -223,10 +226,9 @@ def _membership(pod: Object) -> Membership | None:
     gang = labels.get(keys.GANG) or _foreign_gang(pod, labels)
     if gang is None:
         return None
-    attempt = labels.get(keys.ATTEMPT, "")
     return Membership(
         gang=gang,
-        attempt=int(attempt) if attempt.isdecimal() and len(attempt) < 10 else None,
+        attempt=count_in(labels, keys.ATTEMPT),
         pod_set=labels.get(keys.POD_SET, MAIN),
         queue=labels.get(keys.LOCAL_QUEUE),
         span=labels.get(keys.SPAN) or annotations_of(pod).get(keys.SPAN),

@@ -1,10 +1,12 @@
 """What a start adds to a pod template, and how to take exactly that away again."""
 
+from typing import Annotated
+
 from pydantic import Field, ValidationError
 
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.kind import workload_name
-from gangline_kube.objects import annotations_of, labels_of, section
+from gangline_kube.objects import MAX_LABEL, annotations_of, labels_of, section
 from gangline_kube.pods import INJECTED_GATES, add_selector, add_tolerations, remove_gates
 from gangline_schemas import keys
 from gangline_schemas.base import Model
@@ -12,7 +14,7 @@ from gangline_schemas.gangs import Grant, Ref
 from gangline_schemas.matching import Toleration
 
 _LABELS = (keys.GANG, keys.ATTEMPT, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
-_MAX_LABEL = 63
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Added(Model):
@@ -23,11 +25,11 @@ class Added(Model):
 
 
 class Undo(Model):
-    """Kept on a workload from its start until its stop is complete."""
+    """Kept on a workload from its start until its stop is complete. A new one may be a user's."""
 
     added: dict[str, Added] = Field(default_factory=dict)
     # A field of the spec that partial admission lowered, to its old and its new value.
-    lowered: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    lowered: dict[str, tuple[_Count, _Count]] = Field(default_factory=dict)
 
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
@@ -68,7 +70,7 @@ class Injection(Model):
         section(template, "metadata", "labels").update(
             (key, value)
             for key, value in zip(_LABELS, values, strict=True)
-            if 0 < len(value) <= _MAX_LABEL
+            if 0 < len(value) <= MAX_LABEL
         )
         name = workload_name(self.ref, self.uid)
         section(template, "metadata", "annotations")[keys.WORKLOAD] = name

@@ -54,7 +54,9 @@ def workload_name(ref: Ref, uid: str) -> str:
         return ref.name
     identity = "\n".join((ref.kind, _GROUPS.get(ref.kind, ""), ref.name, uid))
     digest = sha1(identity.encode(), usedforsecurity=False).hexdigest()
-    return f"{f'{ref.kind.lower()}-{ref.name}'[:_MAX_NAME_PREFIX]}-{digest[:5]}"
+    # A name may not have a dash after a dot, which is where a long one may have been cut.
+    prefix = f"{ref.kind.lower()}-{ref.name}"[:_MAX_NAME_PREFIX].rstrip(".")
+    return f"{prefix}-{digest[:5]}"
 
 
 def owner_reference(resource: Resource, live: Object, *, controller: bool) -> Object:

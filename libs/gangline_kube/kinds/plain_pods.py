@@ -15,6 +15,7 @@ from gangline_kube.kinds.kind import owner_reference
 from gangline_kube.kinds.pod_gang import PodGang
 from gangline_kube.kinds.pod_members import Admitted, Member, group_of, read_member, template_of
 from gangline_kube.kinds.stamps import grant_text, stamp_text
+from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, version_of, write
 from gangline_kube.pods import ADMISSION_GATES, remove_gates
 from gangline_kube.resources import PODS
@@ -29,10 +30,7 @@ class Pod:
     resource = PODS
 
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
-        try:
-            return await cluster.get(PODS, ref.namespace, ref.name)
-        except NotFound:
-            return None
+        return await find(cluster, PODS, ref.name, ref.namespace)
 
     def project(self, live: Object) -> GangSeen:
         return self._gang(live).seen(version_of(live))

@@ -7,8 +7,14 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 
 from gangline_kube.cluster import Object
-from gangline_kube.kinds.stamps import read_marks
-from gangline_kube.kinds.submission import Part, read_spec, unreadable_spec
+from gangline_kube.kinds.stamps import guarded, read_marks
+from gangline_kube.kinds.submission import (
+    Part,
+    bad_size,
+    implied_deadline,
+    read_spec,
+    unreadable_spec,
+)
 from gangline_kube.objects import (
     UNREADABLE,
     annotations_of,
@@ -69,13 +75,12 @@ def template_of(pod: Object) -> Object:
 
 def read_member(pod: Object) -> Member:
     meta, annotations, marks = pod["metadata"], annotations_of(pod), read_marks(pod)
-    admitted = _admitted(annotations.get(keys.UNDO, "")) if marks["stamp"] else None
+    admitted = _admitted(guarded(pod, keys.UNDO)) if marks["stamp"] else None
     owner = controller_of(pod) or {}
     is_service = owner.get("kind") in _SERVICE_OWNERS
     implied: dict[str, Any] = {"workload_type": "service"} if is_service else {}
     try:
-        if deadline_s := pod["spec"].get("activeDeadlineSeconds"):
-            implied["active_deadline_ms"] = deadline_s * 1000
+        implied |= implied_deadline(pod["spec"])
         spec = read_spec(pod, [Part(MAIN, 1, template_of(pod))], **implied)
     except UNREADABLE as error:
         spec = unreadable_spec(pod, error)
@@ -126,6 +131,8 @@ def _role(pod: Object, spec: GangSpec, admitted: Admitted | None) -> PodSet | No
 @lru_cache(maxsize=256)
 def _admitted(text: str) -> Admitted | None:
     try:
-        return Admitted.model_validate_json(text)
+        admitted = Admitted.model_validate_json(text)
     except ValidationError:
         return None
+    counts = [pod_set.count for pod_set in admitted.pod_sets]
+    return None if counts and bad_size(counts) else admitted

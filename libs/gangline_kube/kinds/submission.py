@@ -9,7 +9,7 @@ from gangline_kube.pods import constraints_of, shape_of
 from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.base import Amounts
-from gangline_schemas.durations import parse_duration_ms
+from gangline_schemas.durations import MAX_MS, parse_duration_ms
 from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, Obstacle, Options, PodSet
 from gangline_schemas.quantities import to_amounts
 
@@ -114,6 +114,12 @@ def read_spec(
         ignored=tuple(key for key in IGNORED_KEYS if any(key in found for found in everywhere)),
     )
     return within_limit(spec)
+
+
+def implied_deadline(policy: Object) -> dict[str, Any]:
+    """Kubernetes takes any 64-bit number of seconds, which is past the end of the calendar."""
+    deadline_s = policy.get("activeDeadlineSeconds")
+    return {"active_deadline_ms": min(deadline_s * 1000, MAX_MS)} if deadline_s else {}
 
 
 def within_limit(spec: GangSpec) -> GangSpec:

@@ -6,9 +6,9 @@ workload is never `settled` on the strength of a status from before the stop.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Resource
+from gangline_kube.cluster import Cluster, Conflict, Object, Refused, Resource
 from gangline_kube.kinds.injection import (
     Added,
     Injection,
@@ -19,7 +19,8 @@ from gangline_kube.kinds.injection import (
 )
 from gangline_kube.kinds.kind import owner_reference
 from gangline_kube.kinds.stamps import grant_text, read_marks, stamp_text
-from gangline_kube.kinds.submission import Part, read_spec, unreadable_spec
+from gangline_kube.kinds.submission import Part, implied_deadline, read_spec, unreadable_spec
+from gangline_kube.lookup import find
 from gangline_kube.objects import (
     UNREADABLE,
     annotations_of,
@@ -111,10 +112,7 @@ class Suspendable(ABC):
         return {part.name: injection.apply(part.template, part.name) for part in self.parts(draft)}
 
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
-        try:
-            return await cluster.get(self.resource, ref.namespace, ref.name)
-        except NotFound:
-            return None
+        return await find(cluster, self.resource, ref.name, ref.namespace)
 
     def project(self, live: Object) -> GangSeen:
         meta = live["metadata"]
@@ -182,7 +180,7 @@ class Suspendable(ABC):
         """
         for tries_left in reversed(range(_UNDO_TRIES)):
             try:
-                await write(cluster, self.resource, live, self.restored(live))
+                await self._write_restored(cluster, live)
                 return
             except Conflict:
                 meta = live["metadata"]
@@ -195,22 +193,30 @@ class Suspendable(ABC):
                     raise
                 live = await self.unlock(cluster, live)
 
+    async def _write_restored(self, cluster: Cluster, live: Object) -> None:
+        try:
+            await write(cluster, self.resource, live, self.restored(live))
+        except Refused:
+            if not read_undo(live).lowered:
+                raise
+            # Counts that it may not have must not keep it from stopping and returning its quota.
+            await write(cluster, self.resource, live, self.restored(live, counts=False))
+
     def _is_stopped(self, live: Object, stamp: str) -> bool:
         return self.is_suspended(live) and annotations_of(live).get(keys.STAMP) == stamp
 
-    def restored(self, live: Object) -> Object:
+    def restored(self, live: Object, *, counts: bool = True) -> Object:
         """A draft of the workload as it was submitted."""
         undo, draft = read_undo(live), draft_of(live)
         spec = draft["spec"]
         # Counts that the user has changed since are theirs to keep.
-        if all(spec.get(field) == new for field, (_, new) in undo.lowered.items()):
+        if counts and all(spec.get(field) == new for field, (_, new) in undo.lowered.items()):
             spec.update((field, old) for field, (old, _) in undo.lowered.items())
         try:
-            parts = self.parts(draft)
+            for part in self.parts(draft):
+                remove_injection(part.template, undo.added.get(part.name))
         except UNREADABLE:
-            parts = []  # It must still be possible to stop it.
-        for part in parts:
-            remove_injection(part.template, undo.added.get(part.name))
+            draft = draft_of(live)  # It must still be possible to stop it.
         for key in (keys.UNDO, keys.GRANT):
             draft["metadata"]["annotations"].pop(key, None)
         return draft
@@ -219,9 +225,7 @@ class Suspendable(ABC):
         submitted = self.restored(live) if keys.UNDO in annotations_of(live) else live
         policy = self._policy(live)
         obstacle = self._foreign_manager(policy) or self.obstacle(submitted)
-        deadline_s = policy.get("activeDeadlineSeconds")
-        implied: dict[str, Any] = {"active_deadline_ms": deadline_s * 1000} if deadline_s else {}
-        return read_spec(submitted, self.parts(submitted), obstacle, **implied)
+        return read_spec(submitted, self.parts(submitted), obstacle, **implied_deadline(policy))
 
     def _status(self, live: Object) -> GangStatus:
         suspended, marks = self.is_suspended(live), read_marks(live)

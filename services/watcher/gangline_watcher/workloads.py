@@ -3,7 +3,7 @@
 from gangline_kube.cluster import Object
 from gangline_kube.hold.kinds import has_exempt_owner
 from gangline_kube.kinds import Kind
-from gangline_kube.objects import annotations_of, dig, labels_of, version_of
+from gangline_kube.objects import annotations_of, count_in, dig, labels_of, version_of
 from gangline_kube.pods import ended_ms, is_finished, project_pod
 from gangline_schemas import keys
 from gangline_schemas.inputs import GangSeen, Gone, PodSeen, SwitchSeen
@@ -48,8 +48,7 @@ def _gang_of(workload: Object) -> str:
 
 def _project_switch(workload: Object) -> SwitchSeen | None:
     active = dig(workload, "spec", "active") is not False
-    attempt = annotations_of(workload).get(keys.DEACTIVATION, "")
-    deactivation = int(attempt) if attempt.isdecimal() and len(attempt) < 10 else None
+    deactivation = count_in(annotations_of(workload), keys.DEACTIVATION)
     if not _gang_of(workload) or (active and deactivation is None):
         return None
     return SwitchSeen(

@@ -1,7 +1,6 @@
 """Keeps one Workload for each gang."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from gangline_admission.accepted import Accepted
@@ -9,8 +8,9 @@ from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
 from gangline_admission.views.workload_status import finished, status_of
-from gangline_kube.cluster import Cluster, Conflict, NotFound, Object
+from gangline_kube.cluster import Cluster, Conflict, Object
 from gangline_kube.kinds import KINDS, kind_of
+from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
 from gangline_kube.resources import WORKLOADS
 from gangline_ledger.gang import Gang
@@ -167,9 +167,9 @@ class Workloads:
         return owner if stays else None
 
     async def _read(self, key: Key) -> Object | None:
-        with suppress(NotFound):
-            return specs.trimmed(await self._cluster.get(WORKLOADS, *key))
-        return None
+        namespace, name = key
+        live = await find(self._cluster, WORKLOADS, name, namespace)
+        return specs.trimmed(live) if live else None
 
     async def _write_orphan(self, key: Key) -> None:
         """Finish a Workload whose gang ended just before a crash, or while Kueue was going."""
