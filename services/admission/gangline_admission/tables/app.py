@@ -1,8 +1,7 @@
 """The Faust app, and the only module that imports Faust.
 
 Its consumer group chooses the one replica that writes, and its agent streams the journal to that
-replica. Faust skips an event whose agent raises, and only logs a changelog write that fails, so
-the writing is done outside the agent, by a publisher that keeps its own place in the journal.
+replica. A publisher writes the topics, and not a `faust.Table`: docs/audit.md says why.
 """
 
 import asyncio
