@@ -7,16 +7,21 @@ from tempfile import TemporaryDirectory
 
 from typer.testing import CliRunner
 
+from gangline_admission.metrics import Metrics
 from gangline_cli.doctor.findings import Report
 from gangline_cli.main import app
 from gangline_cli.queries.answers import Replayed
 from gangline_cli.queries.catalog import ANSWERERS
 from gangline_cli.queries.questions import API
+from gangline_cli.serving.process import Process
 from gangline_schemas import keys
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.topics import DEFAULT_PREFIX, Topic
 from gangline_schemas.totals import DayUsage, QuotaUse
+from gangline_sim.loop import run
+from gangline_sim.world import World
 from tests.surface.commands import choices, is_option, public_commands, value_kind
+from tests.surface.record_log import History
 
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[1]
@@ -67,6 +72,30 @@ def names():
 
 def _is_key(name, value):
     return name.isupper() and isinstance(value, str)
+
+
+def metrics():
+    process = Process("sqlite:///unused.db")
+    process.leader.labels("admission")
+    registry = process.health.registry
+    counted = Metrics(registry, "leader")
+
+    async def scraped():
+        async with World() as world:
+
+            def observe(step):
+                counted.admission = world.admission
+                counted.observe(step)
+
+            world.listeners.append(observe)
+            await History(world).tell()
+            return list(registry.collect())
+
+    for family in run(scraped()):
+        if family.name.startswith(("gangline_", "kueue_")):
+            yield f"{family.name}: {family.type}"
+            labels = {label for sample in family.samples for label in sample.labels}
+            yield from (f"{family.name} by {label}" for label in labels - {"le"})
 
 
 def reports():
@@ -139,7 +168,7 @@ def _inner_lines(path, schema, models):
 
 PARTS = {
     HERE / f"promised/{part.__name__}.txt": part
-    for part in (commands, answers, reports, topics, names)
+    for part in (commands, answers, topics, names, metrics, reports)
 }
 
 

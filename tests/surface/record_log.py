@@ -36,6 +36,16 @@ UNSIMULATED = (
 
 
 class History(Story):
+    async def tell(self):
+        await self.set_up()
+        await self.timeouts()
+        await self.restore()
+        await self.preemption()
+        await self.placement()
+        await self.oddities()
+        await self.snapshot()
+        await self.afterwards()
+
     async def later(self, seconds):
         await self.world.advance(seconds * 1000)
 
@@ -135,15 +145,7 @@ class History(Story):
 
 async def play():
     async with World() as world:
-        story = History(world)
-        await story.set_up()
-        await story.timeouts()
-        await story.restore()
-        await story.preemption()
-        await story.placement()
-        await story.oddities()
-        await story.snapshot()
-        await story.afterwards()
+        await History(world).tell()
         return world.log, [world.job(name) for name in ("b-part", "p-waits")]
 
 
