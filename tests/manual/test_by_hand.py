@@ -1,0 +1,58 @@
+"""A new user's first commands, as the manual has them, in one shell."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from gangline_stack.programs import kubernetes_bin
+from tests.manual.pages import REPOSITORY, shell_block
+from tests.support.cluster import needs_programs
+
+# A person would wait for the Jobs to start before going on, unless `gangline run` had ended.
+_ONCE_RUNNING = """
+until [ "$(kubectl get pods -A --field-selector=status.phase=Running -o name | wc -l)" = {pods} ]
+do kill -0 %1; sleep 1; done
+gangline status -o json > {name}.json
+"""
+
+
+def script():
+    *first, clean_up = shell_block(REPOSITORY / "README.md", "Try it by hand").splitlines()
+    two_teams = shell_block(REPOSITORY / "docs/sharing-quota.md", "Two teams")
+    looks = _ONCE_RUNNING.format(pods=4, name="one"), _ONCE_RUNNING.format(pods=6, name="two")
+    return "\n".join([*first, looks[0], two_teams, looks[1], clean_up])
+
+
+def queues_of(status, part):
+    return sorted(row["clusterQueue"] for row in json.loads(status.read_text())[part]["items"])
+
+
+@pytest.mark.real
+def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
+    with needs_programs():
+        kubernetes_bin()
+    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GANGLINE_")}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    env["XDG_STATE_HOME"] = str(tmp_path / "state")
+    # Should the stack fail to start, no command may find a cluster of the developer's.
+    env["KUBECONFIG"] = str(tmp_path / "no-kubeconfig")
+    env.pop("KUBERNETES_SERVICE_HOST", None)
+    where = {"cwd": tmp_path, "env": env}
+    shell = subprocess.Popen(["bash", "-exc", script()], start_new_session=True, **where)
+    try:
+        assert shell.wait(timeout=180) == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
+        subprocess.run(["gangline", "stack", "down"], check=True, **where)
+    assert queues_of(tmp_path / "one.json", "running") == ["shared", "shared"]
+    assert queues_of(tmp_path / "one.json", "waiting") == ["shared"]
+    assert queues_of(tmp_path / "two.json", "running") == ["shared", "shared", "vision"]
