@@ -171,6 +171,8 @@ class SwitchSeen(Seen):
     """A Workload that is inactive or bears our deactivation. `uid` is its gang's."""
 
     type: Literal["SwitchSeen"] = "SwitchSeen"
+    # A Workload speaks only for a gang of its own namespace.
+    namespace: str | None = None
     active: bool
     deactivation: int | None = None
 

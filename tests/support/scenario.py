@@ -192,6 +192,12 @@ class Story:
         assert page.items, f"{name} has no Workload."
         self.world.store.patch(*page.items, {"spec": {"active": True}})
 
+    async def switch(self, name, namespace):
+        """Make an inactive Workload that bears a Job's uid."""
+        labels = {keys.JOB_UID: self.world.job(name)["metadata"]["uid"]}
+        metadata = {"namespace": namespace, "labels": labels}
+        await self.apply("Workload/made-up", metadata=metadata, spec={"active": False})
+
     async def pods(self, name, count=None, newest=0, **fields):
         """Change what a Job's live pods do: all, the oldest `count`, or the `newest` few."""
         patch = {"metadata": {"annotations": build.behaviour(fields)}}

@@ -55,6 +55,7 @@ def _project_switch(workload: Object) -> SwitchSeen | None:
         source=SWITCH_SOURCE,
         uid=_gang_of(workload),
         version=version_of(workload),
+        namespace=workload["metadata"]["namespace"],
         active=active,
         deactivation=deactivation,
     )

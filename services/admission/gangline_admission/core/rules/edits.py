@@ -72,6 +72,8 @@ def _outgrown(case: Case) -> bool:
 def switched(case: Case) -> f.Fact | None:
     """`spec.active` and `gangline hold`. Our own `false` bears a mark, and a user's does not."""
     gang, switch = case.gang, case.books.cache.switches.get(case.gang.uid)
+    if switch and switch.namespace not in (None, gang.ref.namespace):
+        switch = None
     # A mark that this log did not make, as after losing the last one, is respected as a user's.
     ours = switch and switch.deactivation and gang.deactivations and gang.inactive != "User"
     if case.status.held or (switch and not switch.active and not ours):
