@@ -4,7 +4,7 @@
 
 A load runs from the browser's navigation to the first frame after the view is drawn, against a
 server that has already read its log. Each time is the best of several rounds that alternate
-between the two sizes. Start estimates are filled in after the view is drawn, and are not timed.
+between the two sizes. Start estimates come after the view is drawn, and are not timed.
 """
 
 import asyncio

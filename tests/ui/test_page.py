@@ -68,6 +68,18 @@ async def test_a_simulation_opens_on_quotas_reasons_and_estimates(page, showcase
     await expect(section(page, "Waiting").locator("a.gang")).to_have_text(["vision/segmenter"])
 
 
+async def test_in_a_large_cluster_estimates_wait_to_be_asked_for(page, showcase):
+    async def enlarge(route):
+        progress = await (await route.fetch()).json()
+        await route.fulfill(json=progress | {"gangs": 10_000})
+
+    await page.route("**/api/v1/progress", enlarge)
+    await page.goto(f"{showcase}gang?name=asr-sweep-4&{BUSY}")
+    await page.get_by_role("link", name="Estimate").click()
+    await expect(page.locator(".why")).to_contain_text("in 1h 1m")
+    await page.unroute_all(behavior="wait")
+
+
 async def test_the_slider_goes_to_any_moment_and_writes_it_in_the_url(page, showcase):
     await page.goto(f"{showcase}overview")
     await expect(page.get_by_text("Nothing runs")).to_be_visible()

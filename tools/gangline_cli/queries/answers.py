@@ -114,6 +114,8 @@ class Progress(Model):
     unlisted: tuple[str, ...] = ()
     # Input records that admission has yet to read.
     unread: int = 0
+    # Waiting or charged.
+    gangs: int = 0
 
 
 class Status(Model):

@@ -92,6 +92,7 @@ async def _progress(source: Source, moment: Moment, *, present: bool) -> a.Progr
         kept_from_ms=source.kept_from_ms,
         unlisted=tuple(moment.state.cache.unlisted()),
         unread=unread,
+        gangs=len(moment.gangs),
     )
 
 

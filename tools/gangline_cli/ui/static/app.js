@@ -18,20 +18,24 @@ const REDRAW_MS = 10000;
 const SLOW_MS = 8000;
 // A forecast is costly, so none is asked for while the slider moves.
 const SETTLE_MS = 200;
+// With more, a forecast keeps the server from everyone for seconds, so it waits to be asked for.
+const MAX_GANGS_TO_FORECAST = 2000;
 
 const main = document.getElementById("view");
 const page = { progress: null, simulation: undefined, atMs: undefined, failure: null };
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let drawing = false;
-let drawn = { url: null, atMs: 0 };
+let drawn = { url: null, atMs: -Infinity };
 let forecast;
 
 /** One at a time, and then again if the URL has moved on, so that a drag queues nothing up. */
-async function draw(estimates) {
+async function draw(settled) {
   if (drawing) return;
   drawing = true;
   clearTimeout(forecast);
   const [url, view] = [location.href, VIEWS[currentView()]];
+  const cheap = page.progress?.gangs <= MAX_GANGS_TO_FORECAST;
+  const estimates = !(cheap || param("estimates")) ? "onRequest" : settled ? "now" : "soon";
   try {
     show(view, await answer(view, estimates), url, estimates);
     drawn = { url, atMs: performance.now() };
@@ -78,13 +82,17 @@ function show(view, { content, atMs, title, wantsEstimates }, url, estimates) {
   if (view !== VIEWS[currentView()]) return;
   document.title = `${title ?? view.title} · Gangline`;
   patch(main, content);
-  if (wantsEstimates && !estimates) forecast = setTimeout(draw, SETTLE_MS, true);
+  if (wantsEstimates && estimates === "soon") forecast = setTimeout(draw, SETTLE_MS, true);
 }
 
-function arrive() {
+function drawTabs() {
   const tab = ([name, view]) =>
     h("a", { href: to(name), "aria-current": name === currentView() && "page" }, view.title);
   patch(document.getElementById("tabs"), Object.entries(VIEWS).map(tab));
+}
+
+function arrive() {
+  drawTabs();
   main.setAttribute("aria-busy", true);
   page.atMs = undefined;
   draw(false);
@@ -112,7 +120,8 @@ async function refresh() {
   page.outdated ||= live && (moved || (before && performance.now() - drawn.atMs > REDRAW_MS));
   if (!drawing && (page.outdated || drawn.atMs === -Infinity)) {
     page.outdated = false;
-    await draw(true);
+    drawHeader(page);
+    await draw(drawn.url === location.href);
   }
 }
 
@@ -151,5 +160,5 @@ slider.addEventListener("input", () => {
 
 document.getElementById("now").addEventListener("click", () => go(here({ at: undefined })));
 addEventListener("popstate", arrive);
-arrive();
+drawTabs();
 follow();

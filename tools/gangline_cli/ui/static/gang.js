@@ -11,6 +11,7 @@ import {
   state,
   stats,
   table,
+  unestimated,
 } from "./parts.js";
 import { countParam, here, param, to } from "./place.js";
 import {
@@ -31,7 +32,7 @@ export async function load(ask, estimates) {
   const [name, limit] = [param("name"), countParam("limit", 10)];
   if (!name) return { content: [h("div.title", h("h1", title)), chooser()] };
   const [why, history] = await Promise.all([
-    ask("why", { gang: name, limit, estimates }),
+    ask("why", { gang: name, limit, estimates: estimates === "now" }),
     ask("history", { gang: name, limit: Math.min(limit * 3, 10000) }),
   ]);
   const { gang, atMs } = why;
@@ -43,7 +44,7 @@ export async function load(ask, estimates) {
     wantsEstimates: Boolean(gang.reason),
     content: [
       h("div.title", h("h1", refName(gang.ref)), state(gang.state)),
-      explanation(why),
+      explanation(why, estimates),
       figures(why),
       list("Ahead of it", why.ahead, aheadTable),
       list("Holding what it needs", why.holders, holdersTable),
@@ -69,7 +70,7 @@ function chooser() {
   );
 }
 
-function explanation({ gang, deadlines, atMs }) {
+function explanation({ gang, deadlines, atMs }, estimates) {
   const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
   const line = (label, ...text) => [h("dt", label), h("dd", text)];
   const { estimate } = gang;
@@ -80,7 +81,7 @@ function explanation({ gang, deadlines, atMs }) {
     h("p.lead", sentence(gang.message)),
     h(
       "dl",
-      gang.reason && line("Start", estimate ? [start, estimate.basis] : "…"),
+      gang.reason && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
       deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
     ),
   );

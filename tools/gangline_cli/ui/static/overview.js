@@ -22,7 +22,7 @@ export const title = "Overview";
 export async function load(ask, estimates) {
   const limit = countParam("limit", 25);
   const scope = { queue: param("queue"), namespace: param("namespace") };
-  const status = await ask("status", { ...scope, limit, estimates });
+  const status = await ask("status", { ...scope, limit, estimates: estimates === "now" });
   return {
     atMs: status.atMs,
     wantsEstimates: status.waiting.total > 0,
@@ -30,7 +30,7 @@ export async function load(ask, estimates) {
       h("div.title", h("h1", title), filters()),
       h("div.warnings", [...warnings(status)].map(warning)),
       queues(status.queues, limit),
-      waiting(status, limit),
+      waiting(status, limit, estimates),
       running(status, limit),
     ],
   };
@@ -94,7 +94,7 @@ function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
   );
 }
 
-function waiting({ waiting: some, atMs }, limit) {
+function waiting({ waiting: some, atMs }, limit, estimates) {
   if (!some.total) {
     const advice = "A gang that cannot start at once is listed here, with its reason.";
     return section("Waiting", "", empty("Nothing waits", advice));
@@ -106,7 +106,7 @@ function waiting({ waiting: some, atMs }, limit) {
     ["Asks", (gang) => amounts(gang.resources, true), "tight"],
     ["Why it waits", (gang) => sentence(gang.message), "wide"],
     ["Waited", (gang) => span(atMs - gang.sinceMs), "num"],
-    ["Est. start", (gang) => starts(gang, atMs), "num"],
+    ["Est. start", (gang) => starts(gang, atMs, estimates), "num"],
   ]);
   return section("Waiting", `${shown(some)}, in each queue's order`, rows, more(some, limit));
 }

@@ -77,8 +77,15 @@ export function filters() {
   );
 }
 
-export function starts({ estimate }, nowMs) {
-  if (!estimate) return h("span.dim", "…");
+/** In place of an estimate that has not been made. */
+export function unestimated(estimates) {
+  if (estimates !== "onRequest") return h("span.dim", "…");
+  const title = "With this many gangs, it takes some seconds";
+  return h("a", { href: here({ estimates: "yes" }), title }, "Estimate");
+}
+
+export function starts({ estimate }, nowMs, estimates) {
+  if (!estimate) return unestimated(estimates);
   if (estimate.startMs === undefined)
     return h("span.dim", { title: estimate.basis }, "no estimate");
   return h("span", { title: estimate.basis }, relative(estimate.startMs, nowMs));
