@@ -19,6 +19,8 @@ def counts(slices: Iterable[Slice]) -> Counter[str]:
 
 def resized(case: Case) -> f.Fact | None:
     gang, needed = case.gang, case.status.needed
+    if gang.pins:
+        return None  # A pin that is on its way needs its slice.
     held = counts(gang.slices)
     granted = gang.grant.slices if gang.grant else ()
     if any(min(needed.get(name, 0), count) > held[name] for name, count in counts(granted).items()):
