@@ -87,8 +87,8 @@ class RayJob(Suspendable):
             spec[_SUBMITTER_TEMPLATE] = _default_template(spec)
         return super().inject(draft, injection)
 
-    def restored(self, live: Object) -> Object:
-        draft = super().restored(live)
+    def restored(self, live: Object, *, counts: bool = True) -> Object:
+        draft = super().restored(live, counts=counts)
         spec = draft["spec"]
         if _SUBMITTER_TEMPLATE in spec and spec[_SUBMITTER_TEMPLATE] == _default_template(spec):
             del spec[_SUBMITTER_TEMPLATE]
