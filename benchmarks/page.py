@@ -8,9 +8,11 @@ between the two sizes. Start estimates come after the view is drawn, and are not
 """
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import partial
 
+from benchmarks.figures import Figure
 from gangline_cli.commands.simulate import log_only_warnings
 from gangline_cli.queries.catalog import ask
 from gangline_cli.queries.source import Source
@@ -39,10 +41,6 @@ window.drawnMs = new Promise((resolve) => new MutationObserver(() => {{
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
 }}).observe(document, {{ subtree: true, attributeFilter: ["aria-busy"] }}));
 """
-
-
-def ratios() -> dict[str, float]:
-    return {view: large / small for view, (small, large) in load_times_ms().items()}
 
 
 def load_times_ms() -> dict[str, tuple[float, ...]]:
@@ -102,13 +100,7 @@ async def _measure(histories: list[tuple[Log, int]]) -> dict[str, tuple[float, .
         return times
 
 
-def main() -> int:
-    times = load_times_ms()
-    print(f"Load time with {LARGE:,} gangs over load time with {SMALL:,}:")
-    for view, (small, large) in times.items():
-        print(f"  {view}: {large:.0f} / {small:.0f} ms = {large / small:.2f} (at most {LIMIT})")
-    return int(any(large > LIMIT * small for small, large in times.values()))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+def figures(runs: int) -> Iterator[Figure]:
+    for _ in range(runs):
+        for view, (small_ms, large_ms) in load_times_ms().items():
+            yield Figure(f"Web page, 10,000 gangs / 1,000: {view}", large_ms / small_ms, LIMIT)
