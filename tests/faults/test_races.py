@@ -234,3 +234,21 @@ async def test_a_pod_group_starts_again_beside_its_stuck_pods():
             await world.advance(200_000)
         assert has(world, facts.PodsStuck)()
         assert len([p for p in running(world) if "deletionTimestamp" not in p["metadata"]]) == 2
+
+
+@simulated
+async def test_a_spanning_gang_that_shrinks_before_its_pins_are_written_still_runs():
+    async with story_of(job_lag_ms=1000) as story:
+        world = story.world
+        await story.queue("a", flavors={"x": {"gpus": 1}, "y": {"gpus": 1}})
+        await story.submit("a", pods=2, gpus=1, annotations={keys.FLAVOR_ORDER: "x,y"})
+        await world.advance(100)
+        patch, world.store.patch = world.store.patch, _refusing_us(world.store.patch)
+        await world.advance(5000)
+        [pinned] = [fact for _, fact in world.facts if isinstance(fact, facts.PodsPinned)]
+        first = world.store.get(PODS, "default", pinned.pins[0].name)
+        patch(first, {"status": {"phase": "Succeeded"}}, status=True)
+        await world.advance(5000)
+        world.store.patch = patch
+        await world.advance(100_000)
+        assert (len(running(world)), stops(world)) == (1, [])
