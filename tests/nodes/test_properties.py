@@ -5,9 +5,9 @@ from itertools import combinations
 from random import Random
 
 import pytest
-from gangline_admission.core.requests import pod_total
 
 from gangline_admission.core.nodes import Misfit, Nodes, Slots
+from gangline_admission.core.requests import pod_total
 from gangline_schemas.matching import Taint, Toleration
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, SPREAD, card, cluster, need, node, pod
 
