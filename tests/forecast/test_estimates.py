@@ -50,6 +50,13 @@ async def test_with_exact_limits_and_no_later_arrivals_estimates_equal_actual_st
 
 
 @simulated
+async def test_a_gang_that_idle_nodes_cannot_hold_is_not_said_to_wait_for_other_gangs():
+    async with World(views=False) as world:
+        await submit(world, *basics(nodes=1), *queue(gpus=16), job("wide", 8, pods=2))
+        assert (await estimates(world))["wide"].words.endswith("until something is changed")
+
+
+@simulated
 async def test_without_limits_the_queues_past_run_times_are_the_basis_or_there_is_no_estimate():
     async with World(views=False) as world:
         run_times = RunTimes()

@@ -1,6 +1,7 @@
 """When waiting gangs would start if nothing more arrived, and starts and stops took no time."""
 
 from collections.abc import Collection
+from functools import cached_property
 from itertools import islice
 from math import inf
 from typing import Literal, NamedTuple
@@ -157,7 +158,14 @@ class _Forecast:
             return Estimate(None, None, "its time to wait would run out first")
         if not gang or gang.inactive or (gang.reason and _needs_a_change(gang.reason.type)):
             return Estimate(None, None, _NEEDS_A_CHANGE)
-        return Estimate(None, None, _TOO_FAR if cut_short else _NO_END)
+        if cut_short:
+            return Estimate(None, None, _TOO_FAR)
+        return Estimate(None, None, _NO_END if self._any_left_running else _NEEDS_A_CHANGE)
+
+    @cached_property
+    def _any_left_running(self) -> bool:
+        """Asked once the forecast is over."""
+        return any(gang.grant for gang in self._copy.ledger.gangs.values())
 
 
 def _needs_a_change(wait: Wait) -> bool:
