@@ -39,6 +39,9 @@ def draw_why(screen: Screen, why: a.Why) -> None:
             ["POD", "POD SET", "STATE", "NODE"],
             ([pod.name, pod.pod_set, state(pod.state), pod.node] for pod in why.pods.items),
         )
+        if stuck := next((pod for pod in why.pods.items if pod.state == "Unscheduled"), None):
+            command = f"kubectl describe pod -n {gang.ref.namespace} {stuck.name}"
+            screen.line(f"For the scheduler's reason: {command}", style="dim")
     if why.attempts.total:
         screen.heading("Attempts", len(why.attempts.items), why.attempts.total)
         headers = ["#", "ADMITTED", "FLAVOR", "READY AFTER", "LASTED", "END"]
@@ -47,7 +50,8 @@ def draw_why(screen: Screen, why: a.Why) -> None:
 
 def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     gang, now_ms = why.gang, why.at_ms
-    yield "Why", f"{gang.reason.type}: {gang.message}" if gang.reason else gang.message
+    label = f"{gang.reason.type}: " if gang.reason else ""
+    yield "Why", label + gang.message.removeprefix(label.lower())
     queue = (
         f"{gang.queue} (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else gang.queue
     )
