@@ -108,6 +108,7 @@ def test_an_invalid_change_gets_the_messages_of_check(gangline):
     [
         (build.manifest("Node", "n11", metadata=DELETE), "no Node n11 to delete; did you mean n1"),
         (job("new", 1, resources={"limits": {"cpu": "1"}}), "a Job cannot be changed here"),
+        (job("new", 1, queue="elsewhere"), "a Job cannot be changed here"),
     ],
 )
 def test_what_cannot_be_a_change_is_refused_with_its_line(gangline, manifest, words):

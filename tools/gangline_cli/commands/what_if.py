@@ -73,7 +73,7 @@ async def _history(url: str | None, since: str | None) -> "History":
 def _checked_changes(files: list[Path], known: "set[Key]") -> "Changes":
     """They are checked as `check` would, with the log's objects in place of the cluster's."""
     from gangline_cli.checking import ClusterObjects, check_documents
-    from gangline_cli.checking.shapes import mapping_at
+    from gangline_cli.checking.shapes import mapping_at, pod_specs
     from gangline_cli.checking.sources import read_paths
     from gangline_schemas.api.policies import POLICY_KINDS
     from gangline_sim.what_if.changes import read_changes
@@ -88,6 +88,8 @@ def _checked_changes(files: list[Path], known: "set[Key]") -> "Changes":
         document
         for document in documents
         if "sim.gangline.io/action" not in mapping_at(document.body, "metadata", "annotations")
+        # A workload is no change, and could not be judged here, with no nodes or quotas to hand.
+        and not any(pod_specs(document.body))
     ]
     findings = sorted([*unreadable, *check_documents(applied, cluster)])
     for finding in findings:

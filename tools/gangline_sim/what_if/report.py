@@ -16,6 +16,8 @@ from gangline_sim.what_if.history import History
 from gangline_sim.what_if.tally import Fate, Tally
 
 MOST_AFFECTED = 10
+# A real wait includes the time that admission took to react, which no change caused.
+_NOTICEABLE_MS = 1000
 _HOUR_MS = 3_600_000
 
 Row = dict[str, Any]
@@ -81,13 +83,21 @@ def _figures(tally: Tally, queue: str | None, resource: str | None) -> Row:
     }
 
 
+def _differ(old: Fate, new: Fate) -> bool:
+    return (
+        abs(old.waited_ms - new.waited_ms) >= _NOTICEABLE_MS
+        or old.stops != new.stops
+        or (old.waiting_since_ms is None) != (new.waiting_since_ms is None)
+    )
+
+
 def _affected(actual: Tally, changed: Tally) -> Row:
     def outline(fate: Fate) -> Row:
         waiting = fate.waiting_since_ms is not None
         return {"waitSeconds": fate.waited_ms / 1000, "stillWaiting": waiting, "stops": fate.stops}
 
     pairs = [(old, changed.gangs[uid]) for uid, old in actual.gangs.items() if uid in changed.gangs]
-    pairs = [(old, new) for old, new in pairs if outline(old) != outline(new)]
+    pairs = [(old, new) for old, new in pairs if _differ(old, new)]
     pairs.sort(key=lambda pair: (-abs(pair[0].waited_ms - pair[1].waited_ms), str(pair[0].ref)))
     return {
         "affected": len(pairs),
