@@ -15,6 +15,7 @@ from gangline_schemas.topics import Topic
 from tests.support.cluster import running_control_plane
 from tests.support.gangline import Gangline
 from tests.support.gangs import job, queue
+from tests.support.kinds import examples
 from tests.support.scenario_manifests import node
 from tests.support.waiting import eventually
 
@@ -118,6 +119,19 @@ def test_rights_on_the_job_are_enough_to_hold_and_release_it(cli, gangline):
     assert keys.HOLD not in gangline.kubectl.get("job", "first")["metadata"]["annotations"]
     assert "did you mean first?" in cli.error("hold", "frist", owner)
     assert "forbidden" in cli.error("hold", "first", "-n", "kube-public", owner)
+
+
+def test_hold_refuses_a_started_pod_which_it_would_delete(cli, gangline):
+    admin = f"--kubeconfig={gangline.plane.kubeconfig}"
+    [pod] = examples("Pod")
+    pod["metadata"]["labels"][keys.QUEUE] = "q"
+    pod["spec"]["containers"][0]["resources"] = {}
+    gangline.kubectl.create(pod)
+    gangline.wait_for("GangReady", "probe")
+    assert "would delete it" in cli.error("hold", "pod/probe", admin)
+    assert keys.HOLD not in gangline.kubectl.get("pod", "probe")["metadata"]["annotations"]
+    assert "not one gang" in cli.error("hold", "deployment/serve", admin)
+    gangline.kubectl.run("delete", "pod", "probe")
 
 
 def test_release_reactivates_a_gang_that_gangline_gave_up_on(cli, gangline):

@@ -54,6 +54,8 @@ def _annotate(
         async with connect(kubeconfig, context) as cluster:
             kind, ref = _named(job, namespace or cluster.default_namespace)
             live = await _queued(cluster, kind, ref)
+            if annotations[keys.HOLD] and kind.framework == "pod":
+                _refuse_if_started(kind, ref, live)
             # A pod group is no object of its own, so each of its pods carries the mark.
             for metadata in (each["metadata"] for each in live.get("items", [live])):
                 patch = {"metadata": {"uid": metadata["uid"], "annotations": annotations}}
@@ -63,12 +65,23 @@ def _annotate(
     return asyncio.run(write())
 
 
+def _refuse_if_started(kind: "Kind", ref: "Ref", live: "Object") -> None:
+    """A hold promises a way back, and a stopped pod has none."""
+    if kind.project(live).status.active:
+        raise GanglineError(
+            f"{ref} has started, and a pod cannot be suspended, so a hold would delete it for good."
+            " To end it, use `kubectl delete pod`."
+        )
+
+
 def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
     """A name with no kind is a Job's, since its user may have no right to look for others."""
-    from gangline_cli.queries.naming import is_kind, no_such
+    from gangline_cli.queries.naming import is_kind, maker_in, no_such, not_a_gang
     from gangline_kube.kinds import KINDS
     from gangline_schemas.gangs import Ref
 
+    if maker := maker_in(text):
+        raise GanglineError(f"{not_a_gang(maker)}; name one of those, as `gangline status` does")
     *scopes, name = text.split("/")
     kind = next((kind for kind in KINDS if scopes and is_kind(scopes[-1], kind)), None)
     namespaces = scopes[:-1] if kind else scopes

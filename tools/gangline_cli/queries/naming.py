@@ -1,5 +1,6 @@
 """Finding what someone named, and suggesting what they may have meant."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Protocol, TypeVar
@@ -7,7 +8,13 @@ from typing import Protocol, TypeVar
 from gangline_cli.queries.questions import BadQuestion, NotFound
 from gangline_schemas.gangs import Ref
 
-_SHORT_KINDS = {"po": "pod"}
+_SHORT_KINDS = {"po": "pod", "deploy": "deployment", "sts": "statefulset", "cj": "cronjob"}
+# Kinds that are no gangs: the kind of gang that each makes, and what it adds to its name for one.
+MAKERS = {
+    "Deployment": ("Pod", r"-[a-z0-9]+-[a-z0-9]{5}"),
+    "StatefulSet": ("Pod", r"-\d+"),
+    "CronJob": ("Job", r"-\d+"),
+}
 _SUGGESTED = 3
 
 
@@ -27,9 +34,18 @@ def is_kind(text: str, kind: str) -> bool:
     return _SHORT_KINDS.get(word, word) in (kind.lower(), f"{kind.lower()}s")
 
 
+def maker_in(text: str) -> str | None:
+    *scopes, _ = text.split("/")
+    return next((kind for kind in MAKERS if scopes and is_kind(scopes[-1], kind)), None)
+
+
+def not_a_gang(maker: str) -> str:
+    return f"a {maker} is not one gang: each {MAKERS[maker][0]} that it makes is queued by itself"
+
+
 def namespace_in(text: str, kinds: Iterable[str]) -> str | None:
     *scopes, _ = text.split("/")
-    if len(scopes) == 1 and any(is_kind(scopes[0], kind) for kind in kinds):
+    if len(scopes) == 1 and any(is_kind(scopes[0], kind) for kind in (*kinds, *MAKERS)):
         return None
     return scopes[0] if scopes else None
 
@@ -64,13 +80,32 @@ def pick(text: str, namespace: str | None, home: str | None, gangs: Iterable[N])
 
 
 def no_such_gang(text: str, namespace: str | None, known: Iterable[Named]) -> NotFound:
+    if maker := maker_in(text):
+        made = _latest_made(maker, text, namespace, known)
+        advice = f"ask about one, such as {', '.join(made)}" if made else "none is known by name"
+        return NotFound(f"{not_a_gang(maker)}; {advice}")
     by_name = {gang.ref.name: gang.ref for gang in known}
-    near = get_close_matches(text.rpartition("/")[2], by_name, _SUGGESTED)
-    advice = _did_you_mean([str(by_name[name]) for name in near]) or (
-        "Gangline knows only workloads with the label kueue.x-k8s.io/queue-name"
+    scope, _, name = text.rpartition("/")
+    near = get_close_matches(name, by_name, _SUGGESTED)
+    advice = _did_you_mean([str(by_name[each]) for each in near]) or (
+        "for a pod that is part of one, name its Job or other owner, or podgroup/NAME"
+        if is_kind(scope.rpartition("/")[2], "Pod")
+        else "Gangline knows only workloads with the label kueue.x-k8s.io/queue-name"
     )
     where = f" in namespace {namespace}" if namespace else ""
     return NotFound(f"there is no gang {text}{where}; {advice}")
+
+
+def _latest_made(maker: str, text: str, namespace: str | None, known: Iterable[Named]) -> list[str]:
+    kind, suffix = MAKERS[maker]
+    made = re.compile(re.escape(text.rpartition("/")[2]) + suffix)
+    namespace = namespace_in(text, ()) or namespace
+    newest_first = dict.fromkeys(
+        str(ref)
+        for ref in reversed([gang.ref for gang in known])
+        if ref.kind == kind and namespace in (None, ref.namespace) and made.fullmatch(ref.name)
+    )
+    return list(newest_first)[:_SUGGESTED]
 
 
 def no_such(kind: str, name: str, known: Iterable[str], where: str = "") -> NotFound:
