@@ -7,12 +7,14 @@ from typer.testing import CliRunner
 
 from gangline_cli.checking import ClusterObjects, check_documents
 from gangline_cli.main import app
+from gangline_schemas import keys
 from gangline_schemas.documents import read_documents
 from gangline_schemas.errors import GanglineError
 from gangline_sim.loop import run
 from gangline_sim.world import World
 from tests.forecast.stories import MINUTE, basics, job, queue, saved, submit
 from tests.support import scenario_manifests as build
+from tests.support.kinds import examples
 
 DELETE = {"annotations": {"sim.gangline.io/action": "delete"}}
 
@@ -150,3 +152,17 @@ def test_check_finds_a_gang_that_can_never_fit(fixed, pods, gpus, fix):
     text = yaml.safe_dump(limited("big", gpus, pods=pods)).encode()
     findings = check_documents(read_documents(text, "big.yaml"), cluster)
     assert [(f.severity, fix in f.fix) for f in findings] == ([("error", True)] if fix else [])
+
+
+@pytest.mark.parametrize(("gpus", "faulty"), [(1, ["Pod ring-leader"]), (2, [])])
+def test_check_sets_a_whole_pod_group_against_the_quota(gpus, faulty):
+    cluster = ClusterObjects(by_kind={"Cohort": [], "MachinePool": []})
+    pods = examples("PodGroup")
+    pods[0]["spec"]["containers"][0]["resources"] = {}
+    for obj in (*basics(nodes=2)[1:], build.flavor("default"), *queue(gpus=gpus)):
+        obj["metadata"] |= {"uid": obj["metadata"]["name"], "resourceVersion": "1"}
+        cluster.by_kind.setdefault(obj["kind"], []).append(obj)
+    for pod in pods:
+        pod["metadata"]["labels"][keys.QUEUE] = cluster.by_kind["LocalQueue"][0]["metadata"]["name"]
+    documents = read_documents(yaml.safe_dump_all(pods).encode(), "ring.yaml")
+    assert [each.object for each in check_documents(documents, cluster)] == faulty

@@ -14,6 +14,9 @@ from gangline_cli.checking.findings import Finding, error, warning
 from gangline_cli.checking.shapes import mapping_at
 from gangline_cli.checking.surroundings import Surroundings
 from gangline_cli.checking.workloads import gang_spec, submitted
+from gangline_kube.cluster import Object
+from gangline_kube.kinds.pod_gang import PodGang
+from gangline_kube.kinds.pod_members import group_of, read_member
 from gangline_kube.objects import UNREADABLE
 from gangline_ledger import lifecycle
 from gangline_ledger.wording import describe_reason
@@ -36,10 +39,35 @@ def queued_gang(document: Document, around: Surroundings) -> tuple[Ref, GangSpec
     """The gang that a document would put in a queue, if it would."""
     _, obj = submitted(document)
     with suppress(*UNREADABLE):
+        if group := _whole_groups(around).get(_group_ref(obj, around)):
+            first, ref, whole = group
+            return (ref, whole) if document is first else None
         if (spec := gang_spec(obj)) and spec.queue and not spec.obstacle:
             name = str(mapping_at(obj, "metadata").get("name") or "unnamed")
             return Ref(kind=obj["kind"], namespace=around.namespace_of(obj), name=name), spec
     return None
+
+
+def _group_ref(obj: Object, around: Surroundings) -> Ref | None:
+    name = group_of(obj) if obj.get("kind") == "Pod" else None
+    return Ref(kind="PodGroup", namespace=around.namespace_of(obj), name=name) if name else None
+
+
+@lru_cache(maxsize=1)
+def _whole_groups(around: Surroundings) -> dict[Ref | None, tuple[Document, Ref, GangSpec]]:
+    """The pod groups that the documents complete. Each one's first pod speaks for it."""
+    members: dict[Ref, list[Document]] = {}
+    for document in around.documents:
+        with suppress(*UNREADABLE):
+            if ref := _group_ref(document.body, around):
+                members.setdefault(ref, []).append(document)
+    whole: dict[Ref | None, tuple[Document, Ref, GangSpec]] = {}
+    for ref, pods in members.items():
+        with suppress(*UNREADABLE):
+            spec = PodGang(ref, (read_member(pod.body) for pod in pods)).seen(0).spec
+            if spec.queue and not spec.obstacle:
+                whole[ref] = pods[0], ref, spec
+    return whole
 
 
 def check_fit(document: Document, around: Surroundings) -> Iterator[Finding]:
