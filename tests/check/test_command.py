@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -82,3 +84,11 @@ def test_a_cluster_adds_what_it_lacks_and_what_it_has(make_control_plane):
         [text] = report(obj)
         assert lacks in text
         assert text.endswith(has)
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "gangline_cli", "check", "--offline", "-"]
+    text = yaml.safe_dump(job(annotations={"gangline.io/zoë": "1"})).encode()
+    done = subprocess.run(command, input=text, capture_output=True, check=False)
+    assert (done.stderr, b"zo\\xeb" in done.stdout) == (b"", True)

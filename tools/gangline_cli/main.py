@@ -1,5 +1,6 @@
 """The `gangline` command. Its modules import what is heavy only when they run."""
 
+import io
 import sys
 
 import typer
@@ -66,6 +67,9 @@ app.command(rich_help_panel=_TRY)(what_if.what_if)
 
 
 def main() -> None:
+    # Findings quote users' text, which the terminal's encoding may lack.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except GanglineError as error:
