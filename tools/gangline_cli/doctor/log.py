@@ -39,7 +39,7 @@ class LogChecks:
             self._url = None if self._where.server else await log_url(self._where)
             progress = await answer(self._where, AskProgress())
         except GanglineError as error:
-            fix = "Start Gangline, or name its log with --log or its query server with --server."
+            fix = "Check the address (--log or --server), and that it and Gangline are running."
             raise Failed(str(error).partition("\n")[0], fix) from None
         if self._url and self._cluster:
             system = await self._cluster.get(NAMESPACES, "", "kube-system")
@@ -61,9 +61,8 @@ class LogChecks:
                 assert isinstance(log, KafkaLog)
                 problems = await log.topic_problems()
         except GanglineError as error:
-            raise Failed(
-                str(error), "Gangline makes its topics when it starts, if it may."
-            ) from None
+            fix = "Check the brokers' address. Gangline makes its topics when it starts, if it may."
+            raise Failed(str(error), fix) from None
         if problems:
             raise Failed(
                 f"{counted(len(problems), 'problem')} with the topics.", " ".join(problems)
