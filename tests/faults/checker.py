@@ -37,13 +37,15 @@ class Holding:
     adopted: bool
     billed: int = 0
     ended: bool = False
+    loose: bool = False
 
     def gpus(self, flavor=None):
         own = (piece for piece in self.slices if flavor in (None, piece["flavors"].get(GPU)))
         return sum(piece["count"] * piece["amounts"].get(GPU, 0) for piece in own)
 
     def places(self):
-        for piece in self.slices:
+        # Pods that someone else let loose have no gate, so they are not where we planned them.
+        for piece in () if self.loose else self.slices:
             for node, pods in piece.get("placement", {}).get("nodes", {}).items():
                 yield node, pods * piece["amounts"][GPU], piece["placement"].get("machine")
 
@@ -110,6 +112,7 @@ class Checker:
 
     def _follow(self, holding, fact, pods_read):
         holding.ended |= fact["type"] == "GangEnded"
+        holding.loose |= fact.get("cause", {}).get("type") == "NotAdmitted"
         if "billing" not in fact:
             return
         holding.billed += sum(charge["amount"] for charge in fact["billing"]["charges"])
