@@ -80,7 +80,7 @@ class Fitter:
                     if not left:
                         break
                 if left:
-                    return Fit(shortfalls=tuple(shortfalls))
+                    return Fit(shortfalls=_of_pick(pick, left, shortfalls))
         return Fit(tuple(slices))
 
     def accepts(self, slices: Sequence[Slice], terms: Terms = Terms()) -> bool:  # noqa: B008
@@ -214,6 +214,15 @@ def split_by_machine(
         )
         for machine, group in groups.items()
     )
+
+
+def _of_pick(pick: Pick, left: int, shortfalls: list[Shortfall]) -> tuple[Shortfall, ...]:
+    """A spanning gang is held up by its last flavor, which could not take the rest."""
+    if len(pick.options) == 1:
+        return tuple(shortfalls)
+    *earlier, last = shortfalls
+    spanned = f"its flavors together take {pick.pods - left} of its {pick.pods} pods"
+    return _with(last, detail="; ".join(filter(None, (last.detail, spanned)))), *earlier
 
 
 def _with(shortfall: Shortfall, **changes: object) -> Shortfall:
