@@ -52,6 +52,9 @@ PLACEMENT_GATE = "gangline.io/placement"
 # Holds a plain pod from its creation until its gang is admitted.
 ADMISSION_GATE = "gangline.io/admission"
 
+# Written by HAMi on a node.
+HAMI_CARDS = "hami.io/node-nvidia-register"
+
 # On a Workload.
 JOB_UID = "kueue.x-k8s.io/job-uid"
 DEACTIVATION = "gangline.io/deactivation"

@@ -68,7 +68,7 @@ def test_three_pods_that_each_need_most_of_the_one_card_never_start(gangline):
     card = {"nvidia.com/gpualloc": 1, "nvidia.com/gpucores": 80, "nvidia.com/gpumem": 4096}
     totals = ("nvidia.com/gpualloc", "nvidia.com/total-gpucores", "nvidia.com/total-gpumem")
     gangline.kubectl.create([node, *queue("card", *totals), job("three", "card", 3, **card)])
-    eventually(lambda: "1 of its 3 pods" in gangline.cli("why", "three", check=False).stdout)
+    eventually(lambda: "card GPU-0 holds 1 of" in gangline.cli("why", "three", check=False).stdout)
     assert not gangline.facts("GangAdmitted", "three")
 
 

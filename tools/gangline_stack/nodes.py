@@ -1,8 +1,10 @@
 """Node objects that the real scheduler accepts, with no machine behind them."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 from gangline_kube.cluster import Object
+from gangline_schemas import keys
 
 ONE_CARD_NODE = "hami-node"
 
@@ -48,7 +50,9 @@ def node_manifest(
 def one_card_node(name: str = ONE_CARD_NODE) -> Object:
     """One 16 GiB card that HAMi shares among up to ten pods."""
     card = {"nvidia.com/gpualloc": 10, "nvidia.com/gpucores": 100, "nvidia.com/gpumem": 16384}
-    return node_manifest(name, gpus=0, allocatable=card)
+    listed = {"id": "GPU-0", "count": 10, "devmem": 16384, "devcore": 100, "health": True}
+    cards = {keys.HAMI_CARDS: json.dumps([listed])}
+    return node_manifest(name, gpus=0, allocatable=card, annotations=cards)
 
 
 def default_nodes(count: int = 4, gpus: int = 8) -> list[Object]:

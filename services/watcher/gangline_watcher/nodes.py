@@ -12,24 +12,24 @@ from gangline_kube.objects import (
     true_conditions,
     version_of,
 )
+from gangline_schemas import keys
 from gangline_schemas.inputs import Card, NodeSeen
 from gangline_schemas.matching import Taint
 from gangline_schemas.quantities import to_amounts
 
 SOURCE = "Node"
-REGISTERED_CARDS = "hami.io/node-nvidia-register"
 _MAX_CARDS = 256
 
 
 def project_node(node: Object) -> NodeSeen:
     cards, problem = None, None
-    if (text := annotations_of(node).get(REGISTERED_CARDS)) is not None:
+    if (text := annotations_of(node).get(keys.HAMI_CARDS)) is not None:
         try:
             cards = _cards(text.strip())
         except UNREADABLE as error:
             cards = ()
             problem = (
-                f"Its annotation {REGISTERED_CARDS} cannot be read ({describe(error)}), "
+                f"Its annotation {keys.HAMI_CARDS} cannot be read ({describe(error)}), "
                 "so its cards are not used; restart HAMi's device plugin on it."
             )
     return NodeSeen(

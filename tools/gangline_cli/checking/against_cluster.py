@@ -13,7 +13,6 @@ from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, FieldPath
 
 _MAX_LISTED = 12
-_HAMI_CARDS = "hami.io/node-nvidia-register"
 # The kind that a field or label of this name refers to.
 _REFERENCES = {
     "clusterQueue": "ClusterQueue",
@@ -98,7 +97,7 @@ def _has_resource(name: str, around: Surroundings) -> bool:
         mapping_at(n, "metadata", "annotations") for n in around.objects("Node").values()
     )
     return name in names.HAMI_PER_CARD and (
-        "nvidia.com/gpualloc" in around.advertised or any(_HAMI_CARDS in a for a in annotations)
+        "nvidia.com/gpualloc" in around.advertised or any(keys.HAMI_CARDS in a for a in annotations)
     )
 
 
