@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from gangline_kube.cluster import ClusterError, Conflict, Refused
+from gangline_kube.cluster import ClusterError, Conflict, NotFound, Refused
 from gangline_runtime.work_queue import WorkQueue
 
 K = TypeVar("K", bound=Hashable)
@@ -83,5 +83,5 @@ def now_s() -> float:
 
 
 def report(view: object, error: ClusterError) -> None:
-    if not isinstance(error, Conflict):
+    if not isinstance(error, Conflict | NotFound):
         structlog.get_logger().warning("view not written", view=str(view), cause=str(error))
