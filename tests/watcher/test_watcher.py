@@ -20,7 +20,7 @@ from gangline_sim.loop import VirtualClock, run
 from gangline_sim.objects import timestamp
 from gangline_sim.store import Store
 from gangline_stack.nodes import node_manifest
-from gangline_watcher.nodes import REGISTERED_CARDS, project_node
+from gangline_watcher.nodes import project_node
 from gangline_watcher.service import Watcher
 from tests.support.kinds import examples, grant_for
 
@@ -337,7 +337,7 @@ CARD = {"id": "GPU-a", "count": 10, "devmem": 24576, "devcore": 100, "type": "A1
 
 
 def node_with(cards):
-    return project_node(node_manifest("n1", annotations={REGISTERED_CARDS: cards}))
+    return project_node(node_manifest("n1", annotations={keys.HAMI_CARDS: cards}))
 
 
 def test_hamis_cards_read_alike_in_both_formats():
@@ -350,5 +350,5 @@ def test_hamis_cards_read_alike_in_both_formats():
 @pytest.mark.parametrize("text", ["[{", "[1]", "GPU-a,10:", '[{"id": "a", "count": "many"}]'])
 def test_unreadable_cards_are_set_aside_and_the_node_is_kept(text):
     node = node_with(text)
-    assert node.cards == () and REGISTERED_CARDS in node.problem
+    assert node.cards == () and keys.HAMI_CARDS in node.problem
     assert node.allocatable["nvidia.com/gpu"] == 8

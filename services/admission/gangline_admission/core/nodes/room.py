@@ -53,7 +53,8 @@ class Gauge:
     def is_short_of_cards(self, room: Room) -> bool:
         if self._is_closed(room) or not self.asks or room.deck is None:
             return False
-        return not room.deck or self.capacity(room) < min(self._limits(room).values())
+        otherwise = min(self._limits(room).values())
+        return not room.deck or pods_held(room.deck, self.asks, otherwise + 1) <= otherwise
 
     def causes(self, room: Room) -> list[str]:
         """What keeps the room from holding one pod more than its capacity."""
