@@ -13,7 +13,6 @@ from gangline_schemas.api.configuration import DEFAULT_DOCUMENT
 from gangline_schemas.errors import GanglineError
 from tests.support.cluster import Kubectl, KubectlFailed
 from tests.support.kueue import KUEUES_DOCUMENT, kueues_crd, kueues_installation, thing
-from tests.support.waiting import eventually
 
 JOB = """
 apiVersion: batch/v1
@@ -88,7 +87,7 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     kubectl.apply([older, thing("v1", "Pod", "unplaced", spec=unplaced)], "--validate=false")
     uninstall(**there)
     assert kubectl.get("pod", "unplaced")["spec"]["schedulingGates"] == gates[:1]
-    eventually(lambda: not is_held(kubectl))
+    assert not is_held(kubectl)
     assert [queue["spec"]["cohortName"] for queue in kubectl.list("clusterqueues")] == ["all"] * 2
 
 

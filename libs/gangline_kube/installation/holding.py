@@ -1,6 +1,7 @@
 """Choosing the form of the hold, installing it, and seeing that it is in force."""
 
 import asyncio
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from gangline_kube.client import ApiCluster
@@ -19,6 +20,7 @@ from gangline_schemas.matching import selects
 
 # The API server reloads its policies once a second.
 _RELOAD_S = 1.2
+_LINGER_S = 5
 _PROBE_S = 60
 
 
@@ -126,6 +128,16 @@ async def probe(cluster: ApiCluster, settings: HoldSettings) -> str:
             problem = str(error)
         await asyncio.sleep(0.2)
     raise ClusterError(f"A trial Job was still not held after {_PROBE_S} s: {problem}")
+
+
+async def outwait_hold(cluster: ApiCluster) -> None:
+    """The API server applies a deleted policy a moment longer, and nothing would undo that."""
+    # Something else, such as Kueue, may hold or refuse the trial Job for good.
+    with suppress(TimeoutError, ClusterError):
+        async with asyncio.timeout(_LINGER_S):
+            job = probe_job("default")
+            while (await cluster.create(JOBS, job, dry_run=True))["spec"].get("suspend"):
+                await asyncio.sleep(0.2)
 
 
 async def managed_namespace(cluster: ApiCluster, settings: HoldSettings) -> str:

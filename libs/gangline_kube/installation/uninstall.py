@@ -6,7 +6,7 @@ from gangline_kube.hold.certificates import SECRETS
 from gangline_kube.hold.scopes import SCOPES
 from gangline_kube.installation.changes import Changes
 from gangline_kube.installation.definitions import KEEPER
-from gangline_kube.installation.holding import hold_resources
+from gangline_kube.installation.holding import hold_resources, outwait_hold
 from gangline_kube.lookup import find, find_all
 from gangline_kube.resources import CLUSTER_QUEUES, PODS
 from gangline_schemas import keys
@@ -27,6 +27,8 @@ async def uninstall(changes: Changes) -> None:
         for live in await find_all(cluster, resource):
             if live["metadata"]["name"] in _NAMES:
                 await changes.delete(resource, live)
+    if changes.count and not changes.dry_run:
+        await outwait_hold(cluster)
     if secret := await find(cluster, SECRETS, manifests.WEBHOOK_SECRET, keys.SYSTEM_NAMESPACE):
         await changes.delete(SECRETS, secret)
     for queue in await find_all(cluster, CLUSTER_QUEUES):
