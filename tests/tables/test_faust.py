@@ -40,12 +40,15 @@ def source():
 
 
 @pytest.fixture
-async def start():
+async def start(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+
     async def start(url, **variables):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", TABLES, url),
             stderr=asyncio.subprocess.PIPE,
             env=os.environ | variables,
+            cwd=folder,
         )
         started.push_async_callback(kill, process)
         await asyncio.wait_for(process.stderr.readuntil(b"ready\n"), 90)
@@ -53,6 +56,7 @@ async def start():
 
     async with AsyncExitStack() as started:
         yield start
+    assert list(folder.iterdir()) == []
 
 
 async def kill(process):

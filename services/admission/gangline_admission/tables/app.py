@@ -80,6 +80,9 @@ class _ConsumerOnly(BootStrategy):
 class _App(faust.App):
     BootStrategy = _ConsumerOnly
 
+    async def on_first_start(self) -> None:
+        """Faust would make folders for tables in the working folder, which may be read-only."""
+
 
 class Tables:
     def __init__(self, log: KeyedLog, ready: asyncio.Event) -> None:
