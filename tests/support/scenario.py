@@ -186,6 +186,9 @@ class Story:
     async def delete(self, name):
         await self.world.cluster.delete(JOBS, "default", name)
 
+    async def orphan(self, name):
+        self.world.store.delete(self.world.job(name), orphan=True)
+
     async def activate(self, name):
         uid = self.world.job(name)["metadata"]["uid"]
         page = await anext(self.world.cluster.list(WORKLOADS, labels=f"{keys.JOB_UID}={uid}"))

@@ -23,6 +23,10 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     present = _distance(gang, queue, gang.slices)
     if not present or queue.name != gang.cluster_queue:
         return
+    # An ended gang's pods go one by one, and a restart for the first would miss the rest.
+    holders = (other for each in queue.root.queues() for other in books.capacity.holding(each.name))
+    if any(other.phase is Phase.ENDING and not other.going for other in holders):
+        return
     with Suppose(books.capacity) as without:
         without.remove(gang)
         nomination = Nominator(scene, gang, queue, preempt=False).nominate()
