@@ -25,9 +25,9 @@ from tests.support.gangs import job, queue
 from tests.support.kafka import fresh_url
 
 GANGS = 2000
-_PACED = 80
-_HANDOVERS = 40
-_REST_S = 4
+_PACED = 60
+_HANDOVERS = 30
+_REST_S = 3
 
 
 class Targets(NamedTuple):

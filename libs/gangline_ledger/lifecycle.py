@@ -54,7 +54,7 @@ def begin(fact: f.GangQueued, now_ms: int) -> Gang:
     return Gang(
         uid=fact.gang,
         ref=fact.ref,
-        request=fact.request,
+        request=fact.request.shared(),
         attempt=fact.attempt,
         created_ms=fact.created_ms,
         entered_ms=fact.created_ms,
@@ -81,9 +81,9 @@ def _changes(  # noqa: C901 - one arm a fact
 ) -> Changes:
     match fact:
         case f.GangChanged():
-            return {"request": fact.request}
+            return {"request": fact.request.shared()}
         case f.GangDeferred():
-            return {"reason": fact.reason}
+            return {"reason": fact.reason.shared()}
         case f.CapacityReserved():
             preempted_ms = now_ms if fact.victims else gang.preempted_others_ms
             return {
@@ -142,9 +142,10 @@ def _changes(  # noqa: C901 - one arm a fact
 
 
 def _charged(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, now_ms: int, order: int) -> Changes:
+    grant = fact.grant.shared()
     return {
-        "grant": fact.grant,
-        "slices": fact.grant.slices,
+        "grant": grant,
+        "slices": grant.slices,
         "admitted_ms": now_ms,
         "admitted_order": order,
         "started_ms": fact.billing.since_ms if isinstance(fact, f.GangAdopted) else None,

@@ -1,5 +1,9 @@
 """What every record shares: immutability, camelCase JSON and a format version."""
 
+from hashlib import blake2b
+from typing import Self, cast
+from weakref import WeakValueDictionary
+
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
@@ -21,3 +25,10 @@ class Model(BaseModel):
 
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+    def shared(self) -> Self:
+        """One object for all that are equal. A model is large, and many gangs are alike."""
+        return cast(Self, _SHARED.setdefault((type(self), blake2b(self.encode()).digest()), self))
+
+
+_SHARED: WeakValueDictionary[tuple[type[Model], bytes], Model] = WeakValueDictionary()

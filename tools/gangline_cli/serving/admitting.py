@@ -29,6 +29,8 @@ logger = structlog.get_logger()
 
 LEASE = "gangline-admission"
 _POLL_S = 0.05
+# A step's log lines wait until its starts have been sent.
+_AFTER_THE_WRITES_S = 0.002
 
 
 class Admitter:
@@ -43,7 +45,7 @@ class Admitter:
     def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
         def on_step(step: Step) -> None:
             self._metrics.observe(step)
-            _tell(step)
+            asyncio.get_running_loop().call_later(_AFTER_THE_WRITES_S, _tell, step)
 
         def waiting_for() -> list[str]:
             if not admission.caught_up:

@@ -1,6 +1,7 @@
 """What every service process has: an event loop, log lines, a health server and the log."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -114,6 +115,9 @@ def run_process(
 ) -> None:
     """Until SIGTERM or Ctrl-C, which are a clean end."""
     configure_logging(service)
+    # Nearly all garbage is freed by reference counts, and each collection delays a start.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
     async def serve() -> None:
         process = Process(log_url)

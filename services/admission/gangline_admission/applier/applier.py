@@ -23,6 +23,7 @@ from gangline_kube.cluster import (
     Unreachable,
 )
 from gangline_kube.kinds import KINDS, Kind
+from gangline_kube.objects import version_of
 from gangline_kube.outages import Outages
 from gangline_ledger.gang import LEAVING, STARTED, Gang, Phase
 from gangline_log.log import Log, LogUnavailable
@@ -111,7 +112,7 @@ class Applier:
         live = await kind.read(self._cluster, gang.ref)
         if self._accepted.gangs.get(gang.uid) is not gang:
             return False
-        seen = kind.project(live) if live else None
+        seen = self._projected(gang, kind, live) if live else None
         if live is None or seen is None or seen.uid != gang.uid or seen.status.outcome:
             return True
         stamp = seen.status.stamp.order if seen.status.stamp else (0, True)
@@ -121,6 +122,11 @@ class Applier:
             return stamp > (gang.attempt, True) or await self._stop(gang, kind, live, seen)
         started = stamp > (gang.attempt, False) or await self._start(gang, kind, live, seen)
         return started and not gang.proposed
+
+    def _projected(self, gang: Gang, kind: Kind, live: Object) -> GangSeen:
+        known = self._accepted.books.cache.gangs.get(gang.uid)
+        same = known and known.source == kind.name and known.version == version_of(live)
+        return known if known and same else kind.project(live)
 
     async def _start(self, gang: Gang, kind: Kind, live: Object, seen: GangSeen) -> bool:
         assert gang.grant

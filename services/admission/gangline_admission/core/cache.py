@@ -116,6 +116,7 @@ class Cache:
             if record.status.outcome and uid not in self._known:
                 return self._remove(source, uid, record.version)
             self.first_offsets.setdefault(uid, offset)
+            record = _compact(record)
         if isinstance(record, i.PolicySeen) and isinstance(old, i.PolicySeen) and record.problem:
             record = record.model_copy(update={"policy": old.policy})
         if old is not None:
@@ -216,10 +217,17 @@ class Cache:
             if tag == b"seen":
                 seen = i.INPUT.validate_json(data)
                 assert isinstance(seen, i.Observation)
-                self._index(seen)
+                self._index(_compact(seen) if isinstance(seen, i.GangSeen) else seen)
             elif tag == b"cache":
                 rest = _Rest.model_validate_json(data)
                 self.watching, self._notes = rest.watching, rest.notes
                 self._sessions, self._floors = rest.sessions, rest.floors
                 self._tombstones.update(rest.tombstones)
                 self.first_offsets = rest.first_offsets
+
+
+def _compact(seen: i.GangSeen) -> i.GangSeen:
+    status = seen.status
+    if status.grant:
+        status = status.model_copy(update={"grant": status.grant.shared()})
+    return seen.model_copy(update={"spec": seen.spec.shared(), "status": status.shared()})

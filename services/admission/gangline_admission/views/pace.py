@@ -14,7 +14,7 @@ K = TypeVar("K", bound=Hashable)
 
 # Long enough for a gang that fits to have started, so that it is written once.
 SETTLE_S = 0.125
-LONGEST_HOLD_S = 10.0
+LONGEST_HOLD_S = 20.0
 REFUSED_RETRY_S = 60.0
 _BURST_GANGS, _BURST_WINDOW_S = 25, 0.5
 _LOOK_AGAIN_S = 0.02
