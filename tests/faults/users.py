@@ -115,6 +115,9 @@ class Users:
             pods = [pod for pod in self._truth.pods(name) if not real.is_leaving(pod)]
             for manifest in manifests[sum(pod["status"]["phase"] != "Failed" for pod in pods) :]:
                 self._world.note(f"user: replace a pod of {name}")
+                if any(pod["status"]["phase"] == "Succeeded" for pod in pods):
+                    # It may stand for one that was done, whose share has been returned.
+                    self._truth.excuses[name].add("SpecChanged")
                 await self._world.cluster.create(PODS, manifest)
 
     async def lose_node(self):

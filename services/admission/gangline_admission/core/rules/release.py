@@ -4,7 +4,7 @@ from gangline_admission.core.eligibility import is_managed
 from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
-from gangline_schemas.inputs import PodSeen
+from gangline_schemas.inputs import PodSeen, Timer
 from gangline_schemas.reasons import Stop
 
 _NAMED = 10
@@ -26,10 +26,17 @@ def pods_gone(case: Case) -> f.Fact | None:
     gang, stuck = case.gang, case.stuck_pods
     if pods := case.pods:
         return _terminating(case, pods)
-    if gang.phase is Phase.DRAINING and not _controller_agrees(case, len(stuck)):
-        # It counts the pods of earlier attempts too, and nothing else would time those.
-        others = [pod for pod in case.all_pods if pod not in stuck]
-        return _terminating(case, others) if others else None
+    if gang.phase is Phase.DRAINING:
+        # The pod watch can lag, so the workload's own status must show the stop too.
+        status = case.status
+        if status.active or not (status.settled or case.settings.observe):
+            return None
+        if status.terminating > len(stuck):
+            # It counts the pods of earlier attempts too, and nothing else would time those.
+            if others := [pod for pod in case.all_pods if pod not in stuck]:
+                return _terminating(case, others)
+            if not case.due(Timer.STUCK):
+                return _unseen(case)
     names = sorted(pod.name for pod in stuck if belongs(pod, gang))
     if names and not any(
         isinstance(x, f.PodsStuck) and x.gang == gang.uid for x in case.books.facts
@@ -57,11 +64,11 @@ def _terminating(case: Case, pods: list[PodSeen]) -> f.Fact | None:
     return None
 
 
-def _controller_agrees(case: Case, stuck: int) -> bool:
-    """The pod watch can lag, so the workload's own status must show the stop too."""
-    status = case.status
-    caught_up = status.settled or case.settings.observe
-    return caught_up and not status.active and status.terminating <= stuck
+def _unseen(case: Case) -> f.Fact | None:
+    """It counts a terminating pod that we cannot tell is its own, which may never go."""
+    if case.gang.stuck_at_ms is not None:
+        return None
+    return f.PodsTerminating(**case.about, stuck_at_ms=case.now_ms + STUCK_AFTER_MS)
 
 
 def released(case: Case) -> f.Fact:

@@ -24,17 +24,24 @@ def resized(case: Case) -> f.Fact | None:
     held = counts(gang.slices)
     granted = gang.grant.slices if gang.grant else ()
     if any(min(needed.get(name, 0), count) > held[name] for name, count in counts(granted).items()):
-        # Its own restart brought finished pods back. Machines that it returned may be taken.
-        if any(piece.placement and piece.placement.machine for piece in granted):
-            return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose machines it had returned")
-        return f.GangReshaped(
-            **case.about, slices=granted, billing=case.books.billing(gang, granted)
-        )
+        return _regrown(case, granted)
     if all(needed.get(name, count) >= count for name, count in held.items()):
         return None
     return _shrunk(
         case, {name: needed.get(name, count) for name, count in held.items()}, gang.slices
     )
+
+
+def _regrown(case: Case, granted: tuple[Slice, ...]) -> f.Fact | None:
+    """Its own restart brought finished pods back, and what they returned may have been taken."""
+    billing = case.books.billing(case.gang, granted)
+    queue = case.books.capacity.forest.queues.get(billing.cluster_queue)
+    taken = queue and any(
+        c.amount > queue.available((c.flavor, c.resource)) for c in billing.charges
+    )
+    if taken or any(piece.placement and piece.placement.machine for piece in granted):
+        return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
+    return f.GangReshaped(**case.about, slices=granted, billing=billing)
 
 
 def orphans_left(case: Case) -> f.Fact | None:
