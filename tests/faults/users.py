@@ -113,6 +113,8 @@ class Users:
         """As a pod group's owner does, for those that failed or went."""
         for name, manifests in self._groups.items():
             pods = [pod for pod in self._truth.pods(name) if not real.is_leaving(pod)]
+            if pods and all(pod["status"]["phase"] == "Succeeded" for pod in pods):
+                continue  # A pod added to a group that has succeeded rightly stays gated.
             for manifest in manifests[sum(pod["status"]["phase"] != "Failed" for pod in pods) :]:
                 self._world.note(f"user: replace a pod of {name}")
                 if any(pod["status"]["phase"] == "Succeeded" for pod in pods):
