@@ -63,6 +63,7 @@ class Gang:
     proposed: bool = False
     stopped_ms: int | None = None
     stuck_at_ms: int | None = None
+    orphans_run_on: bool = False
 
     # Across attempts.
     requeue_at_ms: int | None = None
@@ -94,7 +95,9 @@ class Gang:
     @property
     def going(self) -> bool:
         """Whether what it holds will soon be free. An ended gang's pods may run on for ever."""
-        ending = self.phase is Phase.ENDING and self.stuck_at_ms is not None
+        ending = (
+            self.phase is Phase.ENDING and self.stuck_at_ms is not None and not self.orphans_run_on
+        )
         return self.grant is not None and (self.phase in LEAVING or ending)
 
     @property

@@ -118,7 +118,7 @@ def _changes(  # noqa: C901 - one arm a fact
         case f.GangStopped():
             return _stopped(gang, fact.cause, now_ms, readiness)
         case f.PodsTerminating():
-            return {"stuck_at_ms": fact.stuck_at_ms}
+            return {"stuck_at_ms": fact.stuck_at_ms, "orphans_run_on": not fact.all_of_them}
         case f.PodsStuck(backoff_ms=int(wait_ms)):
             return {"requeue_at_ms": now_ms + wait_ms}
         case f.PodsStuck() | f.GangQueued():

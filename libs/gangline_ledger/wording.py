@@ -158,7 +158,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             backoff = f"; backs off for {format_duration(round(wait_ms, -2))}" if wait_ms else ""
             return f"stopped: {describe_cause(fact.cause)}{backoff}"
         case f.PodsTerminating():
-            return "its pods are terminating"
+            return ("" if fact.all_of_them else "some of ") + "its pods are terminating"
         case f.PodsStuck():
             return f"{counted(fact.count, 'pod')} stuck terminating: {', '.join(fact.pods)}"
         case f.GangReleased():

@@ -161,6 +161,8 @@ class GangStopped(GangFact):
 class PodsTerminating(GangFact):
     type: Literal["PodsTerminating"] = "PodsTerminating"
     stuck_at_ms: int
+    # False when others, orphaned by a deletion, run on.
+    all_of_them: bool = True
 
 
 class PodsStuck(GangFact):

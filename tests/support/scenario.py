@@ -189,6 +189,10 @@ class Story:
     async def orphan(self, name):
         self.world.store.delete(self.world.job(name), orphan=True)
 
+    async def kick(self, name):
+        """Delete a Job's oldest pod."""
+        self.world.store.delete(self._live_pods(name)[0])
+
     async def activate(self, name):
         uid = self.world.job(name)["metadata"]["uid"]
         page = await anext(self.world.cluster.list(WORKLOADS, labels=f"{keys.JOB_UID}={uid}"))

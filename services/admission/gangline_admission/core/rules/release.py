@@ -59,8 +59,10 @@ def _yield_ms(case: Case) -> int | None:
 def _terminating(case: Case, pods: list[PodSeen]) -> f.Fact | None:
     deadlines = [pod.gone_by_ms for pod in pods if pod.gone_by_ms is not None]
     stuck_at_ms = max(deadlines, default=0) + STUCK_AFTER_MS
-    if len(deadlines) == len(pods) and stuck_at_ms > (case.gang.stuck_at_ms or 0):
-        return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
+    gang, whole = case.gang, len(deadlines) == len(pods)
+    later = bool(deadlines) and stuck_at_ms > (gang.stuck_at_ms or 0)
+    if (whole and (later or gang.orphans_run_on)) or (later and gang.outcome == "Deleted"):
+        return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms, all_of_them=whole)
     return None
 
 
