@@ -23,10 +23,6 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     present = _distance(gang, queue, gang.slices)
     if not present or queue.name != gang.cluster_queue:
         return
-    # An ended gang's pods go one by one, and a restart for the first would miss the rest.
-    holders = (other for each in queue.root.queues() for other in books.capacity.holding(each.name))
-    if any(other.phase is Phase.ENDING and not other.going for other in holders):
-        return
     with Suppose(books.capacity) as without:
         without.remove(gang)
         nomination = Nominator(scene, gang, queue, preempt=False).nominate()
@@ -37,6 +33,10 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     if _distance(gang, queue, nomination.slices) >= present or (
         guard and guard(nomination.slices, ())
     ):
+        return
+    # An ended gang's pods go one by one, and a restart for the first would miss the rest.
+    holders = (other for name in books.capacity.holders for other in books.capacity.holding(name))
+    if any(other.phase is Phase.ENDING and not other.going for other in holders):
         return
     grant = nomination.grant(gang, queue)
     books.record(f.CapacityReserved(**about(gang), grant=grant, victims=(gang.uid,)))
