@@ -21,13 +21,14 @@ _MAX_DOUBLINGS = 24
 
 
 def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
+    standing = {} if gang.stuck_at_ms is None else {Timer.STUCK: gang.stuck_at_ms}
     if policies.settings.observe:
-        return {} if gang.stuck_at_ms is None else {Timer.STUCK: gang.stuck_at_ms}
-    if gang.phase is Phase.WAITING:
-        return {} if gang.inactive else dict(_while_waiting(gang))
-    if gang.phase in LIVE:
-        return dict(_while_live(gang, policies))
-    return {} if gang.stuck_at_ms is None else {Timer.STUCK: gang.stuck_at_ms}
+        return standing
+    if gang.phase is Phase.WAITING and not gang.inactive:
+        standing.update(_while_waiting(gang))
+    elif gang.phase in LIVE:
+        standing.update(_while_live(gang, policies))
+    return standing
 
 
 def _while_waiting(gang: Gang) -> Iterator[tuple[Timer, int]]:

@@ -22,6 +22,7 @@ class Phase(StrEnum):
 STARTED = frozenset({Phase.STARTING, Phase.RUNNING, Phase.RECOVERING})
 LIVE = STARTED | {Phase.ADMITTED}
 LEAVING = frozenset({Phase.STOPPING, Phase.DRAINING})
+EMPTYING = frozenset({Phase.DRAINING, Phase.ENDING})
 
 # Higher priority first, then the queue timestamp, then the first position in the log.
 Place = tuple[int, int, int, str]
@@ -63,7 +64,7 @@ class Gang:
     proposed: bool = False
     stopped_ms: int | None = None
     stuck_at_ms: int | None = None
-    orphans_run_on: bool = False
+    others_run_on: bool = False
 
     # Across attempts.
     requeue_at_ms: int | None = None
@@ -96,7 +97,7 @@ class Gang:
     def going(self) -> bool:
         """Whether what it holds will soon be free. An ended gang's pods may run on for ever."""
         ending = (
-            self.phase is Phase.ENDING and self.stuck_at_ms is not None and not self.orphans_run_on
+            self.phase is Phase.ENDING and self.stuck_at_ms is not None and not self.others_run_on
         )
         return self.grant is not None and (self.phase in LEAVING or ending)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, assert_never
 
-from gangline_ledger.gang import LEAVING, LIVE, STARTED, Gang, Phase
+from gangline_ledger.gang import EMPTYING, LEAVING, LIVE, STARTED, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Readiness
@@ -12,7 +12,6 @@ from gangline_schemas.reasons import Cause, Stop
 
 _ANY = frozenset(Phase)
 _WAITING = frozenset({Phase.WAITING})
-_EMPTYING = frozenset({Phase.DRAINING, Phase.ENDING})
 
 # Fact: the phases it may follow, and the phase it leads to (None for the same).
 TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
@@ -33,10 +32,10 @@ TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.StopWithdrawn: (STARTED | {Phase.STOPPING}, None),
     f.StopOrdered: (LIVE | _WAITING, Phase.STOPPING),
     f.GangStopped: (LIVE | {Phase.STOPPING}, Phase.DRAINING),
-    f.PodsTerminating: (_EMPTYING, None),
-    f.PodsStuck: (_EMPTYING, None),
+    f.PodsTerminating: (STARTED | EMPTYING, None),
+    f.PodsStuck: (EMPTYING, None),
     # From a live phase only when the cluster shows a later attempt, as after a stale restore.
-    f.GangReleased: (LIVE | LEAVING | _EMPTYING, Phase.WAITING),
+    f.GangReleased: (LIVE | LEAVING | EMPTYING, Phase.WAITING),
     f.GangRequeued: (_WAITING, None),
     f.GangDeactivated: (_ANY, None),
     f.GangReactivated: (_ANY, None),
@@ -118,7 +117,7 @@ def _changes(  # noqa: C901 - one arm a fact
         case f.GangStopped():
             return _stopped(gang, fact.cause, now_ms, readiness)
         case f.PodsTerminating():
-            return {"stuck_at_ms": fact.stuck_at_ms, "orphans_run_on": not fact.all_of_them}
+            return {"stuck_at_ms": fact.stuck_at_ms, "others_run_on": not fact.all_of_them}
         case f.PodsStuck(backoff_ms=int(wait_ms)):
             return {"requeue_at_ms": now_ms + wait_ms}
         case f.PodsStuck() | f.GangQueued():
@@ -163,6 +162,8 @@ def _stopped(gang: Gang, cause: Cause, now_ms: int, readiness: Readiness) -> Cha
         return changes
     changes |= {
         "stopped_ms": now_ms,
+        "stuck_at_ms": None,
+        "others_run_on": False,
         "waiting_since_ms": now_ms,
         "stops": tuple(sorted((Counter(dict(gang.stops)) + Counter([cause.type])).items())),
     }

@@ -161,7 +161,7 @@ class GangStopped(GangFact):
 class PodsTerminating(GangFact):
     type: Literal["PodsTerminating"] = "PodsTerminating"
     stuck_at_ms: int
-    # False when others, orphaned by a deletion, run on.
+    # False when others run on, in a running gang or orphaned by a deletion.
     all_of_them: bool = True
 
 

@@ -97,6 +97,6 @@ class Case:
         gang, ended_ms = self.gang, self.notes.last_pod_ended_ms
         if ended_ms is not None and ended_ms >= (gang.started_ms or 0):
             return min(ended_ms, self.now_ms)
-        if gang.stuck_at_ms is not None and not gang.orphans_run_on:
+        if gang.stuck_at_ms is not None and not gang.others_run_on:
             return min(gang.stuck_at_ms - STUCK_AFTER_MS, self.now_ms)
         return self.now_ms

@@ -57,13 +57,25 @@ def _yield_ms(case: Case) -> int | None:
 
 
 def _terminating(case: Case, pods: list[PodSeen]) -> f.Fact | None:
-    deadlines = [pod.gone_by_ms for pod in pods if pod.gone_by_ms is not None]
-    stuck_at_ms = max(deadlines, default=0) + STUCK_AFTER_MS
-    gang, whole = case.gang, len(deadlines) == len(pods)
-    later = bool(deadlines) and stuck_at_ms > (gang.stuck_at_ms or 0)
-    if (whole and (later or gang.orphans_run_on)) or (later and gang.outcome == "Deleted"):
-        return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms, all_of_them=whole)
+    gang = case.gang
+    if any(pod.gone_by_ms is None for pod in pods):
+        return time_some(case) if gang.outcome == "Deleted" else None
+    stuck_at_ms = _last_stuck_ms(pods)
+    if stuck_at_ms > (gang.stuck_at_ms or 0) or gang.others_run_on:
+        return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms)
     return None
+
+
+def time_some(case: Case) -> f.Fact | None:
+    """A deadline for the pods that terminate while their siblings run on."""
+    stuck_at_ms = _last_stuck_ms(case.pods)
+    if stuck_at_ms <= (case.gang.stuck_at_ms or 0):
+        return None
+    return f.PodsTerminating(**case.about, stuck_at_ms=stuck_at_ms, all_of_them=False)
+
+
+def _last_stuck_ms(pods: list[PodSeen]) -> int:
+    return max((p.gone_by_ms + STUCK_AFTER_MS for p in pods if p.gone_by_ms is not None), default=0)
 
 
 def _unseen(case: Case) -> f.Fact | None:

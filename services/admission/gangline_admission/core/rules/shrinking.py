@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import Case
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
@@ -27,9 +28,9 @@ def resized(case: Case) -> f.Fact | None:
         return _regrown(case, granted)
     if all(needed.get(name, count) >= count for name, count in held.items()):
         return None
-    return _shrunk(
-        case, {name: needed.get(name, count) for name, count in held.items()}, gang.slices
-    )
+    kept = {name: needed.get(name, count) for name, count in held.items()}
+    # A terminating pod holds back a finished one's share, and may never go.
+    return _shrunk(case, kept, gang.slices) or release.time_some(case)
 
 
 def _regrown(case: Case, granted: tuple[Slice, ...]) -> f.Fact | None:
