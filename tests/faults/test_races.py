@@ -252,3 +252,22 @@ async def test_a_spanning_gang_that_shrinks_before_its_pins_are_written_still_ru
         world.store.patch = patch
         await world.advance(100_000)
         assert (len(running(world)), stops(world)) == (1, [])
+
+
+@simulated
+async def test_a_start_that_a_lost_log_had_sent_is_charged_with_its_own_grant():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", flavors={"x": {"gpus": 1}, "y": {"gpus": 1}})
+        patch, world.store.patch = world.store.patch, _refusing_us(world.store.patch)
+        await story.submit("j", gpus=1)
+        await world.advance(1000)
+        [grant] = [fact.grant for _, fact in world.facts if isinstance(fact, facts.GangAdmitted)]
+        [piece] = grant.slices
+        on_y = piece.model_copy(update={"flavors": dict.fromkeys(piece.flavors, "y")})
+        world.store.patch = patch
+        late = grant.model_copy(update={"slices": (on_y,)})
+        await KINDS["Job"].start(MemoryCluster(world.store), world.job("j"), 1, late)
+        await world.advance(100_000)
+        [gang] = world.admission.ledger.gangs.values()
+        assert (gang.slices, gang.phase, stops(world)) == (late.slices, "Running", [])

@@ -1,16 +1,17 @@
 """The state with every index that deciding needs, kept in step by one door: `record`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gangline_admission.core.admit.lines import Lines
 from gangline_admission.core.admit.victims import Scene
-from gangline_admission.core.capacity import Capacity, Suppose
+from gangline_admission.core.capacity import Capacity, is_placed
 from gangline_admission.core.eligibility import barrier
 from gangline_admission.core.sizes import STEP_BYTES
 from gangline_admission.core.state import State
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import difference
-from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_ledger.gang import EMPTYING, LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import Rival
@@ -21,7 +22,8 @@ _UNREADY = LIVE - {Phase.RUNNING}
 
 
 class Books:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, on_room: Callable[[], None] = lambda: None) -> None:
+        self._on_room = on_room
         self.state, self.ledger, self.cache = state, state.ledger, state.cache
         self.policies = state.ledger.policies
         self.capacity = Capacity(state.ledger)
@@ -81,14 +83,25 @@ class Books:
         self._classify(fact.gang, new)
         if old and _frees_something(old, new):
             self.wake_for(old)
+        elif old and new and new.phase in EMPTYING - {old.phase} and is_placed(new.slices):
+            self.announce_room()
 
     def wake_for(self, gang: Gang) -> None:
         """Wake whoever might use what this gang holds."""
         self.lines.wake_tree(gang.cluster_queue)
         self.lines.announce("head")
-        slices = (*gang.slices, *(gang.reservation.slices if gang.reservation else ()))
-        if any(piece.placement for piece in slices):
-            self.lines.announce("room")
+        if is_placed(gang.slices) or (gang.reservation and is_placed(gang.reservation.slices)):
+            self.announce_room()
+
+    def announce_room(self) -> None:
+        """Some node may take more than it did."""
+        self.lines.announce("room")
+        self._on_room()
+
+    def next_attempt(self, gang: Gang) -> int:
+        """One above the highest in the ledger or on the workload."""
+        stamp = self.cache.gangs[gang.uid].status.stamp
+        return max(gang.attempt, stamp.attempt if stamp else 0) + 1
 
     def barrier(self, gang: Gang) -> Reason | None:
         return barrier(gang.ref.namespace, gang.request, self.policies, self.capacity.forest)

@@ -1,16 +1,13 @@
-"""Quota, pools and nodes as one account, and hypothetical changes to it that are always undone."""
+"""Quota, pools and nodes as one account."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import count
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
 
 from gangline_admission.core.nodes import Need, Nodes, Slots
 from gangline_admission.core.pools import Pools
 from gangline_admission.core.quota import Forest, Queue
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import planned_end_ms
-from gangline_ledger.gang import Gang
+from gangline_ledger.gang import EMPTYING, Gang
 from gangline_ledger.ledger import Ledger
 from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import Toleration
@@ -50,11 +47,13 @@ class Capacity:
         if new:
             self._note_end(new)
         if old and new and old.slices is new.slices and old.request is new.request:
+            if old.phase not in EMPTYING and new.phase in EMPTYING:
+                self.plan(new.uid, new, new.slices)
             return
         if old and old.grant:
             self.holders[old.grant.cluster_queue].discard(old.uid)
             self.charge(old.uid, old, old.grant.cluster_queue, old.slices, -1)
-            if _is_placed(old.slices):
+            if is_placed(old.slices):
                 self.nodes.set_plan(old.uid, ())
         if new and new.grant:
             self._enter(new)
@@ -78,13 +77,14 @@ class Capacity:
             self.pools.use(owner, gang, slices, sign)
 
     def plan(self, key: str, gang: Gang, slices: Sequence[Slice]) -> None:
-        if _is_placed(slices):
+        if is_placed(slices):
             slots = [
                 Slots(piece.pod_set, self.need_of(gang, piece), piece.placement.nodes)
                 for piece in slices
                 if piece.placement
             ]
-            self.nodes.set_plan(key, slots)
+            emptying = key == gang.uid and gang.phase in EMPTYING
+            self.nodes.set_plan(key, slots, gang.attempt if emptying else None)
 
     def holding(self, queue: str) -> list[Gang]:
         return [self.ledger.gangs[uid] for uid in sorted(self.holders.get(queue, ()))]
@@ -99,8 +99,7 @@ class Capacity:
 
     def need_of(self, gang: Gang, piece: Slice) -> Need:
         index = [pod_set.name for pod_set in gang.request.spec.pod_sets].index(piece.pod_set)
-        exclusive = bool(piece.placement and piece.placement.machine)
-        return self.need(gang, index, piece.node_labels, piece.tolerations, exclusive)
+        return self.need(gang, index, piece.node_labels, piece.tolerations, is_pooled([piece]))
 
     def need(
         self,
@@ -125,82 +124,9 @@ class Capacity:
         return Need(gang.request.demands[index].real, pod_set.shape, constraints, exclusive)
 
 
-def _is_placed(slices: Sequence[Slice]) -> bool:
+def is_placed(slices: Iterable[Slice]) -> bool:
     return any(piece.placement for piece in slices)
 
 
-class _Extra(NamedTuple):
-    gang: Gang
-    queue: str
-    slices: Sequence[Slice]
-
-
-class Suppose:
-    """Gangs taken away and slices added, until the `with` block ends."""
-
-    # Only tells the plans of nested suppositions apart: no decision depends on it.
-    _serials = count()
-
-    def __init__(self, capacity: Capacity) -> None:
-        self._capacity = capacity
-        self.removed: dict[str, Gang] = {}
-        self._extras: dict[str, _Extra] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._apply_all(-1)
-
-    def remove(self, gang: Gang) -> None:
-        if gang.uid not in self.removed:
-            self.removed[gang.uid] = gang
-            self._apply_removal(gang, 1)
-
-    def restore(self, gang: Gang) -> None:
-        self._apply_removal(self.removed.pop(gang.uid), -1)
-
-    def add(self, gang: Gang, queue: str, slices: Sequence[Slice]) -> str:
-        key = f"{gang.uid}:{next(self._serials)}"
-        self._extras[key] = _Extra(gang, queue, slices)
-        self._apply_extra(key, 1)
-        return key
-
-    def drop(self, key: str) -> None:
-        self._apply_extra(key, -1)
-        del self._extras[key]
-
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        """Things as they are without this supposition."""
-        self._apply_all(-1)
-        try:
-            yield
-        finally:
-            self._apply_all(1)
-
-    def _apply_all(self, sign: int) -> None:
-        for key in self._extras:
-            self._apply_extra(key, sign)
-        for gang in self.removed.values():
-            self._apply_removal(gang, sign)
-
-    def _apply_removal(self, gang: Gang, sign: int) -> None:
-        self._capacity.charge(gang.uid, gang, gang.cluster_queue or "", gang.slices, -sign)
-        if sign > 0:
-            self._capacity.nodes.hide(gang.uid, gang.attempt)
-        else:
-            self._capacity.nodes.show(gang.uid)
-
-    def _apply_extra(self, key: str, sign: int) -> None:
-        gang, queue, slices = self._extras[key]
-        self._capacity.charge(supposed_owner(gang), gang, queue, slices, sign)
-        if sign > 0:
-            self._capacity.plan(key, gang, slices)
-        elif _is_placed(slices):
-            self._capacity.nodes.set_plan(key, ())
-
-
-def supposed_owner(gang: Gang) -> str:
-    """Whose name a gang's supposed machines go under, apart from those that it holds."""
-    return gang.uid + ":"
+def is_pooled(slices: Iterable[Slice]) -> bool:
+    return any(piece.placement and piece.placement.machine for piece in slices)

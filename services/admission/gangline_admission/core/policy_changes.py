@@ -1,6 +1,6 @@
 """Policy objects reach the ledger as facts, and a bad one leaves the last good one in force."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gangline_admission.core.books import Books
 from gangline_admission.core.pools import pool_problem
@@ -13,6 +13,18 @@ Key = tuple[str, str]
 
 # The kinds from which the quota tables and pools are built.
 STRUCTURAL = frozenset({"ClusterQueue", "Cohort", "ResourceFlavor", "MachinePool", "Configuration"})
+
+
+def dependants(changed: Iterable[Key], known: Iterable[Key]) -> set[Key]:
+    """A pool is checked against the flavors and the other pools."""
+    if any(kind in ("ResourceFlavor", "MachinePool") for kind, _ in changed):
+        return {key for key in known if key[0] == "MachinePool"}
+    return set()
+
+
+def order(key: Key) -> tuple[bool, Key]:
+    """Pools go last, after the flavors that they name."""
+    return key[0] == "MachinePool", key
 
 
 def policy_facts(books: Books, key: Key) -> Iterator[f.Fact]:
@@ -31,7 +43,23 @@ def policy_facts(books: Books, key: Key) -> Iterator[f.Fact]:
         yield f.PolicyRefused(kind=kind, name=name, problem=problem)
 
 
-def affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], bool]:
+def take_effect(books: Books, changed: Sequence[Key]) -> list[str]:
+    """Bring the tables up to date, and return the workloads to read again."""
+    kinds, toggled = {kind for kind, _ in changed}, set[str]()
+    if kinds & STRUCTURAL or "Rival" in kinds:
+        before = {name: queue.inactive for name, queue in books.capacity.forest.queues.items()}
+        books.capacity.rebuild()
+        books.lines.follow(books.capacity.forest)
+        queues = books.capacity.forest.queues
+        toggled = {name for name, queue in queues.items() if queue.inactive != before.get(name)}
+    affected = _affected_by(changed, toggled)
+    uids = [uid for uid, gang in books.ledger.gangs.items() if affected(gang)]
+    if kinds & {"Namespace", "Configuration"}:
+        uids += books.cache.gangs.keys() - books.ledger.gangs.keys()
+    return uids
+
+
+def _affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], bool]:
     """Which gangs to read again. `queues` are those whose being active has changed."""
     names: dict[str, set[str]] = {}
     for kind, name in changed:

@@ -107,7 +107,7 @@ class Pools:
                 self._used_by_rule[part, current.rule] += sign
 
     def open_to(
-        self, gang: Gang, flavor: str, victims: Iterable[Gang] = (), *, empty: bool = False
+        self, gang: Gang, flavor: str, victims: Iterable[Gang] = ()
     ) -> list[tuple[Machine, int]]:
         """Free machines by partition, where the gang's priority is highest first.
 
@@ -124,10 +124,8 @@ class Pools:
         for partition in self.types[flavor][1].partitions:
             if machine := scores.get(partition.name):
                 part = flavor, partition.name
-                room = self.size(flavor, partition) - (0 if empty else self.used[part])
+                room = self.size(flavor, partition) - self.used[part]
                 if (quota := partition.rules[machine.rule].quota) is not None:
-                    room = min(
-                        room, quota - (0 if empty else self._used_by_rule[part, machine.rule])
-                    )
+                    room = min(room, quota - self._used_by_rule[part, machine.rule])
                 free.append((machine, max(0, room - barred[part])))
         return sorted(free, key=lambda entry: -entry[0].priority)

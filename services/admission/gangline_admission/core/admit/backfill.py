@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gangline_admission.core.admit.lines import Line, Lines
 from gangline_admission.core.admit.nomination import Nominator
 from gangline_admission.core.admit.victims import Scene, Victim
-from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.capacity import is_placed
 from gangline_admission.core.quota import Queue
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import time_limit_ms
 from gangline_ledger.gang import Gang, Place
@@ -77,9 +78,8 @@ class Bookings:
     def survives(
         self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
     ) -> bool:
-        with Suppose(self._scene.capacity) as then:
-            for other in (*booking.gone, *(victim.gang for victim in victims)):
-                then.remove(other)
+        gone = (*booking.gone, *(victim.gang for victim in victims))
+        with Suppose(self._scene.capacity, without=gone) as then:
             then.add(gang, gang.cluster_queue or "", slices)
             return self._fits(booking.head, booking.queue)
 
@@ -125,7 +125,7 @@ class Bookings:
         for name in capacity.holders if capacity.has_fixed_flavor(queue) else tree:
             for uid in capacity.holders.get(name, ()):
                 gang = capacity.ledger.gangs[uid]
-                shares = name in tree or any(piece.placement for piece in gang.slices)
+                shares = name in tree or is_placed(gang.slices)
                 if shares and uid not in self._scene.planning.removed:
                     yield gang
 
@@ -141,7 +141,7 @@ class Guard:
 
     def __call__(self, slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
         borrows = self.queue.level(usage_of(slices)) > 0
-        placed = any(piece.placement for piece in slices)
+        placed = is_placed(slices)
         for rival in self.rivals:
             # Another queue's own nominal quota is its own, but shared quota and nodes are not.
             if not (rival is self.queue or placed or (borrows and rival.root is self.queue.root)):

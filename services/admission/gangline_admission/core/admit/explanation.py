@@ -1,9 +1,11 @@
 """Why a gang waits, with today's numbers. The journal and `why` both ask here."""
 
+from collections.abc import Hashable
 from heapq import nsmallest
 
 from gangline_admission.core.admit.backfill import Bookings
-from gangline_admission.core.admit.nomination import Mode, Nomination, Nominator
+from gangline_admission.core.admit.nomination import Nominator
+from gangline_admission.core.admit.verdict import Mode, Nomination
 from gangline_admission.core.admit.victims import Scene
 from gangline_admission.core.books import Books
 from gangline_ledger.gang import Gang, Phase
@@ -11,6 +13,27 @@ from gangline_ledger.wording import describe_deactivation
 from gangline_schemas.reasons import Reason, Wait
 
 _NAMED = 3
+_MAX_SHAPES_A_STEP = 400
+
+
+def explain_the_rest(books: Books, scene: Scene, bookings: Bookings) -> bool:
+    """Journal a reason for the gangs that no round asked. Returns whether it finished."""
+    by_shape: dict[Hashable, Reason] = {}
+    for uid in list(books.unexplained):
+        if books.full or len(by_shape) > _MAX_SHAPES_A_STEP:
+            return False
+        gang = books.ledger.gangs.get(uid)
+        if gang is None or not gang.queued:
+            del books.unexplained[uid]
+            continue
+        key: Hashable = uid
+        if uid in books.lines:
+            shape = books.lines.by_name[gang.cluster_queue or ""].shape[uid]
+            key = shape, shape.members[0] == gang.place
+        if key not in by_shape:
+            by_shape[key] = explain(books, scene, bookings, gang)
+        books.defer(gang, by_shape[key])
+    return True
 
 
 def explain(books: Books, scene: Scene, bookings: Bookings, gang: Gang) -> Reason:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gangline_admission.core.admit.fitting import Fitter, Pick, Terms
 from gangline_admission.core.admit.victims import Attempt, Preemption, Victim, dispensability
-from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Holder, Queue
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import Pair, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang, Place
 from gangline_schemas.policy import FairStrategy

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gangline_admission.core.capacity import Capacity, Suppose, supposed_owner
+from gangline_admission.core.capacity import Capacity
 from gangline_admission.core.nodes import Misfit
 from gangline_admission.core.quota import Queue
+from gangline_admission.core.suppose import Suppose, supposed_owner
 from gangline_ledger.charges import Pair, Usage, usage_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.policies import Policies

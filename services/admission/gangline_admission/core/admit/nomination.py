@@ -1,68 +1,17 @@
-"""The best that a waiting gang can do now: its flavors, its size and its victims."""
+"""The best that a waiting gang can do now: a search of its sizes, and of each one's flavors."""
 
-from collections.abc import Callable, Iterator, Sequence
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from gangline_admission.core.admit import pool_preemption, preemption, rollouts
-from gangline_admission.core.admit.fitting import Fit, Fitter, Option, Pick
+from gangline_admission.core.admit.fitting import Fitter, Option, Pick
 from gangline_admission.core.admit.flavors import flavor_order, mismatch
-from gangline_admission.core.admit.victims import Preemption, Scene, Victim
-from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.admit.judge import Judge, Objector
+from gangline_admission.core.admit.verdict import Mode, Nomination
+from gangline_admission.core.admit.victims import Scene
 from gangline_admission.core.quota import Queue
-from gangline_admission.core.sizes import MAX_DECISION_BYTES, MAX_VICTIMS, fits_one_decision
-from gangline_ledger.charges import Usage, usage_of
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.gang import Gang
-from gangline_schemas.gangs import Grant, Slice
 from gangline_schemas.policy import Flavor, ResourceGroup
-from gangline_schemas.reasons import Reason, Shortfall, Wait
-
-_MAX_SHORTFALLS = 16
-_WAITS = {"Quota": Wait.QUOTA, "Pool": Wait.POOL, "Nodes": Wait.NODES}
-_NO_EVICTION_HELPS = "even with every eviction that policy allows"
-
-# Why these slices, after these evictions, may not be taken although they fit.
-Objector = Callable[[Sequence[Slice], Sequence[Victim]], Reason | None]
-
-
-class Mode(IntEnum):
-    NEVER = 0
-    NO_FIT = 1
-    NO_VICTIMS = 2  # It would be entitled to preempt, if there were anyone to preempt.
-    PREEMPT = 3
-    RECLAIM = 4  # Every victim is in another queue.
-    FIT = 5
-
-
-class Nomination(NamedTuple):
-    mode: Mode
-    usage: Usage
-    level: int = 0
-    slices: tuple[Slice, ...] = ()
-    victims: tuple[Victim, ...] = ()
-    # What was wrong with each flavor that was passed over.
-    shortfalls: tuple[Shortfall, ...] = ()
-    objection: Reason | None = None
-
-    @property
-    def viable(self) -> bool:
-        return self.mode >= Mode.PREEMPT
-
-    def grant(self, gang: Gang, queue: Queue) -> Grant:
-        reduced = {}
-        for pod_set, demand in zip(gang.request.spec.pod_sets, gang.request.demands, strict=True):
-            count = sum(piece.count for piece in self.slices if piece.pod_set == pod_set.name)
-            if count < demand.count:
-                reduced[pod_set.name] = count
-        return Grant(cluster_queue=queue.name, slices=self.slices, reduced=reduced)
-
-    def reason(self) -> Reason:
-        if self.objection:
-            return self.objection
-        closed = {short.flavor for short in self.shortfalls if short.cause == "Limit"}
-        waits = (_WAITS.get(s.cause) for s in self.shortfalls if s.flavor not in closed)
-        wait = next(filter(None, waits), Wait.NEVER_FITS)
-        return Reason(type=wait, shortfalls=self.shortfalls[:_MAX_SHORTFALLS])
+from gangline_schemas.reasons import Shortfall
 
 
 class Nominator:
@@ -76,8 +25,8 @@ class Nominator:
         objector: Objector | None = None,
     ) -> None:
         self._scene, self._gang, self._queue = scene, gang, queue
-        self._preempt, self._objector = preempt, objector
         self._fitter = Fitter(scene.capacity, gang, queue)
+        self._judge = Judge(scene, self._fitter, preempt, objector)
 
     def nominate(self) -> Nomination:
         """The full size if it can be had, preemption included; else the largest that can."""
@@ -101,6 +50,7 @@ class Nominator:
         return best
 
     def _at(self, counts: Sequence[int]) -> Nomination:
+        """Choose flavors for each pod set in turn, and then judge them all together."""
         if uncovered := tuple(self._uncovered(counts)):
             return Nomination(Mode.NEVER, {}, shortfalls=uncovered)
         picks: list[Pick] = []
@@ -213,81 +163,3 @@ class Nominator:
         if verdict.viable and self._queue.policy.prefer_preempting:
             return 1, -verdict.level, verdict.mode
         return verdict.viable, verdict.mode, -verdict.level
-
-    def _judge(self, picks: Sequence[Pick]) -> Nomination:
-        fit = self._fitter.fit(picks)
-        if not fit.shortfalls:
-            return self._viable(Preemption(fit), ())
-        wanted = self._fitter.wanted(picks)
-        if any(short.cause == "Limit" for short in fit.shortfalls):
-            return Nomination(Mode.NEVER, wanted, shortfalls=fit.shortfalls)
-        entitled = self._entitled(fit)
-        found = None
-        if self._preempt:
-            found = pool_preemption.preempt(self._scene, self._fitter, picks)
-            if found is None and entitled and not self._only_pools(picks):
-                found = preemption.preempt(self._scene, self._fitter, picks, fit)
-            if not (found and found.victims):
-                found = rollouts.preempt(self._scene, self._fitter, picks) or found
-        if found and found.victims:
-            return self._viable(found, fit.shortfalls)
-        shortfalls = fit.shortfalls
-        if found and any(short.cause == "Nodes" for short in found.fit.shortfalls):
-            best = (
-                s.model_copy(update={"detail": _NO_EVICTION_HELPS}) for s in found.fit.shortfalls
-            )
-            shortfalls = (*best, *(short for short in shortfalls if short.cause == "Quota"))
-        # Quota is not withheld for a gang that the nodes or a pool would turn away.
-        short_of_quota = all(short.cause == "Quota" for short in shortfalls)
-        mode = Mode.NO_VICTIMS if entitled and short_of_quota else Mode.NO_FIT
-        return Nomination(mode, wanted, self._queue.level(wanted), shortfalls=shortfalls)
-
-    def _only_pools(self, picks: Sequence[Pick]) -> bool:
-        pools = self._scene.capacity.pools
-        return all(pools.flavor_in(o.flavors.values()) for pick in picks for o in pick.options)
-
-    def _entitled(self, fit: Fit) -> bool:
-        """Whether the queue may preempt for what is short."""
-        queue = self._queue
-        fair = self._scene.capacity.policies.settings.fair_strategies
-        if queue.policy.preempt_to_borrow or (fair and queue.policy.reclaim != "Never"):
-            return True
-        pairs = {
-            (s.flavor, s.resource): s.needed for s in fit.shortfalls if s.flavor and s.resource
-        }
-        return all(
-            needed <= queue.total.get(pair, 0) or queue.lender(pair, needed).parent is not None
-            for pair, needed in pairs.items()
-        )
-
-    def _viable(self, found: Preemption, shortfalls: tuple[Shortfall, ...]) -> Nomination:
-        slices, victims = found.fit.slices, found.victims
-        prior = self._fitter.prior
-        usage = {pair: n + prior.get(pair, 0) for pair, n in usage_of(slices).items()}
-        if detail := self._too_large(slices, victims):
-            reason = Nomination(Mode.NO_FIT, usage, shortfalls=shortfalls).reason()
-            objection: Reason | None = reason.model_copy(update={"detail": detail})
-            return Nomination(Mode.NO_FIT, usage, objection=objection)
-        if self._objector and (objection := self._objector(slices, victims)):
-            return Nomination(Mode.NO_FIT, usage, objection=objection)
-        if not victims:
-            return Nomination(Mode.FIT, usage, self._queue.level(usage), slices)
-        with Suppose(self._scene.capacity) as after:
-            for victim in victims:
-                after.remove(victim.gang)
-            level = self._queue.level(usage)
-        own = any(victim.gang.cluster_queue == self._queue.name for victim in victims)
-        mode = Mode.PREEMPT if own else Mode.RECLAIM
-        return Nomination(mode, usage, level, slices, victims, shortfalls)
-
-    def _too_large(self, slices: Sequence[Slice], victims: Sequence[Victim]) -> str | None:
-        if len(victims) > MAX_VICTIMS:
-            return f"it would preempt more than {MAX_VICTIMS} gangs, which is the limit"
-        cloud = self._scene.capacity.policies.settings.cloud
-        orders = (victim.stop_order(self._gang, self._queue.name, cloud) for victim in victims)
-        if fits_one_decision([*slices, *orders]):
-            return None
-        return (
-            f"naming its {'nodes and victims' if victims else 'nodes and flavors'} takes more than"
-            f" {MAX_DECISION_BYTES:,} bytes, which is the limit; split it up"
-        )

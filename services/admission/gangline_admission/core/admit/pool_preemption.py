@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gangline_admission.core.admit.fitting import Fitter, Pick, Terms
 from gangline_admission.core.admit.victims import Attempt, Preemption, Scene, Victim
-from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.gang import LIVE, Gang
 
 

@@ -12,8 +12,9 @@ from gangline_admission.core.admit.victims import (
     Victim,
     dispensability,
 )
-from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.capacity import is_pooled
 from gangline_admission.core.quota import Holder, Queue
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import Pair, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas.reasons import Basis
@@ -40,15 +41,13 @@ def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick], short: Fit) -> 
     )
     if not candidates:
         return None
+    gangs = [candidate.victim.gang for candidate in candidates]
     if on_nodes:
         # Placing after each of many victims is slow, so first see whether any number will do.
-        with Suppose(scene.capacity) as suppose:
-            for candidate in candidates:
-                suppose.remove(candidate.victim.gang)
+        with Suppose(scene.capacity, without=gangs):
             if (best := fitter.fit(picks)).shortfalls:
                 return Preemption(best)
     if strategies := scene.capacity.policies.settings.fair_strategies:
-        gangs = [candidate.victim.gang for candidate in candidates]
         return fair_sharing.preempt(fitter, picks, gangs, contested, strategies)
     for borrow in _passes(fitter.queue, candidates, contested):
         with Suppose(scene.capacity) as suppose:
@@ -128,7 +127,7 @@ def _holding(scene: Scene, queue: Queue, contested: list[Pair]) -> Iterator[Gang
     for gang in scene.capacity.holding(queue.name):
         usage = usage_of(gang.slices)
         # Only a pool's own rules preempt those who hold its machines.
-        pooled = any(piece.placement and piece.placement.machine for piece in gang.slices)
+        pooled = is_pooled(gang.slices)
         if any(usage.get(pair) for pair in contested) and not pooled and scene.can_remove(gang):
             yield gang
 

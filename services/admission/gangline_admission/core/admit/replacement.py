@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from gangline_admission.core.admit.backfill import Bookings
 from gangline_admission.core.admit.flavors import flavor_order
 from gangline_admission.core.admit.nomination import Nominator
+from gangline_admission.core.admit.verdict import Nomination
 from gangline_admission.core.admit.victims import Scene
 from gangline_admission.core.books import Books, about
-from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.quota import Queue
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
@@ -23,26 +24,31 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     present = _distance(gang, queue, gang.slices)
     if not present or queue.name != gang.cluster_queue:
         return
-    with Suppose(books.capacity) as without:
-        without.remove(gang)
-        nomination = Nominator(scene, gang, queue, preempt=False).nominate()
-    pods = sum(piece.count for piece in nomination.slices)
-    if pods < sum(piece.count for piece in gang.slices) or not nomination.viable:
+    nomination = _whole(scene, gang, queue, without=[gang])
+    if nomination is None or (distance := _distance(gang, queue, nomination.slices)) >= present:
         return
     guard = Bookings(scene, books.lines).prepare(gang, queue)
-    if _distance(gang, queue, nomination.slices) >= present or (
-        guard and guard(nomination.slices, ())
-    ):
+    if guard and guard(nomination.slices, ()):
         return
     # An ended gang's pods go one by one, and a restart for the first would miss the rest.
     holders = (other for name in books.capacity.holders for other in books.capacity.holding(name))
-    if any(other.phase is Phase.ENDING and not other.going for other in holders):
+    ended = [other for other in holders if other.phase is Phase.ENDING and not other.going]
+    soon = _whole(scene, gang, queue, without=[gang, *ended]) if ended else None
+    if soon and _distance(gang, queue, soon.slices) < distance:
         return
     grant = nomination.grant(gang, queue)
     books.record(f.CapacityReserved(**about(gang), grant=grant, victims=(gang.uid,)))
     books.record(f.StopOrdered(**about(gang), cause=Cause(type=Stop.REPLACED)))
     scene.planning.add(gang, queue.name, grant.slices)
     scene.planning.remove(gang)
+
+
+def _whole(scene: Scene, gang: Gang, queue: Queue, without: Sequence[Gang]) -> Nomination | None:
+    """Where it would go, if it could keep all its pods."""
+    with Suppose(scene.capacity, without):
+        nomination = Nominator(scene, gang, queue, preempt=False).nominate()
+    pods, present = (sum(p.count for p in slices) for slices in (nomination.slices, gang.slices))
+    return nomination if nomination.viable and pods >= present else None
 
 
 def _distance(gang: Gang, queue: Queue, slices: Sequence[Slice]) -> int:

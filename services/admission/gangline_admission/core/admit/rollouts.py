@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gangline_admission.core.admit.fitting import Fitter, Pick, Terms
 from gangline_admission.core.admit.victims import Attempt, Preemption, Scene, Victim
-from gangline_admission.core.capacity import Suppose
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.deadlines import ROLLOUT_PATIENCE_MS
 from gangline_ledger.gang import Phase
 from gangline_schemas.inputs import Timer

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
 from gangline_admission.core.cache import Cache
-from gangline_admission.core.capacity import Capacity, Suppose
+from gangline_admission.core.capacity import Capacity
+from gangline_admission.core.suppose import Suppose
 from gangline_ledger.deadlines import shielded_until_ms
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas.facts import StopOrdered

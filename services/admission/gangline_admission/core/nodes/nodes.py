@@ -48,9 +48,12 @@ class Nodes:
     def drop_pod(self, uid: str) -> bool:
         return self._occupancy.drop_pod(uid)
 
-    def set_plan(self, key: str, slots: Sequence[Slots]) -> None:
-        """Holds room under a gang's uid until its pods come, or in full under "uid:suffix"."""
-        self._occupancy.set_plan(key, slots)
+    def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
+        """Holds room under a gang's uid until its pods come, or in full under "uid:suffix".
+
+        `emptying` is the attempt whose pods are going for good, and so need no room beside them.
+        """
+        self._occupancy.set_plan(key, slots, emptying)
 
     def hide(self, gang: str, attempt: int | None = None) -> None:
         """Supposes that the gang's pods and admitted plan are gone, until `show`."""

@@ -34,6 +34,13 @@ class Resident:
     def amounts(self) -> Amounts:
         return pod_total(self.pod.shape)
 
+    def slot(self, emptying: int | None) -> str | None:
+        """The pod set whose slot it takes. Nothing replaces a pod of an emptying attempt."""
+        member = self.pod.member
+        if member and emptying is not None and member.attempt in (None, emptying):
+            return member.pod_set
+        return self.fills
+
     @property
     def footprint(self) -> object:
         return self.node, self.pod.member, self.pod.cards, self.pod.shape
@@ -72,6 +79,8 @@ class Occupancy:
         self._holds_by_key: dict[str, dict[str, list[Hold]]] = {}
         self._holds_by_node: dict[str, dict[str, list[Hold]]] = {}
         self._unsettled: set[str] = set()
+        # By gang, the attempt that has stopped or ended and whose pods are going.
+        self._emptying: dict[str, int] = {}
         # Each gang that is supposed gone, with the attempt that is. None stands for all.
         self._hidden: dict[str, int | None] = {}
 
@@ -100,7 +109,10 @@ class Occupancy:
         self._count(old, -1)
         return True
 
-    def set_plan(self, key: str, slots: Sequence[Slots]) -> None:
+    def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
+        self._emptying.pop(key, None)
+        if emptying is not None:
+            self._emptying[key] = emptying
         if slots:
             own = tuple(each._replace(nodes=dict(each.nodes)) for each in slots)
             self._plans.setdefault(gang_of(key), {})[key] = own
@@ -187,12 +199,14 @@ class Occupancy:
 
     def _count(self, resident: Resident, change: int) -> None:
         self._on_change(resident.node)
-        if resident.gang not in self._surplus or resident.fills is None:
+        if resident.gang not in self._surplus:
+            return
+        self._unsettled.add(resident.gang)
+        if resident.fills is None:
             return
         surplus, slot = self._surplus[resident.gang], (resident.fills, resident.node)
         self._strays[resident.gang] += max(0, surplus[slot] + change) - max(0, surplus[slot])
         surplus[slot] += change
-        self._unsettled.add(resident.gang)
 
     def _recount(self, gang: str) -> None:
         self._surplus.pop(gang, None)
@@ -236,9 +250,9 @@ class Occupancy:
         plan = self._plans.get(gang_of(key), {}).get(key, ())
         # No pod belongs to a suffixed key, so such plans count in full.
         live = self._pods_by_gang.get(key, {}).values() if plan else ()
-        unmatched = Counter((resident.fills, resident.node) for resident in live)
-        missing: Counter[str | None] = Counter()
-        missing.subtract(resident.fills for resident in live)
+        taken = [(resident.slot(self._emptying.get(key)), resident.node) for resident in live]
+        unmatched, missing = Counter(taken), Counter[str | None]()
+        missing.subtract(pod_set for pod_set, _ in taken)
         for slots in plan:
             missing[slots.pod_set] += sum(slots.nodes.values())
         holds: dict[str, list[Hold]] = {}

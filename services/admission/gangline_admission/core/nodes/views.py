@@ -10,7 +10,7 @@ from gangline_schemas.gangs import Constraints
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
 
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def has_labels(node: NodeSeen, labels: Mapping[str, str]) -> bool:
@@ -21,7 +21,7 @@ def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
     """Why the node would not take such a pod even if it were empty."""
     if constraints.node_name not in (None, node.name):
         return "node(s) didn't match the requested node name"
-    if node.cordoned and untolerated([_CORDON], constraints.tolerations):
+    if node.cordoned and untolerated([CORDON], constraints.tolerations):
         return "node(s) were unschedulable"
     if not node.ready:
         return "node(s) were not ready"

@@ -4,50 +4,35 @@ The exception is a workload that we saw waiting, or that bears another's stamp, 
 started by hand.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
-from gangline_admission.core.admit.fitting import (
-    Option,
-    assign_machines,
-    slice_of,
-    split_by_machine,
-)
-from gangline_admission.core.admit.flavors import mismatch
 from gangline_admission.core.books import Books
-from gangline_admission.core.capacity import Suppose
 from gangline_admission.core.eligibility import resolve
-from gangline_admission.core.nodes import Misfit
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import STRAY_PREFIX, Case, belongs, is_stuck
-from gangline_admission.core.sizes import fits_one_decision
-from gangline_ledger.gang import Gang
+from gangline_admission.core.rules.found_grant import found_grant
+from gangline_ledger.charges import usage_of
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import (
     Constraints,
     GangSpec,
-    Grant,
-    Machine,
-    Placement,
     PodSet,
     Ref,
-    Slice,
 )
 from gangline_schemas.inputs import PodSeen
-from gangline_schemas.policy import ClusterQueue, Flavor, ResourceGroup
 from gangline_schemas.reasons import Cause, Stop
 
 
 def found_running(case: Case) -> f.Fact | None:
-    gang, status = case.gang, case.status
-    stamp = status.stamp
+    gang, status, stamp = case.gang, case.status, case.status.stamp
     if stamp and stamp.attempt > gang.attempt and (stamp.phase == "start" or not status.settled):
         return _adopt(case, stamp.attempt)
     if status.suspended:
         return None
-    attempt = max(gang.attempt, stamp.attempt if stamp else 0) + 1
-    first_sight = any(isinstance(x, f.GangQueued) and x.gang == gang.uid for x in case.books.facts)
-    trusted = first_sight and not status.copied and stamp is None
+    if stamp and stamp.order == (gang.attempt, False) and isinstance(case.latest, f.GangReleased):
+        return _adopt(case, stamp.attempt)
+    attempt = case.books.next_attempt(gang)
+    trusted = isinstance(case.latest, f.GangQueued) and not status.copied and stamp is None
     if trusted or not status.evictable or case.books.pause():
         return _adopt(case, attempt)
     cause = Cause(type=Stop.NOT_ADMITTED)
@@ -58,6 +43,15 @@ def overtaken(case: Case) -> f.Fact | None:
     """The workload shows a later attempt than the log, which must have been restored."""
     stamp = case.status.stamp
     return release.released(case) if stamp and stamp.attempt > case.gang.attempt else None
+
+
+def started_by_another_log(case: Case) -> f.Fact | None:
+    """A start that was on its way when the last log was lost. It is adopted with its own grant."""
+    gang, status = case.gang, case.status
+    started = status.stamp and status.stamp.order == (gang.attempt, False) and not status.suspended
+    if started and status.grant and usage_of(status.grant.slices) != usage_of(gang.slices):
+        return release.released(case)
+    return None
 
 
 def stray_facts(books: Books, pod: PodSeen) -> Iterator[f.Fact]:
@@ -82,7 +76,7 @@ def stray_facts(books: Books, pod: PodSeen) -> Iterator[f.Fact]:
     }
     yield f.GangQueued(**about, created_ms=pod.created_ms, position=0, request=request)
     gang = books.ledger.gangs[uid]
-    grant = _likely_grant(books, gang, [pod])
+    grant = found_grant(books, gang, None, [pod])
     yield f.GangAdopted(**about, grant=grant, billing=books.billing(gang, grant.slices))
     yield f.GangEnded(**about, outcome="Stray")
 
@@ -90,102 +84,8 @@ def stray_facts(books: Books, pod: PodSeen) -> Iterator[f.Fact]:
 def _adopt(case: Case, attempt: int) -> f.Fact:
     books, gang, status = case.books, case.gang, case.status
     pods = [pod for pod in case.all_pods if pod.member and pod.member.attempt in (None, attempt)]
-    names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
     left = status.grant if status.stamp and status.stamp.attempt == attempt else None
-    if left and all(piece.pod_set in names for piece in left.slices):
-        slices = _with_room(books, gang, _located(left.slices, pods))
-        grant = left.model_copy(update={"slices": slices})
-    else:
-        grant = _likely_grant(books, gang, pods)
-    if not fits_one_decision(grant.slices):
-        # It must be charged all the same, and its pods hold their nodes without being listed.
-        bare = (_on_nodes(p, p.placement, {}) if p.placement else p for p in grant.slices)
-        grant = grant.model_copy(update={"slices": tuple(bare)})
+    grant = found_grant(books, gang, left, pods)
     since_ms = min(status.started_ms or case.now_ms, case.now_ms)
     billing = books.billing(gang, grant.slices, grant.cluster_queue, since_ms)
     return f.GangAdopted(gang=gang.uid, ref=gang.ref, attempt=attempt, grant=grant, billing=billing)
-
-
-def _nodes_of(pods: Sequence[PodSeen], pod_set: str, span: str | None) -> list[str]:
-    own = (p for p in pods if p.member and (p.member.pod_set, p.member.span) == (pod_set, span))
-    return sorted(node for pod in own if (node := pod.node or pod.pinned_to))
-
-
-def _located(slices: Sequence[Slice], pods: Sequence[PodSeen]) -> Iterator[Slice]:
-    """A grant on a workload has no node lists, so they come from where its pods are."""
-    nodes = {(p.pod_set, p.span): _nodes_of(pods, p.pod_set, p.span) for p in slices}
-    for piece in slices:
-        rest = nodes[piece.pod_set, piece.span]
-        here = dict(Counter(rest[: piece.count]))
-        del rest[: piece.count]
-        placement = piece.placement and piece.placement.model_copy(update={"nodes": here})
-        yield piece.model_copy(update={"placement": placement})
-
-
-def _with_room(books: Books, gang: Gang, slices: Iterable[Slice]) -> tuple[Slice, ...]:
-    """Plan the pods that have no node yet, or the next admission could take theirs."""
-    capacity, packing, planned = books.capacity, books.policies.settings.packing, []
-    with Suppose(capacity) as so_far:
-        for piece in slices:
-            planned.append(piece)
-            if (place := piece.placement) is None:
-                continue
-            missing = piece.count - sum(place.nodes.values())
-            found = capacity.nodes.place(gang.uid, capacity.need_of(gang, piece), missing, packing)
-            if not isinstance(found, Misfit):
-                so_far.add(gang, "", [_on_nodes(piece, place, found)])
-                planned[-1] = _on_nodes(piece, place, Counter(place.nodes) + Counter(found))
-    return tuple(planned)
-
-
-def _on_nodes(piece: Slice, place: Placement, nodes: Mapping[str, int]) -> Slice:
-    return piece.model_copy(update={"placement": place.model_copy(update={"nodes": dict(nodes)})})
-
-
-def _likely_grant(books: Books, gang: Gang, pods: Sequence[PodSeen]) -> Grant:
-    """For what someone else started: the flavors that its selectors and nodes point to."""
-    request = gang.request
-    queue = books.policies.get(ClusterQueue, request.cluster_queue)
-    slices: list[Slice] = []
-    for pod_set, demand in zip(request.spec.pod_sets, request.demands, strict=True):
-        nodes = Counter(_nodes_of(pods, pod_set.name, None)[: demand.count])
-        node = next((books.cache.nodes[name] for name in nodes if name in books.cache.nodes), None)
-        labels = (node.labels if node else {}) | pod_set.constraints.node_selector
-        flavors = {
-            resource: _likely_flavor(books, group, pod_set.constraints, labels)
-            for group in (queue.groups if queue else ())
-            for resource in group.resources
-            if resource in demand.charged
-        }
-        amounts = {resource: demand.charged[resource] for resource in flavors}
-        piece = slice_of(pod_set.name, demand.count, Option(flavors), amounts, books.policies)
-        slices += _on_machines(books, gang, piece, nodes)
-    return Grant(cluster_queue=request.cluster_queue or "", slices=tuple(slices))
-
-
-def _likely_flavor(
-    books: Books, group: ResourceGroup, constraints: Constraints, labels: Mapping[str, str]
-) -> str:
-    def doubt(name: str) -> tuple[bool, bool, int]:
-        flavor = books.policies.get(Flavor, name) or Flavor(name=name)
-        matches = flavor.node_labels.items() <= labels.items()
-        return (
-            not matches,
-            mismatch(flavor, constraints) is not None,
-            -len(flavor.node_labels) * matches,
-        )
-
-    return min((entry.flavor for entry in group.flavors), key=doubt)
-
-
-def _on_machines(books: Books, gang: Gang, piece: Slice, nodes: Counter[str]) -> Sequence[Slice]:
-    """Count its machines in the partitions that have room, and any beyond those in the first."""
-    pools = books.capacity.pools
-    flavor = pools.flavor_in(piece.flavors.values())
-    if flavor is None or not nodes or not pools.types[flavor][1].partitions:
-        return [piece]
-    pool, kind = pools.types[flavor]
-    overflow = Machine(pool=pool, partition=kind.partitions[0].name, rule=0, priority=0)
-    machines = assign_machines(nodes, {}, [*pools.open_to(gang, flavor), (overflow, len(nodes))])
-    first, *rest = split_by_machine(piece, nodes, machines, pinned=False)
-    return [first.model_copy(update={"count": first.count + piece.count - nodes.total()}), *rest]

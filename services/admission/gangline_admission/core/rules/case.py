@@ -29,7 +29,9 @@ def belongs(pod: PodSeen, gang: Gang) -> bool:
 
 
 class Case:
-    def __init__(self, books: Books, gang: Gang, reread: bool) -> None:
+    def __init__(
+        self, books: Books, gang: Gang, reread: bool = False, latest: f.Fact | None = None
+    ) -> None:
         self.books, self.gang, self.now_ms = books, gang, books.now_ms
         self.settings = books.policies.settings
         self.notes = books.cache.notes(gang.uid)
@@ -38,6 +40,13 @@ class Case:
         self.reread = reread
         # Set when gated pods found no room, so that a change in the nodes brings us back.
         self.unplaced = False
+        # The fact that this review has just recorded.
+        self.latest = latest
+
+    def follow(self, fact: f.Fact) -> None:
+        self.gang, self.latest = self.books.ledger.gangs[self.gang.uid], fact
+        # Whatever was edited while it held quota counts now.
+        self.reread |= isinstance(fact, f.GangReleased | f.GangAdopted)
 
     @property
     def seen(self) -> GangSeen:

@@ -1,5 +1,6 @@
 """Quota is held until an attempt's pods are gone, and returned exactly once."""
 
+from gangline_admission.core.capacity import is_placed
 from gangline_admission.core.eligibility import is_managed
 from gangline_admission.core.rules.case import STUCK_AFTER_MS, Case, belongs
 from gangline_ledger.gang import Phase
@@ -38,9 +39,7 @@ def pods_gone(case: Case) -> f.Fact | None:
             if not case.due(Timer.STUCK):
                 return _unseen(case)
     names = sorted(pod.name for pod in stuck if belongs(pod, gang))
-    if names and not any(
-        isinstance(x, f.PodsStuck) and x.gang == gang.uid for x in case.books.facts
-    ):
+    if names and not isinstance(case.latest, f.PodsStuck):
         named = tuple(names[:_NAMED])
         return f.PodsStuck(**case.about, pods=named, count=len(names), backoff_ms=_yield_ms(case))
     return released(case)
@@ -50,7 +49,7 @@ def _yield_ms(case: Case) -> int | None:
     """Started again beside its stuck pods, a victim would be evicted as they go, for ever."""
     gang = case.gang
     preempted = gang.phase is Phase.DRAINING and gang.cause and gang.cause.type is Stop.PREEMPTED
-    if not preempted or gang.inactive or not any(piece.placement for piece in gang.slices):
+    if not preempted or gang.inactive or not is_placed(gang.slices):
         return None
     earlier = dict(gang.stops).get(Stop.PREEMPTED, 1) - 1
     return STUCK_AFTER_MS << min(earlier, _MOST_DOUBLINGS)

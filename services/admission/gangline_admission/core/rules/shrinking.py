@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from gangline_admission.core.capacity import is_pooled
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import Case
 from gangline_schemas import facts as f
@@ -40,7 +41,7 @@ def _regrown(case: Case, granted: tuple[Slice, ...]) -> f.Fact | None:
     taken = queue and any(
         c.amount > queue.available((c.flavor, c.resource)) for c in billing.charges
     )
-    if taken or any(piece.placement and piece.placement.machine for piece in granted):
+    if taken or is_pooled(granted):
         return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
     return f.GangReshaped(**case.about, slices=granted, billing=billing)
 

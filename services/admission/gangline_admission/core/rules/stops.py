@@ -2,6 +2,7 @@
 
 from gangline_admission.core.books import Books
 from gangline_admission.core.eligibility import local_queue
+from gangline_admission.core.nodes.views import CORDON
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import Case
 from gangline_ledger.deadlines import backoff_ms
@@ -12,21 +13,20 @@ from gangline_schemas.matching import Taint, untolerated
 from gangline_schemas.policy import ClusterQueue, Settings
 from gangline_schemas.reasons import Cause, Stop
 
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
-
 
 def start_seen(case: Case) -> f.Fact | None:
     stamp, gang = case.status.stamp, case.gang
     if stamp is None or stamp.order != (gang.attempt, False):
         return None
-    return f.GangStarted(**case.about, started_ms=started_ms(case))
+    return f.GangStarted(**case.about, started_ms=_started_ms(case))
 
 
-def started_ms(case: Case) -> int:
+def _started_ms(case: Case) -> int:
     """Kubernetes' own start time, which is in whole seconds, unless it is an earlier attempt's."""
     theirs = case.status.started_ms
-    stale = theirs is None or theirs + 1000 <= case.gang.admitted_ms
-    return case.now_ms if stale or theirs is None else min(theirs, case.now_ms)
+    if theirs is None or theirs + 1000 <= case.gang.admitted_ms:
+        return case.now_ms
+    return min(theirs, case.now_ms)
 
 
 def started_by_another(case: Case) -> f.Fact | None:
@@ -88,7 +88,7 @@ def no_longer_evictable(case: Case) -> f.Fact | None:
 
 def drain_taints(node: NodeSeen, settings: Settings) -> list[Taint]:
     taints = [taint for taint in node.taints if taint.key in settings.drain_taints]
-    return [*taints, _CORDON] if node.cordoned and settings.drain_on_cordon else taints
+    return [*taints, CORDON] if node.cordoned and settings.drain_on_cordon else taints
 
 
 def node_drains(case: Case) -> f.Fact | None:

@@ -2,8 +2,15 @@
 
 from collections.abc import Callable
 
-from gangline_admission.core.rules import adoption, edits, gates, release, shrinking, stops
-from gangline_admission.core.rules import timeouts as clocks
+from gangline_admission.core.rules import (
+    adoption,
+    edits,
+    gates,
+    release,
+    shrinking,
+    stops,
+    timeouts,
+)
 from gangline_admission.core.rules.case import Case
 from gangline_ledger.gang import Phase
 from gangline_schemas.facts import Fact
@@ -22,19 +29,19 @@ _STOPS: tuple[Rule, ...] = (
     edits.edited_while_live,
     stops.queue_drains,
     stops.write_refused,
-    clocks.out_of_time,
+    timeouts.out_of_time,
 )
 _STARTED: tuple[Rule, ...] = (
     *_HOLDING,
     stops.suspended_by_another,
-    clocks.readiness,
+    timeouts.readiness,
     *_STOPS,
     shrinking.resized,
     gates.lifted,
     gates.pin,
-    clocks.scheduled,
+    timeouts.scheduled,
     stops.node_drains,
-    clocks.timed_out,
+    timeouts.timed_out,
 )
 
 RULES: dict[Phase, tuple[Rule, ...]] = {
@@ -44,9 +51,15 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         adoption.found_running,
         edits.switched,
         edits.reservation_void,
-        clocks.backoff_over,
+        timeouts.backoff_over,
     ),
-    Phase.ADMITTED: (*_HOLDING, stops.start_seen, stops.started_by_another, *_STOPS),
+    Phase.ADMITTED: (
+        *_HOLDING,
+        adoption.started_by_another_log,
+        stops.start_seen,
+        stops.started_by_another,
+        *_STOPS,
+    ),
     Phase.STARTING: _STARTED,
     Phase.RUNNING: _STARTED,
     Phase.RECOVERING: _STARTED,
@@ -55,7 +68,7 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         release.ended,
         adoption.overtaken,
         stops.no_longer_evictable,
-        clocks.out_of_retries,
+        timeouts.out_of_retries,
         edits.switched,
         edits.reservation_void,
         release.pods_gone,

@@ -1,0 +1,22 @@
+"""Which workloads become gangs."""
+
+from gangline_admission.core.books import Books
+from gangline_admission.core.eligibility import is_managed, resolve
+from gangline_schemas.facts import GangQueued
+
+
+def queued(books: Books, uid: str) -> GangQueued | None:
+    seen = books.cache.gangs.get(uid)
+    if seen is None or not is_managed(seen.ref.namespace, books.policies):
+        return None
+    # With no queue, only one that the hold has suspended is ours.
+    if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
+        return None
+    return GangQueued(
+        gang=uid,
+        ref=seen.ref,
+        attempt=0,
+        created_ms=seen.created_ms,
+        position=books.cache.first_offsets[uid],
+        request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, books.policies),
+    )

@@ -1,0 +1,56 @@
+"""What the core has yet to look at, so that a step costs what changed.
+
+A new core has everything to look at, which is why a journal can be decided again from any step
+marked `fresh`.
+"""
+
+from collections.abc import Iterable
+
+from gangline_admission.core.policy_changes import Key
+from gangline_admission.core.rules.case import STRAY_PREFIX
+from gangline_admission.core.state import State
+from gangline_schemas.inputs import PodSeen
+
+
+class Todo:
+    def __init__(self, state: State) -> None:
+        self._ledger, self._cache = state.ledger, state.cache
+        cache, policies = state.cache, state.ledger.policies
+        self.policies: set[Key] = {*cache.policies, *policies.refused}
+        self.policies.update((policy.kind, policy.name) for policy in policies)
+        # Those that have been journalled, and whose effect on gangs is still to come.
+        self.changed_policies: list[Key] = []
+        # Gangs to review, in order, each with whether to read its spec again.
+        self.gangs: dict[str, bool] = {}
+        self.reread(cache.gangs.keys() | state.ledger.gangs.keys())
+        # Pods that may have lost their gang.
+        self.pods = {uid for pods in cache.members.values() for uid in pods}
+        # Gangs whose gated pods found no room, that have waited too long, and that may be moved.
+        self.unplaced: set[str] = set()
+        self.overdue: set[str] = set()
+        self.replaceable: set[str] = set()
+
+    def by_arrival(self, uids: Iterable[str]) -> list[str]:
+        return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))
+
+    def review(self, uid: str) -> None:
+        self.gangs.setdefault(uid, False)
+
+    def reread(self, uids: Iterable[str]) -> None:
+        self.gangs.update(dict.fromkeys(self.by_arrival(uids), True))
+
+    def review_unplaced(self) -> None:
+        for uid in sorted(self.unplaced):
+            self.review(uid)
+
+    def review_pod(self, pod: PodSeen) -> None:
+        if pod.member:
+            self.review(pod.member.gang)
+            self.pods.add(pod.uid)
+        if STRAY_PREFIX + pod.uid in self._ledger.gangs:
+            self.review(STRAY_PREFIX + pod.uid)
+
+    def review_node(self, name: str) -> None:
+        members = (pod.member for pod in self._cache.pods.values() if pod.node == name)
+        for uid in sorted({member.gang for member in members if member}):
+            self.review(uid)
