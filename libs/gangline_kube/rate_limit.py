@@ -14,28 +14,20 @@ class RateLimiter:
     """A `qps` of zero or less means no limit. Waiters of one urgency are served in order."""
 
     def __init__(self, qps: float, burst: int) -> None:
-        self._qps = qps
-        self._burst = max(burst, 1)
-        self._tokens = float(self._burst)
+        self.qps = qps
+        self.burst = max(burst, 1)
+        self._tokens = float(self.burst)
         self._filled_at: float | None = None
         self._urgent: deque[asyncio.Future[None]] = deque()
         self._others: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
 
-    @property
-    def qps(self) -> float:
-        return self._qps
-
-    @property
-    def burst(self) -> int:
-        return self._burst
-
     def configure(self, qps: float, burst: int) -> None:
         """Takes effect at once, also for those already waiting."""
         self._refill()
         burst = max(burst, 1)
-        self._tokens = min(self._tokens + max(burst - self._burst, 0), burst)
-        self._qps, self._burst = qps, burst
+        self._tokens = min(self._tokens + max(burst - self.burst, 0), burst)
+        self.qps, self.burst = qps, burst
         self._serve()
 
     async def acquire(self, *, urgent: bool = False) -> None:
@@ -49,12 +41,12 @@ class RateLimiter:
 
     def _refill(self) -> None:
         now = asyncio.get_running_loop().time()
-        if self._filled_at is not None and self._qps > 0:
-            self._tokens = min(self._tokens + (now - self._filled_at) * self._qps, self._burst)
+        if self._filled_at is not None and self.qps > 0:
+            self._tokens = min(self._tokens + (now - self._filled_at) * self.qps, self.burst)
         self._filled_at = now
 
     def _take(self) -> bool:
-        if self._qps <= 0:
+        if self.qps <= 0:
             return True
         self._refill()
         if self._tokens < 1 - _ROUNDING:
@@ -72,7 +64,7 @@ class RateLimiter:
             elif self._take():
                 waiters.popleft().set_result(None)
             else:
-                wait_s = (1 - self._tokens) / self._qps
+                wait_s = (1 - self._tokens) / self.qps
                 self._timer = asyncio.get_running_loop().call_later(wait_s, self._serve)
                 return
 

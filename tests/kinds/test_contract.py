@@ -9,8 +9,9 @@ import pytest
 
 from gangline_kube.cluster import Conflict, Refused, Resource
 from gangline_kube.kinds import KINDS
-from gangline_kube.pods import pin, project_pod
+from gangline_kube.pods import project_pod
 from gangline_kube.resources import JOBS, PODS
+from gangline_kube.steering import pin
 from gangline_log.memory import MemoryLog
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin, Placement, Ref, Stamp

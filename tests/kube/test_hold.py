@@ -12,8 +12,8 @@ import pytest_asyncio
 from gangline_kube.client import connect
 from gangline_kube.cluster import ClusterError, Refused, Resource, Unreachable
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
-from gangline_kube.hold.certificates import SECRETS
 from gangline_kube.hold.kinds import HELD_KINDS
+from gangline_kube.hold.manifests import SECRETS
 from gangline_kube.hold.webhook import serve_webhook
 from gangline_kube.installation import holding
 from gangline_kube.installation.changes import Changes

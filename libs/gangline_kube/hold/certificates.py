@@ -10,12 +10,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import Resource
-from gangline_kube.hold.manifests import WEBHOOK_SECRET, manifest
+from gangline_kube.hold.manifests import SECRETS, WEBHOOK_SECRET, manifest
 from gangline_kube.lookup import find
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 
-SECRETS = Resource("v1", "Secret", "secrets")
 FILES = ("tls.crt", "tls.key", "ca.crt")
 _LIFETIME = timedelta(days=365)
 _RENEW_BEFORE = timedelta(days=120)

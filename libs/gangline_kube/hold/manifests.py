@@ -35,6 +35,7 @@ def _resource(kind: str, plural: str, version: str = "v1") -> Resource:
     return Resource(f"{GROUP}/{version}", kind, plural, namespaced=False)
 
 
+SECRETS = Resource("v1", "Secret", "secrets")
 GUARDS = _resource("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDINGS = _resource("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 MUTATING_WEBHOOKS = _resource("MutatingWebhookConfiguration", "mutatingwebhookconfigurations")

@@ -13,6 +13,7 @@ from gangline_kube.hold import cel
 from gangline_kube.hold.cel import CREATING, NEW, OLD
 from gangline_kube.hold.kinds import HeldKind
 from gangline_kube.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
+from gangline_kube.objects import section
 from gangline_schemas import keys
 
 PROTECTED = (keys.STAMP, keys.GRANT, keys.UNDO, keys.USER)
@@ -29,10 +30,10 @@ def mutate(scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: 
     """Change `new` in place, for a request that passed `conditions`."""
     labels = _read(new, _LABELS)
     if scope is TEMPLATES:
-        _reach(new, _TEMPLATE_LABELS).update({k: labels[k] for k in _CARRIED if k in labels})
+        section(new, *_TEMPLATE_LABELS).update({k: labels[k] for k in _CARRIED if k in labels})
         return
     if scope is DEFAULTED:
-        _reach(new, _LABELS)[keys.QUEUE] = DEFAULT_QUEUE
+        section(new, *_LABELS)[keys.QUEUE] = DEFAULT_QUEUE
     if old is None or (scope is LABELLED and not _read(old, _LABELS).get(keys.QUEUE)):
         wanted = dict.fromkeys(_DROPPED_ON_JOINING) | {keys.USER: user}
     else:
@@ -41,17 +42,17 @@ def mutate(scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: 
         if value is None:
             _read(new, _ANNOTATIONS).pop(key, None)
         else:
-            _reach(new, _ANNOTATIONS)[key] = value
+            section(new, *_ANNOTATIONS)[key] = value
     if kind.suspend_path:
         *parents, field = "spec", *kind.suspend_path
         if old is None or _read(old, parents).get(field):
-            _reach(new, parents)[field] = True
+            section(new, *parents)[field] = True
     elif old is None:
         _gate(new)
 
 
 def _gate(pod: Object) -> None:
-    spec = _reach(pod, ("spec",))
+    spec = section(pod, "spec")
     theirs = [gate for gate in spec.get("schedulingGates") or () if gate["name"] not in GATES]
     spec["schedulingGates"] = [*theirs, {"name": keys.ADMISSION_GATE}]
     for key in ATTEMPT_LABELS:
@@ -61,14 +62,6 @@ def _gate(pod: Object) -> None:
 def _read(value: Object, path: Iterable[str]) -> Object:
     for field in path:
         value = value.get(field) or {}
-    return value
-
-
-def _reach(value: Object, path: Iterable[str]) -> Object:
-    for field in path:
-        if not value.get(field):
-            value[field] = {}
-        value = value[field]
     return value
 
 

@@ -10,7 +10,7 @@ from base64 import b64decode, b64encode
 import orjson
 
 from gangline_kube.cluster import Object
-from gangline_kube.hold.certificates import SECRETS
+from gangline_kube.hold.manifests import SECRETS
 from gangline_kube.installation.changes import Changes, describe
 
 _KEEP = "helm.sh/resource-policy"

@@ -8,6 +8,8 @@ from gangline_kube.resources import LEASES
 from gangline_runtime.clock import Clock
 
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+# Both a label and a finalizer on its pods.
+MANAGED = "kueue.x-k8s.io/managed"
 _LEASE = "c1f6bfd2.kueue.x-k8s.io"
 _DEFAULT_LEASE_S = 15
 

@@ -13,12 +13,11 @@ from gangline_kube.installation.definitions import (
 from gangline_kube.lookup import find, find_all
 from gangline_kube.objects import labels_of
 from gangline_kube.resources import CONFIG_MAPS, PODS
+from gangline_kube.steering import KUEUE_ADMISSION_GATE, has_gate
 from gangline_schemas.keys import CONFIG_KEY, QUEUE
 
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 _STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
-_MANAGED = f"{KUEUE_GROUP}/managed"
-_GATE = f"{KUEUE_GROUP}/admission"
 
 
 async def kueue_configuration(cluster: Cluster) -> Object | None:
@@ -61,7 +60,7 @@ async def remove_conversion(changes: Changes, definition: Object) -> None:
 
 async def remove_finalizers(changes: Changes, definitions: list[Object]) -> None:
     selections = [(stored_resource(each), "") for each in definitions]
-    for resource, labels in (*selections, (PODS, f"{_MANAGED}=true")):
+    for resource, labels in (*selections, (PODS, f"{kueue.MANAGED}=true")):
         try:
             everything = await find_all(changes.cluster, resource, labels=labels)
         except Unreachable:
@@ -79,11 +78,11 @@ async def remove_finalizers(changes: Changes, definitions: list[Object]) -> None
 
 async def warn_of_gated_pods(changes: Changes) -> None:
     """Gangline lifts Kueue's gate when it admits a pod, which one without a queue never is."""
-    pods = await find_all(changes.cluster, PODS, labels=f"{_MANAGED}=true,!{QUEUE}")
-    if gated := sum({"name": _GATE} in pod["spec"].get("schedulingGates", ()) for pod in pods):
+    pods = await find_all(changes.cluster, PODS, labels=f"{kueue.MANAGED}=true,!{QUEUE}")
+    if gated := sum(has_gate(pod["spec"], KUEUE_ADMISSION_GATE) for pod in pods):
         changes.say(
-            f"warning: pods that have no queue and wait behind the gate {_GATE}: {gated}. "
-            f"Create them again with the label {QUEUE}."
+            f"warning: pods that have no queue and wait behind the gate {KUEUE_ADMISSION_GATE}: "
+            f"{gated}. Create them again with the label {QUEUE}."
         )
 
 

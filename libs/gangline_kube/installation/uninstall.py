@@ -2,7 +2,7 @@
 
 from gangline_kube.cluster import Object
 from gangline_kube.hold import manifests
-from gangline_kube.hold.certificates import SECRETS
+from gangline_kube.hold.manifests import SECRETS
 from gangline_kube.hold.scopes import SCOPES
 from gangline_kube.installation.changes import Changes
 from gangline_kube.installation.definitions import KEEPER

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.kind import workload_name
 from gangline_kube.objects import MAX_LABEL, annotations_of, labels_of, section
-from gangline_kube.pods import INJECTED_GATES, add_selector, add_tolerations, remove_gates
+from gangline_kube.steering import INJECTED_GATES, add_selector, add_tolerations, remove_gates
 from gangline_schemas import keys
 from gangline_schemas.base import Model
 from gangline_schemas.gangs import Grant, Ref

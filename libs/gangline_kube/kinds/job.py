@@ -4,7 +4,7 @@ from gangline_kube.cluster import Cluster, Object
 from gangline_kube.kinds.submission import Part, invalid_value, whole_number
 from gangline_kube.kinds.suspendable import Outcome, Progress, Suspendable
 from gangline_kube.objects import annotations_of, dig, true_conditions
-from gangline_kube.pods import MAIN
+from gangline_kube.pod_specs import MAIN
 from gangline_kube.resources import JOBS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Obstacle

@@ -4,18 +4,12 @@ from hashlib import sha1
 from typing import Protocol
 
 from gangline_kube.cluster import Cluster, Object, Resource
+from gangline_kube.hold.kinds import HELD_KINDS
 from gangline_schemas.gangs import Grant, Ref
 from gangline_schemas.inputs import GangSeen
 
 _MAX_NAME_PREFIX = 247
-_GROUPS = {
-    "Job": "batch",
-    "JobSet": "jobset.x-k8s.io",
-    "RayJob": "ray.io",
-    "RayCluster": "ray.io",
-    "PyTorchJob": "kubeflow.org",
-    "MPIJob": "kubeflow.org",
-}
+_GROUPS = {held.kind: held.group for held in HELD_KINDS}
 
 
 class Kind(Protocol):

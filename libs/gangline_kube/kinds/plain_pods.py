@@ -17,8 +17,8 @@ from gangline_kube.kinds.pod_members import Admitted, Member, group_of, read_mem
 from gangline_kube.kinds.stamps import grant_text, stamp_text
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, version_of, write
-from gangline_kube.pods import ADMISSION_GATES, remove_gates
 from gangline_kube.resources import PODS
+from gangline_kube.steering import ADMISSION_GATES, remove_gates
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, Ref, Stamp
 from gangline_schemas.inputs import GangSeen

@@ -24,7 +24,9 @@ from gangline_kube.objects import (
     time_ms,
     true_conditions,
 )
-from gangline_kube.pods import ADMISSION_GATES, MAIN, ended_ms, has_gate, is_finished
+from gangline_kube.pod_specs import MAIN
+from gangline_kube.pods import ended_ms, is_finished
+from gangline_kube.steering import ADMISSION_GATES, has_gate
 from gangline_schemas import keys
 from gangline_schemas.base import Model
 from gangline_schemas.gangs import GangSpec, PodSet, Stamp

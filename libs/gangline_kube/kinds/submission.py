@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import UNREADABLE, annotations_of, describe, labels_of
-from gangline_kube.pods import constraints_of, shape_of
+from gangline_kube.pod_specs import constraints_of, shape_of
 from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.base import Amounts

@@ -10,8 +10,6 @@ from gangline_schemas.gangs import Ref
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
 
-__all__ = ["SOURCE", "PodGangs"]
-
 logger = structlog.get_logger()
 
 

@@ -10,7 +10,7 @@ import structlog
 from gangline_kube import pods
 from gangline_kube.cluster import Cluster, ClusterError, Resource
 from gangline_kube.hold.kinds import POD
-from gangline_kube.kinds import KINDS, Kind
+from gangline_kube.kinds import KINDS, Kind, pod_gang
 from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLICA_SETS, WORKLOADS
 from gangline_kube.watching import follow
 from gangline_log.log import Log
@@ -35,7 +35,7 @@ _TOPICS = {
     nodes.SOURCE: Topic.NODES,
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
-    pod_gangs.SOURCE: Topic.JOBS,
+    pod_gang.SOURCE: Topic.JOBS,
     workloads.SWITCH_SOURCE: Topic.JOBS,
 }
 
@@ -152,9 +152,9 @@ class Watcher:
     async def _follow_pods(self, gangs_on: bool) -> None:
         relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
         if gangs_on:
-            relays.append(pod_gangs.PodGangs(self._feeds[pod_gangs.SOURCE]))
+            relays.append(pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE]))
         else:
-            await self._feeds[pod_gangs.SOURCE].list_nothing()
+            await self._feeds[pod_gang.SOURCE].list_nothing()
         async with asyncio.TaskGroup() as tasks:
             if not self._observe:
                 relays.append(stranded := StrandedPods(self._cluster, self._clock))

@@ -10,17 +10,15 @@ import asyncio
 import structlog
 
 from gangline_kube.cluster import Cluster, ClusterError, Object
-from gangline_kube.installation.kueue import kueue_is_live
+from gangline_kube.installation.kueue import MANAGED, kueue_is_live
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, write
-from gangline_kube.pods import has_gate, remove_gates
 from gangline_kube.resources import PODS
+from gangline_kube.steering import KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
 from gangline_runtime.clock import Clock
 
 logger = structlog.get_logger()
 
-_GATE = "kueue.x-k8s.io/topology"
-_FINALIZER = "kueue.x-k8s.io/managed"
 _BETWEEN_ROUNDS_S = 2.0
 
 
@@ -44,8 +42,8 @@ class StrandedPods:
     async def changed(self, obj: Object, deleted: bool) -> None:
         meta = obj["metadata"]
         key = meta.get("namespace", ""), meta.get("name", "")
-        finalizers = meta.get("finalizers") or ()
-        if not deleted and (_FINALIZER in finalizers or has_gate(obj.get("spec") or {}, _GATE)):
+        gated = has_gate(obj.get("spec") or {}, KUEUE_TOPOLOGY_GATE)
+        if not deleted and (gated or MANAGED in (meta.get("finalizers") or ())):
             self._marked.add(key)
             self._found.set()
         else:
@@ -68,9 +66,9 @@ class StrandedPods:
         try:
             if pod := await find(self._cluster, PODS, name, namespace):
                 draft = draft_of(pod)
-                remove_gates(draft["spec"], (_GATE,))
+                remove_gates(draft["spec"], (KUEUE_TOPOLOGY_GATE,))
                 if finalizers := pod["metadata"].get("finalizers"):
-                    draft["metadata"]["finalizers"] = [f for f in finalizers if f != _FINALIZER]
+                    draft["metadata"]["finalizers"] = [f for f in finalizers if f != MANAGED]
                 await write(self._cluster, PODS, pod, draft)
         except ClusterError as error:
             logger.info("cannot free a pod yet", pod=f"{namespace}/{name}", error=str(error))

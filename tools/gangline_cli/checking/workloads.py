@@ -12,7 +12,7 @@ from gangline_kube.kinds import KINDS, kind_of
 from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from gangline_kube.kinds.submission import Part, read_spec, whole_number
 from gangline_kube.objects import UNREADABLE, describe
-from gangline_kube.pods import MAIN
+from gangline_kube.pod_specs import MAIN
 from gangline_schemas import keys
 from gangline_schemas.api import fields
 from gangline_schemas.api.fields import Support

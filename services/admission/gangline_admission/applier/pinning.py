@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 
-from gangline_kube import pods
+from gangline_kube import steering
 from gangline_kube.cluster import Cluster, Conflict, NotFound, Object
 from gangline_kube.resources import PODS
 from gangline_ledger.gang import Gang
@@ -35,7 +35,7 @@ async def _pin_each(cluster: Cluster, gang: Gang, todo: Iterator[tuple[Object, P
     for pod, pin in todo:
         try:
             if piece := pieces.get((pin.pod_set, pin.span)):
-                await pods.pin(cluster, pod, pin, piece)
+                await steering.pin(cluster, pod, pin, piece)
         except NotFound:
             continue
         except Conflict as error:
