@@ -30,7 +30,9 @@ class Secret:
             return self.source
         # The path is left out of messages, since it is where a secret is put by mistake.
         try:
-            return self.source.read_text(encoding="utf-8-sig").rstrip("\r\n")
+            if value := self.source.read_text(encoding="utf-8-sig").strip():
+                return value
+            cause: str | None = "it is empty"
         except OSError as error:
             cause = error.strerror
         except UnicodeError:

@@ -44,10 +44,17 @@ def test_the_default_log_is_in_the_state_folder(monkeypatch, tmp_path):
     assert parse_log_url(default_log_url()) == tmp_path / "gangline" / "log.db"
 
 
-def test_a_secret_file_may_have_a_bom_and_a_line_ending(tmp_path):
-    (tmp_path / "password").write_bytes(b"\xef\xbb\xbfhunter2\r\n")
+def test_a_secret_file_may_have_a_bom_and_blank_space(tmp_path):
+    (tmp_path / "password").write_bytes(b"\xef\xbb\xbfhunter2 \r\n  \r\n")
     found = settings(SASL_MECHANISM="plain", USERNAME="me", PASSWORD_FILE=tmp_path / "password")
     assert found.client_options()["sasl_plain_password"] == "hunter2"
+
+
+@pytest.mark.parametrize(("saved", "cause"), [(b"\n", "empty"), ("pw".encode("utf-16"), "UTF-8")])
+def test_a_secret_file_that_holds_no_text_is_refused(tmp_path, saved, cause):
+    (tmp_path / "password").write_bytes(saved)
+    with pytest.raises(GanglineError, match=f"PASSWORD_FILE names: .*{cause}"):
+        settings(SASL_MECHANISM="plain", USERNAME="me", PASSWORD_FILE=tmp_path / "password")
 
 
 def test_secrets_stay_out_of_reprs_and_messages():
