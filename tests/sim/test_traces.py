@@ -61,17 +61,21 @@ def test_the_command_sums_up_draws_and_reports_a_job_that_is_too_large(trace, tm
     assert "Jobs waiting" in plot.read_text()
 
 
-def test_a_file_saved_by_a_spreadsheet_reads_like_a_clean_one(trace):
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_file_saved_by_a_spreadsheet_reads_like_a_clean_one(trace, separator):
     clean = read_trace(trace)
     saved = TRACE.replace(HEADER, "Timestamp, Duration, Num GPUs\n") + ",,\n\n"
-    trace.write_text(saved, encoding="utf-8-sig", newline="\r\n")
+    trace.write_text(saved.replace(",", separator), encoding="utf-8-sig", newline="\r\n")
     assert read_trace(trace) == clean
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TRACE.replace(",", ";"), ":1: expected one column named timestamp"),
+        (f"Jobs of May\n{TRACE}", ":1: expected one column named timestamp in 'Jobs of May'"),
+        (f"{TRACE}2024-05-01,1.500,1".replace(",", ";"), ":6: duration 1.500 may have a thous"),
+        (f"{TRACE}2024-05-01,5,1.000", ":6: num_gpus is '1.000'"),
+        (f"{TRACE}1701011200000,5,1", ":6: timestamp is '1701011200000'"),
         (HEADER, ": has no jobs"),
         (f"{TRACE}01/02/2024,5,1", ":6: timestamp is '01/02/2024'"),
         (f"{TRACE}2024-05-01,nan,1", ":6: duration is 'nan'"),

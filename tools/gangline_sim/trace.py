@@ -1,8 +1,10 @@
 """Reads a trace of jobs: a CSV file with the columns timestamp, duration and num_gpus."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from reprlib import repr as shortened
 from typing import NamedTuple, TextIO
@@ -11,6 +13,7 @@ from gangline_schemas.documents import InvalidDocument
 
 MAX_JOBS = 2_000_000
 MAX_DURATION_S = 10 * 365 * 86_400
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class TraceJob(NamedTuple):
@@ -21,6 +24,8 @@ class TraceJob(NamedTuple):
 
 
 def _time_ms(text: str) -> int:
+    if text.isdecimal():
+        raise ValueError(text)  # Some times since the epoch would pass for a compact date.
     time = datetime.fromisoformat(text)
     return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
 
@@ -32,7 +37,8 @@ def _duration_ms(text: str) -> int:
 
 
 def _gpus(text: str) -> int:
-    if not (float(text).is_integer() and 0 <= float(text) < 2**31):
+    # Not 1.000, which is a thousand to the spreadsheets that save with semicolons.
+    if not re.fullmatch(r"[0-9]{1,9}(\.00?)?", text):
         raise ValueError(text)
     return int(float(text))
 
@@ -50,7 +56,8 @@ def read_trace(path: Path) -> list[TraceJob]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             jobs = list(_jobs(file, str(path)))
     except OSError as error:
-        raise InvalidDocument(str(path), None, f"cannot read it: {error.strerror}") from None
+        problem = f"cannot be read ({error.strerror}); check the path"
+        raise InvalidDocument(str(path), None, problem) from None
     except UnicodeDecodeError:
         raise InvalidDocument(str(path), None, "not UTF-8; save it as CSV in UTF-8") from None
     if not jobs:
@@ -58,8 +65,18 @@ def read_trace(path: Path) -> list[TraceJob]:
     return sorted(jobs, key=lambda job: job.submitted_ms)
 
 
-def _rows(file: TextIO, source: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(file, skipinitialspace=True, strict=True)
+def _separated(file: TextIO) -> tuple[Iterator[str], str]:
+    """The lines, and the header's separator: spreadsheets also save with semicolons or tabs."""
+    opening = []
+    for line in file:
+        opening.append(line)
+        if line.strip():
+            break
+    return chain(opening, file), max(",;\t", key="".join(opening[-1:]).count)
+
+
+def _rows(lines: Iterator[str], separator: str, source: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -69,13 +86,15 @@ def _rows(file: TextIO, source: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _jobs(file: TextIO, source: str) -> Iterator[TraceJob]:
-    rows = _rows(file, source)
+    lines, separator = _separated(file)
+    rows = _rows(lines, separator, source)
     line, header = next(rows, (1, []))
+    shown = shortened(",".join(header))
     header = [name.lower().replace(" ", "_") for name in header]
     if wrong := [name for name in _COLUMNS if header.count(name) != 1]:
         problem = (
-            f"expected one column named {wrong[0]} in {shortened(','.join(header))}; "
-            f"begin the file with a header, separated by commas, that has {', '.join(_COLUMNS)}"
+            f"expected one column named {wrong[0]} in {shown}; "
+            f"begin the file with a header that has {', '.join(_COLUMNS)}"
         )
         raise InvalidDocument(source, line, problem)
     for count, (line, cells) in enumerate(rows):
@@ -85,6 +104,9 @@ def _jobs(file: TextIO, source: str) -> Iterator[TraceJob]:
             problem = f"has {len(cells)} cells for {len(header)} columns; quote any with a comma"
             raise InvalidDocument(source, line, problem)
         row = dict(zip(header, cells, strict=False))
+        if separator == ";" and _GROUPED.fullmatch(text := row.get("duration", "")):
+            problem = f"duration {text} may have a thousands separator; save the file with commas"
+            raise InvalidDocument(source, line, problem)
         yield TraceJob(line, *(_cell(row.get(name, ""), name, source, line) for name in _COLUMNS))
 
 
