@@ -3,10 +3,13 @@
 Values are typed as kubectl types them: a date or `12:30` stays text, 8.0 is 8, and keys are text.
 """
 
+import codecs
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -63,6 +66,18 @@ class Document:
         return self.lines.get(full, 1)
 
 
+def read_file(path: Path) -> list[Document]:
+    """`-` is standard input. One byte past the limit is enough to refuse a larger file."""
+    if str(path) == "-":
+        return read_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "<stdin>")
+    try:
+        with path.open("rb") as file:
+            return read_documents(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror}); check the path"
+        raise InvalidDocument(str(path), None, problem) from None
+
+
 def read_documents(data: bytes, source: str) -> list[Document]:
     """Every object in a file. Empty documents are skipped, and a List gives its items."""
     if len(data) > MAX_BYTES:
@@ -82,7 +97,7 @@ def read_documents(data: bytes, source: str) -> list[Document]:
 
 def _join_surrogates(data: bytes) -> bytes:
     """JSON escapes an emoji as two halves, which is the one part of it that YAML refuses."""
-    if not data.lstrip().startswith(b"{"):
+    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
         return data
     return _ESCAPE.sub(lambda m: json.loads(b'"%s"' % m[1]).encode() if m[1] else m[0], data)
 
@@ -130,7 +145,8 @@ class _Reader:
         if not isinstance(body, dict):
             problem = "expected an object; write its fields as `name: value`, one a line"
             raise InvalidDocument(self._source, self._lines[root], problem)
-        if str(body.get("kind")).endswith("List") and isinstance(body.get("items"), list):
+        # As to kubectl, `items` makes a List, however its kind is spelt.
+        if isinstance(body.get("items"), list):
             for index, item in enumerate(body["items"]):
                 yield from self._flatten(item, (*root, "items", index))
         else:

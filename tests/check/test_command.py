@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from gangline_cli.commands.check import check
 from gangline_schemas.api.crds import crds
+from gangline_schemas.errors import GanglineError
 from tests.check.manifests import HAMI_JOB, job
 from tests.support.cluster import Kubectl
 from tests.support.policy_objects import HAMI_QUEUES, cluster_queue, kueue
@@ -34,6 +35,11 @@ def test_warnings_alone_exit_0_and_an_empty_kubeconfig_is_no_cluster():
     result = run("-", objects=[cluster_queue(admissionChecks=["x"]), HAMI_JOB])
     assert result.exit_code == 0
     assert "0 errors and 1 warning in 2 objects; the cluster was not checked" in result.output
+
+
+def test_input_with_no_objects_does_not_pass():
+    with pytest.raises(GanglineError, match="holds no objects"):
+        run("-")
 
 
 def test_every_file_of_a_folder_is_checked_even_when_one_cannot_be_read(tmp_path):
@@ -76,6 +82,7 @@ def test_a_cluster_adds_what_it_lacks_and_what_it_has(make_control_plane):
     for obj, lacks, has in [
         (job(queue="teem"), "no LocalQueue teem", "exists: team"),
         (job({"limits": {"amd.com/gpu": 1}}), "no node has amd.com/gpu", "nvidia.com/gpualloc"),
+        (job({"limits": {"nvidia.com/gpus": 1}}), "not a known resource", "nvidia.com/gpu?"),
         (job(nodeSelector={PRODUCT: "A100-PCIE"}), "A100-PCIE", "exists: A100-SXM4"),
         (job(affinity={"nodeAffinity": required}), "H100 or H200", "exists: A100-SXM4"),
         (job(runtimeClassName="nvidia"), "no RuntimeClass nvidia", "create it"),

@@ -90,6 +90,8 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
         (cluster_queue(group(borrowingLimit=1)), "borrowingLimit: 1", "set cohortName"),
         (cluster_queue(queingStrategy="StrictFIFO"), "queingStrategy", "queueingStrategy?"),
         (kueue("ClusterQueues"), "kind: ClusterQueues", "did you mean ClusterQueue"),
+        ({"apiVersion": "v1", "kind": "CONFIGMAP"}, "kind: CONFIGMAP", "did you mean ConfigMap"),
+        ({"apiVersion": "apps/v1", "kind": "Deployment."}, "kind: Deployment.", "plain letters"),
         (kueue("ClusterQueue", version="v1"), "apiVersion", "v1beta2"),
         (pool(BAD_RULE), "- selector: workload-type in (job", "position 22"),
     ],

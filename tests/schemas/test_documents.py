@@ -37,9 +37,16 @@ def test_a_list_in_tab_indented_json_gives_its_items():
     assert found == [("A", 4), ("B", 5)]
 
 
-def test_json_reads_as_json_defines_it():
+@pytest.mark.parametrize("kind", ["JobList", "LIST", "List "])
+def test_items_make_a_list_however_its_kind_is_spelt(kind):
+    data = json.dumps({"kind": kind, "items": [{"kind": "Job"}]}).encode()
+    assert [each.body for each in read_documents(data, "f")] == [{"kind": "Job"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_json_reads_as_json_defines_it(encoding):
     body = {"note": "\N{ROCKET} \\ud83d\\ude80", "count": 8.0}
-    [document] = read_documents(json.dumps(body).encode(), "f")
+    [document] = read_documents(json.dumps(body).encode(encoding), "f")
     assert document.body == body
     assert type(document.body["count"]) is int
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gangline_kube.cluster import Object
 from gangline_schemas.api.validation import InvalidObject, Problem, nearest, validate
-from gangline_schemas.documents import MAX_BYTES, Document, InvalidDocument, read_documents
+from gangline_schemas.documents import Document, InvalidDocument, read_file
 from gangline_sim.manifests import KINDS, Timed, Timing, check, located
 from gangline_sim.objects import merged
 from gangline_stack.nodes import node_manifest
@@ -33,7 +33,7 @@ class Scenario:
 
 
 def read_scenario(*paths: Path) -> Scenario:
-    scenario = scenario_of(document for path in paths for document in _documents(path))
+    scenario = scenario_of(document for path in paths for document in read_file(path))
     if not scenario.actions:
         raise InvalidDocument(str(paths[0]), None, "nothing to simulate; add queues and Jobs")
     return scenario
@@ -56,14 +56,6 @@ def scenario_of(documents: Iterable[Document]) -> Scenario:
             problem = f"over {MAX_ACTIONS:,} objects, copies included; use --trace for so many"
             raise InvalidDocument(document.source, document.line_of(), problem)
     return Scenario(sorted(actions, key=lambda action: action.at_ms), skipped)
-
-
-def _documents(path: Path) -> list[Document]:
-    try:
-        with path.open("rb") as file:
-            return read_documents(file.read(MAX_BYTES + 1), str(path))
-    except OSError as error:
-        raise InvalidDocument(str(path), None, f"cannot read it: {error.strerror}") from None
 
 
 def _check_spelling(timed: Timed) -> None:

@@ -24,6 +24,8 @@ from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
 from gangline_schemas.policy import MachineType, Pool
 
+# Misspelt, they would be passed over as another project's.
+_BUILTIN_KINDS = ("ConfigMap", "CronJob", "Job", "LimitRange", "Namespace", "Pod")
 _KIND_GROUPS = {model.__name__: model.group for model in MODELS}
 
 
@@ -47,6 +49,10 @@ def check_object(document: Document, around: Surroundings) -> Iterator[Finding]:
     elif ("apiVersion" in body) != ("kind" in body) and "metadata" in body:
         absent = "kind" if "apiVersion" in body else "apiVersion"
         yield error(document, (absent,), "required; add it")
+    elif group in ("", "batch") and (meant := nearest(kind, _BUILTIN_KINDS, 0.85) or kind) != kind:
+        yield error(document, ("kind",), f"unknown kind; did you mean {meant}?")
+    elif "apiVersion" in body and "kind" in body and not (kind.isascii() and kind.isalnum()):
+        yield error(document, ("kind",), f"{kind[:80]!r} is no kind; use plain letters and digits")
     elif group not in _KIND_GROUPS.values():
         return
     elif _KIND_GROUPS.get(kind) != group:

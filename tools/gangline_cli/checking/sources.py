@@ -1,26 +1,13 @@
 """The documents in files, folders and standard input."""
 
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from gangline_cli.checking.findings import Finding, split_fix
-from gangline_schemas.documents import MAX_BYTES, Document, InvalidDocument, read_documents
+from gangline_schemas.documents import Document, InvalidDocument, read_file
 from gangline_schemas.errors import GanglineError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-
-
-def read_file(path: Path) -> list[Document]:
-    """`-` is standard input. One byte past the limit is enough to refuse a larger file."""
-    if str(path) == "-":
-        return read_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "<stdin>")
-    try:
-        with path.open("rb") as file:
-            return read_documents(file.read(MAX_BYTES + 1), str(path))
-    except OSError as error:
-        problem = f"cannot be read ({error.strerror}); check the path"
-        raise InvalidDocument(str(path), None, problem) from None
 
 
 def read_paths(paths: Iterable[Path]) -> tuple[list[Document], list[Finding]]:
@@ -33,6 +20,8 @@ def read_paths(paths: Iterable[Path]) -> tuple[list[Document], list[Finding]]:
         except InvalidDocument as error:
             problem, fix = split_fix(error.problem)
             findings.append(Finding(error.source, error.line or 1, "error", "", "", problem, fix))
+    if not documents and not findings:
+        raise GanglineError("The input is empty: it holds no objects. Check what wrote it.")
     return documents, findings
 
 
