@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
@@ -15,16 +14,14 @@ from yarl import URL
 from gangline_kube.cluster import (
     Change,
     ClusterError,
-    Conflict,
-    Expired,
     NotFound,
     Object,
     Page,
     Patch,
-    Refused,
     Resource,
     Unreachable,
 )
+from gangline_kube.failures import failure, parse_status
 from gangline_kube.kubeconfig import Access, NoCluster, load_access
 from gangline_kube.outages import Outages
 
@@ -57,31 +54,24 @@ async def connect(
     async with aiohttp.ClientSession(
         # Callers bound their own concurrency, and a pool limit would let watches starve writes.
         connector=aiohttp.TCPConnector(limit=0),
+        headers={"Accept": _JSON, "User-Agent": "gangline"},
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept-Encoding",),
     ) as session:
-        yield ApiCluster(session, access, kubeconfig, context)
+        yield ApiCluster(session, access, kubeconfig)
 
 
 class ApiCluster:
     def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        access: Access,
-        kubeconfig: str | None,
-        context: str | None,
+        self, session: aiohttp.ClientSession, access: Access, kubeconfig: str | None
     ) -> None:
         self.server = access.server
         self.default_namespace = access.namespace
         self.outages = Outages()
         self._session = session
         self._access = access
-        self._source = (kubeconfig, context)
+        self._kubeconfig = kubeconfig
         self._renewing = asyncio.Lock()
-        # Looked up once: aiohttp's `trust_env` would do it on a thread for each request.
-        url = URL(access.server)
-        direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
-        self._proxy = access.proxy or (None if direct else getproxies().get(url.scheme))
 
     def __str__(self) -> str:
         return self.server
@@ -118,9 +108,12 @@ class ApiCluster:
         path = _path(resource, namespace) + _query(labels, fields, options)
         try:
             async with await self._send("GET", path, None, _JSON, _WATCH_TIMEOUT) as response:
-                partial = b""
+                partial = bytearray()  # aiohttp's own `readline` refuses a large object.
                 async for chunk in response.content.iter_any():
-                    *lines, partial = (partial + chunk).split(b"\n")
+                    partial += chunk
+                    if b"\n" not in chunk:
+                        continue
+                    *lines, partial = partial.split(b"\n")
                     for line in lines:
                         event = orjson.loads(line)
                         if event["type"] == "ERROR":
@@ -166,7 +159,7 @@ class ApiCluster:
             group = await self.request("GET", _group_path(resource))
         except NotFound:
             return False
-        return any(entry["name"] == resource.plural for entry in group["resources"])
+        return any(entry["name"] == resource.plural for entry in group["resources"] or ())
 
     async def minor_version(self) -> int:
         """34 for Kubernetes 1.34."""
@@ -206,25 +199,22 @@ class ApiCluster:
             if time.time() >= self._access.renew_at:
                 await self._renew(self._access)
             access = self._access
-            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "gangline"}
-            if access.authorization:
-                headers["Authorization"] = access.authorization
             response = await self._session.request(
                 method,
                 url,
                 data=data,
-                headers=headers,
+                headers=(("Content-Type", content_type), *access.headers),
                 timeout=timeout,
                 ssl=access.tls,
                 server_hostname=access.tls_server_name,
-                proxy=self._proxy,
+                proxy=access.proxy,
                 allow_redirects=False,
             )
             if response.status < 300:
                 self.outages.answered(asyncio.get_running_loop().time())
                 return response
             async with response:
-                status = _parse_status(await response.read())
+                status = parse_status(await response.read())
             if response.status == 401 and attempt == 1:
                 await self._renew(access)
             elif response.status == 429 and attempt < _ATTEMPTS:
@@ -238,14 +228,15 @@ class ApiCluster:
                 return
             try:
                 async with asyncio.timeout(_CREDENTIALS_TIMEOUT_S):
-                    access = await load_access(*self._source)
+                    # The same context, whichever has been made the current one since.
+                    access = await load_access(self._kubeconfig, stale.context)
             except NoCluster as error:
                 raise Unreachable(str(error)) from error
             if access.server != self.server:
                 # Another cluster's credentials must never be sent to this one.
-                raise Refused(
+                raise Unreachable(
                     f"The kubeconfig now points at {access.server}, not {self.server}. "
-                    "Start again with --context."
+                    "Put that right, or start again."
                 )
             self._access = access
 
@@ -255,35 +246,10 @@ class ApiCluster:
         return Unreachable(f"Cannot reach the API server at {self.server}: {cause}")
 
     def _error(self, code: int, status: Object) -> ClusterError:
-        message = status.get("message") or f"HTTP {code}"
-        causes = (status.get("details") or {}).get("causes") or []
-        if code == 404:
-            return NotFound(message)
-        if code == 409 or (code == 422 and _is_failed_precondition(causes)):
-            return Conflict(message)
-        if code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
-            return Expired(message)
-        if code in (408, 429) or code >= 500:
+        error = failure(self.server, code, status)
+        if isinstance(error, Unreachable):
             self.outages.failed(asyncio.get_running_loop().time())
-            return Unreachable(f"The API server at {self.server} answered {code}: {message}")
-        if code == 401:
-            return Refused(f"The API server at {self.server} rejected our credentials: {message}")
-        return Refused(message)
-
-
-def _is_failed_precondition(causes: list[Object]) -> bool:
-    """A wrong uid in a patch is reported as an edit of an immutable field."""
-    return any(cause.get("field") == "metadata.uid" for cause in causes)
-
-
-def _parse_status(body: bytes) -> Object:
-    try:
-        status = orjson.loads(body)
-    except orjson.JSONDecodeError:  # A proxy's page, or the server's plain-text 404.
-        status = None
-    if isinstance(status, dict):
-        return status
-    return {"message": " ".join(body[:200].decode(errors="replace").split())}
+        return error
 
 
 def _retry_after_s(response: aiohttp.ClientResponse) -> int:

@@ -34,7 +34,7 @@ class ClusterError(GanglineError):
 
 
 class Unreachable(ClusterError):
-    """No answer, a 429 or a 5xx. A write that raised this may have landed."""
+    """No answer, a 401, a 429 or a 5xx. A write that raised this may have landed."""
 
 
 class NotFound(ClusterError):

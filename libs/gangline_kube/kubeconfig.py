@@ -13,12 +13,15 @@ from typing import Any
 
 import yaml
 
+from gangline_kube.cluster import Object
+from gangline_kube.proxies import proxy_for
 from gangline_schemas.errors import GanglineError
 
 _LIBRARY = "kubernetes_asyncio"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _POD_TOKEN_REREAD_S = 60
 _EXPIRY_MARGIN_S = 10
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class NoCluster(GanglineError):
@@ -28,8 +31,9 @@ class NoCluster(GanglineError):
 @dataclass(frozen=True, slots=True)
 class Access:
     server: str
+    context: str | None  # None in a pod.
     namespace: str
-    authorization: str
+    headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext
     tls_server_name: str | None
     proxy: str | None
@@ -38,19 +42,16 @@ class Access:
 
 async def load_access(kubeconfig: str | None, context: str | None) -> Access:
     """Read the credentials afresh, running the kubeconfig's exec plugin if it has one."""
-    default = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    where = kubeconfig or default
+    where = _location(kubeconfig)
     try:
-        paths = [path for path in where.split(os.pathsep) if _has_content(path)]
-        if paths:
-            return await _from_files(paths, context)
+        if (files := _Files(where)).documents:
+            return await _from_files(files, context or files.current_context())
         if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
             return _from_pod()
     except NoCluster:
         raise
     except Exception as error:  # The loader lets a malformed file raise nearly anything.
-        cause = " ".join(_describe(error).split())
-        raise NoCluster(f"Cannot use the kubeconfig {where}: {cause}") from error
+        raise _unusable(where, error) from error
     raise NoCluster(
         f"No cluster is configured: {where} is missing or empty. "
         "Set KUBECONFIG, or start a local cluster with `gangline stack up`."
@@ -59,83 +60,122 @@ async def load_access(kubeconfig: str | None, context: str | None) -> Access:
 
 def context_namespace(kubeconfig: str | None, context: str | None) -> str:
     """Without loading credentials, which may run a plugin that asks for a login."""
-    where = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    where = _location(kubeconfig)
     try:
-        paths = (Path(path).expanduser() for path in where.split(os.pathsep))
-        files = [yaml.safe_load(path.read_bytes()) or {} for path in paths if path.is_file()]
-        context = context or next(filter(None, (f.get("current-context") for f in files)), None)
-        entries = (entry for file in files for entry in file.get("contexts") or ())
-        chosen: Any = next((entry["context"] for entry in entries if entry["name"] == context), {})
-        return str(chosen.get("namespace") or "default")
+        files = _Files(where)
+        chosen = files.entry("context", context or files.current_context())
     except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
-        raise NoCluster(f"Cannot use the kubeconfig {where}: {_describe(error)}") from error
+        raise _unusable(where, error) from error
+    return str(chosen.get("namespace") or "default")
 
 
-def _describe(error: Exception) -> str:
+def _location(kubeconfig: str | None) -> str:
+    return kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def _unusable(where: str, error: Exception) -> NoCluster:
+    cause = " ".join(str(error).split())
     # YAML's own message quotes the line, which may hold a token.
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1} is not valid YAML"
-    return str(error)
+        cause = f"line {error.problem_mark.line + 1} is not valid YAML"
+    return NoCluster(f"Cannot use the kubeconfig {where}: {cause}")
 
 
-def _has_content(path: str) -> bool:
-    file = Path(path).expanduser()
-    return file.is_file() and bool(yaml.safe_load(file.read_bytes()))
+class _Files:
+    """The first file to name a thing wins.
+
+    The library's own merger lets the last choose the context, reads no UTF-16, and quotes a
+    user's whole entry, token included, in its errors.
+    """
+
+    def __init__(self, where: str) -> None:
+        self.where = where
+        paths = (Path(path).expanduser().absolute() for path in where.split(os.pathsep))
+        loaded = ((path, yaml.safe_load(path.read_bytes())) for path in paths if path.is_file())
+        self.documents: dict[Path, Object] = {path: each for path, each in loaded if each}
+
+    def current_context(self) -> str | None:
+        return next(filter(None, (d.get("current-context") for d in self.documents.values())), None)
+
+    def named(self, kind: str) -> list[tuple[Path, Object]]:
+        documents = self.documents.items()
+        return [(path.parent, each) for path, d in documents for each in d.get(f"{kind}s") or ()]
+
+    def entry(self, kind: str, name: str | None) -> Object:
+        """A context, cluster or user, without its empty fields and with its paths made absolute."""
+        for folder, each in self.named(kind):
+            if each["name"] == name:
+                fields = {key: value for key, value in (each.get(kind) or {}).items() if value}
+                if os.sep in fields.get("exec", {}).get("command", ""):
+                    fields["exec"]["command"] = str(folder / fields["exec"]["command"])
+                return fields | {k: str(folder / fields[k]) for k in _FILE_FIELDS if k in fields}
+        return {}
 
 
-async def _from_files(paths: list[str], context: str | None) -> Access:
-    library = _config_library()
-    files = library.kube_config.KubeConfigMerger(os.pathsep.join(paths))
-    # The library lets the last file choose the context; for kubectl the first does.
-    chosen = (document.get("current-context") for document in files.config_files.values())
-    context = context or next(filter(None, chosen), None)
-    known = [entry["name"] for entry in files.config.value["contexts"]]
-    if context not in known:
-        problem = f"has no context {context!r}" if context else "has no current context"
-        fix = f"Pass --context with one of: {', '.join(known)}." if known else "Set KUBECONFIG."
-        raise NoCluster(f"The kubeconfig {os.pathsep.join(paths)} {problem}. {fix}")
-    loader = library.kube_config.KubeConfigLoader(
-        files.config, context, config_base_path=None, config_persister=None
-    )
-    settings = library.kube_config.Configuration()
+async def _from_files(files: _Files, name: str | None) -> Access:
+    if not (context := files.entry("context", name)):
+        known = ", ".join(each["name"] for _, each in files.named("context"))
+        problem = f"has no context {name!r}" if name else "has no current context"
+        fix = f"Pass --context with one of: {known}." if known else "Set KUBECONFIG."
+        raise NoCluster(f"The kubeconfig {files.where} {problem}. {fix}")
+    cluster, user = (files.entry(kind, context.get(kind)) for kind in ("cluster", "user"))
+    if "server" not in cluster:
+        raise ValueError(f"the cluster of the context {name!r} has no server")
+    document = {
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": cluster}],
+        "users": [{"name": "only", "user": user}],
+    }
+    library = _config_library().kube_config
+    loader, settings = library.KubeConfigLoader(document, "only"), library.Configuration()
     await loader.load_and_set(settings)
     expiry = getattr(loader, "exec_plugin_expiry", None)
     renew_at = expiry.timestamp() - _EXPIRY_MARGIN_S if expiry else float("inf")
-    namespace = loader.current_context["context"].get("namespace") or "default"
-    return _access(settings, namespace, max(renew_at, time.time() + 1))
+    namespace = context.get("namespace", "default")
+    return _access(settings, name, namespace, max(renew_at, time.time() + 1), user)
 
 
 def _from_pod() -> Access:
     library = _config_library()
     settings = library.kube_config.Configuration()
     library.load_incluster_config(settings)
-    return _access(settings, _POD_NAMESPACE.read_text().strip(), time.time() + _POD_TOKEN_REREAD_S)
+    namespace = _POD_NAMESPACE.read_text().strip()
+    return _access(settings, None, namespace, time.time() + _POD_TOKEN_REREAD_S, {})
 
 
-def _access(settings: Any, namespace: str, renew_at: float) -> Access:
-    certificate = Path(settings.cert_file).read_bytes() if settings.cert_file else b""
+def _access(
+    settings: Any, context: str | None, namespace: str, renew_at: float, user: Object
+) -> Access:
+    authority, cert = settings.ssl_ca_cert, settings.cert_file
+    content = b"".join(Path(path).read_bytes() for path in (authority, cert) if path)
     return Access(
         server=settings.host,
+        context=context,
         namespace=namespace,
-        authorization=settings.api_key.get("BearerToken", "").strip(),
-        tls=_tls(
-            settings.ssl_ca_cert,
-            settings.cert_file,
-            settings.key_file,
-            settings.verify_ssl,
-            certificate,
-        ),
+        headers=_headers(settings.api_key.get("BearerToken", "").strip(), user),
+        tls=_tls(authority, cert, settings.key_file, settings.verify_ssl, content),
         tls_server_name=settings.tls_server_name,
-        proxy=settings.proxy,
+        proxy=proxy_for(settings.host, settings.proxy),
         renew_at=renew_at,
     )
+
+
+def _headers(authorization: str, user: Object) -> tuple[tuple[str, str], ...]:
+    """The library ignores `as`, and would leave us with more rights than kubectl has."""
+    headers = (
+        ("Authorization", authorization),
+        ("Impersonate-User", user.get("as")),
+        ("Impersonate-Uid", user.get("as-uid")),
+        *(("Impersonate-Group", group) for group in user.get("as-groups", ())),
+    )
+    return tuple((name, str(value)) for name, value in headers if value)
 
 
 @lru_cache(maxsize=4)
 def _tls(
     authority: str | None, cert: str | None, key: str | None, verify: bool, _content: bytes
 ) -> ssl.SSLContext:
-    """Cached until the certificate changes, because a new context drops pooled connections."""
+    """Cached until a certificate changes, because a new context drops pooled connections."""
     tls = ssl.create_default_context(cafile=authority)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' authorities fail it.
     if cert:

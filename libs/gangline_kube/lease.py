@@ -97,20 +97,18 @@ class _Lease:
         try:
             lease = await self._cluster.get(LEASES, SYSTEM_NAMESPACE, self._name)
         except NotFound:
-            body = {
-                "apiVersion": LEASES.api_version,
-                "kind": LEASES.kind,
-                "metadata": {"name": self._name, "namespace": SYSTEM_NAMESPACE},
-                "spec": spec | {"acquireTime": stamp},
-            }
+            metadata = {"name": self._name, "namespace": SYSTEM_NAMESPACE}
+            body = {"metadata": metadata, "spec": spec | {"acquireTime": stamp}}
             self._observe(await self._cluster.create(LEASES, body))
             return True
         self._observe(lease)
         if self.holder != self._identity:
             # Our own monotonic time judges expiry, so skew between machines does not matter.
-            if self.holder and asyncio.get_running_loop().time() - self._changed_at < LEASE_S:
+            theirs = lease.get("spec", {})
+            quiet_s = asyncio.get_running_loop().time() - self._changed_at
+            if self.holder and quiet_s < theirs.get("leaseDurationSeconds", LEASE_S):
                 return False
-            transitions = lease.get("spec", {}).get("leaseTransitions", 0) + 1
+            transitions = theirs.get("leaseTransitions", 0) + 1
             spec |= {"acquireTime": stamp, "leaseTransitions": transitions}
         await self._write(spec)
         return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import aclosing
@@ -12,6 +13,7 @@ from gangline_kube import client, watching
 from gangline_kube.client import NoCluster, connect
 from gangline_kube.cluster import Conflict, Expired, NotFound, Refused, Resource, Unreachable
 from gangline_kube.installation.definitions import CRDS
+from gangline_kube.proxies import proxy_for
 from gangline_kube.resources import CONFIG_MAPS, JOBS
 from gangline_kube.watching import Absent, Listed, follow
 from gangline_stack.processes import free_port
@@ -58,6 +60,7 @@ async def test_the_first_file_of_a_list_chooses_the_context(tmp_path, monkeypatc
         ("apiVersion: v1\nkind: Config\nclusters: null\n", "no current context"),
         ("token: [secret", "not valid YAML"),
         ("just words", "Cannot use"),
+        ("{current-context: a, contexts: [{name: a, context: {cluster: b}}]}", "has no server"),
     ],
 )
 async def test_an_unusable_kubeconfig_is_named(tmp_path, text, message):
@@ -65,6 +68,26 @@ async def test_an_unusable_kubeconfig_is_named(tmp_path, text, message):
     with pytest.raises(NoCluster, match=message) as raised:
         await connect(str(tmp_path / "config")).__aenter__()
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_kubeconfig_saved_on_windows_or_with_null_fields_is_read(tmp_path, encoding):
+    path = tmp_path / "config"
+    write_kubeconfig(path, "one", user={"token": "secret", "exec": None})
+    path.write_text(path.read_text(), encoding)
+    async with connect(str(path)) as cluster:
+        assert cluster.default_namespace == "one"
+
+
+def test_a_proxy_is_chosen_as_kubectl_chooses_it(monkeypatch):
+    monkeypatch.setenv("https_proxy", "proxy.example:3128")
+    monkeypatch.setenv("no_proxy", ".svc, 10.96.0.0/12,api.example:6443")
+    for host in ("10.96.0.1", "kubernetes.default.svc", "api.example:6443", "127.0.0.2", "[::1]"):
+        assert proxy_for(f"https://{host}", None) is None
+    assert proxy_for("https://10.0.0.1", None) == "http://proxy.example:3128"
+    assert proxy_for("https://10.96.0.1", "http://own.example") == "http://own.example"
+    with pytest.raises(ValueError, match="SOCKS"):
+        proxy_for("https://10.0.0.1", "socks5://own.example")
 
 
 def test_connecting_imports_no_generated_models(tmp_path):
@@ -121,14 +144,35 @@ async def test_a_rejected_token_is_fetched_again_from_the_exec_plugin(plane, tmp
     credential = tmp_path / "credential"
     credential.write_text(json.dumps(api | {"kind": "ExecCredential", "status": status}))
     view = json.loads(plane.run_kubectl("config", "view", "--flatten", "-ojson"))
-    user = {"exec": api | {"command": "cat", "args": [str(credential)]}}
+    (tmp_path / "plugin").symlink_to(shutil.which("cat"))
+    user = {"exec": api | {"command": "./plugin", "args": [str(credential)]}}
     path = write_kubeconfig(tmp_path / "config", "one", view["clusters"][0]["cluster"], user)
     async with connect(path) as robot:
-        with pytest.raises(Refused, match="rejected our credentials"):
+        with pytest.raises(Unreachable, match="rejected our credentials"):
             await robot.who_am_i()
         token = plane.run_kubectl("create", "token", "robot").strip()
         credential.write_text(credential.read_text().replace("expired", token))
+        plane.run_kubectl(f"--kubeconfig={path}", "config", "unset", "current-context")
         assert await robot.who_am_i() == "system:serviceaccount:default:robot"
+
+
+@real
+async def test_a_kubeconfig_that_impersonates_someone_acts_as_them(plane, tmp_path):
+    view = json.loads(plane.run_kubectl("config", "view", "--flatten", "-ojson"))
+    user = view["users"][0]["user"] | {"as": "alice", "as-groups": ["one", "two"]}
+    path = write_kubeconfig(tmp_path / "config", "one", view["clusters"][0]["cluster"], user)
+    async with connect(path) as alice:
+        me = (await alice.create(client._SELF_REVIEWS, {}))["status"]["userInfo"]
+    assert me["username"] == "alice" and {"one", "two"} <= set(me["groups"])
+
+
+@real
+@pytest.mark.parametrize("size", [1_800_000, 2_500_000, 4_000_000])
+async def test_an_object_too_large_to_store_is_refused_and_is_no_outage(cluster, size):
+    container = {"name": "main", "image": "busybox", "args": ["x" * size]}
+    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+    with pytest.raises(Refused):
+        await cluster.create(JOBS, config_map("huge") | {"spec": {"template": template}})
 
 
 @real

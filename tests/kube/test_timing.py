@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 from gangline_kube.cluster import Change, Expired, Page, Unreachable
 from gangline_kube.lease import LEASE_S, lead
 from gangline_kube.rate_limit import RateLimiter
-from gangline_kube.resources import NAMESPACES
+from gangline_kube.resources import LEASES, NAMESPACES
 from gangline_kube.watching import Listed, follow
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 from gangline_sim.cluster import MemoryCluster
@@ -79,6 +79,17 @@ async def test_a_leader_that_is_cut_off_works_until_it_sees_its_successor():
     second.task.cancel()
     await asyncio.sleep(2)
     assert first.working
+
+
+@simulated
+async def test_a_lease_lasts_as_long_as_its_holder_says():
+    store, spec = new_store(), {"holderIdentity": "other", "leaseDurationSeconds": 3 * LEASE_S}
+    store.create(LEASES, {"metadata": {"name": "x", "namespace": SYSTEM_NAMESPACE}, "spec": spec})
+    standby = Replica(store, "standby")
+    await asyncio.sleep(2 * LEASE_S)
+    assert not standby.working
+    await asyncio.sleep(2 * LEASE_S)
+    assert standby.working
 
 
 @simulated
