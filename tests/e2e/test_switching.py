@@ -9,6 +9,7 @@ import time
 import pytest
 
 from gangline_kube.kinds import workload_name
+from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from gangline_schemas import keys
 from gangline_schemas.gangs import Ref
 from gangline_stack.nodes import default_nodes
@@ -37,11 +38,12 @@ def gangline(tmp_path_factory):
         kubectl = gangline.kubectl
         leave_work_in_progress(kubectl)
         gangline.first_pods = pod_uids(kubectl, "running")
+        gangline.stored = store_pods(kubectl)
         kubectl.apply(kueues_installation(), "--validate=false")
         scale_kueue(kubectl, 0)
         eventually(lambda: new_jobs_are_refused(kubectl))
         eventually(lambda: not kubectl.get(*CONTROLLER)["status"].get("replicas"))
-        gangline.installed = gangline.cli("install").stdout
+        gangline.cli("install")
         gangline.start("run")
         yield gangline
 
@@ -63,16 +65,21 @@ def leave_work_in_progress(kubectl):
     kubectl.create(workload_of(*kubectl.create(running)), "--validate=false")
     [parked] = kubectl.create(suspended(job("parked", "team", gpus=8)))
     kubectl.create(workload_of(parked, active=False), "--validate=false")
+    kubectl.create(group_member("pair-1"))
     for name in WAITING:
         kubectl.create(suspended(job(name, "team", gpus=8, run_for="1s")))
         time.sleep(1)  # A creation time is in whole seconds.
     kubectl.create([stateful_set(), *map(gated_pod, ("gated-1", "gated-2", "unwanted"))])
+    kubectl.create(group_member("pair-0"))
     eventually(lambda: len(pod_uids(kubectl, "running")) == 2)
     for pod in kubectl.list("pods", labels="job-name=running"):
         lift = json.dumps({"spec": {"schedulingGates": None}})
         kubectl.run("patch", "pod", pod["metadata"]["name"], "--type=merge", "-p", lift)
     eventually(lambda: pod_phases(kubectl, "running") == ["Running"] * 2)
     kubectl.run("delete", "pod", "unwanted", "--wait=false")
+    eventually(lambda: kubectl.get("statefulset", "store")["status"].get("readyReplicas") == 2)
+    kubectl.run("label", "pods", "-lapp=store", f"{keys.QUEUE}=pods", f"{GROUP_NAME}=store")
+    kubectl.run("annotate", "pods", "-lapp=store", f"{GROUP_SIZE}=2")
 
 
 def suspended(body):
@@ -98,10 +105,18 @@ def gated_pod(name):
     return thing("v1", "Pod", name, metadata, spec=spec)
 
 
+def group_member(name):
+    labels = {keys.QUEUE: "pods", GROUP_NAME: "pair"}
+    spec = {"containers": [{"name": "main", "image": "busybox"}]}
+    return thing("v1", "Pod", name, {"labels": labels, "annotations": {GROUP_SIZE: "2"}}, spec=spec)
+
+
 def stateful_set():
     labels, containers = {"app": "store"}, [{"name": "main", "image": "busybox"}]
-    template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
-    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+    marks = {"kueue.x-k8s.io/pod-suspending-parent": "statefulset"}
+    metadata = {"labels": labels, "annotations": marks}
+    template = {"metadata": metadata, "spec": {"containers": containers}}
+    spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
     return thing("apps/v1", "StatefulSet", "store", {"labels": {keys.QUEUE: "pods"}}, spec=spec)
 
 
@@ -122,6 +137,10 @@ def pod_uids(kubectl, name):
     return {pod["metadata"]["uid"] for pod in kubectl.list("pods", labels=f"job-name={name}")}
 
 
+def store_pods(kubectl):
+    return [pod["metadata"]["uid"] for pod in kubectl.list("pods", labels="app=store")]
+
+
 def phase(kubectl, name):
     return kubectl.get("pod", name)["status"]["phase"]
 
@@ -136,12 +155,30 @@ def test_a_running_job_is_adopted_and_charged_without_a_restart(gangline):
     assert config_map["data"][keys.CONFIG_KEY] == KUEUES_DOCUMENT
 
 
-def test_install_names_the_command_that_brings_a_stateful_set_into_its_queue(gangline):
-    command = "rollout restart statefulset store -n default"
-    assert f"`kubectl {command}`" in gangline.installed
-    gangline.kubectl.run(*command.split())
-    template = gangline.kubectl.get("statefulset", "store")["spec"]["template"]
-    assert template["metadata"]["labels"][keys.QUEUE] == "pods"
+def test_a_stateful_set_keeps_its_pods_and_queues_each_new_one(gangline):
+    kubectl = gangline.kubectl
+    gangline.wait_for("GangAdopted", "store-1")
+    store = kubectl.get("statefulset", "store")
+    assert store["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+    assert store["status"]["currentRevision"] == store["status"]["updateRevision"]
+    assert store_pods(kubectl) == gangline.stored
+    kubectl.run("delete", "pod", "store-1", "--wait=false")
+    gangline.wait_for("GangAdmitted", "store-1")
+    assert store_pods(kubectl)[0] == gangline.stored[0]
+
+
+def test_an_adopted_group_takes_a_replacement_and_its_deletion_is_no_stop(gangline):
+    kubectl = gangline.kubectl
+    pods = ("pair-0", "pair-1")
+    eventually(lambda: all(keys.GANG in kubectl.get("pod", n)["metadata"]["labels"] for n in pods))
+    kubectl.run("delete", "pod", "pair-1")
+    kubectl.create(group_member("pair-1"))
+    with gangline.explaining():
+        eventually(lambda: phase(kubectl, "pair-1") == "Running")
+    kubectl.run("delete", "pods", *pods)
+    gangline.wait_for("GangReleased", "pair")
+    assert len(gangline.facts("GangAdopted", "pair")) == 1
+    assert not gangline.facts("StopOrdered", "pair")
 
 
 def test_a_later_pod_of_an_adopted_job_does_not_stay_behind_kueues_topology_gate(gangline):
@@ -176,7 +213,7 @@ def test_admission_pauses_while_kueue_is_back_and_waiting_jobs_then_keep_their_o
     scale_kueue(kubectl, 0)
     gangline.wait_for("GangStarted", WAITING[-1])
     admitted = [fact.ref.name for _, fact in gangline.facts("GangAdmitted")]
-    assert [name for name in admitted if "gated" not in name] == list(WAITING)
+    assert [name for name in admitted if name in WAITING] == list(WAITING)
     assert kubectl.get("job", "parked")["spec"]["suspend"]
     assert not gangline.facts("StopOrdered")
     gangline.verify()

@@ -33,10 +33,8 @@ HELD_KINDS = (
 )
 
 # Queued through their pods, so their queue label is copied to their pod template.
-POD_CARRIERS = (
-    HeldKind("apps", "Deployment", "deployments", ("deployment",), ()),
-    HeldKind("apps", "StatefulSet", "statefulsets", ("statefulset",), ()),
-)
+STATEFUL_SET = HeldKind("apps", "StatefulSet", "statefulsets", ("statefulset",), ())
+POD_CARRIERS = (HeldKind("apps", "Deployment", "deployments", ("deployment",), ()), STATEFUL_SET)
 
 # As GROUP/KIND. What a held kind makes is admitted with it, and a node's own pods never wait.
 EXEMPT_OWNERS = (

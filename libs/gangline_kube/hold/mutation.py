@@ -20,7 +20,7 @@ PROTECTED = (keys.STAMP, keys.GRANT, keys.UNDO, keys.USER)
 ATTEMPT_LABELS = (keys.GANG, keys.ATTEMPT)
 GATES = (keys.ADMISSION_GATE, keys.PLACEMENT_GATE)
 _DROPPED_ON_JOINING = (keys.STAMP, keys.GRANT)
-_CARRIED = (keys.QUEUE, keys.PRIORITY_CLASS)
+CARRIED = (keys.QUEUE, keys.PRIORITY_CLASS)
 _ANNOTATIONS = ("metadata", "annotations")
 _LABELS = ("metadata", "labels")
 _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
@@ -30,7 +30,7 @@ def mutate(scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: 
     """Change `new` in place, for a request that passed `conditions`."""
     labels = _read(new, _LABELS)
     if scope is TEMPLATES:
-        section(new, *_TEMPLATE_LABELS).update({k: labels[k] for k in _CARRIED if k in labels})
+        section(new, *_TEMPLATE_LABELS).update({k: labels[k] for k in CARRIED if k in labels})
         return
     if scope is DEFAULTED:
         section(new, *_LABELS)[keys.QUEUE] = DEFAULT_QUEUE
@@ -68,7 +68,7 @@ def _read(value: Object, path: Iterable[str]) -> Object:
 def conditions(scope: Scope, users: Iterable[str]) -> dict[str, str]:
     """When there is something to change, so that a webhook's outage blocks no other request."""
     if scope is TEMPLATES:
-        return {"template-lacks-a-label": " || ".join(map(_template_lacks, _CARRIED))}
+        return {"template-lacks-a-label": " || ".join(map(_template_lacks, CARRIED))}
     altered = " || ".join(
         f"{cel.annotation(NEW, key)} != {cel.annotation(OLD, key)}" for key in PROTECTED
     )
@@ -92,7 +92,7 @@ def patch_expression(scope: Scope) -> str:
             _when(
                 _template_lacks(k), _add((*_TEMPLATE_LABELS, k), f"object.metadata.labels['{k}']")
             )
-            for k in _CARRIED
+            for k in CARRIED
         )
         return " + ".join((_ensure(_TEMPLATE_LABELS), *copies))
     on_joining = [_drop(_ANNOTATIONS, key) for key in _DROPPED_ON_JOINING]

@@ -3,7 +3,7 @@
 from gangline_kube.cluster import Object
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
 from gangline_kube.hold.scopes import DEFAULT_QUEUE
-from gangline_kube.installation import definitions, helm, holding, leftovers
+from gangline_kube.installation import definitions, helm, holding, leftovers, stateful_sets
 from gangline_kube.installation.changes import Changes, describe
 from gangline_kube.installation.definitions import CRDS, KUEUE_GROUP
 from gangline_kube.installation.kueue import kueue_is_live
@@ -54,7 +54,7 @@ async def install(
     outcome = "" if changes.dry_run else await holding.probe(cluster, wanted)
     await leftovers.remove_finalizers(changes, existing)
     await leftovers.warn_of_gated_pods(changes)
-    await leftovers.warn_of_stateful_sets(changes)
+    await stateful_sets.label_templates(changes, wanted)
     if not changes.count:
         changes.say("Nothing to change.")
     if outcome:

@@ -11,13 +11,11 @@ from gangline_kube.installation.definitions import (
     stored_resource,
 )
 from gangline_kube.lookup import find, find_all
-from gangline_kube.objects import labels_of
 from gangline_kube.resources import CONFIG_MAPS, PODS
 from gangline_kube.steering import KUEUE_ADMISSION_GATE, has_gate
 from gangline_schemas.keys import CONFIG_KEY, QUEUE
 
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
-_STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 
 
 async def kueue_configuration(cluster: Cluster) -> Object | None:
@@ -84,18 +82,6 @@ async def warn_of_gated_pods(changes: Changes) -> None:
             f"warning: pods that have no queue and wait behind the gate {KUEUE_ADMISSION_GATE}: "
             f"{gated}. Create them again with the label {QUEUE}."
         )
-
-
-async def warn_of_stateful_sets(changes: Changes) -> None:
-    """Kueue labelled their pods one by one. We label the template, which replaces every pod."""
-    for each in await find_all(changes.cluster, _STATEFUL_SETS, labels=QUEUE):
-        if QUEUE not in labels_of(each["spec"]["template"]):
-            name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
-            changes.say(
-                f"warning: new pods of StatefulSet {namespace}/{name} are not queued until it is "
-                "next changed, and that change replaces its pods. When it suits you, run "
-                f"`kubectl rollout restart statefulset {name} -n {namespace}`."
-            )
 
 
 def _finalizers(item: Object) -> list[tuple[int, str]]:

@@ -72,23 +72,30 @@ class PodGang:
                 chosen.append(member)
         return chosen
 
-    def vanished(self) -> list[Member]:
-        """Succeeded stand-ins for the pods of a running group that have left no trace."""
+    def vanished(self, last: GangStatus | None = None) -> list[Member]:
+        """Succeeded stand-ins for the pods of a running group that have left no trace.
+
+        If it was short of a pod when `last` seen, only those that had succeeded by then count.
+        """
         if not (self._started and self._frozen):
             return []
         marks = self._latest.marks | {"held": False, "release": None}
         done = self._latest._replace(
             state="succeeded", ready=False, ended_ms=None, stamp=None, marks=marks
         )
+        short = last and last.stamp == self.stamp and last.active < sum(last.needed.values())
+        still_needed = last.needed if last and short else {}
         stand_ins = []
         for role in self.pod_sets:
             own = [m for m in self.members if m.role and m.role.name == role.name]
             # A pod that failed before another was made has been replaced, and fills no place.
             newest_ms = max((member.created_ms for member in own), default=0)
             replaced = sum(m.state == "failed" and (m.ended_ms or inf) <= newest_ms for m in own)
+            missing = role.count - len(own) + replaced
+            unexplained = self._needed()[role.name] - still_needed.get(role.name, 0)
             stand_ins += [
                 done._replace(uid=f"{role.name}/{number}", role=role)
-                for number in range(role.count - len(own) + replaced)
+                for number in range(min(missing, unexplained))
             ]
         return stand_ins
 
@@ -166,10 +173,15 @@ class PodGang:
             finished_ms=max(ends, default=None) if outcome else None,
             held=any(member.marks["held"] for member in self._counted),
             release=max(filter(None, releases), default=None),
-            awaiting_start=len(self.startable(self.stamp.attempt))
-            if self.stamp and self._started
-            else 0,
+            awaiting_start=self._awaiting_start(),
         )
+
+    def _awaiting_start(self) -> int:
+        """An adopted group is stamped too, so that its uid and pod sets outlast any one pod."""
+        if self.stamp:
+            return len(self.startable(self.stamp.attempt)) if self._started else 0
+        adopted = self._grouped and self._in("released") and not self._obstacle()
+        return len(self.startable(1)) if adopted else 0
 
     def _intact(self) -> bool:
         """A lone pod that was deleted ends with that, and must never be queued again."""

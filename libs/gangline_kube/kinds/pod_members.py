@@ -34,6 +34,7 @@ from gangline_schemas.gangs import GangSpec, PodSet, Stamp
 GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 RETRIABLE = "kueue.x-k8s.io/retriable-in-group"
+_SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 _SERVICE_OWNERS = ("ReplicaSet", "StatefulSet")
 _MAX_NAME = 253
 
@@ -65,6 +66,9 @@ class Member(NamedTuple):
 
 
 def group_of(pod: Object) -> str | None:
+    # Kueue grouped a StatefulSet's pods itself, so no later pod would join or replace them.
+    if annotations_of(pod).get(_SUSPENDING_PARENT) == "statefulset":
+        return None
     name = labels_of(pod).get(GROUP_NAME) or annotations_of(pod).get(GROUP_NAME)
     return name[:_MAX_NAME] if name else None
 
