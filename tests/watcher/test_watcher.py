@@ -9,6 +9,7 @@ import pytest
 
 from gangline_kube import resources as r
 from gangline_kube.kinds import KINDS
+from gangline_ledger.wording import timestamp
 from gangline_log.log import LogUnavailable
 from gangline_log.memory import MemoryLog
 from gangline_log.reading import read_range
@@ -17,7 +18,6 @@ from gangline_schemas.inputs import INPUT, Gone, Listed, Passed, Watching
 from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.loop import VirtualClock, run
-from gangline_sim.objects import timestamp
 from gangline_sim.store import Store
 from gangline_stack.nodes import node_manifest
 from gangline_watcher.nodes import project_node
@@ -305,15 +305,16 @@ async def test_a_restart_does_not_miss_a_succeeded_pod_that_was_deleted(rig):
     assert not (await rig.news(Topic.JOBS))[-1].status.ready
 
 
+@pytest.mark.parametrize("deleted", [False, True])
 @simulated
-async def test_a_restart_does_not_excuse_a_failed_pod(rig):
-    before, after = await restarted_without_the_leader(rig, "Failed", deleted=False)
+async def test_a_restart_does_not_excuse_a_lost_pod(rig, deleted):
+    before, after = await restarted_without_the_leader(rig, "Failed", deleted)
     assert after.status == before.status and not after.status.ready
 
 
 @simulated
-async def test_a_pod_that_was_lost_before_a_restart_can_still_be_replaced(rig):
-    await restarted_without_the_leader(rig, "Failed")
+async def test_a_pod_that_counted_as_succeeded_can_still_be_replaced(rig):
+    await restarted_without_the_leader(rig, "Succeeded")
     [leader] = [pod for pod in examples("PodGroup") if pod["metadata"]["name"] == "ring-leader"]
     leader["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
     await rig.cluster.create(r.PODS, leader)

@@ -1,27 +1,38 @@
 """The gangs that plain pods make: each pod alone, or all the pods of a group."""
 
+import asyncio
+
 import structlog
 
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.pod_gang import SOURCE, PodGang
 from gangline_kube.kinds.pod_members import Member, group_of, read_member
 from gangline_kube.objects import UNREADABLE, describe, version_of
+from gangline_log.log import Log
+from gangline_log.reading import read_range
 from gangline_schemas.gangs import Ref
+from gangline_schemas.inputs import INPUT, GangSeen, GangStatus
+from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
 
 logger = structlog.get_logger()
+
+_RECALLED = 50_000
+_RECALL_S = 10
 
 
 class PodGangs:
     """A relay of pods. Only the members of groups are remembered.
 
     A restart forgets which deleted pods had succeeded, and must never stop a healthy group. So a
-    pod that is missing from the first listing counts as succeeded, until a new pod replaces it.
+    pod that is missing from the first listing counts as succeeded until a new pod replaces it,
+    unless the log shows that the group had already lost one.
     """
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, log: Log) -> None:
         self._feed = feed
+        self._log = log
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
         self._sent_as: dict[Ref, str] = {}
@@ -42,13 +53,7 @@ class PodGangs:
         self._succeeded = {
             ref: done for ref, done in self._succeeded.items() if ref in self._groups
         }
-        for ref, pods in self._groups.items():
-            # Only the first listing can add to them, and a later one may bring replacements.
-            if not self._listed or ref in self._presumed:
-                self._presume(ref, PodGang(ref, (self._succeeded.get(ref, {}) | pods).values()))
-        self._presumed = {
-            ref: each for ref, each in self._presumed.items() if each and ref in self._groups
-        }
+        await self._presume()
         self._listed = True
         for group in list(self._groups):
             await self._send_group(group, version)
@@ -81,9 +86,23 @@ class PodGangs:
             self._succeeded.setdefault(group, {})[member.uid] = member
         return group
 
-    def _presume(self, group: Ref, gang: PodGang) -> None:
-        before = {each.uid for each in self._presumed.get(group, ())}
-        self._presumed[group] = [m for m in gang.vanished() if not self._listed or m.uid in before]
+    async def _presume(self) -> None:
+        """Only the first listing can add stand-ins, and a later one may bring replacements."""
+        gangs = [
+            PodGang(ref, (self._succeeded.get(ref, {}) | pods).values())
+            for ref, pods in self._groups.items()
+            if not self._listed or self._presumed.get(ref)
+        ]
+        if self._listed:
+            self._presumed = {
+                gang.ref: [m for m in gang.vanished() if m.uid in before]
+                for gang in gangs
+                if (before := {each.uid for each in self._presumed[gang.ref]})
+            }
+        else:
+            short = [gang for gang in gangs if gang.vanished()]
+            last = await _last_statuses(self._log, {gang.uid for gang in short}) if short else {}
+            self._presumed = {gang.ref: gang.vanished(last.get(gang.uid)) for gang in short}
 
     def _replace_presumed(self, group: Ref, newcomer: Member) -> None:
         for each in reversed(self._presumed.get(group, ())):
@@ -117,3 +136,20 @@ def _read(pod: Object) -> Member | None:
         name = pod["metadata"].get("name")
         logger.warning("set aside", source=SOURCE, name=name, problem=describe(error))
         return None
+
+
+async def _last_statuses(log: Log, uids: set[str]) -> dict[str, GangStatus]:
+    """What an earlier watcher last said of these gangs, as far as the log's tail still tells."""
+    statuses = {}
+    try:
+        async with asyncio.timeout(_RECALL_S):
+            first, end = await log.bounds(Topic.JOBS)
+            async for batch in read_range(log, Topic.JOBS, max(first, end - _RECALLED), end):
+                for value in (each.value for each in batch if SOURCE.encode() in each.value):
+                    seen = INPUT.validate_json(value)
+                    if isinstance(seen, GangSeen) and seen.uid in uids:
+                        statuses[seen.uid] = seen.status
+    except (*UNREADABLE, TimeoutError) as error:
+        logger.warning("cannot read back, so missing pods count as succeeded", error=str(error))
+        return {}
+    return statuses

@@ -152,7 +152,7 @@ class Watcher:
     async def _follow_pods(self, gangs_on: bool) -> None:
         relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
         if gangs_on:
-            relays.append(pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE]))
+            relays.append(pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log))
         else:
             await self._feeds[pod_gang.SOURCE].list_nothing()
         async with asyncio.TaskGroup() as tasks:
