@@ -31,7 +31,7 @@ def annotations_of(obj: Object) -> dict[str, str]:
 def count_in(marks: dict[str, str], key: str) -> int | None:
     """A counter that we keep in a label or an annotation."""
     text = marks.get(key, "")
-    return int(text) if text.isdecimal() and len(text) < 10 else None
+    return int(text) if text.isdecimal() and len(text) <= 15 else None
 
 
 def version_of(obj: Object) -> int:

@@ -8,15 +8,18 @@ from gangline_kube.objects import (
     dig,
     labels_of,
     time_ms,
+    true_conditions,
     version_of,
 )
 from gangline_kube.pod_specs import MAIN, shape_of
 from gangline_kube.steering import ADMISSION_GATES, awaits_pin, has_gate, pinned_to
 from gangline_schemas import keys
 from gangline_schemas.inputs import CardUse, Gone, Membership, PodSeen
+from gangline_schemas.quantities import to_amounts
 
 SOURCE = "Pod"
 ALLOCATED_CARDS = "hami.io/vgpu-devices-allocated"
+_REPORTED_IN = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 _OWNER_UID_LABELS = (
     "jobset.sigs.k8s.io/jobset-uid",
     "batch.kubernetes.io/controller-uid",
@@ -57,7 +60,7 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
         namespace=meta["namespace"],
         name=meta["name"],
         created_ms=time_ms(meta.get("creationTimestamp")) or 0,
-        shape=shape_of(spec),
+        shape=shape_of(_as_held(pod)),
         member=member,
         node=node,
         gated=gated,
@@ -65,6 +68,31 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
         cards=_cards(annotations_of(pod).get(ALLOCATED_CARDS)),
         gone_by_ms=time_ms(meta.get("deletionTimestamp")),
     )
+
+
+def _as_held(pod: Object) -> Object:
+    """Its spec, with the requests that the scheduler counts while it is resized in place."""
+    spec: Object = pod["spec"]
+    for field, reports in _REPORTED_IN.items():
+        running = {
+            each["name"]: requests
+            for each in dig(pod, "status", reports) or ()
+            if (requests := dig(each, "resources", "requests"))
+        }
+        if running:
+            spec = spec | {field: [_held(pod, c, running.get(c["name"])) for c in spec[field]]}
+    return spec
+
+
+def _held(pod: Object, container: Object, running: Object | None) -> Object:
+    wanted = dig(container, "resources", "requests") or {}
+    if running is None or running == wanted:
+        return container
+    never = dig(true_conditions(pod), "PodResizePending", "reason") == "Infeasible"
+    have = to_amounts(running)
+    larger = {r: wanted[r] for r, n in to_amounts(wanted).items() if n > have.get(r, 0)}
+    requests = running if never else running | larger
+    return container | {"resources": (container.get("resources") or {}) | {"requests": requests}}
 
 
 def _membership(pod: Object) -> Membership | None:

@@ -55,6 +55,14 @@ def test_an_object_with_no_queue_can_claim_neither_a_grant_nor_another_gang():
     assert (JOB.project(job).status.grant, read_member(pod).admitted) == (None, None)
 
 
+def test_a_forged_stamp_cannot_use_up_the_attempts():
+    job = example("Job", annotations={keys.STAMP: "u1/999999999/stop"})
+    del job["metadata"]["labels"][keys.QUEUE]
+    assert JOB.project(job).status.stamp is None
+    following = example("Job", annotations={keys.STAMP: "u1/1000000000/start"})
+    assert JOB.project(following).status.stamp.attempt == 10**9
+
+
 def test_a_count_that_no_request_could_carry_is_not_restored():
     undo = json.dumps({"lowered": {"parallelism": [10**30, 2]}})
     job = example("Job", annotations={keys.UNDO: undo}, parallelism=2)

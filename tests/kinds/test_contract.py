@@ -7,8 +7,10 @@ import asyncio
 
 import pytest
 
+from gangline_admission.core.requests import pod_total, real_requests
 from gangline_kube.cluster import Conflict, Refused, Resource
 from gangline_kube.kinds import KINDS
+from gangline_kube.pod_specs import shape_of
 from gangline_kube.pods import project_pod
 from gangline_kube.resources import JOBS, PODS
 from gangline_kube.steering import pin
@@ -192,6 +194,15 @@ async def test_placed_pods_wait_for_their_pins_and_bind_where_they_are_pinned(ga
         assert (seen.node, seen.pinned_to, seen.gated) == ("n2", "n2", False)
         assert (seen.member.span, seen.member.node_selector) == ("spot", {"pool": "a"})
         await pin(gang.cluster, pod, where.model_copy(update={"node": "n1"}), grant.slices[0])
+
+
+async def test_a_templates_requests_are_those_that_its_pod_is_given(cluster, namespace):
+    container = {"name": "main", "image": "busybox", "resources": {"requests": {"cpu": "1"}}}
+    spec = {"containers": [container], "resources": {"limits": {"cpu": "4", "memory": "1Ki"}}}
+    body = {"metadata": {"name": "one", "namespace": namespace}, "spec": spec}
+    pod = await cluster.create(PODS, body, dry_run=True)
+    given = pod_total(shape_of(pod["spec"]))
+    assert real_requests(shape_of(spec), ()) == given == {"cpu": 1000, "memory": 1024}
 
 
 async def test_a_partial_admission_is_written_hidden_and_undone(gang_of):

@@ -1,10 +1,11 @@
 """What a workload or a pod is read as, and how a stop resumes. No API server is needed."""
 
+import asyncio
 import hashlib
 
 import pytest
 
-from gangline_kube.cluster import Unreachable
+from gangline_kube.cluster import Refused, Unreachable
 from gangline_kube.kinds import KINDS, kind_of, workload_name
 from gangline_kube.pods import project_pod
 from gangline_kube.resources import JOBS, NAMESPACES
@@ -170,6 +171,19 @@ def test_a_pod_of_no_gang_matters_once_it_is_bound_and_until_it_ends():
     assert project_pod(example("Pod", status=ended)) == gone
 
 
+@pytest.mark.parametrize(
+    ("wanted", "reason", "held"), [("1", "", 2), ("4", "Deferred", 4), ("4", "Infeasible", 2)]
+)
+def test_a_pod_that_is_being_resized_holds_what_the_scheduler_counts(wanted, reason, held):
+    def main(cpu):
+        return [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]
+
+    pending = {"type": "PodResizePending", "status": "True", "reason": reason}
+    status = {"containerStatuses": main("2"), "conditions": [pending] if reason else []}
+    pod = example("Pod", nodeName="n1", containers=main(wanted), status=status)
+    assert project_pod(pod).shape.containers[0].requests == {"cpu": held * 1000}
+
+
 def test_a_pod_that_someone_else_started_belongs_to_its_job():
     member = project_pod(example("Pod", labels={"batch.kubernetes.io/controller-uid": "j"})).member
     assert (member.gang, member.attempt, member.pod_set) == ("j", None, "main")
@@ -248,6 +262,25 @@ async def test_a_stop_resumes_from_any_point_and_never_trusts_an_old_status(writ
     assert not JOB.project(job.live).status.settled
     await job.patch({"status": conditions("Suspended")}, status=True)
     assert JOB.project(job.live).status.settled
+
+
+async def test_a_stop_waits_where_a_template_is_locked_while_pods_are_active():
+    job = await Running().start({"main": 1})
+    await job.patch({"status": {"startTime": ENDED, "active": 1}}, status=True)
+    patch, refused = job.cluster.patch, asyncio.Event()
+
+    async def strict(resource, namespace, name, change, *, status=False):
+        if "template" in change.get("spec", {}) and job.live["status"]["active"]:
+            refused.set()
+            raise Refused("spec.template: field is immutable")
+        return await patch(resource, namespace, name, change, status=status)
+
+    job.cluster.patch = strict
+    stop = asyncio.create_task(JOB.stop(job.cluster, job.live, 1))
+    await refused.wait()
+    await job.patch({"status": {"active": 0} | conditions("Suspended")}, status=True)
+    await stop
+    assert JOB.project(job.live).status.settled and job.live["spec"] == job.submitted["spec"]
 
 
 async def test_a_job_that_never_had_a_status_settles_on_its_stamp():

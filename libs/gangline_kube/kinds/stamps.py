@@ -13,7 +13,9 @@ from gangline_schemas.gangs import MAX_PODS, Grant, Stamp
 from gangline_schemas.quantities import MAX_AMOUNT
 from gangline_schemas.topics import MAX_RECORD_BYTES
 
-_STAMP = re.compile(r"([^/]+)/([0-9]{1,9})/(start|stop)")
+_STAMP = re.compile(r"([^/]+)/([0-9]{1,15})/(start|stop)")
+# Anyone can stamp an object that has no queue, and must not be able to use its attempts up.
+_MAX_UNGUARDED_ATTEMPT = 1_000_000
 _MAX_GRANT_BYTES = MAX_RECORD_BYTES // 2
 
 
@@ -25,6 +27,8 @@ def read_stamp(obj: Object) -> Stamp | None:
     """A stamp with another object's uid was copied, and counts for nothing."""
     match = _STAMP.fullmatch(annotations_of(obj).get(keys.STAMP, ""))
     if match is None or match[1] != obj["metadata"].get("uid"):
+        return None
+    if int(match[2]) > _MAX_UNGUARDED_ATTEMPT and not guarded(obj, keys.STAMP):
         return None
     return Stamp(attempt=int(match[2]), phase="start" if match[3] == "start" else "stop")
 

@@ -5,6 +5,7 @@ injection. The undo annotation stays until the last, so it says that a stop is u
 workload is never `settled` on the strength of a status from before the stop.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,7 @@ from gangline_kube.objects import (
     version_of,
     write,
 )
+from gangline_runtime.retrying import wait_s
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Grant, Obstacle, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
@@ -176,31 +178,30 @@ class Suspendable(ABC):
     async def _undo(self, cluster: Cluster, live: Object, stamp: str) -> None:
         """The controller's answer to the rewind races with this write.
 
-        Giving up would rewind again and repeat the race, so the conflict is retried here.
+        Giving up would rewind again and repeat the race, so the write is retried here.
         """
-        for tries_left in reversed(range(_UNDO_TRIES)):
+        meta, counts = live["metadata"], True
+        for tries in range(1, _UNDO_TRIES + 1):
             try:
-                await self._write_restored(cluster, live)
+                await write(cluster, self.resource, live, self.restored(live, counts=counts))
                 return
-            except Conflict:
-                meta = live["metadata"]
+            except (Conflict, Refused) as error:
+                if isinstance(error, Refused):
+                    if dig(live, "status", "active"):
+                        # Newer API servers lock a Job's template until it has no active pod.
+                        await asyncio.sleep(wait_s(tries))
+                    elif counts and read_undo(live).lowered:
+                        counts = False  # Counts that it may not have must not block its stop.
+                    else:
+                        raise
                 live = await cluster.get(self.resource, meta["namespace"], meta["name"])
-                if not tries_left or live["metadata"]["uid"] != meta["uid"]:
+                if tries == _UNDO_TRIES or live["metadata"]["uid"] != meta["uid"]:
                     raise
                 if self.ending(live)[0]:
                     return
                 if not self._is_stopped(live, stamp):
                     raise
                 live = await self.unlock(cluster, live)
-
-    async def _write_restored(self, cluster: Cluster, live: Object) -> None:
-        try:
-            await write(cluster, self.resource, live, self.restored(live))
-        except Refused:
-            if not read_undo(live).lowered:
-                raise
-            # Counts that it may not have must not keep it from stopping and returning its quota.
-            await write(cluster, self.resource, live, self.restored(live, counts=False))
 
     def _is_stopped(self, live: Object, stamp: str) -> bool:
         return self.is_suspended(live) and annotations_of(live).get(keys.STAMP) == stamp

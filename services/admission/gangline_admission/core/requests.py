@@ -27,7 +27,16 @@ def pod_total(shape: PodShape) -> Amounts:
 def real_requests(shape: PodShape, ranges: Sequence[Limits]) -> Amounts:
     """What a pod made from this template will request: its own limits beat a LimitRange."""
     limits, requests = _defaults(ranges)
-    return _add_up(shape, lambda c: limits | requests | c.limits | c.requests)
+
+    def asked(container: Container) -> Amounts:
+        return limits | requests | container.limits | container.requests
+
+    if whole := shape.pod_level:
+        # The pod's own limit stands in for its request only where no container requests any.
+        named = {r for c in shape.containers for r in asked(c)} & {"cpu", "memory"}
+        rest = {r: n for r, n in whole.limits.items() if r not in named}
+        shape = shape.model_copy(update={"pod_level": whole.model_copy(update={"limits": rest})})
+    return _add_up(shape, asked)
 
 
 def charged_requests(
