@@ -1,0 +1,46 @@
+"""What follows each accepted step into the cluster: starts and stops first, and then views."""
+
+from collections.abc import Sequence
+
+from gangline_admission.accepted import Accepted
+from gangline_admission.applier.applier import Applier
+from gangline_admission.core.state import Input
+from gangline_admission.views import Views
+from gangline_kube.cluster import Cluster
+from gangline_kube.outages import Outages
+from gangline_kube.rate_limit import Limited, RateLimiter
+from gangline_log.log import Log
+from gangline_runtime.clock import Clock
+from gangline_runtime.tasks import run_together
+from gangline_schemas.journal import Step
+
+
+class Effects:
+    def __init__(
+        self,
+        cluster: Cluster,
+        log: Log,
+        clock: Clock,
+        accepted: Accepted,
+        outages: Outages,
+        *,
+        views: bool,
+    ) -> None:
+        self._accepted = accepted
+        settings = accepted.books.policies.settings
+        self._limiter = limiter = RateLimiter(settings.qps, settings.burst)
+        applier = Applier(Limited(cluster, limiter, urgent=True), log, accepted, outages)
+        self._writers: list[Applier | Views] = [applier]
+        if views:
+            self._writers.append(Views(Limited(cluster, limiter), clock, accepted, applier.is_busy))
+
+    async def run(self) -> None:
+        await run_together(*(writer.run() for writer in self._writers))
+
+    def follow(self, step: Step, inputs: Sequence[Input]) -> None:
+        before = self._accepted.publish(step)
+        settings, limiter = self._accepted.books.policies.settings, self._limiter
+        if (limiter.qps, limiter.burst) != (settings.qps, settings.burst):
+            limiter.configure(settings.qps, settings.burst)
+        for writer in self._writers:
+            writer.notice(step, inputs, before)
