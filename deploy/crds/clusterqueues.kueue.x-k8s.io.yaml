@@ -72,6 +72,8 @@ spec:
               fairSharing:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              queueingStrategy:
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
@@ -345,7 +347,7 @@ spec:
       jsonPath: .spec['cohortName','cohort']
     - name: Strategy
       type: string
-      jsonPath: .spec.queueingStrategy
+      jsonPath: ..['status','spec'].queueingStrategy
       priority: 1
     - name: Pending Workloads
       type: integer
@@ -408,6 +410,8 @@ spec:
               fairSharing:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              queueingStrategy:
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
@@ -681,7 +685,7 @@ spec:
       jsonPath: .spec['cohortName','cohort']
     - name: Strategy
       type: string
-      jsonPath: .spec.queueingStrategy
+      jsonPath: ..['status','spec'].queueingStrategy
       priority: 1
     - name: Pending Workloads
       type: integer

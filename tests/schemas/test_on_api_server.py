@@ -104,6 +104,19 @@ def test_the_cohort_column_shows_either_spelling(kubectl):
     assert re.search(r"COHORT +PENDING WORKLOADS\nold +elder *\nnew +younger", table)
 
 
+def test_the_strategy_column_shows_the_one_in_force_else_the_one_written(kubectl):
+    strict = "queueingStrategy: StrictFIFO"
+    specs = {"omitted": "{}", "overridden": strict, "unread": strict}
+    kubectl.apply([kueue("ClusterQueue", spec, name) for name, spec in specs.items()])
+    for name, strategy in (("omitted", "BestEffortFIFO"), ("overridden", "Backfill")):
+        patch = json.dumps({"status": {"queueingStrategy": strategy}})
+        kubectl.run("patch", "cq", name, "--subresource=status", "--type=merge", "-p", patch)
+    for version in ("v1beta1", "v1beta2"):
+        table = kubectl.run("get", f"clusterqueues.{version}.kueue.x-k8s.io", *specs, "-o", "wide")
+        shown = [row.split()[1] for row in table.splitlines()[1:]]
+        assert shown == ["BestEffortFIFO", "Backfill", "StrictFIFO"]
+
+
 def test_a_status_keeps_both_spellings(kubectl):
     usage = [{"name": "f", "resources": [{"name": "cpu", "total": "1"}]}]
     conditions = [{"type": "Active", "status": "True", "observedGeneration": 1}]

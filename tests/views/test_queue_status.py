@@ -20,6 +20,7 @@ async def test_queues_count_their_gangs_and_what_they_borrow():
             {"name": "f1", "resources": [{"name": "cpu", "total": "4", "borrowed": "2"}]},
             {"name": "f2", "resources": [{"name": "cpu", "total": "0", "borrowed": "0"}]},
         ]
+        assert queue["queueingStrategy"] == "BestEffortFIFO"
         assert local["flavorUsage"] == local["flavorsUsage"] == local["flavorsReservation"]
         for status in (queue, local):
             assert (status["pendingWorkloads"], status["admittedWorkloads"]) == (1, 1)

@@ -43,7 +43,8 @@ _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _COLUMNS = {
     "ClusterQueue": [
         _column("Cohort", ".spec['cohortName','cohort']"),
-        _column("Strategy", ".spec.queueingStrategy", wide=True),
+        # The one in force, else the one written. A union at the root needs the `..`.
+        _column("Strategy", "..['status','spec'].queueingStrategy", wide=True),
         _column("Pending Workloads", ".status.pendingWorkloads", "integer"),
         _column("Admitted Workloads", ".status.admittedWorkloads", "integer", wide=True),
     ],

@@ -251,6 +251,10 @@ class QueueStatus(Status):
     fair_sharing: Free = {}
 
 
+class ClusterQueueStatus(QueueStatus):
+    queueing_strategy: str = ""
+
+
 class LocalQueueStatus(QueueStatus):
     flavor_usage: list[Free] = []
 
@@ -261,7 +265,7 @@ class ClusterQueue(ApiObject):
     plural = "clusterqueues"
     short_names = ("cq",)
     spec: ClusterQueueSpec = ClusterQueueSpec()
-    status: QueueStatus | None = None
+    status: ClusterQueueStatus | None = None
 
 
 class Cohort(ApiObject):

@@ -50,6 +50,7 @@
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                   type: array
                 fairSharing: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                queueingStrategy: {type: string}
               type: object
               x-kubernetes-preserve-unknown-fields: true
             spec:
@@ -252,7 +253,7 @@
           description: Quota by flavor and resource, and the order in which gangs get it.
       additionalPrinterColumns:
       - {name: Cohort, type: string, jsonPath: '.spec[''cohortName'',''cohort'']'}
-      - {name: Strategy, type: string, jsonPath: .spec.queueingStrategy, priority: 1}
+      - {name: Strategy, type: string, jsonPath: '..[''status'',''spec''].queueingStrategy', priority: 1}
       - {name: Pending Workloads, type: integer, jsonPath: .status.pendingWorkloads}
       - {name: Admitted Workloads, type: integer, jsonPath: .status.admittedWorkloads, priority: 1}
     - name: v1beta2
@@ -291,6 +292,7 @@
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                   type: array
                 fairSharing: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                queueingStrategy: {type: string}
               type: object
               x-kubernetes-preserve-unknown-fields: true
             spec:
@@ -493,7 +495,7 @@
           description: Quota by flavor and resource, and the order in which gangs get it.
       additionalPrinterColumns:
       - {name: Cohort, type: string, jsonPath: '.spec[''cohortName'',''cohort'']'}
-      - {name: Strategy, type: string, jsonPath: .spec.queueingStrategy, priority: 1}
+      - {name: Strategy, type: string, jsonPath: '..[''status'',''spec''].queueingStrategy', priority: 1}
       - {name: Pending Workloads, type: integer, jsonPath: .status.pendingWorkloads}
       - {name: Admitted Workloads, type: integer, jsonPath: .status.admittedWorkloads, priority: 1}
 - apiVersion: apiextensions.k8s.io/v1

@@ -80,6 +80,7 @@ def status_of(
     elif policy and (queue := forest.queues.get(policy.name)):
         conditions.put("Active", *_cluster_queue_active(queue))
         fields = _counts(tallies.of(*key), queue, borrowed=True) | _share(queue, books)
+        fields["queueingStrategy"] = queue.policy.strategy
     elif problem and key[0] in ("ClusterQueue", "LocalQueue"):
         conditions.put("Active", False, "Refused", problem)
     if notice := policy_notice(problem, policy.ignored if policy else ()):
