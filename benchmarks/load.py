@@ -13,7 +13,7 @@ from gangline_kube.client import ApiCluster, connect
 from gangline_kube.cluster import Change, Object
 from gangline_kube.resources import JOBS
 from gangline_kube.watching import Listed, follow
-from gangline_sim.objects import timestamp
+from gangline_ledger.wording import timestamp
 from gangline_stack.control_plane import ControlPlane
 from tests.support.gangs import job
 

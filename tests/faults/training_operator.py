@@ -4,7 +4,8 @@ import asyncio
 
 from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
-from gangline_sim.objects import condition_holds, merged, timestamp
+from gangline_ledger.wording import timestamp
+from gangline_sim.objects import condition_holds, merged
 
 PYTORCH_JOBS = KINDS["PyTorchJob"].resource
 

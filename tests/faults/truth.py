@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 
+from gangline_kube.objects import time_ms
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
-from gangline_sim.objects import condition_holds, time_ms
+from gangline_sim.objects import condition_holds
 from tests.faults.training_operator import PYTORCH_JOBS
 from tests.support.scenario_manifests import GPU
 

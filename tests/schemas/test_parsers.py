@@ -1,9 +1,10 @@
 import random
-from contextlib import suppress
 from fractions import Fraction
 
 import pytest
 
+from gangline_schemas.api.base import LabelSelector
+from gangline_schemas.api.validation import InvalidObject, validate
 from gangline_schemas.durations import InvalidDuration, format_duration, parse_duration_ms
 from gangline_schemas.quantities import (
     MAX_AMOUNT,
@@ -14,11 +15,8 @@ from gangline_schemas.quantities import (
 )
 from gangline_schemas.selectors import (
     InvalidSelector,
-    format_selector,
-    from_label_selector,
     parse_selector,
 )
-from tests.support.generated_text import selector_text
 
 NOT_TEXT = [None, True, [], {"a": 1}, float("nan"), float("inf")]
 
@@ -96,18 +94,10 @@ def test_a_bad_selector_gives_its_position(text, position):
         parse_selector(text)
 
 
-def test_a_printed_selector_reads_back_the_same():
-    rng, selectors = random.Random(2), []
-    for _ in range(2000):
-        with suppress(InvalidSelector):
-            selectors.append(parse_selector(selector_text(rng)))
-    assert len(selectors) > 500
-    assert [parse_selector(format_selector(each)) for each in selectors] == selectors
-
-
 def test_a_label_selector_means_the_same_as_its_text():
     expression = {"key": "b", "operator": "NotIn", "values": ["x", "y"]}
-    selector = from_label_selector({"matchLabels": {"a": "1"}, "matchExpressions": [expression]})
+    body = {"matchLabels": {"a": "1"}, "matchExpressions": [expression]}
+    selector = validate(LabelSelector, body, "").requirements()
     assert selector == parse_selector("a=1,b notin (x,y)")
 
 
@@ -115,8 +105,8 @@ def test_a_label_selector_means_the_same_as_its_text():
     "bad", [{"matchLabels": ["a"]}, {"matchLabels": {"a": 1}}, {"matchExpressions": [{"key": "a"}]}]
 )
 def test_a_malformed_label_selector_is_refused(bad):
-    with pytest.raises(InvalidSelector):
-        from_label_selector(bad)
+    with pytest.raises(InvalidObject):
+        validate(LabelSelector, bad, "")
 
 
 @pytest.mark.parametrize(

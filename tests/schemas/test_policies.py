@@ -3,7 +3,8 @@ import re
 import pytest
 
 from gangline_schemas import keys
-from gangline_schemas.api.policies import InvalidObject, to_policy
+from gangline_schemas.api.policies import to_policy
+from gangline_schemas.api.validation import InvalidObject
 from gangline_schemas.policy import Quota
 from tests.support.policy_objects import (
     BAD_OBJECTS,

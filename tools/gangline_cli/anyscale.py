@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AliasChoices, ConfigDict, Field
 from gangline_schemas import keys
 from gangline_schemas.api.base import Count, DurationMs, Int32, OpenPart, Quantity
 from gangline_schemas.api.policies import to_policy
-from gangline_schemas.api.validation import InvalidObject, Problem, nearest, validate
+from gangline_schemas.api.validation import InvalidObject, Problem, located, nearest, validate
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, format_path
 from gangline_schemas.durations import format_duration
 
@@ -139,16 +139,11 @@ def convert(documents: Iterable[Document], pool_name: str = "imported") -> Conve
     return result
 
 
-def _refusal(document: Document, problems: Iterable[Problem]) -> InvalidObject:
-    first, *others = problems
-    return InvalidObject(f"{document.source}:{document.line_of(first.path)}", [first, *others])
-
-
 def _read(model: type[S], document: Document, result: Conversion) -> S:
     try:
         parsed = validate(model, document.body, "")
     except InvalidObject as error:
-        raise _refusal(document, error.problems) from None
+        raise located(document, error.problems) from None
     _list_leftovers(parsed, (), result)
     return parsed
 
@@ -193,8 +188,8 @@ def _convert_pool(document: Document, name: str, result: Conversion) -> None:
     try:
         to_policy(pool)
     except InvalidObject as error:
-        problems = (Problem(("machine_types", *path[2:]), text) for path, text in error.problems)
-        raise _refusal(document, problems) from None
+        problems = [Problem(("machine_types", *path[2:]), text) for path, text in error.problems]
+        raise located(document, problems) from None
     result.manifests += [
         {
             "apiVersion": "kueue.x-k8s.io/v1beta2",

@@ -8,8 +8,10 @@ from itertools import count, islice
 from math import inf
 
 from gangline_kube.cluster import Object
+from gangline_kube.objects import time_ms
 from gangline_kube.resources import JOBS, PODS
-from gangline_sim.objects import condition_holds, merged, time_ms, timestamp
+from gangline_ledger.wording import timestamp
+from gangline_sim.objects import condition_holds, merged
 from gangline_sim.store import Key, Store, key_of
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -166,10 +168,11 @@ def _lost(spec: Object, tally: _Tally) -> list[int]:
 
 
 def _deadline_ms(job: Object) -> int | None:
-    limit_s, started = job["spec"].get("activeDeadlineSeconds"), job["status"].get("startTime")
-    if limit_s is None or not started or job["spec"]["suspend"]:
+    limit_s = job["spec"].get("activeDeadlineSeconds")
+    if limit_s is None or job["spec"]["suspend"] or condition_holds(job, "Suspended"):
         return None
-    return None if condition_holds(job, "Suspended") else time_ms(started) + int(limit_s) * 1000
+    started_ms = time_ms(job["status"].get("startTime"))
+    return None if started_ms is None else started_ms + int(limit_s) * 1000
 
 
 def _failure(job: Object, tally: _Tally, now_ms: int) -> str | None:

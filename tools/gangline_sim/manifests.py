@@ -6,51 +6,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gangline_kube.cluster import Object
-from gangline_schemas.api.base import Count, DurationMs, Faults, Name, OpenPart, rule
+from gangline_schemas.api.base import Count, Faults, Name, OpenPart, rule
 from gangline_schemas.api.builtin import Quantities, Toleration
 from gangline_schemas.api.configuration import to_settings
+from gangline_schemas.api.flavors import Taint
 from gangline_schemas.api.policies import POLICY_KINDS, to_policy
-from gangline_schemas.api.validation import InvalidObject, Problem, validate
+from gangline_schemas.api.validation import InvalidObject, Problem, located, validate
 from gangline_schemas.documents import Document
 from gangline_schemas.gangs import MAX_PODS
-from gangline_stack.pod_behaviour import PREFIX, BadAnnotation, behaviour_of
-
-MAX_COPIES = 10_000
-
-
-class Timing(OpenPart):
-    """The annotations that say when and how a document is played."""
-
-    at_ms: DurationMs = Field(0, alias="sim.gangline.io/at")
-    action: Literal["apply", "patch", "delete"] = Field("apply", alias="sim.gangline.io/action")
-    copies: str | int | None = Field(None, alias="sim.gangline.io/copies")
-    every_ms: DurationMs = Field(0, alias="sim.gangline.io/every")
-
-    @rule(f"write a whole number from 1 to {MAX_COPIES}")
-    def copies_are_countable(self) -> Faults:
-        text = str(1 if self.copies is None else self.copies)
-        if not (len(text) < 9 and text.isdecimal() and 0 < int(text) <= MAX_COPIES):
-            yield (PREFIX + "copies",)
-
-
-class _TimedMetadata(OpenPart):
-    name: str = ""
-    generate_name: str = ""
-    namespace: str = ""
-    labels: dict[str, str] = Field(default_factory=dict)
-    annotations: Timing = Timing.model_construct()
-
-
-class Timed(OpenPart):
-    api_version: str
-    kind: str
-    metadata: _TimedMetadata = _TimedMetadata.model_construct()
-
-    @rule("required; add it")
-    def is_named(self) -> Faults:
-        generated = self.metadata.generate_name and self.metadata.annotations.action == "apply"
-        if not (self.metadata.name or generated or self.kind == "Configuration"):
-            yield ("metadata", "name")
+from gangline_stack.pod_behaviour import BadAnnotation, behaviour_of
 
 
 class _Metadata(OpenPart):
@@ -134,14 +98,8 @@ class _Job(OpenPart):
     spec: _JobSpec
 
 
-class _Taint(OpenPart):
-    key: str
-    value: str = ""
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
-
-
 class _NodeSpec(OpenPart):
-    taints: list[_Taint] | None = None
+    taints: list[Taint] | None = None
     unschedulable: bool | None = None
 
 
@@ -189,12 +147,7 @@ def check(document: Document, body: Object) -> None:
         if kind in ("Job", "Pod"):
             _check_behaviour(body, ("spec", "template") if kind == "Job" else ())
     except InvalidObject as error:
-        raise located(document, error) from None
-
-
-def located(document: Document, error: InvalidObject) -> InvalidObject:
-    line = document.line_of(error.problems[0].path)
-    return InvalidObject(f"{document.source}:{line}", error.problems)
+        raise located(document, error.problems) from None
 
 
 def _check_behaviour(pod: Any, path: tuple[str, ...]) -> None:

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, cast
 
 import jsonpatch
 import orjson
+import yaml
 
 from gangline_kube import resources
 from gangline_kube.cluster import Object, Patch, Refused, Resource
+from gangline_schemas import keys
 from gangline_schemas.matching import selects
 from gangline_schemas.selectors import parse_selector
 
@@ -80,14 +80,19 @@ def condition_holds(item: Object, kind: str) -> bool:
     return any(c["type"] == kind and c["status"] == "True" for c in conditions)
 
 
-def timestamp(time_ms: int) -> str:
-    return _timestamp(time_ms // 1000)
+def address(resource: Resource, manifest: Object) -> tuple[str, str]:
+    metadata = manifest["metadata"]
+    namespace = (metadata.get("namespace") or "default") if resource.namespaced else ""
+    return namespace, metadata.get("name", "")
 
 
-@lru_cache(maxsize=64)
-def _timestamp(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def time_ms(text: str) -> int:
-    return int(datetime.fromisoformat(text).timestamp() * 1000)
+def deliverable(manifest: Object) -> Object:
+    """A Configuration reaches a cluster in its ConfigMap."""
+    if manifest["kind"] != "Configuration":
+        return manifest
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": keys.CONFIG_MAP, "namespace": keys.SYSTEM_NAMESPACE},
+        "data": {keys.CONFIG_KEY: yaml.safe_dump(manifest)},
+    }

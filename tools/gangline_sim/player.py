@@ -19,9 +19,9 @@ from gangline_schemas.durations import format_duration
 from gangline_schemas.facts import GangEnded, GangReleased
 from gangline_schemas.journal import Step
 from gangline_sim.manifests import check
-from gangline_sim.objects import merged, resource_of
+from gangline_sim.objects import address, deliverable, merged, resource_of
 from gangline_sim.scenario import Action, Scenario
-from gangline_sim.world import Timed, World, address, deliverable
+from gangline_sim.world import Timed, World
 
 Ending = Literal["Finished", "AtRest", "Retrying", "Until"]
 

@@ -5,16 +5,57 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from gangline_kube.cluster import Object
-from gangline_schemas.api.validation import InvalidObject, Problem, nearest, validate
+from gangline_schemas.api.base import DurationMs, Faults, OpenPart, rule
+from gangline_schemas.api.validation import InvalidObject, Problem, located, nearest, validate
 from gangline_schemas.documents import Document, InvalidDocument, read_file
-from gangline_sim.manifests import KINDS, Timed, Timing, check, located
+from gangline_sim.manifests import KINDS, check
 from gangline_sim.objects import merged
 from gangline_stack.nodes import node_manifest
 from gangline_stack.pod_behaviour import PREFIX
 
 MAX_ACTIONS = 100_000
-_TIMING_KEYS = tuple(str(field.alias) for field in Timing.model_fields.values())
+MAX_COPIES = 10_000
+
+
+class _Timing(OpenPart):
+    """The annotations that say when and how a document is played."""
+
+    at_ms: DurationMs = Field(0, alias="sim.gangline.io/at")
+    action: Literal["apply", "patch", "delete"] = Field("apply", alias="sim.gangline.io/action")
+    copies: str | int | None = Field(None, alias="sim.gangline.io/copies")
+    every_ms: DurationMs = Field(0, alias="sim.gangline.io/every")
+
+    @rule(f"write a whole number from 1 to {MAX_COPIES}")
+    def copies_are_countable(self) -> Faults:
+        text = str(1 if self.copies is None else self.copies)
+        if not (len(text) < 9 and text.isdecimal() and 0 < int(text) <= MAX_COPIES):
+            yield (PREFIX + "copies",)
+
+
+class _TimedMetadata(OpenPart):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: _Timing = _Timing.model_construct()
+
+
+class _Timed(OpenPart):
+    api_version: str
+    kind: str
+    metadata: _TimedMetadata = _TimedMetadata.model_construct()
+
+    @rule("required; add it")
+    def is_named(self) -> Faults:
+        generated = self.metadata.generate_name and self.metadata.annotations.action == "apply"
+        if not (self.metadata.name or generated or self.kind == "Configuration"):
+            yield ("metadata", "name")
+
+
+_TIMING_KEYS = tuple(str(field.alias) for field in _Timing.model_fields.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +85,10 @@ def scenario_of(documents: Iterable[Document]) -> Scenario:
     skipped = []
     for document in documents:
         try:
-            timed = validate(Timed, document.body, "")
+            timed = validate(_Timed, document.body, "")
             _check_spelling(timed)
         except InvalidObject as error:
-            raise located(document, error) from None
+            raise located(document, error.problems) from None
         if timed.kind in KINDS:
             actions += _actions(document, timed.metadata.annotations)
         else:
@@ -58,7 +99,7 @@ def scenario_of(documents: Iterable[Document]) -> Scenario:
     return Scenario(sorted(actions, key=lambda action: action.at_ms), skipped)
 
 
-def _check_spelling(timed: Timed) -> None:
+def _check_spelling(timed: _Timed) -> None:
     if timed.kind not in KINDS and (meant := nearest(timed.kind, KINDS, cutoff=0.85)):
         raise InvalidObject("", [Problem(("kind",), f"unknown kind; did you mean {meant}?")])
     for key in timed.metadata.annotations.model_extra or ():
@@ -67,7 +108,7 @@ def _check_spelling(timed: Timed) -> None:
             raise InvalidObject("", [Problem(("metadata", "annotations", key), fix)])
 
 
-def _actions(document: Document, timing: Timing) -> Iterator[Action]:
+def _actions(document: Document, timing: _Timing) -> Iterator[Action]:
     # A patch keeps its nulls, which remove fields.
     manifest = document.body if timing.action == "patch" else merged({}, document.body)
     if manifest["kind"] == "Configuration":

@@ -8,10 +8,11 @@ from collections import Counter, defaultdict
 
 from gangline_kube.cluster import Object
 from gangline_kube.resources import NODES, PODS
+from gangline_ledger.wording import timestamp
 from gangline_schemas.base import Amounts
 from gangline_schemas.matching import Requirement, Taint, Toleration, untolerated
 from gangline_schemas.quantities import to_amounts
-from gangline_sim.objects import condition_holds, merged, timestamp
+from gangline_sim.objects import condition_holds, merged
 from gangline_sim.store import Store
 from gangline_stack.pod_behaviour import has_finished
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from uuid import UUID
 
 from gangline_kube.cluster import Conflict, NotFound, Object, Patch, Refused, Resource
+from gangline_ledger.wording import timestamp
 from gangline_runtime.clock import Clock
 from gangline_sim.api_rules import check_update, job_spec_with_defaults, with_defaults
-from gangline_sim.objects import copied, merged, patched, timestamp
+from gangline_sim.objects import copied, merged, patched
 
 Key = tuple[str, str]  # Namespace and name.
 # Both are called with the old object (None for a create) and the new (None for a deletion).

@@ -14,13 +14,12 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Literal, NamedTuple, Self
 
-import yaml
-
 from gangline_admission.journal_writer import Deposed
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
-from gangline_kube.cluster import Cluster, Object, Resource
+from gangline_kube.cluster import Cluster, Object
 from gangline_kube.resources import JOBS, NODES
+from gangline_ledger.wording import timestamp
 from gangline_log.log import Log
 from gangline_log.memory import MemoryLog
 from gangline_runtime.clock import Clock
@@ -33,7 +32,7 @@ from gangline_sim.hold import held
 from gangline_sim.job_controller import JobController
 from gangline_sim.kubelet import Kubelet
 from gangline_sim.loop import START_MS, Stalled, VirtualClock, running_loop
-from gangline_sim.objects import resource_of, timestamp, with_removals
+from gangline_sim.objects import address, deliverable, resource_of, with_removals
 from gangline_sim.scheduler import Scheduler
 from gangline_sim.store import Store
 from gangline_watcher.service import Watcher
@@ -207,20 +206,3 @@ class World:
 
     def _review(self, old: Object | None, new: Object) -> Object:
         return held(self.store, self._settings, old, new)
-
-
-def address(resource: Resource, manifest: Object) -> tuple[str, str]:
-    metadata = manifest["metadata"]
-    namespace = (metadata.get("namespace") or "default") if resource.namespaced else ""
-    return namespace, metadata.get("name", "")
-
-
-def deliverable(manifest: Object) -> Object:
-    if manifest["kind"] != "Configuration":
-        return manifest
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": keys.CONFIG_MAP, "namespace": keys.SYSTEM_NAMESPACE},
-        "data": {keys.CONFIG_KEY: yaml.safe_dump(manifest)},
-    }

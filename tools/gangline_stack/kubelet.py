@@ -5,7 +5,6 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from math import inf
 
@@ -13,6 +12,7 @@ import structlog
 
 from gangline_kube.client import ApiCluster, connect
 from gangline_kube.cluster import Change, Cluster, ClusterError, Conflict, NotFound, Object, Page
+from gangline_kube.objects import time_ms
 from gangline_kube.resources import NODES, PODS
 from gangline_kube.watching import Listed, follow
 from gangline_runtime.clock import Clock, SystemClock
@@ -93,8 +93,7 @@ class Kubelet:
     def _observe(self, item: Object, tasks: asyncio.TaskGroup) -> None:
         uid, now_ms = item["metadata"]["uid"], self._clock.now_ms()
         if uid not in self._pods:
-            started = item.get("status", {}).get("startTime")
-            started_ms = int(datetime.fromisoformat(started).timestamp()) * 1000 if started else 0
+            started_ms = time_ms(item.get("status", {}).get("startTime"))
             self._pods[uid] = _Pod(item, started_ms or now_ms)
             tasks.create_task(self._tend(self._pods[uid]))
         pod = self._pods[uid]

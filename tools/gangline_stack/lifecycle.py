@@ -12,6 +12,7 @@ import psutil
 
 from gangline_schemas.errors import GanglineError
 from gangline_stack import supervisor
+from gangline_stack.kafka_programs import java, kafka_jars
 from gangline_stack.processes import Process
 from gangline_stack.programs import kubernetes_bin
 from gangline_stack.state import Record, StackFolder, StackOptions, still_running
@@ -99,9 +100,8 @@ def _prepare(folder: StackFolder, options: StackOptions) -> None:
     # Downloaded here, where the user can see the progress.
     kubernetes_bin()
     if options.kafka:
-        from gangline_stack.kafka import Broker
-
-        Broker(folder.path / "kafka")  # Making one downloads it, and starts nothing.
+        java()
+        kafka_jars()
 
 
 def _check_listener(options: StackOptions) -> None:

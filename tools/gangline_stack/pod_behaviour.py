@@ -5,10 +5,10 @@ remembered, so an annotation that is edited on a live pod takes effect at the ne
 """
 
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
 from math import inf
 
 from gangline_kube.cluster import Object
+from gangline_ledger.wording import timestamp
 from gangline_schemas.durations import InvalidDuration, parse_duration_ms
 from gangline_schemas.errors import GanglineError
 
@@ -109,7 +109,7 @@ def has_finished(pod: Object) -> bool:
 
 
 def running_status(pod: Object, started_ms: int, now_ms: int, *, ready: bool) -> Object:
-    state = {"running": {"startedAt": _timestamp(started_ms)}}
+    state = {"running": {"startedAt": timestamp(started_ms)}}
     return _status(pod, "Running", state, started_ms, now_ms, ready=ready)
 
 
@@ -118,8 +118,8 @@ def finished_status(pod: Object, started_ms: int, now_ms: int, *, exit_code: int
     terminated = {
         "exitCode": exit_code,
         "reason": "Error" if exit_code else "Completed",
-        "startedAt": _timestamp(started_ms),
-        "finishedAt": _timestamp(now_ms),
+        "startedAt": timestamp(started_ms),
+        "finishedAt": timestamp(now_ms),
     }
     phase = "Failed" if exit_code else "Succeeded"
     return _status(pod, phase, {"terminated": terminated}, started_ms, now_ms, ready=False)
@@ -146,7 +146,7 @@ def _status(
     ]
     status: Object = {
         "phase": phase,
-        "startTime": _timestamp(started_ms),
+        "startTime": timestamp(started_ms),
         "conditions": list(conditions.values()),
         "containerStatuses": containers,
     }
@@ -163,7 +163,7 @@ def _condition(pod: Object, kind: str, holds: bool, now_ms: int) -> Object:
     for condition in _conditions(pod):
         if (condition["type"], condition["status"]) == (kind, str(holds)):
             return condition
-    return {"type": kind, "status": str(holds), "lastTransitionTime": _timestamp(now_ms)}
+    return {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now_ms)}
 
 
 def _if_new(pod: Object, status: Object) -> Object | None:
@@ -177,7 +177,3 @@ def _awaits_removal(pod: Object) -> bool:
     # Once the grace period is zero, only finalizers keep the pod.
     metadata = pod["metadata"]
     return "deletionTimestamp" in metadata and metadata.get("deletionGracePeriodSeconds") != 0
-
-
-def _timestamp(time_ms: int) -> str:
-    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

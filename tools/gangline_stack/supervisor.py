@@ -12,6 +12,7 @@ import psutil
 
 from gangline_schemas.errors import GanglineError
 from gangline_stack.control_plane import ControlPlane
+from gangline_stack.kafka import Broker
 from gangline_stack.nodes import default_nodes
 from gangline_stack.state import ProcessId, Record, StackFolder, StackOptions
 
@@ -74,8 +75,6 @@ def _control_plane(folder: StackFolder, options: StackOptions) -> ControlPlane:
 
 def _start_log(folder: StackFolder, options: StackOptions, started: ExitStack) -> str:
     if options.kafka:
-        from gangline_stack.kafka import Broker
-
         return f"kafka://{started.enter_context(Broker(folder.path / 'kafka')).address}"
     (folder.path / "log").mkdir(exist_ok=True)
     return f"sqlite:///{folder.path / 'log' / 'gangline.db'}"

@@ -13,15 +13,13 @@ from pydantic.alias_generators import to_camel
 
 from gangline_schemas.documents import FieldPath
 from gangline_schemas.durations import parse_duration_ms
-from gangline_schemas.matching import Selector
+from gangline_schemas.matching import Requirement, Selector
 from gangline_schemas.quantities import parse_quantity
-from gangline_schemas.selectors import from_label_selector, is_label_key, is_label_value
+from gangline_schemas.selectors import LABEL_NAME, SUBDOMAIN, is_label_key, is_label_value
 
 Faults = Iterable[FieldPath]
 Check = Callable[[Any], Faults]
 
-_SUBDOMAIN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-_LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _UNSIGNED = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 INT_OR_STRING = {
     "anyOf": [{"type": "integer"}, {"type": "string"}],
@@ -117,18 +115,18 @@ def _label_value(text: str) -> str:
 Free = dict[str, Any]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Name = Annotated[str, Field(max_length=253, pattern=_SUBDOMAIN)]
+Name = Annotated[str, Field(max_length=253, pattern=f"^{SUBDOMAIN}$")]
 LabelKey = Annotated[
     str,
     AfterValidator(_label_key),
     WithJsonSchema(
-        {"type": "string", "maxLength": 317, "pattern": f"^({_SUBDOMAIN[1:-1]}/)?{_LABEL_NAME}$"}
+        {"type": "string", "maxLength": 317, "pattern": f"^({SUBDOMAIN}/)?{LABEL_NAME}$"}
     ),
 ]
 LabelValue = Annotated[
     str,
     AfterValidator(_label_value),
-    WithJsonSchema({"type": "string", "maxLength": 63, "pattern": f"^({_LABEL_NAME})?$"}),
+    WithJsonSchema({"type": "string", "maxLength": 63, "pattern": f"^({LABEL_NAME})?$"}),
 ]
 Quantity = Annotated[str | int | float, PlainValidator(_quantity)]
 # In a custom resource. The length is what keeps rules that compare them within CEL's budget.
@@ -159,7 +157,11 @@ class LabelSelector(Part):
     match_expressions: list[Expression] = []
 
     def requirements(self) -> Selector:
-        return from_label_selector(self.model_dump(by_alias=True))
+        labels = sorted(self.match_labels.items())
+        return (
+            *(Requirement(key=key, operator="In", values=(value,)) for key, value in labels),
+            *(Requirement(**each.model_dump()) for each in self.match_expressions),
+        )
 
 
 class Metadata(OpenPart):

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from gangline_schemas.api.configuration_model import BOTH_STRATEGIES, Configuration
 from gangline_schemas.api.fields import Support, fields_set
-from gangline_schemas.api.validation import InvalidObject, validate
+from gangline_schemas.api.validation import InvalidObject, located, validate
 from gangline_schemas.documents import Document, InvalidDocument, format_path, read_documents
 from gangline_schemas.matching import Selector
 from gangline_schemas.policy import FairStrategy, Packing, Readiness, Settings, Transformation
@@ -42,8 +42,7 @@ def to_settings(document: Document) -> Settings:
     try:
         config = validate(Configuration, document.body, document.source)
     except InvalidObject as error:
-        line = document.line_of(error.problems[0].path)
-        raise InvalidObject(f"{document.source}:{line}", error.problems) from None
+        raise located(document, error.problems) from None
     ours, resources, defaults = config.gangline, config.resources, Settings()
     ignored = fields_set("Configuration", document.body, Support.IGNORED)
     qps = config.client_connection.qps

@@ -17,8 +17,6 @@ from gangline_schemas.policy import Policy
 from gangline_schemas.quantities import Quantity, parse_quantity, to_amount, to_amounts
 from gangline_schemas.selectors import parse_selector
 
-__all__ = ["POLICY_KINDS", "InvalidObject", "Problem", "to_policy"]
-
 A = TypeVar("A", bound=OpenPart)
 
 

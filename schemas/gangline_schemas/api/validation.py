@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from gangline_schemas.api.base import rules_of
-from gangline_schemas.documents import FieldPath, format_path
+from gangline_schemas.documents import Document, FieldPath, format_path
 from gangline_schemas.errors import GanglineError
 
 M = TypeVar("M", bound=BaseModel)
@@ -44,6 +44,11 @@ class InvalidObject(GanglineError):
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         super().__init__(f"{subject}: {problems[0]}{more}")
         self.problems = tuple(problems)
+
+
+def located(document: Document, problems: Sequence[Problem]) -> InvalidObject:
+    """With the file and line of the first problem as its subject."""
+    return InvalidObject(f"{document.source}:{document.line_of(problems[0].path)}", problems)
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

@@ -18,9 +18,9 @@ from gangline_schemas.api import fields
 from gangline_schemas.api.configuration import to_settings
 from gangline_schemas.api.crds import MODELS
 from gangline_schemas.api.fields import Support
-from gangline_schemas.api.policies import InvalidObject, to_policy
+from gangline_schemas.api.policies import to_policy
 from gangline_schemas.api.pools import RULE_LABELS
-from gangline_schemas.api.validation import nearest
+from gangline_schemas.api.validation import InvalidObject, nearest
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
 from gangline_schemas.policy import MachineType, Pool
 

@@ -10,9 +10,8 @@ from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, InvalidDocument
 from gangline_schemas.inputs import NodeSeen, PolicySeen
 from gangline_schemas.policy import Settings
-from gangline_sim.objects import merged, resource_of
+from gangline_sim.objects import address, merged, resource_of
 from gangline_sim.scenario import Action, scenario_of
-from gangline_sim.world import address
 from gangline_watcher.nodes import project_node
 
 # A kind and a name. Each stands for the whole history, and None stands for a deletion.

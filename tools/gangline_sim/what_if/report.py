@@ -1,16 +1,15 @@
 """What happened beside what would have: figures, assumptions and a plot."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import accumulate, pairwise
-from math import ceil
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Flavor
+from gangline_sim.figures import levels, percentile, two_panels
 from gangline_sim.what_if.changes import Changes
 from gangline_sim.what_if.history import History
 from gangline_sim.what_if.tally import Fate, Tally
@@ -27,15 +26,15 @@ def compare(history: History, changes: Changes, changed: Tally) -> Row:
     actual = history.actual
     queues = {fate.queue for tally in (actual, changed) for fate in tally.gangs.values()}
     return {
-        "from": _time(history.began_ms).isoformat(timespec="seconds"),
-        "to": _time(history.ended_ms).isoformat(timespec="seconds"),
+        "sinceMs": history.began_ms,
+        "untilMs": history.ended_ms,
         "changes": [
             {"kind": kind, "name": name, "deleted": seen is None}
             for (kind, name), seen in changes.items()
         ],
         "total": _side_by_side(actual, changed, None),
         "queues": [
-            {"queue": name, **_side_by_side(actual, changed, name)} for name in sorted(queues)
+            {"name": name, **_side_by_side(actual, changed, name)} for name in sorted(queues)
         ],
         **_affected(actual, changed),
         "assumptions": list(_assumptions(history, changes, changed)),
@@ -65,16 +64,16 @@ def _figures(tally: Tally, queue: str | None, resource: str | None) -> Row:
     used, quota = (
         sum(
             level.area
-            for (owner, name), level in levels.items()
+            for (owner, name), level in by_owner.items()
             if name == resource and queue in (None, owner)
         )
-        for levels in (tally.used, tally.quota)
+        for by_owner in (tally.used, tally.quota)
     )
     return {
         "gangs": len(fates),
         "stillWaiting": sum(fate.waiting_since_ms is not None for fate in fates),
         "meanWaitSeconds": round(fmean(waits_s), 3),
-        "p95WaitSeconds": waits_s[ceil(len(waits_s) * 0.95) - 1],
+        "p95WaitSeconds": percentile(waits_s, 95),
         "maxWaitSeconds": waits_s[-1],
         "resourceHours": round(used / _HOUR_MS / _unit(resource), 3),
         "utilisation": round(used / quota, 4) if quota else None,
@@ -104,7 +103,7 @@ def _affected(actual: Tally, changed: Tally) -> Row:
         "mostAffected": [
             {
                 "gang": str(old.ref),
-                "queue": new.queue,
+                "clusterQueue": new.queue,
                 "actual": outline(old),
                 "whatIf": outline(new),
             }
@@ -154,31 +153,24 @@ def _guesses(history: History, changed: Tally) -> Counter[str]:
 
 
 def plot(actual: Tally, changed: Tally, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     resource = _main_resource(actual, changed, None)
-    figure = Figure(figsize=(10, 6), layout="constrained")
-    used, waiting = figure.subplots(2, sharex=True)
-    for label, tally in (("What happened", actual), ("What if", changed)):
-        used.step(*_in_use(tally, resource), where="post", linewidth=1, label=label)
-        points = dict(tally.waiting.points)
-        waiting.step([*map(_time, points)], [*points.values()], where="post", linewidth=1)
-    used.set_ylabel(f"{resource or 'Nothing'} in use", parse_math=False)
-    used.legend()
-    waiting.set(ylabel="Gangs waiting", xlabel="Time (UTC)")
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise GanglineError(f"Cannot draw to {path}: {error.strerror}.") from None
+    with two_panels(path) as (used, waiting):
+        for label, tally in (("What happened", actual), ("What if", changed)):
+            for axes, points in ((used, _in_use(tally, resource)), (waiting, tally.waiting.points)):
+                line = {_time(at_ms): amount for at_ms, amount in points}
+                axes.step([*line], [*line.values()], where="post", linewidth=1, label=label)
+        used.set_ylabel(f"{resource or 'Nothing'} in use", parse_math=False)
+        used.legend()
+        waiting.set(ylabel="Gangs waiting", xlabel="Time (UTC)")
 
 
-def _in_use(tally: Tally, resource: str | None) -> tuple[list[datetime], list[float]]:
-    changes: dict[int, float] = defaultdict(float)
-    for level in (level for (_, name), level in tally.used.items() if name == resource):
-        for (_, before), (at_ms, after) in pairwise([(0, 0), *level.points]):
-            changes[at_ms] += (after - before) / _unit(resource)
-    times_ms = sorted(changes)
-    return [*map(_time, times_ms)], list(accumulate(changes[at_ms] for at_ms in times_ms))
+def _in_use(tally: Tally, resource: str | None) -> Iterable[tuple[int, float]]:
+    return levels(
+        (at_ms, (after - before) / _unit(resource))
+        for (_, name), level in tally.used.items()
+        if name == resource
+        for (_, before), (at_ms, after) in pairwise([(0, 0), *level.points])
+    ).items()
 
 
 def _unit(resource: str | None) -> int:
