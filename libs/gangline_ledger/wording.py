@@ -94,6 +94,8 @@ def describe_reason(reason: Reason) -> str:
         case _:
             lead = ""
     parts = [lead, *map(describe_shortfall, reason.shortfalls), reason.detail]
+    if reason.type is Wait.INACTIVE:
+        parts.append("undo that with `gangline release`, or its Workload's spec.active")
     return "; ".join(filter(None, parts))
 
 
