@@ -163,3 +163,13 @@ def test_replay_verifies_a_log_and_finds_one_altered_decision(busy, busy_log, tm
         altered = "replace(CAST(value AS TEXT), '\"available\":8', '\"available\":7')"
         db.execute(f"UPDATE journal SET value = CAST({altered} AS BLOB)")
     assert "deciding again gives" in busy.error("replay", "--verify", "--log", f"sqlite:///{copy}")
+
+
+def test_status_does_not_pass_a_quiet_log_off_as_live_and_says_how_a_hold_ends(cli, tmp_path):
+    async def story(world):
+        await world.apply([flavor("default"), *queue("q", cpu=1)])
+        await submit(world, job("held", "q", annotations={keys.HOLD: "true"}))
+
+    text = cli.text("status", "--log", recorded(story, tmp_path / "log.db"))
+    assert "Gangline was idle or stopped" in text
+    assert "`gangline release`" in text

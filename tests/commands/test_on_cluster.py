@@ -16,7 +16,7 @@ from tests.support.cluster import running_control_plane
 from tests.support.gangline import Gangline
 from tests.support.gangs import job, queue
 from tests.support.kinds import examples
-from tests.support.scenario_manifests import node
+from tests.support.scenario_manifests import configuration, node
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
@@ -134,6 +134,16 @@ def test_hold_refuses_a_started_pod_which_it_would_delete(cli, gangline):
     gangline.kubectl.run("delete", "pod", "probe")
 
 
+def test_why_finds_a_waiting_pod_group_by_its_pod(cli, gangline):
+    leader = examples("PodGroup")[0]
+    leader["metadata"]["labels"][keys.QUEUE] = "q"
+    gangline.kubectl.create(leader)
+    gangline.wait_for("GangDeferred", "ring")
+    where = "--kubeconfig", gangline.plane.kubeconfig, "--log", gangline.log_url
+    assert "default/podgroup/ring: Waiting" in cli.text("why", "pod/ring-leader", *where)
+    gangline.kubectl.run("delete", "pod", "ring-leader")
+
+
 def test_release_reactivates_a_gang_that_gangline_gave_up_on(cli, gangline):
     impatient = job("impatient", "q", gpus=8)
     impatient["metadata"]["annotations"][keys.STARTING_TIMEOUT] = "1s"
@@ -143,6 +153,21 @@ def test_release_reactivates_a_gang_that_gangline_gave_up_on(cli, gangline):
     gangline.wait_for("GangReactivated", "impatient")
 
 
+def test_doctor_judges_the_configuration_file_when_one_is_in_force(cli, gangline, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump(configuration()))
+    gangline.stop()
+    gangline.configure(waitForPodsReady={"timeout": "soon"})
+    gangline.start("run", "--config", config, name="from-file")
+
+    def verdict():
+        return examine(cli, gangline)[1]["Configuration"]
+
+    eventually(lambda: verdict()["message"] == f"From {config}.")
+    config.write_text(yaml.safe_dump(configuration(waitForPodsReady={"timeout": "never"})))
+    eventually(lambda: "--config" in verdict().get("fix", ""))
+
+
 def test_doctor_names_each_fault_with_its_fix(cli, gangline, monkeypatch):
     """Last, since it breaks the installation."""
     monkeypatch.setattr(log_checks, "PATIENCE_S", 0)
@@ -150,7 +175,6 @@ def test_doctor_names_each_fault_with_its_fix(cli, gangline, monkeypatch):
     gangline.stop()
     kubectl.create(job("unseen", "q", gpus=1))
     gangline.read(lambda log: log.append(Topic.TIMERS, [b"{}"]))
-    gangline.configure(waitForPodsReady={"timeout": "soon"})
     chart = list(filter(None, yaml.safe_load_all(CHART.read_text())))
     kubectl.apply([each for each in chart if each["kind"] == "ServiceAccount"])
     kubectl.apply(

@@ -64,6 +64,11 @@ def test_a_bad_request_gets_a_message_as_json(port, path, code, words):
     assert words in body["error"]
 
 
+def test_a_large_spec_reaches_the_forecast(port):
+    status, body = fetch(port, f"/api/v1/prospect?namespace=a&spec={'%20' * 60_000}")
+    assert (status, body["error"][:5]) == (400, "spec:")
+
+
 def test_it_only_reads_and_only_under_its_own_name(port):
     assert fetch(port, "/api/v1/status", "POST")[0] == 405
     assert fetch(port, "/api/v1/status", Host="elsewhere.example")[0] == 403

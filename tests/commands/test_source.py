@@ -1,16 +1,32 @@
 """One Source, asked again and again while the log grows and is trimmed."""
 
+import asyncio
+import threading
+
 import pytest
 
 from gangline_admission.replay import state_at
 from gangline_admission.retention import trim
-from gangline_cli.queries import moment
+from gangline_cli.queries import estimates, gang, moment
 from gangline_cli.queries.catalog import ask
-from gangline_cli.queries.questions import AskHistory, AskStatus, AskTimeline, AskWhy, BadQuestion
+from gangline_cli.queries.questions import (
+    AskHistory,
+    AskProgress,
+    AskStatus,
+    AskTimeline,
+    AskWhy,
+    BadQuestion,
+)
 from gangline_cli.queries.source import Source
+from gangline_cli.ui.server import StoppedClock
+from gangline_kube.kinds.pod_members import GROUP_NAME
 from gangline_kube.resources import JOBS
 from gangline_log import snapshots
+from gangline_log.connect import open_log
+from gangline_schemas import keys
+from gangline_schemas.inputs import Timer
 from tests.commands.logs import busy_morning, flavor, job, minute, ms, node, played, queue, submit
+from tests.support.kinds import examples
 
 
 async def set_up(world):
@@ -111,3 +127,65 @@ def test_a_backlog_of_one_shape_is_explained_once_and_listed_in_part(monkeypatch
     waiting = played(story)
     assert ([row.position for row in waiting.items], waiting.total) == (list(range(1, 21)), 99)
     assert len(explained) == 2  # The first of the shape, and all the rest.
+
+
+async def test_other_questions_are_answered_while_a_forecast_runs(busy_log, monkeypatch):
+    began, may_end, forecast = threading.Event(), threading.Event(), estimates.estimate_starts
+
+    def slow(*args, **options):
+        began.set()
+        assert may_end.wait(60)
+        return forecast(*args, **options)
+
+    monkeypatch.setattr(estimates, "estimate_starts", slow)
+    async with open_log(busy_log) as log, Source(log) as source:
+        why = asyncio.create_task(ask(source, AskWhy(gang="large", at=minute(5))))
+        await asyncio.to_thread(began.wait, 60)
+        # It moves the very state on that the forecast was taken from.
+        assert (await ask(source, AskStatus(at=minute(12), estimates=False))).running.total
+        assert not why.done()
+        may_end.set()
+        assert (await why).gang.estimate.start_ms == ms(60)
+
+
+def test_a_deadline_that_nobody_reports_is_a_problem_and_a_quiet_log_is_none():
+    async def story(world):
+        await set_up(world)
+        await submit(world, job("stuck", "q", gpus=1, node="nowhere"))
+
+        async def problem(at_minute):
+            async with Source(world.log, StoppedClock(ms(at_minute))) as source:
+                return (await ask(source, AskProgress())).problem
+
+        assert await problem(5.1) is None
+        assert f"A deadline of default/stuck passed at {minute(5)}" in await problem(5.5)
+        await submit(world, then_minutes=4.5)
+        assert await problem(5.5) is None
+
+    played(story)
+
+
+def test_every_timer_has_words():
+    assert set(gang._WHEN_DUE) == set(Timer)
+
+
+def test_a_pod_group_is_found_by_its_pod_and_its_pod_sets_are_told_by_their_requests():
+    def group(name):
+        pods = examples("PodGroup")
+        for pod in pods:
+            pod["metadata"]["name"] += f"-{name}"
+            pod["metadata"]["labels"] |= {keys.QUEUE: "q", GROUP_NAME: name}
+            pod["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": "2"}}
+        return pods
+
+    async def story(world):
+        await set_up(world)
+        await submit(world, *group("first"))
+        await submit(world, *group("second"))
+        async with Source(world.log, world.clock) as source:
+            names = "pod/ring-leader-first", "podgroup/second"
+            return [(await ask(source, AskWhy(gang=name))).gang for name in names]
+
+    first, second = played(story)
+    assert str(first.ref) == "default/podgroup/first"
+    assert "pod set of 3 pods with 2 gpu: needs 6 nvidia.com/gpu" in second.message

@@ -22,9 +22,7 @@ from tests.support.scenario_async import simulated
 
 async def estimates(world, run_times=None, **options):
     state = await state_of(world)
-    before = list(state.dump())
-    found = estimate_starts(state, world.clock.now_ms(), run_times, **options)
-    assert list(state.dump()) == before
+    found = estimate_starts(state.dump(), world.clock.now_ms(), run_times, **options)
     return {state.ledger.gangs[uid].ref.name: estimate for uid, estimate in found.items()}
 
 
@@ -91,10 +89,10 @@ async def test_a_manifest_is_told_its_position_its_start_and_whom_it_would_preem
         state, ref = await state_of(world), Ref(kind="Job", namespace="default", name="new")
         spec = state.cache.gangs[world.job("waits")["metadata"]["uid"]].spec
 
-        position, estimate = estimate_submission(state, START_MS, None, ref, spec)
+        position, estimate = estimate_submission(state.dump(), START_MS, None, ref, spec)
         assert (position, estimate.start_ms, estimate.preempts) == (2, START_MS + 11 * MINUTE, ())
 
         urgent = spec.model_copy(update={"priority_class": "p1"})
-        position, estimate = estimate_submission(state, START_MS, None, ref, urgent)
+        position, estimate = estimate_submission(state.dump(), START_MS, None, ref, urgent)
         assert (position, estimate.start_ms, estimate.basis) == (1, START_MS, "free")
         assert [victim.name for victim in estimate.preempts] == ["low"]

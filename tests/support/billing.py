@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from gangline_admission.tables import history
 from gangline_cli.main import app
-from gangline_cli.queries.accounts import AskUsage
 from gangline_cli.queries.catalog import ask
+from gangline_cli.queries.questions import AskUsage
 from gangline_cli.queries.source import Source
 from gangline_log.connect import open_log
 from gangline_log.reading import read_range

@@ -6,12 +6,12 @@ from datetime import datetime
 import pytest
 from aiohttp.test_utils import TestServer
 
-from gangline_cli.commands.audit import _events
-from gangline_cli.queries.accounts import AskAudit, AskUsage
+from gangline_cli.options import Where
+from gangline_cli.queries.questions import AskAudit, AskUsage
 from gangline_cli.queries.remote import from_server
 from gangline_cli.queries.server import application
 from gangline_cli.queries.source import Source
-from gangline_cli.queries.sourcing import Where
+from gangline_cli.queries.trail import audit_events
 from gangline_log.connect import open_log
 from gangline_log.journal import decode_entry
 from gangline_log.log import Record
@@ -64,7 +64,7 @@ async def test_following_gives_the_records_that_come_later(log, tmp_path, throug
     ):
         where = Where(log=url) if through == "log" else Where(server=str(server.make_url("")))
         await live.append(Topic.JOURNAL, journal[:12])
-        events = _events(where, follow=True)
+        events = audit_events(where, follow=True)
         seen = [await anext(events) for _ in await b.trail(live)]
         await live.append(Topic.JOURNAL, journal[12:])
         expected = await b.trail(log)

@@ -11,11 +11,11 @@ from yarl import URL
 
 from gangline_cli.queries.catalog import ask
 from gangline_cli.queries.source import Source
-from gangline_cli.ui.server import Site
+from gangline_cli.ui.server import Site, StoppedClock
 from gangline_log.memory import MemoryLog
 from gangline_log.reading import read_range
 from gangline_schemas.topics import INPUTS, Topic
-from tests.commands.logs import played, queue
+from tests.commands.logs import ms, played, queue
 from tests.support.browser import DRAWN, serving
 from tests.support.scenario_manifests import flavor, job, node
 
@@ -50,8 +50,8 @@ async def copy(whole, part, ends, topics=Topic):
 
 
 @asynccontextmanager
-async def live(log, port=0):
-    async with Source(log) as source, serving(Site(partial(ask, source)), port) as url:
+async def live(log, port=0, clock=None):
+    async with Source(log, clock) as source, serving(Site(partial(ask, source)), port) as url:
         yield url
 
 
@@ -138,7 +138,8 @@ async def test_a_mistake_in_the_url_is_explained(page, showcase, path, message):
 
 async def test_it_follows_the_log_and_says_when_it_is_stale_or_disconnected(page):
     whole, (before, after) = await history(
-        [flavor("default"), *queue("team", gpus=8)], [job("train", "team", gpus=8)]
+        [flavor("default"), *queue("team", gpus=8, memory="1Ti"), node("a", gpus=8)],
+        [job("train", "team", gpus=8)],
     )
     log, notice = MemoryLog(), page.get_by_role("status")
     await copy(whole, log, before)
@@ -147,18 +148,20 @@ async def test_it_follows_the_log_and_says_when_it_is_stale_or_disconnected(page
         await page.goto(url)
         await expect(page.get_by_text("Nothing runs")).to_be_visible()
         await page.get_by_label("Namespace").fill("half typed")
-        await expect(notice).to_contain_text("Stale: admission has")
+        await expect(notice).to_contain_text("Admission has")
 
         await copy(whole, log, after)
         await expect(section(page, "Running")).to_contain_text("default/train")
-        await expect(page.locator("#pulse")).to_contain_text("Live")
+        await expect(page.locator("#pulse")).to_contain_text("Idle or stopped")
+        await expect(page.locator(".queue")).to_contain_text("of 1Ti memory")
         await expect(page.get_by_label("Namespace")).to_have_value("half typed")
         await expect(page.get_by_label("Namespace")).to_be_focused()
 
     await expect(notice).to_contain_text("Disconnected")
     await expect(section(page, "Running")).to_contain_text("default/train")
-    async with live(log, URL(url).port):
+    async with live(log, URL(url).port, StoppedClock(ms(1.2))):
         await expect(notice).to_be_empty()
+        await expect(page.locator("#pulse")).to_contain_text("Live")
 
 
 async def test_an_empty_log_says_what_is_missing(page):

@@ -1,20 +1,21 @@
 """Options that several commands share. Flags that kubectl has are spelt as kubectl spells them."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
-from typing import Annotated, Literal
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 
 class Format(StrEnum):
-    TABLE = "table"
+    TEXT = "text"
     JSON = "json"
 
 
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="Output format.")]
-TextOutput = Annotated[
-    Literal["text", "json"], Option("--output", "-o", case_sensitive=False, help="Output format.")
-]
 Kubeconfig = Annotated[
     str | None,
     Option(
@@ -53,3 +54,43 @@ GangName = Annotated[
     str,
     Argument(metavar="JOB", help="NAME, or KIND/NAME such as jobset/train.", show_default=False),
 ]
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where a reading command's answer comes from."""
+
+    log: LogUrl = None
+    server: Server = None
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    namespace: Namespace = None
+    all_namespaces: AllNamespaces = False
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so a dataclass parameter is shown to it as its fields."""
+    own = signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
+    members = {name: signature(group).parameters for name, group in groups.items()}
+    flat = [
+        each.replace(kind=Parameter.KEYWORD_ONLY)
+        for name in own
+        for each in members.get(name, {name: own[name]}).values()
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in members[name]})
+        command(**values)
+
+    run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

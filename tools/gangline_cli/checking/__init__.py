@@ -1,17 +1,15 @@
 """Finds what is wrong with manifests before they are submitted."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 from gangline_cli.checking import against_cluster, containers, fitting, policy_objects, workloads
 from gangline_cli.checking.findings import Finding
 from gangline_cli.checking.surroundings import ClusterObjects, Surroundings
 from gangline_schemas.documents import Document
 
-__all__ = ["CHECKS", "Check", "ClusterObjects", "Finding", "Surroundings", "check_documents"]
+__all__ = ["ClusterObjects", "Finding", "Surroundings", "check_documents"]
 
-Check = Callable[[Document, Surroundings], Iterable[Finding]]
-
-CHECKS: tuple[Check, ...] = (
+_CHECKS = (
     policy_objects.check_object,
     policy_objects.check_configuration,
     containers.check_resources,
@@ -24,11 +22,11 @@ CHECKS: tuple[Check, ...] = (
 
 
 def check_documents(
-    documents: Sequence[Document],
-    cluster: ClusterObjects | None = None,
-    checks: Sequence[Check] = CHECKS,
+    documents: Sequence[Document], cluster: ClusterObjects | None = None
 ) -> list[Finding]:
     """The documents are taken together, as if they were applied at once."""
     around = Surroundings(documents, cluster)
-    found = (each for document in documents for check in checks for each in check(document, around))
+    found = (
+        each for document in documents for check in _CHECKS for each in check(document, around)
+    )
     return sorted(set(found))

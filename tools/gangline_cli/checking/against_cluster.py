@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
+from gangline_admission.core.nodes.room import is_device
 from gangline_cli.checking import resource_names as names
-from gangline_cli.checking.containers import SIDES
+from gangline_cli.checking.containers import SIDES, name_problem
 from gangline_cli.checking.findings import Finding, error, warning
 from gangline_cli.checking.shapes import containers_of, mapping_at, mappings_in, pod_specs
 from gangline_cli.checking.surroundings import Surroundings, is_policy
@@ -68,8 +69,9 @@ def check_nodes(document: Document, around: Surroundings) -> Iterator[Finding]:
     report = error if nodes else warning
     for at, pod in pod_specs(document.body):
         for path, name in _devices(pod, at):
-            if not _has_resource(name, around):
-                devices = [each for each in around.advertised if names.is_extended(each)]
+            # A wrong name has a finding of its own.
+            if not (_has_resource(name, around) or name_problem(name, around)):
+                devices = [each for each in around.advertised if is_device(each)]
                 fix = _choices(name, devices, "add such nodes or check their device plugin")
                 yield report(document, path, f"no node has {name}; {fix}")
         for path, label, wanted in _products(pod, at):
@@ -85,7 +87,7 @@ def _devices(pod: Object, at: FieldPath) -> Iterator[tuple[FieldPath, str]]:
             name: (*path, "resources", side, name)
             for side in reversed(SIDES)
             for name, amount in mapping_at(container, "resources", side).items()
-            if names.is_extended(name) and str(amount) != "0"
+            if is_device(name) and str(amount) != "0"
         }
         yield from ((path, name) for name, path in asked.items())
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
+from gangline_admission.core.nodes.room import is_device
 from gangline_cli.checking import resource_names as names
 from gangline_cli.checking.findings import Finding, error
 from gangline_cli.checking.shapes import containers_of, group_of, mapping_at, mappings_in, pod_specs
@@ -60,7 +61,7 @@ def _check_container(
             yield error(document, (*path, "resources", side), text)
         for name, quantity in mapping_at(container, "resources", side).items():
             at = (*path, "resources", side, name)
-            if problem := _name_problem(name, around):
+            if problem := name_problem(name, around):
                 yield error(document, at, problem)
             try:
                 values[side][name] = value = parse_quantity(quantity)
@@ -72,9 +73,9 @@ def _check_container(
     limits = mapping_at(container, "resources", "limits")
     for name, request in values["requests"].items():
         at, limit = (*path, "resources", "requests", name), values["limits"].get(name)
-        if names.is_extended(name) and name not in limits:
+        if is_device(name) and name not in limits:
             yield error(document, at, f"{name} is in requests alone; put it in limits")
-        elif names.is_extended(name) and limit not in (None, request):
+        elif is_device(name) and limit not in (None, request):
             text = f"the request must equal the limit, {limits[name]}; remove the request"
             yield error(document, at, text)
         elif limit is not None and request > limit:
@@ -82,7 +83,7 @@ def _check_container(
             yield error(document, at, text)
 
 
-def _name_problem(name: str, around: Surroundings) -> str | None:
+def name_problem(name: str, around: Surroundings) -> str | None:
     if meant := names.meant_by(name, around.real_resources):
         return f"{name} is not a known resource; did you mean {meant}?"
     if name in names.QUOTA_ONLY:
@@ -96,7 +97,7 @@ def _name_problem(name: str, around: Surroundings) -> str | None:
 def _amount_problem(name: str, value: Fraction) -> str | None:
     if value < 0:
         return "the amount is negative; write 0 or more"
-    if names.is_extended(name) and value.denominator != 1:
+    if is_device(name) and value.denominator != 1:
         return (
             f"{name} cannot be fractional; ask for a whole number, "
             "and share a card through MIG, time-slicing or HAMi"

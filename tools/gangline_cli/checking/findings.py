@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gangline_cli.checking.shapes import mapping_at
+from gangline_cli.showing.words import printable
 from gangline_schemas.documents import Document, FieldPath, format_path
 
 Severity = Literal["error", "warning", "note"]
@@ -23,8 +24,7 @@ class Finding:
         parts = (f"{self.file}:{self.line}", self.severity, self.object, self.field, self.message)
         text = ": ".join(filter(None, parts))
         lines = [text, f"  fix: {self.fix}"] if self.fix else [text]
-        # A manifest's text must not drive the terminal.
-        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+        return "\n".join(map(printable, lines))
 
 
 def split_fix(text: str) -> tuple[str, str]:

@@ -7,9 +7,10 @@ from itertools import islice
 from gangline_cli.checking.findings import Finding, finding
 from gangline_cli.checking.fitting import queued_gang
 from gangline_cli.checking.surroundings import Surroundings
+from gangline_cli.options import Where
 from gangline_cli.queries.answers import Prospect
 from gangline_cli.queries.questions import AskProspect
-from gangline_cli.queries.sourcing import Where, asked
+from gangline_cli.queries.sourcing import asked
 from gangline_cli.showing.words import relative
 
 # Each costs a forecast.
@@ -38,7 +39,7 @@ def _words(answer: Prospect) -> str:
         parts.append(f"no estimated start: {estimate.basis}")
     else:
         parts.append(
-            f"estimated start {relative(estimate.start_ms, answer.now_ms)} ({estimate.basis})"
+            f"estimated start {relative(estimate.start_ms, answer.at_ms)} ({estimate.basis})"
         )
         more = f" and {len(victims) - _NAMED} more" if len(victims) > _NAMED else ""
         parts.append(f"it would preempt {', '.join(map(str, victims[:_NAMED])) or 'nobody'}{more}")

@@ -36,11 +36,6 @@ _MIG_LIKE = re.compile(r"nvidia\.com/mig\W?(\d+)g?\W?(\d+)(?:gb?|gi)?", re.IGNOR
 _SYNONYMS = {"mem": "memory", "ram": "memory", "storage": "ephemeral-storage"}
 
 
-def is_extended(name: str) -> bool:
-    """Counted in whole units that cannot be overcommitted."""
-    return "/" in name and "kubernetes.io/" not in name
-
-
 def is_known(name: str) -> bool:
     return name in _KNOWN or _FAMILIES.fullmatch(name) is not None
 

@@ -9,9 +9,11 @@ from functools import cached_property
 from gangline_cli.checking.shapes import group_of, mapping_at
 from gangline_kube import resources
 from gangline_kube.cluster import Cluster, NotFound, Object, Refused, Resource
+from gangline_kube.lookup import find
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration, to_settings
-from gangline_schemas.api.policies import POLICY_KINDS, InvalidObject, to_policy
+from gangline_schemas.api.policies import POLICY_KINDS, to_policy
+from gangline_schemas.api.validation import InvalidObject
 from gangline_schemas.documents import Document
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Policy, Settings
@@ -60,16 +62,13 @@ async def read_cluster(cluster: Cluster, namespace: str) -> ClusterObjects:
     await read(_LISTED[0])
     await asyncio.gather(*map(read, _LISTED[1:]))
     try:
-        config_map = await cluster.get(
-            resources.CONFIG_MAPS, keys.SYSTEM_NAMESPACE, keys.CONFIG_MAP
-        )
-    except NotFound:
-        pass
+        stored = await find(cluster, resources.CONFIG_MAPS, keys.CONFIG_MAP, keys.SYSTEM_NAMESPACE)
     except Refused:
         found.forbidden.append("the configuration")
     else:
-        with suppress(GanglineError):
-            found.settings = parse_configuration(configuration_text(config_map) or "")
+        if text := configuration_text(stored or {}):
+            with suppress(GanglineError):
+                found.settings = parse_configuration(text)
     return found
 
 

@@ -5,58 +5,60 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import Context, Kubeconfig, LogUrl, Server, TextOutput
+from gangline_cli.options import (
+    Format,
+    Output,
+    Where,
+    grouped,
+)
+from gangline_cli.showing.words import print_json
 
 if TYPE_CHECKING:
     from gangline_cli.checking import ClusterObjects, Finding, Surroundings
-    from gangline_cli.queries.sourcing import Where
 
 _CLUSTER_TIMEOUT_S = 30
 
 
+@grouped
 def check(
     paths: Annotated[
         list[Path],
         typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input."),
     ],
     offline: Annotated[bool, typer.Option("--offline", help="Do not ask the cluster.")] = False,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    output: TextOutput = "text",
+    *,
+    where: Where,
+    output: Output = Format.TEXT,
 ) -> None:
     """Find mistakes in manifests before they are submitted. Exits 1 on an error."""
-    import json
     from dataclasses import asdict
 
     from gangline_cli.checking import Surroundings, check_documents
     from gangline_cli.checking.sources import read_paths
-    from gangline_cli.queries.sourcing import Where
+    from gangline_ledger.wording import counted
 
     documents, unreadable = read_paths(paths)
-    cluster, scope = (None, "no cluster was asked") if offline else _ask(kubeconfig, context)
+    cluster, scope = (None, "no cluster was asked") if offline else _ask(where)
     findings = sorted([*unreadable, *check_documents(documents, cluster)])
-    if not offline and (cluster or log or server):
-        where = Where(log, server, kubeconfig, context)
+    if not offline and (cluster or where.log or where.server):
         notes, lacking = _forecast(Surroundings(documents, cluster), findings, where)
         findings, scope = sorted([*findings, *notes]), scope + lacking
     errors = sum(each.severity == "error" for each in findings)
     warnings = sum(each.severity == "warning" for each in findings)
-    if output == "json":
+    if output is Format.JSON:
         report = {"objects": len(documents), "errors": errors, "warnings": warnings}
         listed = {"cluster": scope, "findings": [asdict(each) for each in findings]}
-        print(json.dumps(report | listed, indent=2))
+        print_json(report | listed)
     else:
-        counts = _count(errors, "error"), _count(warnings, "warning")
-        summary = f"{' and '.join(counts)} in {_count(len(documents), 'object')}; {scope}."
+        counts = counted(errors, "error"), counted(warnings, "warning")
+        summary = f"{' and '.join(counts)} in {counted(len(documents), 'object')}; {scope}."
         print(*findings, summary, sep="\n")
     if errors:
         raise typer.Exit(1)
 
 
 def _forecast(
-    around: "Surroundings", findings: "list[Finding]", where: "Where"
+    around: "Surroundings", findings: "list[Finding]", where: Where
 ) -> "tuple[list[Finding], str]":
     """The notes, or else what to tell the user. The other findings stand without them."""
     from gangline_cli.checking.prospects import prospects
@@ -68,11 +70,7 @@ def _forecast(
         return [], f"; no start was estimated: {str(error).splitlines()[0].rstrip('.')}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _ask(kubeconfig: str | None, context: str | None) -> tuple["ClusterObjects | None", str]:
+def _ask(where: Where) -> tuple["ClusterObjects | None", str]:
     """The cluster's objects if it answers, and what to tell the user about that."""
     import asyncio
 
@@ -82,7 +80,10 @@ def _ask(kubeconfig: str | None, context: str | None) -> tuple["ClusterObjects |
     from gangline_kube.kubeconfig import NoCluster
 
     async def read() -> tuple["ClusterObjects", str]:
-        async with asyncio.timeout(_CLUSTER_TIMEOUT_S), connect(kubeconfig, context) as cluster:
+        async with (
+            asyncio.timeout(_CLUSTER_TIMEOUT_S),
+            connect(where.kubeconfig, where.context) as cluster,
+        ):
             found = await read_cluster(cluster, cluster.default_namespace)
         hidden = ", ".join(sorted(found.forbidden))
         return found, f"checked against {cluster}" + (f", except for {hidden}" if hidden else "")
@@ -92,6 +93,6 @@ def _ask(kubeconfig: str | None, context: str | None) -> tuple["ClusterObjects |
     except TimeoutError:
         return None, f"the cluster was not checked: no answer in {_CLUSTER_TIMEOUT_S} s"
     except (NoCluster, ClusterError) as error:
-        if context and isinstance(error, NoCluster):
+        if where.context and isinstance(error, NoCluster):
             raise
         return None, f"the cluster was not checked: {str(error).partition('. ')[0].rstrip('.')}"

@@ -5,122 +5,93 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gangline_cli.options import (
-    AllNamespaces,
     At,
-    Context,
     Format,
     GangName,
-    Kubeconfig,
     Limit,
     Listen,
     LogUrl,
-    Namespace,
     Output,
-    Server,
+    Scope,
+    Where,
+    grouped,
 )
 
 if TYPE_CHECKING:
     from gangline_cli.queries.answers import Replayed
-    from gangline_cli.queries.sourcing import Where
 
 
+@grouped
 def status(
     queue: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this ClusterQueue.")
     ] = None,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
+    *,
+    scope: Scope,
     at: At = None,
     limit: Limit = 50,
-    output: Output = Format.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    output: Output = Format.TEXT,
+    where: Where,
 ) -> None:
     """Show each queue's use, who waits and why, and who runs."""
     from gangline_cli.queries.questions import AskStatus
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.sourcing import asked
     from gangline_cli.showing.screen import show
     from gangline_cli.showing.status import draw_status
 
-    where = Where(log, server, kubeconfig, context, all_namespaces)
-    scope = None if all_namespaces else namespace
-    answer = asked(where, AskStatus, queue=queue, namespace=scope, at=at, limit=limit)
+    namespace = None if scope.all_namespaces else scope.namespace
+    asks = {"queue": queue, "namespace": namespace, "at": at, "limit": limit}
+    answer = asked(where, AskStatus, everywhere=scope.all_namespaces, **asks)
     show(answer, output, draw_status)
 
 
+@grouped
 def why(
     job: GangName,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
+    *,
+    scope: Scope,
     at: At = None,
     limit: Limit = 10,
-    output: Output = Format.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    output: Output = Format.TEXT,
+    where: Where,
 ) -> None:
     """Explain one gang: why it waits, who is in its way, and what happens next."""
     from gangline_cli.queries.questions import AskWhy
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.sourcing import asked_about
     from gangline_cli.showing.gang import draw_why
     from gangline_cli.showing.screen import show
 
-    where = Where(log, server, kubeconfig, context, all_namespaces)
-    answer = asked(where, AskWhy, gang=job, at=at, limit=limit, **_scope(where, namespace))
-    show(answer, output, draw_why)
+    show(asked_about(job, scope, where, AskWhy, at=at, limit=limit), output, draw_why)
 
 
+@grouped
 def history(
     job: GangName,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
+    *,
+    scope: Scope,
     at: At = None,
     limit: Limit = 200,
-    output: Output = Format.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    output: Output = Format.TEXT,
+    where: Where,
 ) -> None:
     """List all that has happened to one gang, even a deleted one."""
     from gangline_cli.queries.questions import AskHistory
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.sourcing import asked_about
     from gangline_cli.showing.gang import draw_history
     from gangline_cli.showing.screen import show
 
-    where = Where(log, server, kubeconfig, context, all_namespaces)
-    answer = asked(where, AskHistory, gang=job, at=at, limit=limit, **_scope(where, namespace))
-    show(answer, output, draw_history)
+    show(asked_about(job, scope, where, AskHistory, at=at, limit=limit), output, draw_history)
 
 
-def _scope(where: "Where", namespace: str | None) -> dict[str, str]:
-    from gangline_cli.queries.sourcing import home_namespace
-
-    if where.all_namespaces:
-        return {}
-    return {"namespace": namespace} if namespace else {"home": home_namespace(where)}
-
-
-def nodes(
-    at: At = None,
-    limit: Limit = 200,
-    output: Output = Format.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@grouped
+def nodes(*, at: At = None, limit: Limit = 200, output: Output = Format.TEXT, where: Where) -> None:
     """Show each node's GPUs, who holds them, and the largest pod that still fits."""
     from gangline_cli.queries.questions import AskNodes
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.sourcing import asked
     from gangline_cli.showing.nodes import draw_nodes
     from gangline_cli.showing.screen import show
 
-    answer = asked(Where(log, server, kubeconfig, context), AskNodes, at=at, limit=limit)
-    show(answer, output, draw_nodes)
+    show(asked(where, AskNodes, at=at, limit=limit), output, draw_nodes)
 
 
 def replay(
@@ -129,7 +100,7 @@ def replay(
     ] = False,
     at: At = None,
     limit: Limit = 50,
-    output: Output = Format.TABLE,
+    output: Output = Format.TEXT,
     log: LogUrl = None,
 ) -> None:
     """Rebuild the state from the log alone, with no cluster."""

@@ -7,15 +7,13 @@ import typer
 
 from gangline_cli.options import (
     At,
-    Context,
     Format,
-    Kubeconfig,
     Limit,
-    LogUrl,
     Output,
-    Server,
-    TextOutput,
+    Where,
+    grouped,
 )
+from gangline_cli.showing.words import print_json, printable
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
@@ -25,23 +23,21 @@ app = typer.Typer(help="Look into a machine pool, or import one.", no_args_is_he
 
 
 @app.command()
+@grouped
 def describe(
     name: Annotated[str, typer.Argument(help="A MachinePool.", show_default=False)],
     at: At = None,
     limit: Limit = 200,
-    output: Output = Format.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    output: Output = Format.TEXT,
+    *,
+    where: Where,
 ) -> None:
     """Show a pool's machines, the requests that wait for them, and recent launch failures."""
     from gangline_cli.queries.questions import AskPool
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.sourcing import asked
     from gangline_cli.showing.nodes import draw_pool
     from gangline_cli.showing.screen import show
 
-    where = Where(log, server, kubeconfig, context)
     pool = name.rpartition("/")[2]
     show(asked(where, AskPool, name=pool, at=at, limit=limit), output, draw_pool)
 
@@ -54,21 +50,19 @@ def import_pool(
     name: Annotated[
         str | None, typer.Option(metavar="NAME", help="The pool's name. Default: the file's name.")
     ] = None,
-    output: TextOutput = "text",
+    output: Output = Format.TEXT,
 ) -> None:
     """Print manifests for an Anyscale pool file, or Job annotations for a compute config."""
-    import json
-
     from gangline_cli.anyscale import convert
-    from gangline_cli.checking.sources import read_file
+    from gangline_schemas.documents import read_file
 
     documents = read_file(file)
     if not documents:
         raise GanglineError(f"{file} is empty; give an Anyscale pool file or compute config.")
     result = convert(documents, name or file.stem)
-    if output == "json":
+    if output is Format.JSON:
         found = {"manifests": result.manifests, "annotations": result.annotations}
-        print(json.dumps(found | {"noCounterpart": result.no_counterpart}, indent=2))
+        print_json(found | {"noCounterpart": result.no_counterpart})
     else:
         print(_as_yaml(result), end="")
 
@@ -95,5 +89,4 @@ def _as_yaml(result: "Conversion") -> str:
 
 
 def _comment(text: str) -> str:
-    lines = ("".join(filter(str.isprintable, line)) for line in text.splitlines())
-    return "".join(f"# {line}\n" for line in lines)
+    return "".join(f"# {printable(line)}\n" for line in text.splitlines())

@@ -13,7 +13,8 @@ from gangline_schemas.errors import GanglineError
 if TYPE_CHECKING:
     from gangline_cli.serving.process import Process
     from gangline_cli.serving.watching import WatcherOptions
-    from gangline_kube.client import ApiCluster
+
+_Main = Callable[["Process"], Awaitable[None]]
 
 _WEBHOOK = "The webhook, where `gangline install` chose it"
 _Config = Annotated[
@@ -66,7 +67,7 @@ def run(
 
     options = _watcher_options(config, observe, webhook_listen, webhook_certificates)
     queries = _queries_address(queries_listen)
-    main = _connected(kubeconfig, context, lambda p, c: serve_everything(p, c, options, queries))
+    main = _connected(kubeconfig, context, lambda p: serve_everything(p, options, queries))
     _serve("gangline", log, listen, main)
 
 
@@ -83,7 +84,7 @@ def watcher(
     from gangline_cli.serving.watching import serve_watcher
 
     options = _watcher_options(config, False, webhook_listen, webhook_certificates)
-    main = _connected(kubeconfig, context, lambda p, c: serve_watcher(p, c, options))
+    main = _connected(kubeconfig, context, lambda p: serve_watcher(p, options))
     _serve("watcher", log, listen, main)
 
 
@@ -98,7 +99,7 @@ def admission(
     from gangline_cli.serving.admitting import serve_admission
 
     queries = _queries_address(queries_listen)
-    main = _connected(kubeconfig, context, lambda p, c: serve_admission(p, c, queries))
+    main = _connected(kubeconfig, context, lambda p: serve_admission(p, queries))
     _serve("admission", log, listen, main)
 
 
@@ -116,9 +117,7 @@ def tables(log: LogUrl = None, listen: Listen = None) -> None:
     _serve("tables", log, listen, serve_tables)
 
 
-def _serve(
-    service: str, log: str | None, listen: str | None, main: Callable[["Process"], Awaitable[None]]
-) -> None:
+def _serve(service: str, log: str | None, listen: str | None, main: _Main) -> None:
     from gangline_cli.serving.process import run_process
     from gangline_log.connect import default_log_url
     from gangline_log.urls import parse_log_url
@@ -128,17 +127,10 @@ def _serve(
     run_process(service, url, parse_address(listen, "--listen") if listen else None, main)
 
 
-def _connected(
-    kubeconfig: str | None,
-    context: str | None,
-    main: Callable[["Process", "ApiCluster"], Awaitable[None]],
-) -> Callable[["Process"], Awaitable[None]]:
-    from gangline_kube.client import connect
-
+def _connected(kubeconfig: str | None, context: str | None, main: _Main) -> _Main:
     async def connected(process: "Process") -> None:
-        async with connect(kubeconfig, context) as cluster:
-            process.cluster = cluster
-            await main(process, cluster)
+        async with process.connected(kubeconfig, context):
+            await main(process)
 
     return connected
 
@@ -159,8 +151,10 @@ def _watcher_options(
 
 
 def _queries_address(text: str | None) -> Address | None:
+    from gangline_cli.queries.questions import LOOPBACK
+
     address = parse_address(text, "--queries-listen") if text else None
-    if address and address.host not in ("127.0.0.1", "::1", "localhost"):
+    if address and address.host not in LOOPBACK:
         raise GanglineError(
             f"--queries-listen must be on loopback, such as 127.0.0.1:{address.port}: it asks for"
             " no credentials. Reach it with `kubectl port-forward`."

@@ -1,9 +1,7 @@
 """`gangline simulate`."""
 
-import json
 import logging
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gangline_cli.options import Format, Output
+from gangline_cli.showing.words import print_json, printable
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def simulate(
         Path | None,
         _trace_option("Draw utilisation and queue depth to a .png, .svg or .pdf.", metavar="FILE"),
     ] = None,
-    output: Output = Format.TABLE,
+    output: Output = Format.TEXT,
 ) -> None:
     """Run the real services on a simulated cluster and clock, for a scenario or a trace."""
     log_only_warnings()
@@ -102,21 +101,24 @@ def play_scenario(paths: list[Path], until: str | None = None) -> "Played":
 
 
 def _show_scenario(paths: list[Path], until: str | None, output: Format) -> None:
+    from gangline_cli.showing.screen import Screen
     from gangline_sim import report
 
     played = play_scenario(paths, until)
     timeline, gangs = report.timeline(played), report.gangs(played)
     summary = report.summary(played, gangs)
     if output is Format.JSON:
-        _print_json({"timeline": timeline, "gangs": gangs, "summary": summary})
+        print_json({"timeline": timeline, "gangs": gangs, "summary": summary})
         return
-    width = max((len(entry["subject"]) for entry in timeline), default=0)
+    screen, width = Screen(), max((len(entry["subject"]) for entry in timeline), default=0)
     for entry in timeline:
-        typer.echo(f"{_span(entry['seconds']):>9}  {entry['subject']:{width}}  {entry['message']}")
-    columns = ("Gang", "Queue", "State", "Waited", "Attempts", "Evictions", "Reason")
-    typer.echo()
-    _print_table(
-        columns, [(row | {"waitSeconds": _span(row["waitSeconds"])}).values() for row in gangs]
+        line = f"{_span(entry['seconds']):>9}  {entry['subject']:{width}}  {entry['message']}"
+        print(printable(line))
+    print()
+    screen.table(
+        ("GANG", "QUEUE", "STATE", "WAITED", "ATTEMPTS", "EVICTIONS", "REASON"),
+        ([*(row | {"waitSeconds": _span(row["waitSeconds"])}).values()] for row in gangs),
+        empty="No gang was submitted.",
     )
     typer.echo(
         f"\nAfter {_span(summary['seconds'])}, {_ENDINGS[played.ending]}. "
@@ -131,13 +133,15 @@ def _show_trace(
     from rich.console import Console
     from rich.progress import Progress
 
+    from gangline_cli.showing.screen import Screen
     from gangline_sim import trace_report
+    from gangline_sim.figures import check_plot_path
     from gangline_sim.loop import run
     from gangline_sim.trace import read_trace
     from gangline_sim.trace_player import play_trace
 
     if plot:
-        trace_report.check_plot_path(plot)
+        check_plot_path(plot)
     everything = read_trace(path)
     jobs = [job for job in everything if job.gpus <= gpus]
     too_large = sorted(job for job in everything if job.gpus > gpus)
@@ -155,9 +159,9 @@ def _show_trace(
     if output is Format.JSON:
         settings = {"strategy": strategy.value, "gpus": gpus, "limitFactor": factor}
         left_out = [{"line": job.line, "gpus": job.gpus} for job in too_large]
-        _print_json(settings | {"summary": figures, "tooLarge": left_out})
+        print_json(settings | {"summary": figures, "tooLarge": left_out})
     else:
-        _print_table((f"{strategy} on {gpus} GPUs", ""), _trace_rows(figures))
+        Screen().table((f"{strategy} on {gpus} GPUs", ""), _trace_rows(figures))
     if plot:
         trace_report.plot(runs, gpus, f"{path.name}: {strategy} on {gpus} GPUs", plot)
 
@@ -191,17 +195,3 @@ def log_only_warnings() -> None:
         wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-
-
-def _print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
-
-
-def _print_table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*("" if cell is None else str(cell) for cell in row))
-    Console(markup=False, emoji=False, highlight=False).print(table)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import Listen, LogUrl, Server
+from gangline_cli.options import Listen, LogUrl, Server, Where
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
     from gangline_cli.queries.questions import AskProgress
     from gangline_cli.queries.remote import from_server
     from gangline_cli.queries.source import Source
-    from gangline_cli.queries.sourcing import Where, log_url
+    from gangline_cli.queries.sourcing import log_url
     from gangline_cli.ui.server import Site
     from gangline_log.connect import open_log
 
@@ -78,7 +78,8 @@ async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
 
 
 async def _serve(opening: AbstractAsyncContextManager["Site"], address: "Address") -> None:
-    from gangline_cli.queries.server import LOOPBACK, serve_app
+    from gangline_cli.queries.questions import LOOPBACK
+    from gangline_cli.queries.server import serve_app
     from gangline_cli.ui.server import application
 
     def announce(port: int) -> None:

@@ -7,10 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import Context, Format, Kubeconfig, LogUrl, Server
+from gangline_cli.options import (
+    Format,
+    Where,
+    grouped,
+)
+from gangline_cli.showing.words import printable
 
 if TYPE_CHECKING:
-    from gangline_cli.queries.accounts import Usage
+    from gangline_cli.queries.answers import Usage
     from gangline_cli.showing.screen import Screen
 
 _TIME = "2026-03-01, 2026-03-01T14:30:00Z, or 7d for ago"
@@ -18,11 +23,12 @@ _BY = "Any of project, queue, namespace, user, flavor, gang, day, or a namespace
 
 
 class Report(StrEnum):
-    TABLE = "table"
+    TEXT = "text"
     CSV = "csv"
     JSON = "json"
 
 
+@grouped
 def usage(
     by: Annotated[
         list[str] | None, typer.Option(metavar="KEY,...", help=_BY, show_default="project")
@@ -33,18 +39,15 @@ def usage(
     ] = None,
     output: Annotated[
         Report, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
-    ] = Report.TABLE,
-    log: LogUrl = None,
-    server: Server = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    ] = Report.TEXT,
+    *,
+    where: Where,
 ) -> None:
     """Show resource-hours, the part lost to eviction, and their cost."""
-    from gangline_cli.queries.accounts import AskUsage
-    from gangline_cli.queries.sourcing import Where, asked
+    from gangline_cli.queries.questions import AskUsage
+    from gangline_cli.queries.sourcing import asked
     from gangline_cli.showing.screen import show
 
-    where = Where(log, server, kubeconfig, context)
     answer = asked(where, AskUsage, by=",".join(by or ["project"]), since=since, until=until)
     if output is Report.CSV:
         _write_csv(answer)
@@ -86,7 +89,5 @@ def _write_csv(usage: "Usage") -> None:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
-    from gangline_cli.showing.words import printable
-
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

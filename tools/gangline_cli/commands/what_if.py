@@ -1,6 +1,5 @@
 """`gangline what-if`."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gangline_cli.options import Format, LogUrl, Output
+from gangline_cli.showing.words import print_json, span
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
@@ -35,13 +35,13 @@ def what_if(
         Path | None,
         typer.Option(metavar="FILE", help="Draw use and queue depth to a .png, .svg or .pdf."),
     ] = None,
-    output: Output = Format.TABLE,
+    output: Output = Format.TEXT,
     log: LogUrl = None,
 ) -> None:
     """Play the log's real arrivals and run times under a change. It writes nothing."""
     import asyncio
 
-    from gangline_sim.trace_report import check_plot_path
+    from gangline_sim.figures import check_plot_path
     from gangline_sim.what_if import report
     from gangline_sim.what_if.play import known_objects, play
 
@@ -52,7 +52,7 @@ def what_if(
     changed = play(history, changes)
     comparison = report.compare(history, changes, changed)
     if output is Format.JSON:
-        print(json.dumps(comparison, indent=2))
+        print_json(comparison)
     else:
         _draw(comparison)
     if plot:
@@ -106,14 +106,15 @@ def _checked_changes(files: list[Path], known: "set[Key]") -> "Changes":
 
 def _draw(comparison: Row) -> None:
     from gangline_cli.showing.screen import Screen
-    from gangline_ledger.wording import counted
+    from gangline_ledger.wording import counted, timestamp
 
     screen, changes = Screen(), comparison["changes"]
     under = f"{counted(len(changes), 'object')} changed" if changes else "no change"
-    screen.line(f"From {comparison['from']} to {comparison['to']}, with {under}.")
+    since, until = timestamp(comparison["sinceMs"]), timestamp(comparison["untilMs"])
+    screen.line(f"From {since} to {until}, with {under}.")
     screen.heading("What happened -> what would have")
     queues = comparison["queues"]
-    rows = [*queues, {"queue": "(all)", **comparison["total"]}] if len(queues) > 1 else queues
+    rows = [*queues, {"name": "(all)", **comparison["total"]}] if len(queues) > 1 else queues
     headers = ("QUEUE", "GANGS", "MEAN WAIT", "P95 WAIT", "LONGEST WAIT", "LEFT WAITING")
     screen.table((*headers, "PREEMPTIONS", "ALL STOPS", "QUOTA USED"), map(_queue_row, rows))
     if affected := comparison["mostAffected"]:
@@ -130,7 +131,7 @@ def _queue_row(row: Row) -> list[str]:
     waits = ("meanWaitSeconds", "p95WaitSeconds", "maxWaitSeconds")
     used = _pair(row, lambda side: "-" if (u := side["utilisation"]) is None else f"{u:.0%}")
     return [
-        row["queue"] or "(none)",
+        row["name"] or "(none)",
         _cell(row, "gangs"),
         *(_cell(row, key, _span) for key in waits),
         *(_cell(row, key) for key in ("stillWaiting", "preemptions", "stops")),
@@ -140,7 +141,7 @@ def _queue_row(row: Row) -> list[str]:
 
 def _gang_row(row: Row) -> list[str]:
     wait = _pair(row, lambda side: _span(side["waitSeconds"]) + " so far" * side["stillWaiting"])
-    return [row["gang"], row["queue"], wait, _cell(row, "stops")]
+    return [row["gang"], row["clusterQueue"], wait, _cell(row, "stops")]
 
 
 def _cell(row: Row, key: str, words: Callable[[Any], str] = str) -> str:
@@ -152,6 +153,4 @@ def _pair(row: Row, words: Callable[[Row], str]) -> str:
 
 
 def _span(seconds: float) -> str:
-    from gangline_cli.showing.words import span
-
     return span(round(seconds * 1000))

@@ -1,6 +1,7 @@
 """Checks that need only the API server."""
 
 from gangline_cli.doctor.findings import Failed, Skipped, listed
+from gangline_cli.queries.answers import Status
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Unreachable
 from gangline_kube.hold import HoldSettings
@@ -19,6 +20,7 @@ from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Settings
 
 CHART_LABELS = "app.kubernetes.io/name=gangline"
+CONFIG_MAP_SOURCE = f"ConfigMap {keys.SYSTEM_NAMESPACE}/{keys.CONFIG_MAP}"
 _INSTALL = "Run `gangline install`, or apply the Helm chart again."
 _SYSTEM = f"-n {keys.SYSTEM_NAMESPACE}"
 _LEADING = ("watcher", "admission")
@@ -33,30 +35,33 @@ async def definitions(cluster: ApiCluster) -> str:
     return f"All {len(ours)} are served."
 
 
-async def configuration(cluster: ApiCluster) -> str:
-    try:
-        settings = await _settings(cluster)
-    except ValueError as error:
-        fix = f"Correct it with `kubectl edit configmap {keys.CONFIG_MAP} {_SYSTEM}`."
-        raise Failed(str(error), fix) from None
+async def configuration(cluster: ApiCluster, from_file: Status | None) -> str:
+    """`from_file` is the log's status, when that says that the watcher runs with --config."""
+    for refusal in from_file.refused.items if from_file else ():
+        if refusal.kind == "Configuration":
+            raise Failed(refusal.problem, "Correct the file that --config names.")
+    settings = await _settings(cluster, from_file)
     ignored = f" Not honoured: {listed(settings.ignored)}." if settings.ignored else ""
     return f"From {settings.source}.{ignored}"
 
 
-async def _settings(cluster: ApiCluster) -> Settings:
+async def _settings(cluster: ApiCluster, from_file: Status | None) -> Settings:
+    if from_file and from_file.configuration:
+        return from_file.configuration
     found = await find(cluster, CONFIG_MAPS, keys.CONFIG_MAP, keys.SYSTEM_NAMESPACE) or {}
     if (document := found.get("data", {}).get(keys.CONFIG_KEY)) is None:
         return Settings()
     try:
-        return parse_configuration(document, f"ConfigMap {keys.SYSTEM_NAMESPACE}/{keys.CONFIG_MAP}")
+        return parse_configuration(document, CONFIG_MAP_SOURCE)
     except GanglineError as error:
-        raise ValueError(error) from None
+        fix = f"Correct it with `kubectl edit configmap {keys.CONFIG_MAP} {_SYSTEM}`."
+        raise Failed(str(error), fix) from None
 
 
-async def hold(cluster: ApiCluster) -> str:
+async def hold(cluster: ApiCluster, from_file: Status | None) -> str:
     try:
-        settings = HoldSettings.of(await _settings(cluster), ())
-    except ValueError:
+        settings = HoldSettings.of(await _settings(cluster, from_file), ())
+    except Failed:
         settings = HoldSettings.of(Settings(), ())
     namespace = await holding.managed_namespace(cluster, settings)
     if not namespace or not settings.holds(JOB):

@@ -8,20 +8,11 @@ from gangline_cli.doctor import cluster as on_cluster
 from gangline_cli.doctor import log as on_log
 from gangline_cli.doctor.findings import Check, Failed, Report, Skipped
 from gangline_cli.doctor.permissions import permissions
-from gangline_cli.queries.sourcing import Where
+from gangline_cli.options import Where
+from gangline_cli.queries.answers import Status
 from gangline_kube.client import ApiCluster, connect
 from gangline_kube.cluster import Refused
 from gangline_schemas.errors import GanglineError
-
-_ON_CLUSTER: dict[str, Callable[[ApiCluster], Awaitable[str]]] = {
-    "CRDs": on_cluster.definitions,
-    "Configuration": on_cluster.configuration,
-    "Hold": on_cluster.hold,
-    "Permissions": permissions,
-    "Kueue": on_cluster.kueue,
-    "Pods": on_cluster.deployments,
-    "Leaders": on_cluster.leaders,
-}
 
 
 async def examine(where: Where) -> Report:
@@ -34,25 +25,32 @@ async def examine(where: Where) -> Report:
                 client = await opened.enter_async_context(connect(where.kubeconfig, where.context))
                 minor, user = await client.minor_version(), await client.who_am_i()
             except GanglineError as error:
-                fix = (
-                    "Choose a cluster that `kubectl version` reaches, with --context or KUBECONFIG."
-                )
+                fix = "Choose a cluster that kubectl reaches, with --context or KUBECONFIG."
                 raise Failed(str(error), fix) from None
             cluster = client
             return f"{client} is Kubernetes 1.{minor}, and knows you as {user}."
 
         checks = [await _run("API server", api_server)]
-        for name, check in _ON_CLUSTER.items():
-            checks.append(await _run(name, partial(check, cluster) if cluster else _no_cluster))
         log = on_log.LogChecks(where, cluster)
-        ordered = {
-            "Log": log.reachable,
-            "Topics": log.topics,
-            "Lag": log.lag,
-            "Watcher": log.watcher,
-        }
-        checks += [await _run(name, check) for name, check in ordered.items()]
+        # It is listed later, but only the log knows which configuration is in force.
+        reached = await _run("Log", log.reachable)
+        for name, check in _on_cluster(log.from_file).items():
+            checks.append(await _run(name, partial(check, cluster) if cluster else _no_cluster))
+        rest = {"Topics": log.topics, "Lag": log.lag, "Watcher": log.watcher}
+        checks += [reached, *[await _run(name, check) for name, check in rest.items()]]
     return Report(healthy=all(c.result != "failed" for c in checks), checks=tuple(checks))
+
+
+def _on_cluster(from_file: Status | None) -> dict[str, Callable[[ApiCluster], Awaitable[str]]]:
+    return {
+        "CRDs": on_cluster.definitions,
+        "Configuration": partial(on_cluster.configuration, from_file=from_file),
+        "Hold": partial(on_cluster.hold, from_file=from_file),
+        "Permissions": permissions,
+        "Kueue": on_cluster.kueue,
+        "Pods": on_cluster.deployments,
+        "Leaders": on_cluster.leaders,
+    }
 
 
 async def _no_cluster() -> str:

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from gangline_cli.doctor.findings import Failed, Skipped, listed
-from gangline_cli.queries.answers import Progress
-from gangline_cli.queries.questions import AskHistory, AskProgress, NotFound
-from gangline_cli.queries.sourcing import Where, answer, log_url
+from gangline_cli.doctor.cluster import CONFIG_MAP_SOURCE
+from gangline_cli.doctor.findings import Failed, Skipped
+from gangline_cli.options import Where
+from gangline_cli.queries.answers import Progress, Status
+from gangline_cli.queries.questions import AskHistory, AskProgress, AskStatus, NotFound
+from gangline_cli.queries.sourcing import answer, log_url
 from gangline_kube.client import ApiCluster
 from gangline_kube.lookup import find_all
 from gangline_kube.resources import JOBS, NAMESPACES
@@ -16,6 +18,7 @@ from gangline_log.journal import ForeignLog, check_cluster
 from gangline_log.kafka import KafkaLog
 from gangline_schemas import keys
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.policy import Settings
 from gangline_watcher.workloads import is_managed
 
 # Services are a moment behind even when all is well.
@@ -33,11 +36,14 @@ class LogChecks:
         self._where, self._cluster = where, cluster
         self._url: str | None = None
         self._first: Progress | None = None
+        # The status, if the configuration in force is a file's and not the ConfigMap's.
+        self.from_file: Status | None = None
 
     async def reachable(self) -> str:
         try:
             self._url = None if self._where.server else await log_url(self._where)
             progress = await answer(self._where, AskProgress())
+            status = await answer(self._where, AskStatus(estimates=False))
         except GanglineError as error:
             fix = "Check the address (--log or --server), and that it and Gangline are running."
             raise Failed(str(error).partition("\n")[0], fix) from None
@@ -49,6 +55,11 @@ class LogChecks:
                 except ForeignLog as error:
                     raise Failed(str(error), "Choose a --log and a --context that match.") from None
         self._first = progress
+        if (status.configuration or Settings()).source not in (
+            Settings().source,
+            CONFIG_MAP_SOURCE,
+        ):
+            self.from_file = status
         return f"{self._url or 'The query server'} is at step {progress.step}."
 
     async def topics(self) -> str:
@@ -76,18 +87,16 @@ class LogChecks:
             nonlocal latest
             latest = await answer(self._where, AskProgress())
             moves = latest.step > first.step and latest.unread <= max(first.unread, _BUSY_RECORDS)
-            return bool(latest.step) and not latest.unlisted and (moves or not latest.unread)
+            return not latest.problem and (moves or not latest.unread)
 
         if await _in_time(keeps_up):
             unread = counted(latest.unread, "record")
             return (
                 f"Admission has {unread} to read; its last step was at {timestamp(latest.step_ms)}."
             )
-        if not latest.step:
-            raise Failed("Admission has decided nothing yet.", _START)
-        if latest.unlisted:
+        if latest.problem:
             fix = "Read the watcher's output: it may lack a right, or a CRD."
-            raise Failed(f"The watcher has yet to list {listed(latest.unlisted)}.", fix)
+            raise Failed(latest.problem, fix if latest.step and latest.unlisted else _START)
         behind = f"Admission is {counted(latest.unread, 'record')} behind"
         if latest.step > first.step:
             raise Failed(f"{behind}, and falling further back.", "Give it more CPU.")

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 from gangline_admission.tables import history
 from gangline_admission.tables.fold import audit_events, fold
 from gangline_admission.tables.hours import Sum, by_day, decimal, unit_of
-from gangline_cli.queries.accounts import AskAudit, AskUsage, AuditPage, Usage, UsageTotal
-from gangline_cli.queries.questions import BadQuestion
+from gangline_cli.queries.answers import AuditPage, Usage, UsageTotal
+from gangline_cli.queries.questions import AskAudit, AskUsage, BadQuestion
 from gangline_cli.queries.source import Source
 from gangline_cli.queries.times import parse_time_ms
 from gangline_ledger.tally import Tally

@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from gangline_schemas.audit import AuditEvent
 from gangline_schemas.base import Amounts, Model
 from gangline_schemas.gangs import Ref
 from gangline_schemas.policy import Settings
@@ -12,6 +13,7 @@ from gangline_schemas.reasons import Reason
 
 T = TypeVar("T")
 NodeState = Literal["Ready", "NotReady", "Cordoned"]
+PodState = Literal["Gated", "Unscheduled", "Bound", "Terminating"]
 
 
 class Some(Model, Generic[T]):
@@ -38,7 +40,7 @@ class Estimate(Model):
 class Prospect(Model):
     """For a gang that has not been submitted."""
 
-    now_ms: int
+    at_ms: int
     position: int | None = None
     estimate: Estimate
     preempts: tuple[Ref, ...] = ()
@@ -103,11 +105,10 @@ class SetAside(Model):
 class Progress(Model):
     """How far the journal goes. `step` is 0 until admission has taken one."""
 
-    epoch: int
+    # By the clock of whoever answers.
+    at_ms: int
     step: int
     step_ms: int
-    # By the clock of whoever answers.
-    now_ms: int = 0
     # The earliest time that `at` can name.
     kept_from_ms: int
     # Nothing is decided until the watcher has listed these.
@@ -116,6 +117,8 @@ class Progress(Model):
     unread: int = 0
     # Waiting or charged.
     gangs: int = 0
+    # A sign that a service has stopped. With none, it may be stopped and have had no work since.
+    problem: str | None = None
 
 
 class Status(Model):
@@ -144,7 +147,7 @@ class Attempt(Model):
 class PodRow(Model):
     name: str
     pod_set: str
-    state: Literal["Gated", "Unscheduled", "Bound", "Terminating"]
+    state: PodState
     node: str | None = None
 
 
@@ -324,3 +327,34 @@ class Replayed(Status):
     # Of the whole state: equal in every process that has read the log as far.
     digest: str
     verified: Verification | None = None
+
+
+class UsageTotal(Model):
+    """Decimals are strings, rounded to six places."""
+
+    # Its value for each of the keys asked for.
+    group: dict[str, str]
+    resource: str
+    # What `hours` counts: core, GiB or unit.
+    unit: str
+    hours: str
+    # The part of `hours` that ended in an eviction.
+    lost_hours: str
+    # None when none of it had a price.
+    cost: str | None = None
+
+
+class Usage(Model):
+    by: tuple[str, ...]
+    since_ms: int
+    until_ms: int
+    rows: tuple[UsageTotal, ...]
+    cost: str | None = None
+
+
+class AuditPage(Model):
+    events: tuple[AuditEvent, ...]
+    # The last step read, and its time: ask for what comes after them.
+    step: int
+    step_ms: int
+    more: bool

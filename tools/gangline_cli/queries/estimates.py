@@ -1,13 +1,25 @@
-"""Start estimates for the rows of an answer."""
+"""Start estimates for the rows of an answer.
 
-from collections.abc import Sequence
+A forecast can take seconds. So what it needs is captured during the question's turn, and it runs
+afterwards in a thread, while other questions are answered.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 from gangline_admission.forecast import RunTimes, estimate_starts
 from gangline_cli.queries.answers import Estimate, GangRow
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.moment import Estimates, Moment
 from gangline_cli.queries.source import Source
 from gangline_ledger.deadlines import time_limit_ms
 
+A = TypeVar("A")
+
+# Each forecast holds a copy of the state, so there is one at a time.
+_FORECASTER = ThreadPoolExecutor(1, "forecast")
 # The last day's runs will do if they are this many. Else it takes a week's, which are then few.
 _WINDOWS_MS = (86_400_000, 7 * 86_400_000)
 _ENOUGH_RUNS = 100
@@ -15,21 +27,41 @@ _ENOUGH_RUNS = 100
 _FRESH_MS = 10_000
 
 
+async def aside(forecast: Callable[[], A]) -> A:
+    return await asyncio.get_running_loop().run_in_executor(_FORECASTER, forecast)
+
+
 async def with_estimates(
-    source: Source, moment: Moment, rows: Sequence[GangRow]
-) -> tuple[GangRow, ...]:
-    if not 0 <= moment.now_ms - moment.estimated_ms < _FRESH_MS + moment.estimating_ms:
-        moment.estimates, moment.estimated_ms, moment.estimating_ms = {}, moment.now_ms, 0
-    known = moment.estimates
-    if wanted := {row.uid for row in rows if row.reason and row.uid not in known}:
-        past, began_ms = await run_times(source, moment), source.clock.now_ms()
-        for uid, found in estimate_starts(moment.state, moment.now_ms, past, only=wanted).items():
-            known[uid] = Estimate(start_ms=found.start_ms, basis=found.words)
-        moment.estimating_ms += source.clock.now_ms() - began_ms
-    return tuple(
-        row.model_copy(update={"estimate": known.get(row.uid)}) if row.reason else row
-        for row in rows
+    source: Source,
+    moment: Moment,
+    rows: Sequence[GangRow],
+    answer: Callable[[Sequence[GangRow]], A],
+) -> A | Awaitable[A]:
+    """The answer for these rows with their estimates, or else the forecast that will give it."""
+    now_ms, known = moment.now_ms, moment.estimates
+    if not 0 <= now_ms - known.made_ms < _FRESH_MS + known.cost_ms:
+        known = moment.estimates = Estimates(now_ms)
+
+    def estimated(row: GangRow) -> GangRow:
+        return row.model_copy(update={"estimate": known.by_uid.get(row.uid)}) if row.reason else row
+
+    waiting = {row.uid for row in rows if row.reason}
+    if waiting <= known.by_uid.keys():
+        return answer([*map(estimated, rows)])
+    forecast = partial(
+        estimate_starts, moment.state.dump(), now_ms, await run_times(source, moment)
     )
+
+    async def later() -> A:
+        async with known.making:
+            if wanted := waiting - known.by_uid.keys():
+                began_ms = source.clock.now_ms()
+                for uid, found in (await aside(partial(forecast, only=wanted))).items():
+                    known.by_uid[uid] = Estimate(start_ms=found.start_ms, basis=found.words)
+                known.cost_ms += source.clock.now_ms() - began_ms
+        return answer([*map(estimated, rows)])
+
+    return later()
 
 
 async def run_times(source: Source, moment: Moment) -> RunTimes:

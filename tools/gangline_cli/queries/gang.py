@@ -1,13 +1,13 @@
 """One gang: why it is where it is, and all that has happened to it."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.chronicle import Chronicle, Life
 from gangline_cli.queries.estimates import with_estimates
 from gangline_cli.queries.moment import Moment, flavors_of
-from gangline_cli.queries.naming import no_such_gang, pick
+from gangline_cli.queries.naming import no_such_gang, pick, pod_in
 from gangline_cli.queries.questions import AboutGang, AskHistory, AskWhy
 from gangline_cli.queries.source import Source
 from gangline_ledger.charges import usage_of
@@ -15,6 +15,7 @@ from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
+from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import PodSeen, Timer
 from gangline_schemas.reasons import Reason
 
@@ -33,22 +34,29 @@ _WHEN_DUE = {
     Timer.STUCK: "pods that are still terminating count as stuck, and its quota is returned",
     Timer.SHIELD: "its minimum runtime ends, and it can be preempted",
     Timer.REPLACE: "it may be restarted on better capacity",
+    Timer.ROLLOUT: "it may take the place of an old replica",
 }
+# These only open a possibility, which is no news once they have passed.
+_OPENINGS = (Timer.SHIELD, Timer.REPLACE, Timer.ROLLOUT)
 
 
-async def why(source: Source, ask: AskWhy) -> a.Why:
+class _Member(NamedTuple):
+    uid: str
+    ref: Ref
+
+
+async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     moment = await source.moment(ask.at)
     chronicle, life = await _find(source, moment, ask)
     facts = await chronicle.facts(life, moment.now_ms)
     attempts = a.latest(_attempts(facts), ask.limit)
     if (gang := moment.gangs.get(life.uid)) is None:
         return a.Why(at_ms=moment.now_ms, gang=_ended(life, facts), attempts=attempts)
-    rows = moment.rows([gang])
-    [row] = await with_estimates(source, moment, rows) if ask.estimates else rows
+    [row] = moment.rows([gang])
     ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(moment, gang, row.reason) if row.reason else []
     pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
-    return a.Why(
+    found = a.Why(
         at_ms=moment.now_ms,
         gang=row,
         ahead=a.Some(items=moment.rows(ahead[: ask.limit]), total=len(ahead)),
@@ -57,6 +65,11 @@ async def why(source: Source, ask: AskWhy) -> a.Why:
         pods=a.Some(items=tuple(map(_pod_row, pods[: ask.limit])), total=len(pods)),
         deadlines=tuple(_deadlines(moment, gang)),
     )
+
+    def answer(rows: Sequence[a.GangRow]) -> a.Why:
+        return found.model_copy(update={"gang": rows[0]})
+
+    return await with_estimates(source, moment, [row], answer) if ask.estimates else found
 
 
 async def history(source: Source, ask: AskHistory) -> a.History:
@@ -74,14 +87,27 @@ async def history(source: Source, ask: AskHistory) -> a.History:
 async def _find(source: Source, moment: Moment, ask: AboutGang[Any]) -> tuple[Chronicle, Life]:
     """A gang of the ledger spares us the history from before it was made."""
     present = sorted(moment.gangs.values(), key=lambda gang: gang.position)
-    gang = pick(ask.gang, ask.namespace, ask.home, present)
-    if gang and (ask.namespace or ask.home in (None, gang.ref.namespace) or gang.uid == ask.gang):
+    name = _gang_of_pod(moment, ask) or ask.gang
+    gang = pick(name, ask.namespace, ask.home, present)
+    if gang and (ask.namespace or ask.home in (None, gang.ref.namespace) or gang.uid == name):
         chronicle = await source.chronicle(min(gang.created_ms - _SKEW_MS, moment.now_ms))
         return chronicle, chronicle.lives[gang.uid]
     chronicle = await source.chronicle()
     if life := pick(ask.gang, ask.namespace, ask.home, chronicle.lives_at(moment.now_ms)):
         return chronicle, life
     raise no_such_gang(ask.gang, ask.namespace, chronicle.lives_at(moment.now_ms))
+
+
+def _gang_of_pod(moment: Moment, ask: AboutGang[Any]) -> str | None:
+    """The uid of the gang that a started pod is part of, if the question names one."""
+    members = (
+        _Member(uid, Ref(kind="Pod", namespace=pod.namespace, name=pod.name))
+        for uid, pods in moment.state.cache.members.items()
+        if uid in moment.gangs and moment.gangs[uid].ref.kind != "Pod"
+        for pod in pods.values()
+    )
+    member = pick(ask.gang, ask.namespace, ask.home, members) if pod_in(ask.gang) else None
+    return member.uid if member else None
 
 
 def _ended(life: Life, facts: Facts) -> a.GangRow:
@@ -152,22 +178,14 @@ def _troubled_first(pod: PodSeen) -> tuple[bool, str]:
 
 def _pod_row(pod: PodSeen) -> a.PodRow:
     assert pod.member
-    return a.PodRow(
-        name=pod.name,
-        pod_set=pod.member.pod_set,
-        state="Terminating"
-        if pod.gone_by_ms is not None
-        else "Bound"
-        if pod.node
-        else "Gated"
-        if pod.gated
-        else "Unscheduled",
-        node=pod.node or pod.pinned_to,
-    )
+    state: a.PodState = "Bound" if pod.node else "Gated" if pod.gated else "Unscheduled"
+    if pod.gone_by_ms is not None:
+        state = "Terminating"
+    node = pod.node or pod.pinned_to
+    return a.PodRow(name=pod.name, pod_set=pod.member.pod_set, state=state, node=node)
 
 
 def _deadlines(moment: Moment, gang: Gang) -> Iterator[a.Deadline]:
     for timer, at_ms in sorted(deadlines(gang, moment.policies).items(), key=lambda due: due[1]):
-        # These two only open a possibility, which is no news once they have passed.
-        if at_ms > moment.now_ms or timer not in (Timer.SHIELD, Timer.REPLACE):
+        if at_ms > moment.now_ms or timer not in _OPENINGS:
             yield a.Deadline(timer=timer, at_ms=at_ms, message=_WHEN_DUE[timer])

@@ -1,7 +1,9 @@
 """The state at one moment, with the core's indexes and everybody's place in line."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from gangline_admission.core.admit.backfill import Bookings
@@ -9,12 +11,14 @@ from gangline_admission.core.admit.explanation import explain
 from gangline_admission.core.books import Books
 from gangline_admission.core.state import State
 from gangline_cli.queries.answers import Estimate, GangRow
+from gangline_cli.showing.words import amounts
 from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import deadlines
 from gangline_ledger.fence import Fence
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.wording import counted, describe_cause, describe_reason, describe_slices
 from gangline_schemas.base import Amounts
-from gangline_schemas.gangs import Slice
+from gangline_schemas.gangs import Ref, Slice
 from gangline_schemas.reasons import Reason
 
 _KEPT_PER_COST = 10
@@ -28,21 +32,40 @@ _PHASES = {
 }
 
 
+@dataclass
+class Estimates:
+    # When the first of them was asked for, and how long all of them took.
+    made_ms: int
+    cost_ms: int = 0
+    by_uid: dict[str, Estimate] = field(default_factory=dict)
+    making: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class Moment:
     """Good only while the state stands still. `now_ms` may move on."""
 
     def __init__(self, state: State, fence: Fence, now_ms: int) -> None:
         self.state, self.fence, self.now_ms = state, fence, now_ms
         self.gangs, self.policies = state.ledger.gangs, state.ledger.policies
-        self.estimates: dict[str, Estimate] = {}
-        # When the first of them was made, and how long all of them took.
-        self.estimated_ms, self.estimating_ms = now_ms, 0
+        self.estimates = Estimates(now_ms)
 
     def inherit_estimates(self, earlier: "Moment") -> None:
         """Costly ones may be a few steps old, or a busy log would keep a server forecasting."""
-        if self.now_ms - earlier.estimated_ms < _KEPT_PER_COST * earlier.estimating_ms:
-            self.estimates = earlier.estimates
-            self.estimated_ms, self.estimating_ms = earlier.estimated_ms, earlier.estimating_ms
+        known = earlier.estimates
+        if known.making.locked() or self.now_ms - known.made_ms < _KEPT_PER_COST * known.cost_ms:
+            self.estimates = known
+
+    @cached_property
+    def next_report(self) -> tuple[int, Ref] | None:
+        """The earliest deadline that the evictor has yet to report."""
+        unreported = (
+            (at_ms, gang.ref)
+            for gang in self.gangs.values()
+            for timer, at_ms in deadlines(gang, self.policies).items()
+            if (due := self.state.cache.notes(gang.uid).due.get(timer)) is None
+            or (due.attempt, due.at_ms) < (gang.attempt, at_ms)
+        )
+        return min(unreported, key=lambda each: each[0], default=None)
 
     @cached_property
     def waiting(self) -> list[Gang]:
@@ -107,7 +130,7 @@ class Moment:
             flavors=flavors_of(gang.slices),
             position=self.positions.get(gang.uid),
             reason=reason,
-            message=describe_reason(reason) if reason else self._doing(gang),
+            message=describe_reason(_readable(reason, gang)) if reason else self._doing(gang),
         )
 
     def _doing(self, gang: Gang) -> str:
@@ -123,6 +146,22 @@ class Moment:
         return text
 
 
+def _readable(reason: Reason, gang: Gang) -> Reason:
+    """A pod group's pod sets are named by hashes, so they are told by what their pods ask for."""
+    if gang.ref.kind != "PodGroup":
+        return reason
+    pod_sets, demands = gang.request.spec.pod_sets, gang.request.demands
+    names = {
+        each.name: f"of {counted(each.count, 'pod')} with {amounts(demand.real) or 'no requests'}"
+        for each, demand in zip(pod_sets, demands, strict=False)
+    }
+    shortfalls = (
+        short.model_copy(update={"pod_set": names.get(short.pod_set, short.pod_set)})
+        for short in reason.shortfalls
+    )
+    return reason.model_copy(update={"shortfalls": tuple(shortfalls)})
+
+
 def pod_count(gang: Gang) -> int:
     return sum(part.count for part in gang.slices or gang.request.spec.pod_sets)
 
@@ -132,9 +171,9 @@ def flavors_of(slices: Iterable[Slice]) -> tuple[str, ...]:
 
 
 def resources_of(gang: Gang) -> Amounts:
-    amounts: Counter[str] = Counter()
+    total: Counter[str] = Counter()
     for (_, resource), amount in usage_of(gang.slices).items():
-        amounts[resource] += amount
+        total[resource] += amount
     for demand in () if gang.grant else gang.request.demands:
-        amounts.update({name: n * demand.count for name, n in demand.charged.items()})
-    return {name: amount for name, amount in sorted(amounts.items()) if amount and name != "pods"}
+        total.update({name: n * demand.count for name, n in demand.charged.items()})
+    return {name: amount for name, amount in sorted(total.items()) if amount and name != "pods"}

@@ -39,6 +39,14 @@ def maker_in(text: str) -> str | None:
     return next((kind for kind in MAKERS if scopes and is_kind(scopes[-1], kind)), None)
 
 
+def pod_in(text: str) -> tuple[str | None, str] | None:
+    """The namespace and the name, of `pod/NAME` or `NAMESPACE/pod/NAME`."""
+    match text.split("/"):
+        case [*namespace, kind, name] if name and len(namespace) < 2 and is_kind(kind, "Pod"):
+            return next(iter(namespace), None), name
+    return None
+
+
 def not_a_gang(maker: str) -> str:
     return f"a {maker} is not one gang: each {MAKERS[maker][0]} that it makes is queued by itself"
 
@@ -85,11 +93,10 @@ def no_such_gang(text: str, namespace: str | None, known: Iterable[Named]) -> No
         advice = f"ask about one, such as {', '.join(made)}" if made else "none is known by name"
         return NotFound(f"{not_a_gang(maker)}; {advice}")
     by_name = {gang.ref.name: gang.ref for gang in known}
-    scope, _, name = text.rpartition("/")
-    near = get_close_matches(name, by_name, _SUGGESTED)
+    near = get_close_matches(text.rpartition("/")[2], by_name, _SUGGESTED)
     advice = _did_you_mean([str(by_name[each]) for each in near]) or (
         "for a pod that is part of one, name its Job or other owner, or podgroup/NAME"
-        if is_kind(scope.rpartition("/")[2], "Pod")
+        if pod_in(text)
         else "Gangline knows only workloads with the label kueue.x-k8s.io/queue-name"
     )
     where = f" in namespace {namespace}" if namespace else ""

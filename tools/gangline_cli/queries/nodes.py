@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gangline_admission.core.nodes import NodeReport
+from gangline_admission.core.nodes.room import is_device
 from gangline_admission.core.nodes.views import has_labels
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.moment import Moment
@@ -22,19 +23,17 @@ _GPU_PRESENT_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci
 async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
     moment = await source.moment(ask.at)
     reports = moment.books.capacity.nodes.report()
-    usable = [report for report in reports if _state(report.node) == "Ready"]
+    usable = [report for report in reports if node_state(report.node) == "Ready"]
     # A list that is cut short keeps the nodes with problems, then those with devices.
     listed = sorted(reports, key=lambda r: (not _problem(r.node), not devices(r.node.allocatable)))
     listed = sorted(listed[ask.offset :][: ask.limit], key=lambda report: report.node.name)
     rooms = _rooms(moment, usable)
-    # Each device, or cpu in a cluster that has none.
-    resources = sorted({n for report in usable for n in devices(report.node.allocatable)}) or [
-        "cpu"
-    ]
+    allocatable = _sum([report.node.allocatable for report in usable])
+    resources = devices(allocatable) or ["cpu"]
     return a.Nodes(
         at_ms=moment.now_ms,
         nodes=a.Some(items=tuple(_row(moment, each) for each in listed), total=len(reports)),
-        allocatable=_sum([report.node.allocatable for report in usable]),
+        allocatable=allocatable,
         free=_sum([report.free for report in usable]),
         largest=tuple(_largest(rooms, resources)),
         nodes_by_free={
@@ -45,8 +44,7 @@ async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
 
 
 def devices(amounts: Amounts) -> list[str]:
-    """Any vendor's: only extended resources have a domain in their name."""
-    return [name for name, amount in amounts.items() if "/" in name and amount]
+    return [name for name, amount in amounts.items() if is_device(name) and amount]
 
 
 def _sum(each: Sequence[Amounts]) -> Amounts:
@@ -56,7 +54,7 @@ def _sum(each: Sequence[Amounts]) -> Amounts:
     return dict(sorted(total.items()))
 
 
-def _state(node: NodeSeen) -> a.NodeState:
+def node_state(node: NodeSeen) -> a.NodeState:
     return "NotReady" if not node.ready else "Cordoned" if node.cordoned else "Ready"
 
 
@@ -69,7 +67,7 @@ def _problem(node: NodeSeen) -> str | None:
     has_gpu = _product(node) or any(node.labels.get(key) == "true" for key in _GPU_PRESENT_LABELS)
     if node.problem or not has_gpu or devices(node.allocatable):
         return node.problem
-    if any("/" in name for name in node.allocatable):
+    if any(map(is_device, node.allocatable)):
         return "it advertises 0 GPUs: its device plugin has stopped, or finds them all unhealthy"
     return "it is labelled as a GPU node and advertises none: is the device plugin running there?"
 
@@ -86,7 +84,7 @@ def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
     machine = next(filter(None, (pools.held(key, node.name) for key in report.holders)), None)
     return a.NodeRow(
         name=node.name,
-        state=_state(node),
+        state=node_state(node),
         product=_product(node),
         pool=next(
             (name for flavor, (name, _) in pools.types.items() if is_of(moment, flavor, node)), None

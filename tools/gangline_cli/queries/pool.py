@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from gangline_admission.core.admit.flavors import flavor_order
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.chronicle import Chronicle
 from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.naming import no_such
-from gangline_cli.queries.nodes import is_of
+from gangline_cli.queries.nodes import is_of, node_state
 from gangline_cli.queries.questions import AskPool, BadQuestion
 from gangline_cli.queries.source import Source
 from gangline_ledger.gang import LIVE, Gang
@@ -75,7 +76,7 @@ def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
     }
     nodes = {n.name: n for n in moment.state.cache.nodes.values() if is_of(moment, kind.flavor, n)}
     for name in sorted(nodes.keys() | held.keys()):
-        usable = name in nodes and nodes[name].ready and not nodes[name].cordoned
+        usable = name in nodes and node_state(nodes[name]) == "Ready"
         row = a.MachineRow(
             node=name, machine_type=kind.name, state="Idle" if usable else "Unavailable"
         )
@@ -97,10 +98,8 @@ def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
 
 def _may_use(moment: Moment, gang: Gang, kind: MachineType) -> bool:
     queue = moment.books.capacity.forest.queues.get(gang.cluster_queue or "")
-    order = gang.request.spec.options.flavor_order
-    if queue is None or gang.inactive or (order and kind.flavor not in order):
-        return False
-    return any(flavor == kind.flavor for flavor, _ in queue.quotas)
+    groups = queue.policy.groups if queue and not gang.inactive else ()
+    return any(kind.flavor in flavor_order(gang, group)[0] for group in groups)
 
 
 def _failures(chronicle: Chronicle, kind: MachineType, now_ms: int) -> Iterator[a.LaunchFailure]:

@@ -12,6 +12,7 @@ from gangline_schemas.gangs import MAX_SPEC_BYTES
 API = "/api/v1"
 # Where the chart's pod serves them, on its own loopback.
 PORT = 8471
+LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 MAX_LIMIT = 10_000
 
 A = TypeVar("A", bound=Model)
@@ -98,6 +99,22 @@ class AskProspect(Question[answers.Prospect]):
     namespace: Text
     # A GangSpec as JSON.
     spec: Annotated[str, Field(max_length=MAX_SPEC_BYTES)]
+
+
+class AskUsage(Question[answers.Usage]):
+    route, answer = "usage", answers.Usage
+    # Keys, with commas between them.
+    by: Text = "project"
+    since: Text | None = None
+    until: Text | None = None
+
+
+class AskAudit(Question[answers.AuditPage]):
+    route, answer = "audit", answers.AuditPage
+    after_step: int = Field(default=0, ge=0)
+    after_ms: int = Field(default=0, ge=0)
+    # A page ends with the step that reaches it.
+    limit: Limit = 5000
 
 
 def explain_invalid(error: ValidationError) -> str:

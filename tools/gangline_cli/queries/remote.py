@@ -5,13 +5,14 @@ import re
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import aiohttp
 import orjson
 from pydantic import ValidationError
 from yarl import URL
 
+from gangline_cli.options import Where
 from gangline_cli.queries import workloads
 from gangline_cli.queries.naming import namespace_in
 from gangline_cli.queries.questions import (
@@ -27,17 +28,17 @@ from gangline_cli.queries.questions import (
 from gangline_kube.client import ApiCluster, NoCluster, connect
 from gangline_kube.cluster import Refused
 from gangline_kube.kinds import KINDS
+from gangline_kube.kinds.pod_members import group_of
 from gangline_kube.resources import PODS
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.gangs import Ref
 from gangline_schemas.keys import SYSTEM_NAMESPACE
-
-if TYPE_CHECKING:
-    from gangline_cli.queries.sourcing import Where
 
 POD_LABELS = "app.kubernetes.io/name=gangline,gangline.io/queries=true"
 # The first question after a restart may have a month of history to read.
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=5)
 _FORWARD_S = 30
+_POD_S = 5
 _FORWARDING = re.compile(rb"Forwarding from (127\.0\.0\.1:\d+)")
 
 
@@ -77,34 +78,51 @@ def _checked(server: str) -> URL:
     raise GanglineError(f"--server must be a URL, such as http://127.0.0.1:{PORT}")
 
 
-async def from_cluster(where: "Where", question: Question[A]) -> A:
+async def from_cluster(where: Where, question: Question[A], everywhere: bool) -> A:
+    async with on_cluster(where) as cluster:
+        try:
+            async with forwarded(cluster, where) as server:
+                return await from_server(server, question)
+        except NoServer:
+            if (found := await _from_workloads(cluster, question, everywhere)) is None:
+                raise
+            return cast(A, found)
+
+
+@asynccontextmanager
+async def on_cluster(where: Where) -> AsyncIterator[ApiCluster]:
+    """It is the last way that is tried, so a failure names the others."""
     try:
         async with connect(where.kubeconfig, where.context) as cluster:
-            try:
-                async with forwarded(cluster, where) as server:
-                    return await from_server(server, question)
-            except NoServer as error:
-                return cast(A, await _without_server(cluster, where, question, error))
-    except NoCluster as error:
-        raise NoCluster(f"{error}\nOr name a log with --log, or a server with --server.") from None
+            yield cluster
+    except (NoCluster, NoServer) as error:
+        raise NoServer(f"{error}\nOr name a log with --log, or a server with --server.") from None
 
 
-async def _without_server(
-    cluster: ApiCluster, where: "Where", question: Question[Any], error: NoServer
-) -> object:
+async def pod_group(where: Where, namespace: str | None, name: str) -> Ref | None:
+    """None too when the cluster does not say."""
+    with suppress(GanglineError, TimeoutError):
+        async with asyncio.timeout(_POD_S), connect(where.kubeconfig, where.context) as cluster:
+            namespace = namespace or cluster.default_namespace
+            if group := group_of(await cluster.get(PODS, namespace, name)):
+                return Ref(kind="PodGroup", namespace=namespace, name=group)
+    return None
+
+
+async def _from_workloads(cluster: ApiCluster, question: Question[Any], everywhere: bool) -> object:
     def scope(namespace: str | None) -> str:
-        return namespace or ("" if where.all_namespaces else cluster.default_namespace)
+        return namespace or ("" if everywhere else cluster.default_namespace)
 
     if isinstance(question, AskStatus) and not question.at:
         return await workloads.status(cluster, scope(question.namespace), question)
     if isinstance(question, AskWhy) and not question.at:
         namespace = question.namespace or namespace_in(question.gang, KINDS)
         return await workloads.why(cluster, scope(namespace), question)
-    raise NoServer(f"{error}\nName a log with --log, or a server with --server.")
+    return None
 
 
 @asynccontextmanager
-async def forwarded(cluster: ApiCluster, where: "Where") -> AsyncIterator[str]:
+async def forwarded(cluster: ApiCluster, where: Where) -> AsyncIterator[str]:
     """The URL of the chart's query server, through kubectl."""
     pod = await _serving_pod(cluster)
     if (kubectl := shutil.which("kubectl")) is None:

@@ -1,6 +1,7 @@
 """The queries over HTTP: GET /api/v1/ROUTE?PARAMETERS gives JSON, and an error {"error": TEXT}."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any
@@ -11,12 +12,21 @@ from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 
 from gangline_cli.queries.catalog import ANSWERERS, ask
-from gangline_cli.queries.questions import API, BadQuestion, NotFound, Question, explain_invalid
+from gangline_cli.queries.questions import (
+    API,
+    LOOPBACK,
+    BadQuestion,
+    NotFound,
+    Question,
+    explain_invalid,
+)
 from gangline_cli.queries.source import Source
 from gangline_log.connect import open_log
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.gangs import MAX_SPEC_BYTES
 
-LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
+# A spec to forecast comes in the URL, where a byte may take three.
+_MAX_URL_BYTES = 4 * MAX_SPEC_BYTES
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 Asker = Callable[[Question[Any]], Awaitable[Any]]
@@ -72,7 +82,9 @@ async def serve_app(
     app: web.Application, host: str, port: int, ready: Callable[[int], object] | None = None
 ) -> None:
     """Until it is cancelled. `ready` is given the port that it got."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    # After each read of the log, a question waits this long for a forecast to yield the GIL.
+    sys.setswitchinterval(0.0002)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_MAX_URL_BYTES)
     await runner.setup()
     try:
         try:

@@ -2,36 +2,54 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
-from gangline_cli.queries.questions import A, BadQuestion, Question, explain_invalid
+from gangline_cli.options import Scope, Where
+from gangline_cli.queries.naming import pod_in
+from gangline_cli.queries.questions import (
+    A,
+    AboutGang,
+    BadQuestion,
+    NotFound,
+    Question,
+    explain_invalid,
+)
 from gangline_log.connect import default_log_url, open_log
 from gangline_log.urls import parse_log_url
 from gangline_schemas.errors import GanglineError
 
 
-class Where(NamedTuple):
-    log: str | None = None
-    server: str | None = None
-    kubeconfig: str | None = None
-    context: str | None = None
-    # Matters only to an answer from Workload objects, which is otherwise of one namespace.
-    all_namespaces: bool = False
-
-
-def asked(where: Where, kind: type[Question[A]], **parameters: Any) -> A:
+def asked(where: Where, kind: type[Question[A]], *, everywhere: bool = False, **asks: Any) -> A:
     """For a command: the answer, from outside any event loop."""
     try:
-        question = kind(**parameters)
+        question = kind(**asks)
     except ValidationError as error:
         raise BadQuestion(explain_invalid(error)) from None
-    return asyncio.run(answer(where, question))
+    return asyncio.run(answer(where, question, everywhere=everywhere))
 
 
-async def answer(where: Where, question: Question[A]) -> A:
+def asked_about(name: str, scope: Scope, where: Where, kind: type[AboutGang[A]], **asks: Any) -> A:
+    if not scope.all_namespaces:
+        asks |= {"namespace": scope.namespace} if scope.namespace else {"home": _home(where)}
+    ask = partial(asked, where, kind, everywhere=scope.all_namespaces, **asks)
+    try:
+        return ask(gang=name)
+    except NotFound:
+        # A pod that waits for admission is not in the log, so only the cluster knows its group.
+        if pod := pod_in(name):
+            from gangline_cli.queries.remote import pod_group
+
+            if group := asyncio.run(pod_group(where, pod[0] or scope.namespace, pod[1])):
+                return ask(gang=str(group))
+        raise
+
+
+async def answer(where: Where, question: Question[A], *, everywhere: bool = False) -> A:
+    """`everywhere` widens an answer from Workload objects, which is otherwise of one namespace."""
     if where.server:
         from gangline_cli.queries.remote import from_server
 
@@ -45,7 +63,7 @@ async def answer(where: Where, question: Question[A]) -> A:
 
     from gangline_cli.queries.remote import from_cluster
 
-    return await from_cluster(where, question)
+    return await from_cluster(where, question, everywhere)
 
 
 async def log_url(where: Where) -> str | None:
@@ -74,7 +92,7 @@ async def _is_foreign(where: Where, url: str) -> bool:
     return False
 
 
-def home_namespace(where: Where) -> str:
+def _home(where: Where) -> str:
     """The namespace of the kubeconfig's context. A log can be read with no kubeconfig at all."""
     from gangline_kube.kubeconfig import context_namespace
 

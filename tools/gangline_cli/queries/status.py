@@ -1,7 +1,7 @@
 """The queues, and who waits and runs in them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from hashlib import sha256
 
 from gangline_admission.core.quota import Holder, Queue
@@ -10,23 +10,27 @@ from gangline_cli.queries import answers as a
 from gangline_cli.queries.estimates import with_estimates
 from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.naming import no_such
-from gangline_cli.queries.questions import AskProgress, AskStatus
+from gangline_cli.queries.progress import progress_at
+from gangline_cli.queries.questions import AskStatus
 from gangline_cli.queries.source import Source
 from gangline_ledger.charges import Pair
 from gangline_ledger.gang import Gang
-from gangline_schemas.topics import INPUTS
 
 # A queue's name, with a flavor and a resource.
 Lent = dict[tuple[str, Pair], int]
 
 
-async def status(source: Source, ask: AskStatus) -> a.Status:
+async def status(source: Source, ask: AskStatus) -> a.Status | Awaitable[a.Status]:
     moment = await source.moment(ask.at)
-    answer = await _status(source, moment, ask)
+    found = await _status(source, moment, ask)
+
+    def answer(rows: Sequence[a.GangRow]) -> a.Status:
+        waiting = a.Some(items=tuple(rows), total=found.waiting.total)
+        return found.model_copy(update={"waiting": waiting})
+
     if not ask.estimates:
-        return answer
-    rows = await with_estimates(source, moment, answer.waiting.items)
-    return answer.model_copy(update={"waiting": answer.waiting.model_copy(update={"items": rows})})
+        return found
+    return await with_estimates(source, moment, found.waiting.items, answer)
 
 
 async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
@@ -54,7 +58,7 @@ async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
     pause = moment.books.pause()
     return a.Status(
         at_ms=moment.now_ms,
-        log=await _progress(source, moment, present=ask.at is None),
+        log=await progress_at(source, moment, present=ask.at is None),
         configuration=moment.policies.settings,
         paused=pause.detail if pause else None,
         refused=a.some(refused, limit),
@@ -74,26 +78,6 @@ async def replayed(source: Source, ask: AskStatus, *, decide_again: bool) -> a.R
     digest = sha256(b"\n".join(moment.state.dump())).hexdigest()
     answer = await _status(source, moment, ask)
     return a.Replayed(**dict(answer), digest=digest, verified=verified)
-
-
-async def progress(source: Source, _: AskProgress) -> a.Progress:
-    return await _progress(source, await source.moment(), present=True)
-
-
-async def _progress(source: Source, moment: Moment, *, present: bool) -> a.Progress:
-    fence, unread = moment.fence, 0
-    for topic in INPUTS if present else ():
-        unread += (await source.log.bounds(topic)).end - fence.positions[topic]
-    return a.Progress(
-        epoch=fence.epoch,
-        step=fence.number,
-        step_ms=fence.time_ms,
-        now_ms=moment.now_ms,
-        kept_from_ms=source.kept_from_ms,
-        unlisted=tuple(moment.state.cache.unlisted()),
-        unread=unread,
-        gangs=len(moment.gangs),
-    )
 
 
 def _queues(moment: Moment, only: str | None) -> list[a.QueueRow]:

@@ -1,26 +1,28 @@
 """What would become of a gang that has not been submitted."""
 
+from collections.abc import Awaitable
+
 from pydantic import ValidationError
 
 from gangline_admission.forecast import estimate_submission
 from gangline_cli.queries.answers import Estimate, Prospect
-from gangline_cli.queries.estimates import run_times
+from gangline_cli.queries.estimates import aside, run_times
 from gangline_cli.queries.questions import AskProspect, BadQuestion, explain_invalid
 from gangline_cli.queries.source import Source
 from gangline_schemas.gangs import MAX_PODS, GangSpec, Ref
 
 
-async def prospect(source: Source, question: AskProspect) -> Prospect:
+async def prospect(source: Source, question: AskProspect) -> Awaitable[Prospect]:
     spec, moment = _spec(question.spec), await source.moment()
     ref = Ref(kind="Job", namespace=question.namespace, name="not-yet-submitted")
-    past = await run_times(source, moment)
-    position, found = estimate_submission(moment.state, moment.now_ms, past, ref, spec)
-    return Prospect(
-        now_ms=moment.now_ms,
-        position=position,
-        estimate=Estimate(start_ms=found.start_ms, basis=found.words),
-        preempts=found.preempts,
-    )
+    dump, now_ms, past = moment.state.dump(), moment.now_ms, await run_times(source, moment)
+
+    def forecast() -> Prospect:
+        position, found = estimate_submission(dump, now_ms, past, ref, spec)
+        estimate = Estimate(start_ms=found.start_ms, basis=found.words)
+        return Prospect(at_ms=now_ms, position=position, estimate=estimate, preempts=found.preempts)
+
+    return aside(forecast)
 
 
 def _spec(text: str) -> GangSpec:

@@ -4,13 +4,12 @@ A Workload is written behind the decisions, and knows nothing of other namespace
 """
 
 from collections import Counter
-from datetime import datetime
 
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.naming import no_such_gang, pick
 from gangline_cli.queries.questions import AskStatus, AskWhy
 from gangline_kube.cluster import Cluster, NotFound, Object
-from gangline_kube.objects import dig
+from gangline_kube.objects import controller_of, dig, labels_of, time_ms, true_conditions
 from gangline_kube.resources import WORKLOADS
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
@@ -65,10 +64,10 @@ def _row(workload: Object) -> a.GangRow:
     state, condition = _state(workload)
     since = condition.get("lastTransitionTime") or metadata["creationTimestamp"]
     return a.GangRow(
-        uid=metadata.get("labels", {}).get(keys.JOB_UID, metadata["uid"]),
-        ref=_ref(metadata),
+        uid=labels_of(workload).get(keys.JOB_UID, metadata["uid"]),
+        ref=_ref(workload),
         state=state,
-        since_ms=int(datetime.fromisoformat(since).timestamp() * 1000),
+        since_ms=time_ms(since) or 0,
         queue=spec.get("queueName", ""),
         cluster_queue=admission.get("clusterQueue"),
         priority=spec.get("priority", 0),
@@ -81,17 +80,17 @@ def _row(workload: Object) -> a.GangRow:
     )
 
 
-def _ref(metadata: Object) -> Ref:
+def _ref(workload: Object) -> Ref:
     """A pod group's Workload has the group's name, and no one owner controls it."""
-    owners = (each for each in metadata.get("ownerReferences", ()) if each.get("controller"))
-    owner = next(owners, {"kind": "PodGroup", "name": metadata["name"]})
+    metadata = workload["metadata"]
+    owner = controller_of(workload) or {"kind": "PodGroup", "name": metadata["name"]}
     return Ref(kind=owner["kind"], namespace=metadata["namespace"], name=owner["name"])
 
 
 def _state(workload: Object) -> tuple[str, Object]:
     """With the condition that tells most about it."""
     conditions = {each["type"]: each for each in dig(workload, "status", "conditions") or ()}
-    true = {name for name, each in conditions.items() if each["status"] == "True"}
+    true = true_conditions(workload)
     if "Finished" in true:
         failed = conditions["Finished"].get("reason") == "Failed"
         return "Failed" if failed else "Succeeded", conditions["Finished"]
@@ -104,6 +103,5 @@ def _state(workload: Object) -> tuple[str, Object]:
     reason = conditions.get("QuotaReserved", {})
     if dig(workload, "spec", "active") is False:
         return "Inactive", reason
-    return "BackingOff" if dig(
-        workload, "status", "requeueState", "requeueAt"
-    ) else "Waiting", reason
+    backs_off = dig(workload, "status", "requeueState", "requeueAt")
+    return "BackingOff" if backs_off else "Waiting", reason

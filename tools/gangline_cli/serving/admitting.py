@@ -9,18 +9,14 @@ from gangline_admission.journal_writer import Deposed
 from gangline_admission.metrics import Metrics
 from gangline_admission.service import Admission
 from gangline_cli.serving.children import supervise
-from gangline_cli.serving.leading import identity
-from gangline_cli.serving.process import Process
+from gangline_cli.serving.process import Process, identity
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import Cluster, Unreachable
+from gangline_kube.cluster import Cluster
 from gangline_kube.lease import lead
-from gangline_kube.outages import Outages
-from gangline_kube.resources import NAMESPACES
 from gangline_ledger.wording import describe
 from gangline_log.log import Log
 from gangline_runtime.addresses import Address
 from gangline_runtime.clock import SystemClock
-from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas import facts as f
 from gangline_schemas.journal import Step
@@ -36,10 +32,9 @@ _AFTER_THE_WRITES_S = 0.002
 class Admitter:
     """Makes a process's Admissions, one after another, and reports on the latest."""
 
-    def __init__(
-        self, process: Process, log: Log, cluster: Cluster, outages: Outages, role: str
-    ) -> None:
-        self._process, self._log, self._cluster, self._outages = process, log, cluster, outages
+    def __init__(self, process: Process, log: Log, cluster: Cluster, role: str) -> None:
+        """`cluster` is the process's own, or a cache in front of it."""
+        self._process, self._log, self._cluster = process, log, cluster
         self._metrics = Metrics(process.health.registry, role)
 
     def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
@@ -58,7 +53,7 @@ class Admitter:
             SystemClock(),
             nonce=nonce,
             on_step=on_step,
-            outages=self._outages,
+            outages=self._process.cluster.outages,
         )
         self._metrics.admission = admission
         self._process.health.waits["admission"] = waiting_for
@@ -67,15 +62,14 @@ class Admitter:
         return admission
 
 
-async def serve_admission(process: Process, cluster: ApiCluster, queries: Address | None) -> None:
+async def serve_admission(process: Process, queries: Address | None) -> None:
     """One replica: it follows the log, and leads while it holds the Lease."""
-    process.waits("cluster", f"the API server at {cluster}")
+    cluster = process.cluster
     async with process.opened_log() as log:
 
         async def replica() -> None:
-            await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
-            process.waits("cluster")
-            admitter = Admitter(process, log, cluster, cluster.outages, "leader")
+            await process.cluster_uid()
+            admitter = Admitter(process, log, cluster, "leader")
             while True:
                 try:
                     await _one_term(admitter, cluster)

@@ -1,18 +1,21 @@
-"""What every service process has: an event loop, log lines, a health server and the log."""
+"""What every service process has: an event loop, log lines, health, and its connections."""
 
 import asyncio
 import gc
 import os
+import secrets
 import signal
+import socket
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import structlog
 import uvloop
 from prometheus_client import Gauge
 
-from gangline_kube.cluster import Cluster
+from gangline_kube.cluster import Unreachable
 from gangline_kube.resources import NAMESPACES
 from gangline_log.connect import open_log
 from gangline_log.log import Log, LogUnavailable
@@ -22,6 +25,9 @@ from gangline_runtime.logs import configure_logging
 from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
+
+if TYPE_CHECKING:
+    from gangline_kube.client import ApiCluster
 
 logger = structlog.get_logger()
 
@@ -50,11 +56,30 @@ class Process:
         )
         # By service, the next offset that it will read from each topic.
         self.positions: dict[str, Callable[[], dict[Topic, int]]] = {}
-        self.cluster: Cluster | None = None
+        self._cluster: ApiCluster | None = None
         self._looking: asyncio.Future[tuple[None, None]] | None = None
 
     def waits(self, part: str, *things: str) -> None:
         self.health.waits[part] = lambda: list(things)
+
+    @asynccontextmanager
+    async def connected(self, kubeconfig: str | None, context: str | None) -> AsyncIterator[None]:
+        from gangline_kube.client import connect
+
+        async with connect(kubeconfig, context) as self._cluster:
+            yield
+
+    @property
+    def cluster(self) -> "ApiCluster":
+        assert self._cluster, "This service has no cluster."
+        return self._cluster
+
+    async def cluster_uid(self) -> str:
+        """It waits for the API server."""
+        self.waits("cluster", f"the API server at {self.cluster}")
+        system = await persist(lambda: self.cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
+        self.waits("cluster")
+        return str(system["metadata"]["uid"])
 
     @asynccontextmanager
     async def opened_log(self) -> AsyncIterator[Log]:
@@ -96,7 +121,7 @@ class Process:
 
     async def _look_at_cluster(self) -> None:
         try:
-            if self.cluster:
+            if self._cluster:
                 await self.cluster.get(NAMESPACES, "", "kube-system")
             self.waits("api")
         except GanglineError:
@@ -105,6 +130,11 @@ class Process:
     def _note_log(self, *, reachable: bool) -> None:
         self._reachable.set(reachable)
         self.waits("log", *([] if reachable else [f"the log at {self.log_url}"]))
+
+
+def identity() -> str:
+    """A leader's name. It tells people the machine, and is never the same twice."""
+    return f"{socket.gethostname()}_{secrets.token_hex(8)}"
 
 
 def run_process(

@@ -8,9 +8,7 @@ from gangline_admission.journal_writer import Deposed
 from gangline_cli.serving import admitting, watching
 from gangline_cli.serving.children import supervise
 from gangline_cli.serving.evicting import evict
-from gangline_cli.serving.leading import identity
-from gangline_cli.serving.process import Process
-from gangline_kube.client import ApiCluster
+from gangline_cli.serving.process import Process, identity
 from gangline_kube.recent import Recent
 from gangline_log.journal import check_cluster
 from gangline_log.log import Log, LogUnavailable
@@ -22,17 +20,17 @@ from gangline_schemas.errors import GanglineError
 
 
 async def serve_everything(
-    process: Process, cluster: ApiCluster, options: watching.WatcherOptions, queries: Address | None
+    process: Process, options: watching.WatcherOptions, queries: Address | None
 ) -> None:
     async def services() -> None:
-        uid = await watching.reach(process, cluster, options)
+        uid = await watching.reach(process, options)
         async with process.opened_log() as log:
             process.waits("admission", "the journal to be replayed")
             await persist(lambda: check_cluster(log, uid), LogUnavailable)
-            await _serve(process, cluster, log, options, queries)
+            await _serve(process, log, options, queries)
 
     try:
-        await run_together(services(), *watching.webhook(cluster, options))
+        await run_together(services(), *watching.webhook(process.cluster, options))
     except Deposed:
         raise GanglineError(
             f"Another Gangline has claimed the log {process.log_url}, so this one stops. "
@@ -41,15 +39,11 @@ async def serve_everything(
 
 
 async def _serve(
-    process: Process,
-    cluster: ApiCluster,
-    log: Log,
-    options: watching.WatcherOptions,
-    queries: Address | None,
+    process: Process, log: Log, options: watching.WatcherOptions, queries: Address | None
 ) -> None:
-    recent = Recent(cluster)
+    recent = Recent(process.cluster)
     watcher, turn = watching.new_watcher(log, recent, options), asyncio.Event()
-    admitter = admitting.Admitter(process, log, recent, cluster.outages, "standalone")
+    admitter = admitting.Admitter(process, log, recent, "standalone")
     admission = admitter.begin(identity(), turn)
 
     async def begin_deciding() -> None:
@@ -57,14 +51,14 @@ async def _serve(
         await admitting.until(lambda: not watcher.waiting_for())
         turn.set()
         await admitting.until(lambda: admission.accepted)
-        structlog.get_logger().info("ready", cluster=str(cluster), log=process.log_url)
+        structlog.get_logger().info("ready", cluster=str(process.cluster), log=process.log_url)
         children = admitting.query_server(process, queries)
         if isinstance(parse_log_url(process.log_url), KafkaUrl):
             children.append(supervise("tables", "--log", process.log_url, "--listen", ":0"))
         await run_together(asyncio.Event().wait(), *children)
 
     await run_together(
-        watching.watch(process, cluster, watcher, options),
+        watching.watch(process, watcher, options),
         admission.run(turn),
         evict(process, log),
         begin_deciding(),

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import structlog
 
-from gangline_cli.serving.leading import identity
-from gangline_cli.serving.process import Process
+from gangline_cli.serving.process import Process, identity
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Cluster, ClusterError, NotFound, Refused, Unreachable
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
@@ -17,7 +16,7 @@ from gangline_kube.hold.scopes import LABELLED
 from gangline_kube.hold.webhook import serve_webhook
 from gangline_kube.lease import lead
 from gangline_kube.lookup import find
-from gangline_kube.resources import CLUSTER_QUEUES, NAMESPACES
+from gangline_kube.resources import CLUSTER_QUEUES
 from gangline_log.journal import check_cluster
 from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.addresses import LOOPBACK, Address
@@ -47,45 +46,43 @@ class NotInstalled(GanglineError):
     pass
 
 
-async def serve_watcher(process: Process, cluster: ApiCluster, options: WatcherOptions) -> None:
+async def serve_watcher(process: Process, options: WatcherOptions) -> None:
     """One replica: it serves the webhook always, and watches while it holds the Lease."""
+    cluster = process.cluster
 
     async def replica() -> None:
         process.leader.labels("watcher").set(0)
-        uid = await persist(lambda: reach(process, cluster, options), NotInstalled)
+        uid = await persist(lambda: reach(process, options), NotInstalled)
         async with process.opened_log() as log:
             await persist(lambda: check_cluster(log, uid), LogUnavailable)
 
             def work() -> Coroutine[None, None, None]:
-                return watch(process, cluster, new_watcher(log, cluster, options), options)
+                return watch(process, new_watcher(log, cluster, options), options)
 
             await lead(cluster, SystemClock(), LEASE, identity(), work)
 
     await run_together(replica(), *webhook(cluster, options))
 
 
-async def reach(process: Process, cluster: ApiCluster, options: WatcherOptions) -> str:
+async def reach(process: Process, options: WatcherOptions) -> str:
     """Wait for the API server, and return the uid that names its cluster."""
-    process.waits("cluster", f"the API server at {cluster}")
-    system = await persist(lambda: cluster.get(NAMESPACES, "", "kube-system"), Unreachable)
+    uid = await process.cluster_uid()
     if not options.observe:
         process.waits("cluster", "`gangline install` to be run on this cluster")
-        await persist(lambda: _check_installed(cluster), Unreachable)
-    process.waits("cluster")
-    return str(system["metadata"]["uid"])
+        await persist(lambda: _check_installed(process.cluster), Unreachable)
+        process.waits("cluster")
+    return uid
 
 
 def new_watcher(log: Log, cluster: Cluster, options: WatcherOptions) -> Watcher:
     return Watcher(log, cluster, config_file=options.config_file, observe=options.observe)
 
 
-async def watch(
-    process: Process, cluster: ApiCluster, watcher: Watcher, options: WatcherOptions
-) -> None:
+async def watch(process: Process, watcher: Watcher, options: WatcherOptions) -> None:
     process.health.waits["watcher"] = watcher.waiting_for
     process.leader.labels("watcher").set(1)
     try:
-        hold = [] if options.observe else [_keep_hold(cluster, watcher)]
+        hold = [] if options.observe else [_keep_hold(process.cluster, watcher)]
         await run_together(watcher.run(), *hold)
     finally:
         process.waits("watcher")

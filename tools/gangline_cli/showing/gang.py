@@ -35,9 +35,13 @@ def draw_why(screen: Screen, why: a.Why) -> None:
         holders_table(screen, why.holders, now_ms)
     if why.pods.total:
         screen.heading("Pods", len(why.pods.items), why.pods.total)
+        named = gang.ref.kind != "PodGroup"  # Its pod sets have only hashes.
         screen.table(
             ["POD", "POD SET", "STATE", "NODE"],
-            ([pod.name, pod.pod_set, state(pod.state), pod.node] for pod in why.pods.items),
+            (
+                [p.name, p.pod_set if named else None, state(p.state), p.node]
+                for p in why.pods.items
+            ),
         )
         if stuck := next((pod for pod in why.pods.items if pod.state == "Unscheduled"), None):
             command = f"kubectl describe pod -n {gang.ref.namespace} {stuck.name}"

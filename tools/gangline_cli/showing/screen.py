@@ -1,6 +1,5 @@
 """The one way to the terminal. All text passes `plain`, so none is read as markup or an escape."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gangline_cli.options import Format
-from gangline_cli.showing.words import printable
+from gangline_cli.showing.words import print_json, printable
 
 if TYPE_CHECKING:
     from gangline_schemas.base import Model
@@ -92,6 +91,6 @@ class Screen:
 
 def show(answer: A, output: Format, draw: Callable[[Screen, A], None]) -> None:
     if output is Format.JSON:
-        print(json.dumps(answer.model_dump(mode="json", exclude_none=True), indent=2))
+        print_json(answer.model_dump(mode="json", exclude_none=True))
     else:
         draw(Screen(), answer)

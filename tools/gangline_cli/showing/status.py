@@ -10,8 +10,7 @@ from gangline_schemas.durations import format_duration
 from gangline_schemas.policy import Settings
 
 FROM_WORKLOADS = "From Workload objects, since Gangline's query server is out of reach."
-# A few unread records are only those that admission is about to take.
-_BEHIND_MS = 10_000
+_QUIET_MS = 60_000
 
 
 def draw_status(screen: Screen, status: a.Status) -> None:
@@ -22,10 +21,16 @@ def draw_status(screen: Screen, status: a.Status) -> None:
         screen.line(_readiness(status.configuration))
     for warning in _warnings(status):
         screen.line(f"! {warning}", style="yellow")
-    if status.log:
+    if log := status.log:
+        if not log.problem and log.at_ms - log.step_ms > _QUIET_MS:
+            quiet = f"The log has been quiet for {span(log.at_ms - log.step_ms)}"
+            screen.line(
+                f"{quiet}: Gangline was idle or stopped. See `gangline doctor`.", style="dim"
+            )
         _queues(screen, status.queues)
     _waiting(screen, status)
-    _running(screen, status)
+    screen.heading("Running", len(status.running.items), status.running.total)
+    holders_table(screen, status.running, status.at_ms)
 
 
 def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
@@ -57,14 +62,9 @@ def _readiness(settings: Settings) -> str:
 
 
 def _warnings(status: a.Status) -> Iterator[str]:
-    log, settings = status.log, status.configuration
-    if log and not log.step:
-        yield "Admission has decided nothing yet. Is `gangline run` or its pod running?"
-    elif log and log.unlisted:
-        yield f"Nothing is decided until the watcher has listed {', '.join(log.unlisted)}."
-    elif log and log.unread and status.at_ms - log.step_ms > _BEHIND_MS:
-        last = relative(log.step_ms, status.at_ms)
-        yield f"Admission has {counted(log.unread, 'record')} to read, and last decided {last}."
+    settings = status.configuration
+    if status.log and status.log.problem:
+        yield status.log.problem
     if settings and settings.observe:
         yield "Gangline only observes: another controller decides."
     elif status.paused:
@@ -83,9 +83,6 @@ def _warnings(status: a.Status) -> Iterator[str]:
 
 def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
     screen.heading("Queues", len(queues.items), queues.total)
-    if not queues.total:
-        screen.line("There is no ClusterQueue yet.")
-        return
     rows: list[list[Cell]] = []
     for queue in queues.items:
         lead: list[Cell] = [queue.name, queue.cohort, queue.waiting, queue.running]
@@ -96,7 +93,8 @@ def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
             rows.append([*lead, use.flavor, use.resource, f"{used}/{nominal}", note])
             lead = [""] * len(lead)
         rows += [] if queue.quotas else [[*lead, None, None, None, ""]]
-    screen.table(["QUEUE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", ""], rows)
+    headers = ["QUEUE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", ""]
+    screen.table(headers, rows, empty="There is no ClusterQueue yet.")
 
 
 def _waiting(screen: Screen, status: a.Status) -> None:
@@ -129,15 +127,6 @@ def _starts(estimate: a.Estimate | None, now_ms: int) -> str | None:
     return "no estimate" if estimate.start_ms is None else relative(estimate.start_ms, now_ms)
 
 
-def _running(screen: Screen, status: a.Status) -> None:
-    running = status.running
-    screen.heading("Running", len(running.items), running.total)
-    if running.total:
-        holders_table(screen, running, status.at_ms)
-    else:
-        screen.line("Nothing runs.")
-
-
 def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None:
     screen.table(
         ["QUEUE", "GANG", "STATE", "ATTEMPT", "FOR", "PODS", "FLAVOR", "HOLDS"],
@@ -154,4 +143,5 @@ def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None
             ]
             for gang in gangs.items
         ),
+        empty="Nothing runs.",
     )

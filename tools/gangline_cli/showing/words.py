@@ -1,6 +1,7 @@
-"""Short forms for a table's cells."""
+"""Short forms for a table's cells, and the plainest ways to print."""
 
 import itertools
+import json
 from collections.abc import Mapping
 
 _UNITS_S = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
@@ -11,6 +12,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def span(duration_ms: int) -> str:

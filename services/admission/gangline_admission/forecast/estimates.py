@@ -1,6 +1,6 @@
 """When waiting gangs would start if nothing more arrived, and starts and stops took no time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import islice
 from math import inf
@@ -43,14 +43,15 @@ class Estimate(NamedTuple):
 
 
 def estimate_starts(
-    state: State,
+    dump: Iterable[bytes],
     now_ms: int,
     run_times: RunTimes | None = None,
     *,
     only: Collection[str] | None = None,
     max_steps: int = MAX_STEPS,
 ) -> dict[str, Estimate]:
-    """By uid, for every waiting gang. Naming `only` some of them ends the work sooner."""
+    """By uid, for every waiting gang of a `State.dump`. Naming `only` some ends the work sooner."""
+    state = State(list(dump))
     wanted = {
         uid
         for uid, gang in state.ledger.gangs.items()
@@ -60,10 +61,11 @@ def estimate_starts(
 
 
 def estimate_submission(
-    state: State, now_ms: int, run_times: RunTimes | None, ref: Ref, spec: GangSpec
+    dump: Iterable[bytes], now_ms: int, run_times: RunTimes | None, ref: Ref, spec: GangSpec
 ) -> tuple[int | None, Estimate]:
     """Its position in its queue (1 is first), if it would join one, and its estimate."""
-    forecast = _Forecast(state, now_ms, run_times)
+    state = State(list(dump))
+    others, forecast = list(state.ledger.gangs.values()), _Forecast(state, now_ms, run_times)
     status = GangStatus(suspended=True, needed={each.name: each.count for each in spec.pod_sets})
     forecast.rehearsal.show(
         GangSeen(
@@ -82,7 +84,7 @@ def estimate_submission(
     books = forecast.rehearsal.core.books
     ahead = sum(
         other.queued and other.place < gang.place and not books.barrier(other)
-        for other in state.ledger.gangs.values()
+        for other in others
         if other.cluster_queue == gang.cluster_queue
     )
     return ahead + 1, estimate
@@ -90,7 +92,7 @@ def estimate_submission(
 
 class _Forecast:
     def __init__(self, state: State, now_ms: int, run_times: RunTimes | None) -> None:
-        self._copy, self._began_ms = state.copy(), now_ms
+        self._copy, self._began_ms = state, now_ms
         self._run_times = run_times or RunTimes()
         self._unlisted = bool(state.cache.unlisted())
         # What each gang's end rests on, and by ClusterQueue what the ends so far have rested on.

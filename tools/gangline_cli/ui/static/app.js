@@ -18,7 +18,7 @@ const REDRAW_MS = 10000;
 const SLOW_MS = 8000;
 // A forecast is costly, so none is asked for while the slider moves.
 const SETTLE_MS = 200;
-// With more, a forecast keeps the server from everyone for seconds, so it waits to be asked for.
+// With more, a forecast takes seconds, so it waits to be asked for.
 const MAX_GANGS_TO_FORECAST = 2000;
 
 const main = document.getElementById("view");
@@ -112,9 +112,10 @@ function go(url) {
 async function refresh() {
   const before = page.progress;
   const [about, progress] = await Promise.all([before ? page : get("about.json"), ask("progress")]);
-  const moved = before && (before.step !== progress.step || before.epoch !== progress.epoch);
-  const stalled = !moved && before?.unread > 0 && progress.unread > 0;
-  Object.assign(page, { progress, stalled, simulation: about.simulation, failure: null });
+  const moved = before && before.step !== progress.step;
+  // One that is seen only once may be a record that admission was about to take.
+  const problem = (before ?? progress).problem && progress.problem;
+  Object.assign(page, { progress, problem, simulation: about.simulation, failure: null });
   const live = !param("at") && !page.simulation;
   // A draw that is under way may have missed this step, so the debt is kept until one begins.
   page.outdated ||= live && (moved || (before && performance.now() - drawn.atMs > REDRAW_MS));

@@ -49,7 +49,7 @@ export async function load(ask, estimates) {
       list("Ahead of it", why.ahead, aheadTable),
       list("Holding what it needs", why.holders, holdersTable),
       list("Attempts", why.attempts, attemptsTable),
-      list("Pods", why.pods, podsTable),
+      list("Pods", why.pods, (pods) => podsTable(pods, gang.ref)),
       list("History", history.events, eventsTable),
       !history.complete &&
         h("p.dim", "Its beginning is older than the history that the log keeps."),
@@ -121,10 +121,11 @@ function attemptsTable(attempts, nowMs) {
   ]);
 }
 
-function podsTable(pods) {
+function podsTable(pods, { kind }) {
   return table(pods, [
     ["Pod", (pod) => pod.name],
-    ["Pod set", (pod) => pod.podSet],
+    // A pod group's pod sets have only hashes.
+    ...(kind === "PodGroup" ? [] : [["Pod set", (pod) => pod.podSet]]),
     ["State", (pod) => state(pod.state)],
     ["Node", (pod) => pod.node ?? "–"],
   ]);

@@ -2,16 +2,16 @@
 
 import { h, patch } from "./dom.js";
 import { param } from "./place.js";
-import { clock, counted, iso, relative, stamp } from "./words.js";
+import { clock, iso, relative, span, stamp } from "./words.js";
 
-// A few unread records are only those that admission is about to take.
-const BEHIND_MS = 10000;
+// The log has no heartbeat, so only a recent step shows that the services run.
+const LIVE_MS = 30000;
 
 const byId = (id) => document.getElementById(id);
 export const slider = byId("slider");
 
-function bounds({ keptFromMs, nowMs }) {
-  return [Math.min(Math.ceil((keptFromMs || nowMs) / 1000) * 1000, nowMs), nowMs];
+function bounds({ keptFromMs, atMs }) {
+  return [Math.min(Math.ceil((keptFromMs || atMs) / 1000) * 1000, atMs), atMs];
 }
 
 /** The time under the slider's thumb. Its far end is the present, which has none. */
@@ -45,23 +45,15 @@ function drawClock({ progress, atMs }) {
   }
 }
 
-function standing({ progress, simulation, failure, slow, stalled }) {
-  const asOf = progress ? ` What you see is from ${stamp(progress.nowMs)} UTC.` : "";
+function standing({ progress, simulation, failure, slow, problem }) {
+  const asOf = progress ? ` What you see is from ${stamp(progress.atMs)} UTC.` : "";
   if (failure) return ["bad", "Disconnected", `Disconnected: ${failure}.${asOf} Trying again.`];
   if (slow) return ["backoff", "Stale", `The server is slow to answer.${asOf}`];
   if (!progress) return ["plain", "Connecting"];
   if (simulation) return ["plain", `Simulation of ${simulation}`];
   if (param("at")) return ["plain", "Looking at the past"];
-  const { step, stepMs, nowMs, unlisted, unread } = progress;
-  const stale = (why) => ["backoff", "Stale", why];
-  if (!step)
-    return stale("Admission has decided nothing yet. Is “gangline run” or its pod running?");
-  if (unlisted.length)
-    return stale(`Nothing is decided until the watcher has listed ${unlisted.join(", ")}.`);
-  if (stalled && nowMs - stepMs > BEHIND_MS) {
-    return stale(
-      `Stale: admission has ${counted(unread, "record")} to read, and last decided at ${clock(stepMs, nowMs)}.`,
-    );
-  }
-  return ["running", `Live · last change ${relative(stepMs, nowMs)}`];
+  if (problem) return ["backoff", "Stale", problem];
+  const { stepMs, atMs } = progress;
+  if (atMs - stepMs > LIVE_MS) return ["plain", `Idle or stopped for ${span(atMs - stepMs)}`];
+  return ["running", `Live · last change ${relative(stepMs, atMs)}`];
 }

@@ -45,6 +45,7 @@ export function clock(ms, nowMs) {
 export function amount(resource, count) {
   if (resource === "cpu") return number(count / 1000);
   if (!BYTES.test(resource) || !count) return number(count);
+  if (count % 2 ** 40 === 0) return `${number(count / 2 ** 40)}Ti`;
   const [suffix, size] = count < 2 ** 30 ? ["Mi", 2 ** 20] : ["Gi", 2 ** 30];
   return number(Math.round((count / size) * 10) / 10) + suffix;
 }
