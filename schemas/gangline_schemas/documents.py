@@ -168,10 +168,13 @@ class _Reader:
             return node.value
         try:
             value = self._constructor.construct_document(node)
-        except (ValueError, LookupError):
+            if type(value) is int and abs(value) >= 2**63:
+                return float(value)
+        except (ValueError, LookupError, OverflowError):
             kind = node.tag.removeprefix(_TAG)
             raise self._error(node, f"cannot read this as {kind}; put it in quotes") from None
-        return int(value) if isinstance(value, float) and value.is_integer() else value
+        whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
+        return int(value) if whole else value
 
     def _mapping(self, node: yaml.MappingNode, path: FieldPath, depth: int) -> dict[str, Any]:
         body: dict[str, Any] = {}

@@ -51,6 +51,11 @@ def test_json_reads_as_json_defines_it(encoding):
     assert type(document.body["count"]) is int
 
 
+def test_a_number_past_64_bits_is_a_float_as_it_is_to_kubectl():
+    [document] = read_documents(b"a: [100000000000000000000, 1.0e+20]", "f")
+    assert [(type(each), each) for each in document.body["a"]] == [(float, 1e20)] * 2
+
+
 def test_a_mapping_overrides_what_it_merges():
     [document] = read_documents(b"a: &base {x: 1, z: 1}\nb: {x: 2, <<: *base}", "f")
     assert document.body["b"] == {"x": 2, "z": 1}

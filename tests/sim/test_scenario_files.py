@@ -128,3 +128,11 @@ def test_a_bad_document_is_named_by_file_and_line(tmp_path, good, bad, message):
     path.write_text(JOB.replace(good, bad))
     with pytest.raises(GanglineError, match=f"story.yaml{message}"):
         read_scenario(path)
+
+
+def test_an_owner_without_its_uid_is_refused_by_line(tmp_path):
+    owner = "{apiVersion: v1, kind: Pod, name: p}"
+    path = tmp_path / "owned.yaml"
+    path.write_text(f"apiVersion: v1\nkind: Node\nmetadata:\n  ownerReferences: [{owner}]")
+    with pytest.raises(GanglineError, match=r"owned.yaml:4: metadata.ownerReferences\[0\].uid"):
+        read_scenario(path)

@@ -35,11 +35,19 @@ class _Timing(OpenPart):
             yield (PREFIX + "copies",)
 
 
+class _Owner(OpenPart):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
 class _TimedMetadata(OpenPart):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
+    owner_references: list[_Owner] = Field(default_factory=list)
     annotations: _Timing = _Timing.model_construct()
 
 
