@@ -11,10 +11,9 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from gangline_kube.cluster import Object
 from gangline_kube.proxies import proxy_for
+from gangline_schemas.documents import read_file
 from gangline_schemas.errors import GanglineError
 
 _LIBRARY = "kubernetes_asyncio"
@@ -64,7 +63,7 @@ def context_namespace(kubeconfig: str | None, context: str | None) -> str:
     try:
         files = _Files(where)
         chosen = files.entry("context", context or files.current_context())
-    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+    except (OSError, GanglineError, AttributeError, KeyError, TypeError) as error:
         raise _unusable(where, error) from error
     return str(chosen.get("namespace") or "default")
 
@@ -75,9 +74,6 @@ def _location(kubeconfig: str | None) -> str:
 
 def _unusable(where: str, error: Exception) -> NoCluster:
     cause = " ".join(str(error).split())
-    # YAML's own message quotes the line, which may hold a token.
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        cause = f"line {error.problem_mark.line + 1} is not valid YAML"
     return NoCluster(f"Cannot use the kubeconfig {where}: {cause}")
 
 
@@ -91,8 +87,8 @@ class _Files:
     def __init__(self, where: str) -> None:
         self.where = where
         paths = (Path(path).expanduser().absolute() for path in where.split(os.pathsep))
-        loaded = ((path, yaml.safe_load(path.read_bytes())) for path in paths if path.is_file())
-        self.documents: dict[Path, Object] = {path: each for path, each in loaded if each}
+        loaded = ((path, read_file(path)) for path in paths if path.is_file())
+        self.documents = {path: each[0].body for path, each in loaded if each}
 
     def current_context(self) -> str | None:
         return next(filter(None, (d.get("current-context") for d in self.documents.values())), None)
