@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import get_args
 
 from typer.testing import CliRunner
 
@@ -16,6 +17,7 @@ from gangline_cli.queries.questions import API
 from gangline_cli.serving.process import Process
 from gangline_schemas import keys
 from gangline_schemas.audit import AuditEvent
+from gangline_schemas.facts import Fact
 from gangline_schemas.topics import DEFAULT_PREFIX, Topic
 from gangline_schemas.totals import DayUsage, QuotaUse
 from gangline_sim.loop import run
@@ -25,7 +27,7 @@ from tests.surface.record_log import History
 
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[1]
-_PRIVATE_ROUTES = {"prospect"}
+_PRIVATE_ROUTES = {"prospect", "timeline"}
 # These recur in many places, so each is spelt out once.
 _SHARED = {"AuditEvent", "Billing", "Cause", "GangRow", "Grant", "Reason", "Ref", "Request"}
 _SHARED |= {"Slice", "Toleration"}
@@ -67,11 +69,10 @@ def topics():
 
 
 def names():
-    yield from (f"keys.{name} = {key}" for name, key in vars(keys).items() if _is_key(name, key))
-
-
-def _is_key(name, value):
-    return name.isupper() and isinstance(value, str)
+    """Our strings on Kubernetes objects, whatever Python calls them, and the classes of facts."""
+    yield from (key for name, key in vars(keys).items() if name.isupper() and isinstance(key, str))
+    for fact in get_args(get_args(Fact)[0]):
+        yield f"{fact.model_fields['type'].default} is {fact.__module__}.{fact.__name__}"
 
 
 def metrics():
