@@ -70,6 +70,7 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
     ("obj", "line", "says"),
     [
         (job({"limits": {"nvidia.com/gpus": 1}}), "nvidia.com/gpus: 1", f"did you mean {GPU}?"),
+        (job() | {"spec": job()["spec"] | {"parallelism": "2"}}, "parallelism:", "without quotes"),
         (job({"requests": {GPU: 1}}), f"{GPU}: 1", "put it in limits"),
         (job({"requests": {GPU: 1}, "limits": {GPU: 2}}), f"{GPU}: 1", "must equal the limit"),
         (pod({"limits": {GPU: "500m"}}), f"{GPU}: 500m", "fractional"),

@@ -46,8 +46,8 @@ def check_object(document: Document, around: Surroundings) -> Iterator[Finding]:
     kind, group = str(body.get("kind")), group_of(body)
     if is_policy(body) and "apiVersion" in body:
         yield from _check_policy(document, around)
-    elif ("apiVersion" in body) != ("kind" in body) and "metadata" in body:
-        absent = "kind" if "apiVersion" in body else "apiVersion"
+    elif bool(body.get("apiVersion")) != bool(body.get("kind")) and "metadata" in body:
+        absent = "kind" if body.get("apiVersion") else "apiVersion"
         yield error(document, (absent,), "required; add it")
     elif group in ("", "batch") and (meant := nearest(kind, _BUILTIN_KINDS, 0.85) or kind) != kind:
         yield error(document, ("kind",), f"unknown kind; did you mean {meant}?")

@@ -21,6 +21,7 @@ from gangline_schemas.documents import Document, FieldPath, format_path
 from gangline_schemas.gangs import GangSpec
 from gangline_schemas.selectors import is_label_value
 
+_COUNTS = ("parallelism", "completions", "replicas", "backoffLimit", "activeDeadlineSeconds")
 _OUR_PREFIX = "gangline.io/"
 _OUR_KEYS = {value for value in vars(keys).values() if str(value).startswith(_OUR_PREFIX)}
 _KUEUE_KEYS = {
@@ -117,12 +118,22 @@ def check_gang(document: Document, around: Surroundings) -> Iterator[Finding]:
         yield from _stray_queue_labels(document, root)
     if obj["kind"] == "Pod":
         yield from _check_group_size(document)
+    yield from (quoted := [*_quoted_counts(document)])
     # A malformed value that has its own finding would only be reported again, with no line.
-    others = (*check_marks(document, around), *check_resources(document, around))
+    others = (*quoted, *check_marks(document, around), *check_resources(document, around))
     mended_first = any(each.severity == "error" for each in others)
     for found in _obstacles(document, root, obj):
         if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
             yield found
+
+
+def _quoted_counts(document: Document) -> Iterator[Finding]:
+    """A template often leaves them in quotes. In a map of labels, such a key is only text."""
+    for path, mapping in mappings_in(document.body.get("spec"), ("spec",)):
+        if path[-1] == "spec" or "template" in mapping:
+            for name in _COUNTS:
+                if isinstance(mapping.get(name), str):
+                    yield error(document, (*path, name), "is text; write a number without quotes")
 
 
 def _check_group_size(document: Document) -> Iterator[Finding]:
