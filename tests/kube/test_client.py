@@ -176,7 +176,7 @@ async def test_an_object_too_large_to_store_is_refused_and_is_no_outage(cluster,
 
 
 @real
-async def test_a_resource_is_followed_from_when_it_is_installed(cluster, monkeypatch):
+async def test_a_resource_is_followed_while_it_is_installed(cluster, monkeypatch):
     monkeypatch.setattr(watching, "ABSENT_RECHECK_S", 0.2)
     widgets = Resource("example.com/v1", "Widget", "widgets", namespaced=False)
     schema = {"openAPIV3Schema": {"type": "object"}}
@@ -191,6 +191,10 @@ async def test_a_resource_is_followed_from_when_it_is_installed(cluster, monkeyp
         await cluster.create(CRDS, {"metadata": {"name": "widgets.example.com"}, "spec": spec})
         assert (await anext(stream)).items == []
         assert isinstance(await anext(stream), Listed)
+        await cluster.delete(CRDS, "", "widgets.example.com")
+        async with asyncio.timeout(60):
+            while await anext(stream) != Absent():
+                pass
 
 
 @real
