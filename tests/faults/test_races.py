@@ -14,6 +14,7 @@ from gangline_log import snapshots
 from gangline_log.memory import MemoryLog
 from gangline_schemas import facts, keys
 from gangline_schemas.gangs import Ref
+from gangline_schemas.inputs import Due, Timer
 from gangline_schemas.journal import Claim
 from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
@@ -271,3 +272,25 @@ async def test_a_start_that_a_lost_log_had_sent_is_charged_with_its_own_grant():
         await world.advance(100_000)
         [gang] = world.admission.ledger.gangs.values()
         assert (gang.slices, gang.phase, stops(world)) == (late.slices, "Running", [])
+
+
+@simulated
+async def test_an_evictor_whose_clock_is_ahead_does_not_shorten_the_wait_for_an_unseen_pod():
+    async with story_of(job_controller=False) as story:
+        world = story.world
+        await story.queue("a", gpus=1)
+        await story.submit("j", gpus=1)
+        await world.advance(1000)
+        await story.status("j", active=1)
+        await story.annotate("j", **{keys.HOLD: "true"})
+        await world.advance(1000)
+        suspended = {"type": "Suspended", "status": "True"}
+        await story.status("j", active=0, terminating=1, conditions=[suspended])
+        await world.advance(1000)
+        [gang] = world.admission.ledger.gangs.values()
+        early = Due(gang=gang.uid, attempt=1, timer=Timer.STUCK, at_ms=gang.stuck_at_ms)
+        await world.log.append(Topic.TIMERS, [early.encode()])
+        await world.advance(50_000)
+        await story.expect("j", charged={"gpus": 1})
+        await world.advance(100_000)
+        await story.expect("j", charged={})

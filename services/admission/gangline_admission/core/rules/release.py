@@ -36,7 +36,7 @@ def pods_gone(case: Case) -> f.Fact | None:
             # It counts the pods of earlier attempts too, and nothing else would time those.
             if others := [pod for pod in case.all_pods if pod not in stuck]:
                 return _terminating(case, others)
-            if not case.due(Timer.STUCK):
+            if not case.due(Timer.STUCK) or _early_ms(case) > 0:
                 return _unseen(case)
     names = sorted(pod.name for pod in stuck if belongs(pod, gang))
     if names and not isinstance(case.latest, f.PodsStuck):
@@ -79,9 +79,16 @@ def _last_stuck_ms(pods: list[PodSeen]) -> int:
 
 def _unseen(case: Case) -> f.Fact | None:
     """It counts a terminating pod that we cannot tell is its own, which may never go."""
-    if case.gang.stuck_at_ms is not None:
-        return None
-    return f.PodsTerminating(**case.about, stuck_at_ms=case.now_ms + STUCK_AFTER_MS)
+    if case.gang.stuck_at_ms is None:
+        return f.PodsTerminating(**case.about, stuck_at_ms=case.now_ms + STUCK_AFTER_MS)
+    if due := case.due(Timer.STUCK):
+        return f.PodsTerminating(**case.about, stuck_at_ms=due.at_ms + _early_ms(case))
+    return None
+
+
+def _early_ms(case: Case) -> int:
+    """How much of the minute since its stop is left, if the evictor's clock is ahead of ours."""
+    return (case.gang.stopped_ms or 0) + STUCK_AFTER_MS - case.now_ms
 
 
 def released(case: Case) -> f.Fact:
