@@ -244,6 +244,8 @@ class Checker:
             require(not ready, f"a ready gang timed out: {name}")
         elif cause == "Deactivated":
             require(cause in excuses or "Timeout" in excuses, f"stopped as inactive: {name}")
+        elif cause == "Replaced":
+            require(real.annotation(old, keys.REPLACE_AFTER), f"moved unasked: {name}")
         else:
             require(
                 cause == "Preempted" or cause in excuses, f"stopped for no cause: {name} {cause}"

@@ -11,6 +11,7 @@ from tests.support import scenario_manifests as build
 NODE_GPUS = 4
 TIMEOUT_S = 40
 PRIORITIES = (1, 5, 9)
+_FAIR_STRATEGIES = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 _BEHAVIOURS = {
     "healthy": {},
     "never-ready": {"ready-after": "never"},
@@ -74,7 +75,8 @@ class Plan:
             "requeuingStrategy": {"backoffBaseSeconds": 5, "backoffLimitCount": 1},
         } | pick([{}, {}, {"unscheduledTimeout": "30s"}])
         history = pick([{}, {"gangline": {"history": "20s"}}])
-        yield build.configuration(waitForPodsReady=readiness, **history)
+        fair = pick([{}, {}, {"fairSharing": {"preemptionStrategies": _FAIR_STRATEGIES}}])
+        yield build.configuration(waitForPodsReady=readiness, **history, **fair)
         for value in PRIORITIES:
             yield build.manifest("WorkloadPriorityClass", f"p{value}", value=value)
         for name in self.flavors:
@@ -85,7 +87,8 @@ class Plan:
         for queue in self.queues.values():
             flavors = {name: {"gpus": _quota(quota)} for name, quota in queue.quotas.items()}
             fields = {"flavors": flavors, "cohortName": queue.cohort, **queue.options}
-            yield build.cluster_queue(queue.name, **fields)
+            shield = {"metadata": {"annotations": pick([{}, {}, {}, {keys.MIN_RUNTIME: "20s"}])}}
+            yield merged(build.cluster_queue(queue.name, **fields), shield)
             yield build.manifest("LocalQueue", queue.name, spec={"clusterQueue": queue.name})
 
     def node(self, name):
@@ -124,6 +127,8 @@ class Plan:
             job={"backoffLimit": pick([0, 2])},
             **fields,
         )
+        if len(self.flavors) > 1 and chance() < 0.3:
+            job = merged(job, {"metadata": {"annotations": {keys.REPLACE_AFTER: "10s"}}})
         if kind == "Job":
             return health == "healthy", [merged(job, self._variant(pods))]
         return health == "healthy", pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
