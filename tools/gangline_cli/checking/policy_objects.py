@@ -49,8 +49,8 @@ def check_object(document: Document, around: Surroundings) -> Iterator[Finding]:
     elif bool(body.get("apiVersion")) != bool(body.get("kind")) and "metadata" in body:
         absent = "kind" if body.get("apiVersion") else "apiVersion"
         yield error(document, (absent,), "required; add it")
-    elif group in ("", "batch") and (meant := nearest(kind, _BUILTIN_KINDS, 0.85) or kind) != kind:
-        yield error(document, ("kind",), f"unknown kind; did you mean {meant}?")
+    elif group in ("", "batch") and (near := nearest(kind, _BUILTIN_KINDS, 0.85) or kind) != kind:
+        yield error(document, ("kind",), f"unknown kind; did you mean {near}?")
     elif "apiVersion" in body and "kind" in body and not (kind.isascii() and kind.isalnum()):
         yield error(document, ("kind",), f"{kind[:80]!r} is no kind; use plain letters and digits")
     elif group not in _KIND_GROUPS.values():
