@@ -133,16 +133,18 @@ async def test_other_questions_are_answered_while_a_forecast_runs(busy_log, monk
     began, may_end, forecast = threading.Event(), threading.Event(), estimates.estimate_starts
 
     def slow(*args, **options):
-        began.set()
-        assert may_end.wait(60)
+        if not began.is_set():
+            began.set()
+            assert may_end.wait(60)
         return forecast(*args, **options)
 
     monkeypatch.setattr(estimates, "estimate_starts", slow)
     async with open_log(busy_log) as log, Source(log) as source:
         why = asyncio.create_task(ask(source, AskWhy(gang="large", at=minute(5))))
         await asyncio.to_thread(began.wait, 60)
+        assert (await ask(source, AskWhy(gang="later", at=minute(5)))).gang.estimate
         # It moves the very state on that the forecast was taken from.
-        assert (await ask(source, AskStatus(at=minute(12), estimates=False))).running.total
+        assert (await ask(source, AskStatus(at=minute(12)))).waiting.items[0].estimate
         assert not why.done()
         may_end.set()
         assert (await why).gang.estimate.start_ms == ms(60)

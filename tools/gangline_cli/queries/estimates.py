@@ -18,8 +18,8 @@ from gangline_ledger.deadlines import time_limit_ms
 
 A = TypeVar("A")
 
-# Each forecast holds a copy of the state, so there is one at a time.
-_FORECASTER = ThreadPoolExecutor(1, "forecast")
+# Enough that a short forecast passes a long one, and few since each holds a copy of the state.
+_FORECASTERS = ThreadPoolExecutor(3, "forecast")
 # The last day's runs will do if they are this many. Else it takes a week's, which are then few.
 _WINDOWS_MS = (86_400_000, 7 * 86_400_000)
 _ENOUGH_RUNS = 100
@@ -27,39 +27,36 @@ _ENOUGH_RUNS = 100
 _FRESH_MS = 10_000
 
 
-async def aside(forecast: Callable[[], A]) -> A:
-    return await asyncio.get_running_loop().run_in_executor(_FORECASTER, forecast)
+def aside(forecast: Callable[[], A]) -> asyncio.Future[A]:
+    return asyncio.get_running_loop().run_in_executor(_FORECASTERS, forecast)
 
 
 async def with_estimates(
-    source: Source,
-    moment: Moment,
-    rows: Sequence[GangRow],
-    answer: Callable[[Sequence[GangRow]], A],
-) -> A | Awaitable[A]:
-    """The answer for these rows with their estimates, or else the forecast that will give it."""
+    source: Source, moment: Moment, rows: Sequence[GangRow], answer: Callable[[list[GangRow]], A]
+) -> Awaitable[A]:
+    """The answer for these rows with their estimates, to be awaited after the turn."""
     now_ms, known = moment.now_ms, moment.estimates
     if not 0 <= now_ms - known.made_ms < _FRESH_MS + known.cost_ms:
         known = moment.estimates = Estimates(now_ms)
+    if wanted := {row.uid for row in rows if row.reason and row.uid not in known.forecasts}:
+        dump, past = moment.state.dump(), await run_times(source, moment)
+        began_ms = source.clock.now_ms()
 
-    def estimated(row: GangRow) -> GangRow:
-        return row.model_copy(update={"estimate": known.by_uid.get(row.uid)}) if row.reason else row
+        def add_cost(_: object) -> None:
+            known.cost_ms += source.clock.now_ms() - began_ms
 
-    waiting = {row.uid for row in rows if row.reason}
-    if waiting <= known.by_uid.keys():
-        return answer([*map(estimated, rows)])
-    forecast = partial(
-        estimate_starts, moment.state.dump(), now_ms, await run_times(source, moment)
-    )
+        forecast = aside(partial(estimate_starts, dump, now_ms, past, only=wanted))
+        forecast.add_done_callback(add_cost)
+        known.forecasts |= dict.fromkeys(wanted, forecast)
+
+    async def estimated(row: GangRow) -> GangRow:
+        # Other questions may be waiting for the same forecast.
+        found = (await asyncio.shield(known.forecasts[row.uid]))[row.uid]
+        estimate = Estimate(start_ms=found.start_ms, basis=found.words)
+        return row.model_copy(update={"estimate": estimate})
 
     async def later() -> A:
-        async with known.making:
-            if wanted := waiting - known.by_uid.keys():
-                began_ms = source.clock.now_ms()
-                for uid, found in (await aside(partial(forecast, only=wanted))).items():
-                    known.by_uid[uid] = Estimate(start_ms=found.start_ms, basis=found.words)
-                known.cost_ms += source.clock.now_ms() - began_ms
-        return answer([*map(estimated, rows)])
+        return answer([await estimated(row) if row.reason else row for row in rows])
 
     return later()
 

@@ -10,7 +10,8 @@ from gangline_admission.core.admit.backfill import Bookings
 from gangline_admission.core.admit.explanation import explain
 from gangline_admission.core.books import Books
 from gangline_admission.core.state import State
-from gangline_cli.queries.answers import Estimate, GangRow
+from gangline_admission.forecast import Estimate
+from gangline_cli.queries.answers import GangRow
 from gangline_cli.showing.words import amounts
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import deadlines
@@ -37,8 +38,8 @@ class Estimates:
     # When the first of them was asked for, and how long all of them took.
     made_ms: int
     cost_ms: int = 0
-    by_uid: dict[str, Estimate] = field(default_factory=dict)
-    making: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # By uid, the forecast that covers that gang.
+    forecasts: dict[str, asyncio.Future[dict[str, Estimate]]] = field(default_factory=dict)
 
 
 class Moment:
@@ -52,7 +53,8 @@ class Moment:
     def inherit_estimates(self, earlier: "Moment") -> None:
         """Costly ones may be a few steps old, or a busy log would keep a server forecasting."""
         known = earlier.estimates
-        if known.making.locked() or self.now_ms - known.made_ms < _KEPT_PER_COST * known.cost_ms:
+        running = not all(forecast.done() for forecast in known.forecasts.values())
+        if running or self.now_ms - known.made_ms < _KEPT_PER_COST * known.cost_ms:
             self.estimates = known
 
     @cached_property
