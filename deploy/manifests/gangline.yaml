@@ -574,7 +574,12 @@ webhooks:
       && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      && request.kind.kind != ''Pod'')))'
+      && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+      > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+      && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0)
+      + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size() ==
+      0))))'
     name: joins-or-needs-mending
   matchPolicy: Equivalent
   name: labelled.hold.gangline.io
@@ -881,14 +886,14 @@ spec:
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
-      workload. Suspend it first, or create it again.
+      workload. Run `gangline hold` on it first, or create it again.
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
-      on a running workload. Suspend it first, or create it again.
+      on a running workload. Run `gangline hold` on it first, or create it again.
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
@@ -1020,14 +1025,14 @@ spec:
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
-      workload. Suspend it first, or create it again.
+      workload. Run `gangline hold` on it first, or create it again.
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
-      on a running workload. Suspend it first, or create it again.
+      on a running workload. Run `gangline hold` on it first, or create it again.
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)

@@ -27,7 +27,7 @@ TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.GangScheduled: (STARTED, None),
     f.GangReady: (frozenset({Phase.STARTING, Phase.RECOVERING}), Phase.RUNNING),
     f.GangUnready: (frozenset({Phase.RUNNING}), Phase.RECOVERING),
-    f.GangReshaped: (STARTED | {Phase.ENDING}, None),
+    f.GangReshaped: (STARTED | LEAVING | EMPTYING, None),
     f.StopProposed: (STARTED, None),
     f.StopWithdrawn: (STARTED | {Phase.STOPPING}, None),
     f.StopOrdered: (LIVE | _WAITING, Phase.STOPPING),

@@ -128,7 +128,7 @@ class GangUnready(GangFact):
 
 
 class GangReshaped(GangFact):
-    """Pods finished and returned their share, or replacements were planned on other nodes."""
+    """Pods finished and returned their share, extra ones appeared, or some got other nodes."""
 
     type: Literal["GangReshaped"] = "GangReshaped"
     slices: tuple[Slice, ...]

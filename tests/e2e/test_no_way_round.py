@@ -40,7 +40,8 @@ def user(gangline):
 
 
 def set_spec(user, name, **fields):
-    user.run("patch", "job", name, "--type=merge", "-p", json.dumps({"spec": fields}))
+    patch = json.dumps({"spec": fields})
+    return json.loads(user.run("patch", "job", name, "--type=merge", "-ojson", "-p", patch))["spec"]
 
 
 def assert_waits(gangline, name):
@@ -81,7 +82,7 @@ def test_a_job_that_is_scaled_up_is_stopped_and_queued_at_its_new_size(gangline,
     manifest["spec"]["completions"] = 4
     user.create(manifest)
     gangline.wait_for("GangReady", "growing")
-    set_spec(user, "growing", parallelism=4)
+    assert set_spec(user, "growing", parallelism=4)["suspend"]
     assert gangline.wait_for("GangStopped", "growing").fact.cause.type == "SpecChanged"
     assert_waits(gangline, "growing")
 

@@ -240,6 +240,27 @@ async def test_stamps_survive_an_edit_or_a_replacement(world):
     assert replaced["spec"]["suspend"] is False
 
 
+@pytest.mark.parametrize(
+    ("spec", "status", "parallelism", "suspended"),
+    [
+        ({"completions": 9}, {}, 3, True),
+        ({}, {}, 3, True),
+        ({"completions": 9}, {}, 1, False),
+        ({"completions": 2}, {}, 3, False),
+        ({}, {"succeeded": 1}, 3, False),
+    ],
+)
+async def test_a_running_job_is_suspended_by_the_write_that_would_add_pods(
+    world, spec, status, parallelism, suspended
+):
+    created = await world.alice.create(JOBS, job(spec={"parallelism": 2} | spec))
+    await world.edit(created, {"spec": {"suspend": False}}, world.gangline)
+    name = created["metadata"]["name"]
+    await world.gangline.patch(JOBS, "default", name, {"status": status}, status=True)
+    edited = await world.edit(created, {"spec": {"parallelism": parallelism}})
+    assert (edited["spec"]["parallelism"], edited["spec"]["suspend"]) == (parallelism, suspended)
+
+
 async def test_a_waiting_job_cannot_be_stamped_by_its_user(world):
     waiting = await world.alice.create(JOBS, job())
     edited = await world.edit(waiting, {"metadata": {"annotations": {keys.STAMP: "mine"}}})

@@ -168,6 +168,10 @@ class Story:
         """An edit that passes no hold."""
         self.world.store.patch(self.world.job(name), {"spec": spec})
 
+    async def unlabel(self, name):
+        """Remove its queue label, past the hold."""
+        self.world.store.patch(self.world.job(name), {"metadata": {"labels": {keys.QUEUE: None}}})
+
     async def copy(self, name, new_name):
         job = self.world.job(name)
         marks = {key: job["metadata"][key] for key in ("labels", "annotations")}

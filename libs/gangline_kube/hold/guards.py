@@ -26,7 +26,7 @@ def workload_validations(scope: Scope) -> list[Object]:
             _rule(
                 f"{held} || {_same_label(key)}",
                 f"The label {key} cannot be added or changed on a running workload. "
-                "Suspend it first, or create it again.",
+                "Run `gangline hold` on it first, or create it again.",
             )
             for key in (keys.QUEUE, keys.MAX_EXEC_SECONDS)
         ),

@@ -3,7 +3,8 @@
 An object *joins* when it is created, or first gets a queue label. It is then held, its user is
 recorded, and stamps that it came with are dropped; only the way to undo a copied injection stays.
 Later, a held object stays held and our annotations keep their values. These are mended rather
-than refused so that `kubectl apply` of the original manifest goes on working.
+than refused so that `kubectl apply` of the original manifest goes on working. A running
+Job that is scaled up is suspended in the same write, so that its new pods are never made.
 """
 
 from collections.abc import Iterable
@@ -11,8 +12,9 @@ from collections.abc import Iterable
 from gangline_kube.cluster import Object
 from gangline_kube.hold import cel
 from gangline_kube.hold.cel import CREATING, NEW, OLD
-from gangline_kube.hold.kinds import HeldKind
+from gangline_kube.hold.kinds import JOB, HeldKind
 from gangline_kube.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
+from gangline_kube.job_counts import completes_if_suspended, pods_at_once
 from gangline_kube.objects import section
 from gangline_schemas import keys
 
@@ -45,10 +47,16 @@ def mutate(scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: 
             section(new, *_ANNOTATIONS)[key] = value
     if kind.suspend_path:
         *parents, field = "spec", *kind.suspend_path
-        if old is None or _read(old, parents).get(field):
+        if old is None or _read(old, parents).get(field) or (kind is JOB and _grows(old, new)):
             section(new, *parents)[field] = True
     elif old is None:
         _gate(new)
+
+
+def _grows(old: Object, new: Object) -> bool:
+    queued = _read(old, _LABELS).get(keys.QUEUE)
+    larger = pods_at_once(new["spec"]) > pods_at_once(old["spec"])
+    return bool(queued) and larger and not completes_if_suspended(old)
 
 
 def _gate(pod: Object) -> None:
@@ -77,12 +85,28 @@ def conditions(scope: Scope, users: Iterable[str]) -> dict[str, str]:
     return {
         "has-no-exempt-owner": f"!({owned})",
         "joins-or-needs-mending": f"{CREATING} || (!{cel.by_gangline(users)} && "
-        f"({joining(scope)} || {altered} || ({released})))",
+        f"({joining(scope)} || {altered} || ({released}) || {_growing()}))",
     }
 
 
 def joining(scope: Scope) -> str:
     return f"({CREATING} || {cel.queue(OLD)} == '')" if scope is LABELLED else f"({CREATING})"
+
+
+def _growing() -> str:
+    """`_grows`, for an update."""
+    old, new = (
+        f"[{of}.spec.parallelism, {of}.spec.?completions.orValue({of}.spec.parallelism)].min()"
+        for of in (OLD, NEW)
+    )
+    succeeded = (
+        "oldObject.?status.?succeeded.orValue(0) + "
+        "oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()"
+    )
+    return (
+        f"(request.kind.kind == '{JOB.kind}' && {cel.queue(OLD)} != '' && {new} > {old} && "
+        f"(has(oldObject.spec.completions) || {succeeded} == 0))"
+    )
 
 
 def patch_expression(scope: Scope) -> str:
@@ -121,7 +145,9 @@ def _restore(key: str) -> str:
 def _suspend(path: tuple[str, ...]) -> str:
     full = ("spec", *path)
     parents = (_ensure(full[:depth]) for depth in range(1, len(full)))
-    return _when(f"{CREATING} || {cel.is_held(OLD)}", " + ".join((*parents, _add(full, "true"))))
+    growing = [_growing()] if path == JOB.suspend_path else []
+    condition = " || ".join((CREATING, cel.is_held(OLD), *growing))
+    return _when(condition, " + ".join((*parents, _add(full, "true"))))
 
 
 def _gated() -> str:

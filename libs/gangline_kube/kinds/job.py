@@ -1,6 +1,7 @@
 """Kubernetes' own Job."""
 
 from gangline_kube.cluster import Cluster, Object
+from gangline_kube.job_counts import completes_if_suspended, pods_at_once, succeeded
 from gangline_kube.kinds.submission import Part, invalid_value, whole_number
 from gangline_kube.kinds.suspendable import Outcome, Progress, Suspendable
 from gangline_kube.objects import annotations_of, dig, true_conditions
@@ -8,12 +9,6 @@ from gangline_kube.pod_specs import MAIN
 from gangline_kube.resources import JOBS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Obstacle
-
-
-def pods_at_once(spec: Object) -> int:
-    parallelism, completions = spec.get("parallelism"), spec.get("completions")
-    parallelism = 1 if parallelism is None else parallelism
-    return int(parallelism if completions is None else min(parallelism, completions))
 
 
 class Job(Suspendable):
@@ -30,9 +25,7 @@ class Job(Suspendable):
     def progress(self, live: Object) -> Progress:
         spec, status = live["spec"], live.get("status") or {}
         count, completions = pods_at_once(spec), spec.get("completions")
-        uncounted = dig(status, "uncountedTerminatedPods", "succeeded") or ()
-        succeeded = (status.get("succeeded") or 0) + len(uncounted)
-        done = succeeded + _count_indexes(status.get("failedIndexes") or "")
+        done = succeeded(live) + _count_indexes(status.get("failedIndexes") or "")
         left = (count if completions is None else completions) - done
         return Progress(
             needed={MAIN: max(0, min(count, left))},
@@ -40,7 +33,7 @@ class Job(Suspendable):
             active=status.get("active") or 0,
             terminating=status.get("terminating") or 0,
             halted="Suspended" in true_conditions(live),
-            evictable=not (completions is None and succeeded) and not _is_finishing(live),
+            evictable=not (completes_if_suspended(live) or _is_finishing(live)),
         )
 
     def ending(self, live: Object) -> tuple[Outcome | None, int | None]:

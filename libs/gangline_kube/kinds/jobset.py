@@ -1,8 +1,9 @@
 """JobSet: one pod set for each replicated Job."""
 
 from gangline_kube.cluster import Cluster, Object, Resource
+from gangline_kube.job_counts import pods_at_once
 from gangline_kube.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
-from gangline_kube.kinds.job import Job, pods_at_once
+from gangline_kube.kinds.job import Job
 from gangline_kube.kinds.submission import Part
 from gangline_kube.kinds.suspendable import Progress, Suspendable
 from gangline_kube.objects import (

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from gangline_admission.core.rules.shrinking import counts
+from gangline_admission.core.rules.resizing import counts
 from gangline_admission.forecast.course import Beat, Course, Lag
 from gangline_admission.forecast.run_times import RunTimes
 from gangline_ledger.gang import LIVE, STARTED, Gang, Phase

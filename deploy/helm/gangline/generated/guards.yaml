@@ -117,13 +117,13 @@
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
       message: 'The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload.
-        Suspend it first, or create it again.', reason: Forbidden}
+        Run `gangline hold` on it first, or create it again.', reason: Forbidden}
     - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
       message: 'The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Suspend it first, or create it again.', reason: Forbidden}
+        workload. Run `gangline hold` on it first, or create it again.', reason: Forbidden}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
@@ -218,13 +218,13 @@
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
       message: 'The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload.
-        Suspend it first, or create it again.', reason: Forbidden}
+        Run `gangline hold` on it first, or create it again.', reason: Forbidden}
     - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
       message: 'The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Suspend it first, or create it again.', reason: Forbidden}
+        workload. Run `gangline hold` on it first, or create it again.', reason: Forbidden}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))

@@ -75,7 +75,11 @@
         && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
         : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'')))'}
+        && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        == 0))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
@@ -107,9 +111,13 @@
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation == ''CREATE'' ? [JSONPatch{op:
-          ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
+          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
+          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()
@@ -191,7 +199,12 @@
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
         object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'')))'}
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || (request.kind.kind
+        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        == 0))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
@@ -222,9 +235,13 @@
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation == ''CREATE'' ? [JSONPatch{op:
-          ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
+          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
+          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()
@@ -302,7 +319,12 @@
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
         object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'')))'}
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || (request.kind.kind
+        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        == 0))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
@@ -333,9 +355,13 @@
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation == ''CREATE'' ? [JSONPatch{op:
-          ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
+          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
+          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()

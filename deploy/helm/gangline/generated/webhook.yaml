@@ -32,7 +32,11 @@
         && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
         : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'')))'}
+        && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
+        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        == 0))))'}
     matchPolicy: Equivalent
     objectSelector:
       matchExpressions:

@@ -35,7 +35,7 @@ def edited_while_live(case: Case) -> f.Fact | None:
         changed = not admits(old.spec, spec)
     else:
         # An obstacle hides nothing: what it needs is still compared with what it was granted.
-        changed = _outgrown(case) or (not spec.obstacle and _outline(spec) != _outline(old.spec))
+        changed = _outgrown(case) or (not spec.obstacle and _differs(spec, old.spec))
     if changed:
         return case.stop(Stop.SPEC_CHANGED)
     priority = priority_of(spec, case.books.policies)
@@ -57,8 +57,10 @@ def admits(admitted: GangSpec, live: GangSpec) -> bool:
     return (live.queue, live.pod_sets, live.obstacle) == (admitted.queue, admitted.pod_sets, None)
 
 
-def _outline(spec: GangSpec) -> object:
-    return spec.queue, [(each.name, each.count, each.shape) for each in spec.pod_sets]
+def _differs(live: GangSpec, admitted: GangSpec) -> bool:
+    """One that has only lost its queue label gains nothing by it, so it runs on, charged."""
+    ours, theirs = ([(s.name, s.count, s.shape) for s in x.pod_sets] for x in (admitted, live))
+    return ours != theirs or live.queue not in (admitted.queue, "")
 
 
 def _outgrown(case: Case) -> bool:

@@ -7,7 +7,7 @@ from gangline_admission.core.rules import (
     edits,
     gates,
     release,
-    shrinking,
+    resizing,
     stops,
     timeouts,
 )
@@ -26,17 +26,17 @@ _HOLDING: tuple[Rule, ...] = (
 )
 _STOPS: tuple[Rule, ...] = (
     stops.deactivated,
-    edits.edited_while_live,
     stops.queue_drains,
     stops.write_refused,
     timeouts.out_of_time,
 )
 _STARTED: tuple[Rule, ...] = (
     *_HOLDING,
+    edits.edited_while_live,
     stops.suspended_by_another,
     timeouts.readiness,
     *_STOPS,
-    shrinking.resized,
+    resizing.resized,
     gates.lifted,
     gates.pin,
     timeouts.scheduled,
@@ -58,12 +58,13 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         adoption.started_by_another_log,
         stops.start_seen,
         stops.started_by_another,
+        edits.edited_while_live,
         *_STOPS,
     ),
     Phase.STARTING: _STARTED,
     Phase.RUNNING: _STARTED,
     Phase.RECOVERING: _STARTED,
-    Phase.STOPPING: (*_HOLDING, stops.no_longer_evictable),
+    Phase.STOPPING: (*_HOLDING, stops.no_longer_evictable, resizing.scaled_up),
     Phase.DRAINING: (
         release.ended,
         adoption.overtaken,
@@ -71,9 +72,10 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         timeouts.out_of_retries,
         edits.switched,
         edits.reservation_void,
+        resizing.scaled_up,
         release.pods_gone,
     ),
-    Phase.ENDING: (release.pods_gone, shrinking.orphans_left),
+    Phase.ENDING: (release.pods_gone, resizing.orphans_left),
 }
 
 

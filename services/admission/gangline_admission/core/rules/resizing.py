@@ -1,4 +1,4 @@
-"""Pods that have finished for good return their share early."""
+"""A gang's charge follows its pods: finished ones return their share, and extra ones add to it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,6 +44,22 @@ def _regrown(case: Case, granted: tuple[Slice, ...]) -> f.Fact | None:
     if taken or is_pooled(granted):
         return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
     return f.GangReshaped(**case.about, slices=granted, billing=billing)
+
+
+def scaled_up(case: Case) -> f.Fact | None:
+    """Its controller made more pods before our stop landed, and they hold quota until they go."""
+    gang = case.gang
+    if not (gang.cause and gang.cause.type is Stop.SPEC_CHANGED):
+        return None
+    loose = Counter(pod.member.pod_set for pod in case.pods if pod.member and not pod.gated)
+    extra = loose - counts(gang.slices)
+    slices = tuple(
+        piece.model_copy(update={"count": piece.count + extra.pop(piece.pod_set, 0)})
+        for piece in gang.slices
+    )
+    if slices == gang.slices:
+        return None
+    return f.GangReshaped(**case.about, slices=slices, billing=case.books.billing(gang, slices))
 
 
 def orphans_left(case: Case) -> f.Fact | None:
