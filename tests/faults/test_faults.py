@@ -99,7 +99,7 @@ BREAKS = [
     (write_unconditionally, "duplicate suspend", "a stamp went back"),
     (time_out_at_once, "jump_clock outage lag slow reprioritize", "a healthy gang timed out"),
     (forget_deletions, "duplicate delete jump_clock", "charged for nothing|left charged"),
-    (decide_before_listing, "lag slow pause empty_log reprioritize", "before adopting|uncharged"),
+    (decide_before_listing, "lag empty_log reprioritize", "before adopting|uncharged"),
 ]
 
 

@@ -38,7 +38,9 @@ class Users:
     async def scale(self):
         if job := self._pick("scale", self._jobs(), "SpecChanged"):
             least = 2 if real.annotation(job, keys.MIN_PARALLELISM) else 1
-            self._edit(job, {"spec": {"parallelism": self._random.randint(least, 3)}})
+            # Past the hold too, since it does not stop other kinds as they grow.
+            edit = self._random.choice([self._edit, self._store.patch])
+            edit(job, {"spec": {"parallelism": self._random.randint(least, 3)}})
 
     async def reprioritize(self):
         if workload := self._pick("reprioritize", self._unfinished()):
