@@ -128,9 +128,17 @@ class Users:
         if node := self._pick("lose or regain", list(map(self._plan.node, self._plan.nodes))):
             if old := self._store.find(NODES, "", node["metadata"]["name"]):
                 self._truth.lost.add(self._plan.nodes[node["metadata"]["name"]])
+                self._excuse_loss(node["metadata"]["name"])
                 self._store.delete(old)
             else:
                 self._store.create(NODES, node)
+
+    def _excuse_loss(self, node):
+        """A group is its pods, and an operator makes a succeeded pod again once it is gone."""
+        for pod in self._truth.pods():
+            changes_it = real.label(pod, real.GROUP) or pod["status"]["phase"] == "Succeeded"
+            if changes_it and pod["spec"].get("nodeName") == node:
+                self._truth.excuses[real.gang_of(pod)].add("SpecChanged")
 
     def regain_nodes(self):
         for name in self._plan.nodes:

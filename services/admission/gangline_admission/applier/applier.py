@@ -62,10 +62,15 @@ class Applier:
         await run_together(self._queue.run(), self._fairness.contact.run())
 
     def _was_undone(self, seen: GangSeen) -> bool:
-        """A start that misses a new pod, or a stop that someone has reverted, yields no fact."""
-        gang = self._accepted.gangs.get(seen.uid)
-        resumed = gang is not None and gang.phase in LEAVING and not seen.status.suspended
-        return resumed or bool(seen.status.awaiting_start)
+        """What needs another write yields no fact.
+
+        A start may miss a new pod, someone may revert a stop, and a Job that begins to end just
+        after its stop needs its start time back.
+        """
+        gang, status = self._accepted.gangs.get(seen.uid), seen.status
+        if gang and gang.phase in LEAVING and not (status.suspended and status.evictable):
+            return True
+        return bool(status.awaiting_start)
 
     def _consider(self, uid: str) -> None:
         gang = self._accepted.gangs.get(uid)

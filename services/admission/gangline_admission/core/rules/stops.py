@@ -47,7 +47,12 @@ def stop_seen(case: Case) -> f.Fact | None:
 
 
 def suspended_by_another(case: Case) -> f.Fact | None:
-    return case.stop(Stop.SUSPENDED) if case.status.suspended else None
+    if not case.status.suspended:
+        return None
+    # A pod group looks suspended once it has lost the only pods that its start had reached.
+    if (obstacle := case.seen.spec.obstacle) and obstacle.type == "Incomplete":
+        return case.stop(Stop.SPEC_CHANGED, obstacle.message)
+    return case.stop(Stop.SUSPENDED)
 
 
 def deactivated(case: Case) -> f.Fact | None:
