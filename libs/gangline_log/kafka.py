@@ -2,9 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from typing import Any, TypeVar
 
 import structlog
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -15,11 +24,13 @@ from gangline_log.kafka_clients import Brokers, Connection
 from gangline_log.kafka_reader import KafkaReader
 from gangline_log.kafka_settings import KafkaSettings
 from gangline_log.limits import check_sizes
-from gangline_log.log import Bounds, Reader
+from gangline_log.log import Bounds, LogUnavailable, Reader
 from gangline_log.urls import KafkaUrl
 from gangline_schemas.audit import CONTENT_TYPE
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
+
+T = TypeVar("T")
 
 # A record's key and value.
 _Pair = tuple[bytes | None, bytes | None]
@@ -43,13 +54,13 @@ async def open_kafka(
 
 
 class KafkaLog:
-    # The tables service reads its journal, so trimming must wait for that.
     has_tables = True
 
     def __init__(self, brokers: Brokers) -> None:
         self._brokers = brokers
         self._url = brokers.url
         self._existing: Collection[Topic] = ()
+        self._readers: set[KafkaReader] = set()
         self._admin = Connection(brokers, brokers.admin)
         self._offsets = Connection(brokers, brokers.consumer)
         # A producer has one request in flight, and a journal step must not wait for a snapshot.
@@ -69,29 +80,38 @@ class KafkaLog:
             await self._write(topic, [(key.encode(), value) for key, value in records])
 
     async def _write(self, topic: Topic, records: Sequence[_Pair]) -> None:
-        await self.require([topic])
-        name = self._url.name(topic)
-        headers = [("content-type", CONTENT_TYPE.encode())] if topic is Topic.AUDIT else []
-        send = partial(_send, name, records, headers)
-        await self._producers[topic].call(f"write to {name}", send, tries=1)
+        send = partial(self._send, topic, records)
+        await self._call(self._producers[topic], "write to", topic, send, tries=1)
+
+    async def _send(
+        self, topic: Topic, records: Sequence[_Pair], producer: AIOKafkaProducer
+    ) -> None:
+        """One batch at a time, so that what lands of a failed append is its beginning."""
+        for batch, values in _batches(producer, topic, records):
+            sent = await (await producer.send_batch(batch, self._url.name(topic), partition=0))
+            for reader in self._readers:
+                reader.offer(topic, sent.offset, values)
 
     async def bounds(self, topic: Topic) -> Bounds:
-        await self.require([topic])
-        name = self._url.name(topic)
-        return await self._offsets.call(f"read the offsets of {name}", partial(_bounds, name))
+        ask = partial(_bounds, self._url.name(topic))
+        return await self._call(self._offsets, "read the offsets of", topic, ask)
 
     @asynccontextmanager
     async def follow(self, positions: Mapping[Topic, int]) -> AsyncIterator[Reader]:
         await self.require(positions)
-        async with aclosing(KafkaReader(self._brokers, positions)) as reader:
+        reader = KafkaReader(self._brokers, positions, partial(self._look_for, tuple(positions)))
+        self._readers.add(reader)
+        try:
             yield reader
+        finally:
+            self._readers.remove(reader)
+            await reader.aclose()
 
     async def trim(self, topic: Topic, before: int) -> None:
         first, end = await self.bounds(topic)
         if min(before, end) > first:
-            name = self._url.name(topic)
-            cut = {TopicPartition(name, 0): RecordsToDelete(min(before, end))}
-            await self._admin.call(f"trim {name}", lambda admin: admin.delete_records(cut))
+            cut = {TopicPartition(self._url.name(topic), 0): RecordsToDelete(min(before, end))}
+            await self._call(self._admin, "trim", topic, lambda admin: admin.delete_records(cut))
 
     async def topic_problems(self) -> list[str]:
         """Each missing topic and wrong setting, with its fix."""
@@ -103,20 +123,39 @@ class KafkaLog:
         await self._admin.call(
             "open the log", partial(kafka_topics.create_missing, url=self._url, replicas=replicas)
         )
+        self._existing = tuple(Topic)  # Another broker, asked now, might not know them yet.
         for problem in await self._problems():
             if problem.breaks_order:
                 raise GanglineError(problem.text)
             logger.warning("topic needs attention", problem=problem.text)
 
-    async def require(self, topics: Iterable[Topic]) -> None:
+    async def require(self, topics: Collection[Topic]) -> None:
         """Refuse a missing topic before a client names it, which could create it."""
+        if any(topic not in self._existing for topic in topics):
+            await self._look_for(topics)
+
+    async def _look_for(self, topics: Collection[Topic]) -> None:
+        find = partial(kafka_topics.existing_topics, url=self._url)
+        self._existing = await self._admin.call("open the log", find)
         for topic in topics:
             if topic not in self._existing:
-                self._existing = await self._admin.call(
-                    "open the log", partial(kafka_topics.existing_topics, url=self._url)
-                )
-            if topic not in self._existing:
                 raise GanglineError(kafka_topics.missing_topic(self._url, topic))
+
+    async def _call(
+        self,
+        connection: Connection,
+        doing: str,
+        topic: Topic,
+        action: Callable[[Any], Awaitable[T]],
+        tries: int = 3,
+    ) -> T:
+        await self.require([topic])
+        try:
+            return await connection.call(f"{doing} {self._url.name(topic)}", action, tries)
+        except LogUnavailable:
+            # To aiokafka a deleted topic is one more outage, so the next call looks for it.
+            self._existing = set(self._existing) - {topic}
+            raise
 
     async def aclose(self) -> None:
         connections = [self._admin, self._offsets, *self._producers.values()]
@@ -127,19 +166,18 @@ class KafkaLog:
         return await self._admin.call("check the topics", find)
 
 
-async def _send(
-    name: str,
-    records: Sequence[_Pair],
-    headers: list[tuple[str, bytes]],
-    producer: AIOKafkaProducer,
-) -> None:
-    """One batch at a time, so that what lands of a failed append is its beginning."""
-    batch = producer.create_batch()
+def _batches(
+    producer: AIOKafkaProducer, topic: Topic, records: Sequence[_Pair]
+) -> Iterator[tuple[Any, list[bytes | None]]]:
+    """Each batch, with the values in it."""
+    headers = [("content-type", CONTENT_TYPE.encode())] if topic is Topic.AUDIT else []
+    batch, values = producer.create_batch(), list[bytes | None]()
     for key, value in records:
         while batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
-            await (await producer.send_batch(batch, name, partition=0))
-            batch = producer.create_batch()
-    await (await producer.send_batch(batch, name, partition=0))
+            yield batch, values
+            batch, values = producer.create_batch(), []
+        values.append(value)
+    yield batch, values
 
 
 async def _bounds(name: str, consumer: AIOKafkaConsumer) -> Bounds:

@@ -89,7 +89,8 @@ class Brokers:
 
 def _explained(error: Exception) -> str:
     if isinstance(error, TimeoutError):
-        return "no answer in time. Check the brokers and the addresses that they advertise."
+        # aiokafka hides a lack of in-sync replicas by retrying.
+        return "no answer in time. Check the brokers, their advertised addresses and the replicas."
     if isinstance(error, TopicAuthorizationFailedError):
         return "access is denied. Grant this user the ACLs listed in docs/kafka.md."
     if isinstance(error, KafkaConnectionError):

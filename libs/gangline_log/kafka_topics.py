@@ -36,14 +36,21 @@ def required_settings(topic: Topic) -> dict[str, str]:
     }
 
 
+def _in_sync(replicas: int) -> str:
+    return "2" if replicas >= 3 else "1"
+
+
 def _new_topic(url: KafkaUrl, topic: Topic, replicas: int) -> NewTopic:
     settings = required_settings(topic)
     settings["max.message.bytes"] = str(2**20)
-    settings["segment.bytes"] = str(2**27)  # Trimming frees whole segments only.
+    # Trimming frees whole segments only, and compaction leaves the newest alone.
+    settings["segment.bytes"] = str(2**24 if topic in COMPACTED else 2**27)
+    # Kafka 4 refuses a producer's timestamp that is an hour ahead of the broker's clock.
+    settings["message.timestamp.type"] = "LogAppendTime"
     if topic is Topic.AUDIT:
         settings["retention.ms"] = str(AUDIT_RETENTION_MS)
     if replicas != _BROKERS_CHOICE:
-        settings["min.insync.replicas"] = "2" if replicas >= 3 else "1"
+        settings["min.insync.replicas"] = _in_sync(replicas)
     # NewTopic takes the broker's replication factor only beside an empty assignment.
     assignments: dict[int, Any] | None = {} if replicas == _BROKERS_CHOICE else None
     return NewTopic(url.name(topic), 1, replicas, assignments, settings)
@@ -123,8 +130,10 @@ def _wrong_settings(
     if topic not in COMPACTED:
         if int(actual.get("max.message.bytes", _MESSAGE_BYTES)) < _MESSAGE_BYTES:
             wanted["max.message.bytes"] = str(2**20)
-        if replicas >= 3 and actual.get("min.insync.replicas") == "1":
-            wanted["min.insync.replicas"] = "2"
+        if actual.get("min.insync.replicas") == "1":
+            wanted["min.insync.replicas"] = _in_sync(replicas)
+    if int(actual.get("min.insync.replicas", 1)) > replicas:
+        wanted["min.insync.replicas"] = _in_sync(replicas)
     name = url.name(topic)
     for setting, value in wanted.items():
         if actual.get(setting, value) != value:

@@ -16,6 +16,7 @@ from gangline_log import kafka_clients
 from gangline_log.connect import open_log
 from gangline_log.log import LogUnavailable, Record
 from gangline_log.urls import parse_log_url
+from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from tests.support.kafka import fresh_url, running_broker
@@ -48,9 +49,10 @@ def configure(monkeypatch, security):
 
 
 async def round_trip(url):
-    async with open_log(url, create=True) as log, log.follow({JOURNAL: 0}) as reader:
+    async with open_log(url, create=True) as log:
         await log.append(JOURNAL, [b"step"])
-        return [record.value for record in await asyncio.wait_for(reader.read(), 60)]
+        async with log.follow({JOURNAL: 0}) as reader:
+            return [record.value for record in await asyncio.wait_for(reader.read(), 60)]
 
 
 async def allow(broker, user, prefix, *operations):
@@ -119,10 +121,20 @@ async def test_topics_made_beforehand_need_only_the_documented_acls(broker, secu
             with pytest.raises(LogUnavailable, match="access is denied"):
                 await asyncio.wait_for(reader.read(), 60)
 
+            await allow(broker, user, f"{prefix}jobs", "Read", "Write")
+            async with open_log(url) as other:
+                await persist(lambda: other.append(Topic.JOBS, [b"job"]), LogUnavailable)
+            records = await asyncio.wait_for(persist(reader.read, LogUnavailable), 60)
+            assert records == [Record(Topic.JOBS, 0, b"job")]
+
 
 async def test_a_reader_and_a_writer_outlive_a_killed_broker(broker, monkeypatch):
     url = fresh_url(broker.address)
-    async with open_log(url, create=True) as log, log.follow({JOURNAL: 0}) as reader:
+    async with (
+        open_log(url, create=True) as log,
+        open_log(url) as other,
+        other.follow({JOURNAL: 0}) as reader,
+    ):
         await log.append(JOURNAL, [b"before"])
         assert await reader.read() == [Record(JOURNAL, 0, b"before")]
 
