@@ -10,6 +10,7 @@ watcher has listed the cluster again.
 
 import asyncio
 import gzip
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -67,6 +68,8 @@ async def export(log: Log, path: Path) -> Contents:
             for topic in _TOPICS:
                 async for batch in read_range(log, topic, *contents.topics[topic]):
                     out.write(b"".join(_LENGTH.pack(len(r.value)) + r.value for r in batch))
+        with partial.open("ab") as written:
+            os.fsync(written.fileno())  # Or a power cut could leave half of it under its name.
         partial.replace(path)
     except LogGap as error:
         raise LogGap(f"{error}\nIf the log was trimmed meanwhile, export again.") from None

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from gangline_ledger.fence import Fence
 from gangline_ledger.lifecycle import ImpossibleFact
 from gangline_log.log import Log, Record
-from gangline_log.reading import read_range
+from gangline_log.reading import last_record, read_range
 from gangline_schemas.base import FORMAT
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import ENTRY, Claim, Step
@@ -28,10 +28,10 @@ def decode_entry(record: Record) -> Claim | Step:
     try:
         return ENTRY.validate_json(record.value)
     except ValidationError as error:
-        raise unreadable(record, error) from None
+        raise _unreadable(record, error) from None
 
 
-def unreadable(record: Record, error: ValidationError) -> DamagedJournal:
+def _unreadable(record: Record, error: ValidationError) -> DamagedJournal:
     where = f"{record.topic} record {record.offset}"
     first = error.errors()[0]
     if first["loc"][-1:] == ("format",):
@@ -51,15 +51,12 @@ def _damaged(where: str, problem: str) -> DamagedJournal:
 
 async def check_cluster(log: Log, cluster: str) -> None:
     """One log serves one cluster. The latest record says which."""
-    bounds = await log.bounds(Topic.JOURNAL)
-    async for batch in read_range(
-        log, Topic.JOURNAL, max(bounds.first, bounds.end - 1), bounds.end
-    ):
-        if (theirs := decode_entry(batch[-1]).cluster) != cluster:
-            raise ForeignLog(
-                f"this log belongs to the cluster whose kube-system namespace has uid {theirs},"
-                f" and this cluster's is {cluster}: name another log, or another Kafka prefix"
-            )
+    record = await last_record(log, Topic.JOURNAL)
+    if record and (theirs := decode_entry(record).cluster) != cluster:
+        raise ForeignLog(
+            f"this log belongs to the cluster whose kube-system namespace has uid {theirs},"
+            f" and this cluster's is {cluster}: name another log, or another Kafka prefix"
+        )
 
 
 class Cursor:

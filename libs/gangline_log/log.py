@@ -40,6 +40,9 @@ class Reader(Protocol):
 
 
 class Log(Protocol):
+    # Whether the tables service reads its journal, so that trimming must wait for that.
+    has_tables: bool
+
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
         """Add records in order. Journal records are durable, with all before them, on return."""
 

@@ -22,6 +22,8 @@ class _Stored:
 
 
 class MemoryLog:
+    has_tables = False
+
     def __init__(self) -> None:
         self._topics = {topic: _Stored() for topic in Topic}
         self._wakeups = Wakeups()

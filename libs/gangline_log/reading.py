@@ -7,10 +7,10 @@ from gangline_log.log import Log, Record
 from gangline_schemas.topics import Topic
 
 
-async def last_value(log: Log, topic: Topic) -> bytes | None:
+async def last_record(log: Log, topic: Topic) -> Record | None:
     first, end = await log.bounds(topic)
     batches = [batch async for batch in read_range(log, topic, max(first, end - 1), end)]
-    return batches[-1][-1].value if batches else None
+    return batches[-1][-1] if batches else None
 
 
 async def read_range(

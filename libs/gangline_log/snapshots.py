@@ -111,7 +111,15 @@ async def earliest(log: Log) -> Snapshot:
 
 
 async def _empty(log: Log) -> Snapshot:
-    if first := (await log.bounds(Topic.JOURNAL)).first:
+    ever_written = (await log.bounds(Topic.SNAPSHOTS)).end
+    first, end = await log.bounds(Topic.JOURNAL)
+    if ever_written and not end:
+        # They would be taken for this journal's own once it had grown as far.
+        raise DamagedJournal(
+            "the journal is empty, but there are snapshots of an earlier one:"
+            " delete all of the log's topics, or name another Kafka prefix"
+        )
+    if first:
         raise DamagedJournal(
             f"the journal begins at record {first}, and no snapshot covers what came before:"
             " restore a backup with `gangline log import`, or start on an empty log"

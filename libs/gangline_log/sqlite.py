@@ -48,6 +48,8 @@ async def open_sqlite(path: Path, *, create: bool = False) -> AsyncIterator["Sql
 
 
 class SqliteLog:
+    has_tables = False
+
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
         self._path = path
         self._writer = writer

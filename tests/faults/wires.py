@@ -73,6 +73,7 @@ class _Wire:
 
 class FaultyLog(_Wire):
     error, outages = LogUnavailable, ("log",)
+    has_tables = False
 
     async def append(self, topic, values):
         await self._write(f"append to {topic}", partial(self._inner.append, topic, list(values)))
@@ -112,9 +113,10 @@ class FaultyCluster(_Wire):
     # These writes are few, and the moments between them matter most.
     write_danger = 15
 
-    async def list(self, *arguments, **options):
+    async def list(self, resource, *arguments, **options):
         await self._reach()
-        async for page in self._inner.list(*arguments, **options):
+        async for page in self._inner.list(resource, *arguments, **options):
+            await self._lag(resource, danger=2)
             await self._travel()
             yield page
 
@@ -122,16 +124,17 @@ class FaultyCluster(_Wire):
         await self._reach()
         async with aclosing(self._inner.watch(resource, *arguments, **options)) as changes:
             async for change in changes:
-                if self._weather.strikes("lag"):
-                    span_s = self._weather.span_s()
-                    self._process.note(
-                        f"{self._process.name}'s {resource.kind} lags {span_s:.3f} s"
-                    )
-                    await asyncio.sleep(span_s)
+                await self._lag(resource)
                 if self._weather.strikes("expire"):
                     raise Expired("too old resource version")
                 await self._reach()
                 yield change
+
+    async def _lag(self, resource, danger=1):
+        if self._weather.strikes("lag", danger):
+            span_s = self._weather.span_s()
+            self._process.note(f"{self._process.name}'s {resource.kind} lags {span_s:.3f} s")
+            await asyncio.sleep(span_s)
 
     async def get(self, *arguments):
         return await self._read(partial(self._inner.get, *arguments))

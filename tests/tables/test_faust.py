@@ -32,6 +32,12 @@ async def main():
 
 asyncio.run(main())
 """
+# To the clock by which aiokafka times a consumer's idleness, a second is an hour.
+HURRIED = """
+import time, types
+from aiokafka.consumer import subscription_state
+subscription_state.time = types.SimpleNamespace(monotonic=lambda: 3600 * time.monotonic())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +49,9 @@ def source():
 async def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    async def start(url, **variables):
+    async def start(url, prelude="", **variables):
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", TABLES, url),
+            *(sys.executable, "-c", prelude + TABLES, url),
             stderr=asyncio.subprocess.PIPE,
             env=os.environ | variables,
             cwd=folder,
@@ -105,7 +111,7 @@ async def test_the_tables_agree_with_the_commands_after_a_kill(kafka_url, source
     journal = await b.values(source, Topic.JOURNAL)
     released = next(n for n, value in enumerate(journal) if b"GangReleased" in value) + 1
     async with open_log(kafka_url, create=True) as log:
-        first = await start(kafka_url)
+        first = await start(kafka_url, BROKER_URL="amqp://127.0.0.1:1")  # Another program's.
         await log.append(Topic.JOURNAL, journal[:released])
         await eventually_async(lambda: b.values(log, Topic.USAGE))
         process = psutil.Process(first.pid)
@@ -137,10 +143,13 @@ async def test_the_tables_agree_with_the_commands_after_a_kill(kafka_url, source
 @pytest.mark.real
 @pytest.mark.soak
 @pytest.mark.parametrize("victim", [0, 1])
-async def test_either_of_two_replicas_can_die(kafka_url, source, start, victim):
+async def test_either_of_two_replicas_can_die_however_long_the_other_stood_by(
+    kafka_url, source, start, victim
+):
     journal = await b.values(source, Topic.JOURNAL)
     async with open_log(kafka_url, create=True) as log:
-        replicas = [await start(kafka_url), await start(kafka_url)]
+        replicas = [await start(kafka_url, HURRIED), await start(kafka_url, HURRIED)]
+        await asyncio.sleep(5)
         await log.append(Topic.JOURNAL, journal[: len(journal) // 2])
         await all_published(log)
         await kill(replicas[victim])

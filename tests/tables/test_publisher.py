@@ -6,9 +6,11 @@ import pytest
 from gangline_admission import retention
 from gangline_admission.tables.publisher import Publisher
 from gangline_admission.tables.totals import DailyUsage
+from gangline_log import snapshots
 from gangline_log.memory import MemoryLog
+from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
-from gangline_schemas.totals import USAGE_KEPT_MS
+from gangline_schemas.totals import USAGE_KEPT_MS, Progress
 from gangline_sim.loop import START_MS
 from tests.support import billing as b
 
@@ -94,6 +96,19 @@ async def test_tables_that_begin_on_a_trimmed_log_count_its_saved_rows(source):
     assert await b.values(log, Topic.ATTEMPTS)
     await published(log)
     assert log.tables[Topic.USAGE] == clean.tables[Topic.USAGE]
+
+
+async def test_topics_left_from_a_deleted_journal_are_refused(source):
+    log = KeyedLog()
+    await log.append(Topic.PROGRESS, [Progress(step=9, time_ms=START_MS - 1).encode()])
+    await log.append(Topic.JOURNAL, await b.values(source, Topic.JOURNAL))
+    with pytest.raises(GanglineError, match="made from an earlier journal"):
+        await published(log)
+
+    log = KeyedLog()
+    await log.append(Topic.SNAPSHOTS, await b.values(source, Topic.SNAPSHOTS))
+    with pytest.raises(GanglineError, match="snapshots of an earlier one"):
+        await snapshots.latest(log)
 
 
 async def test_a_day_leaves_the_table_after_thirteen_months(source):

@@ -48,7 +48,8 @@ class Keeper:
 
 async def trim(log: Log, keep_from_ms: int) -> None:
     """Drop what comes before the last snapshot that is older than the history wanted."""
-    keep_from_ms = await _held_back_by_tables(log, keep_from_ms)
+    if log.has_tables:
+        keep_from_ms = await _held_back_by_tables(log, keep_from_ms)
     base = await snapshots.before(log, keep_from_ms)
     if not base.data or base.fence.time_ms > keep_from_ms:
         return
@@ -62,8 +63,6 @@ async def trim(log: Log, keep_from_ms: int) -> None:
 
 async def _held_back_by_tables(log: Log, keep_from_ms: int) -> int:
     """The tables go on from a snapshot before the last step that they published."""
-    if not getattr(log, "has_tables", False):
-        return keep_from_ms
     await log.trim(Topic.PROGRESS, (await log.bounds(Topic.PROGRESS)).end - 1)
     done = await history.progress(log)
     if done.time_ms <= keep_from_ms:

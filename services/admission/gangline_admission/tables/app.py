@@ -21,6 +21,7 @@ from gangline_admission.tables.publisher import KeyedLog, Publisher
 from gangline_log.kafka import open_kafka
 from gangline_log.kafka_clients import FAILURES
 from gangline_log.kafka_settings import KafkaSettings
+from gangline_log.limits import BATCH_BYTES
 from gangline_log.log import LogGap, LogUnavailable, Record
 from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_runtime.retrying import persist
@@ -29,9 +30,13 @@ from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 
 _RECORDS_AHEAD = 64
-_MARK_EVERY_S = 1.0
+# Publishing each step at once would compete with the start that it orders.
+_GATHER_S = 0.25
+_ROUNDS_PER_MARK = 4
 # The least that a broker allows by default, and so how long a dead replica keeps its turn.
 _SESSION_S = 6.0
+# Faust does not poll on a standby, and aiokafka leaves the group for good after this long without.
+_WITHOUT_POLLING_S = 100 * 365 * 86_400.0
 _JOIN_S = 15.0
 _STOP_S = 3.0
 
@@ -94,12 +99,14 @@ class Tables:
     def app(self, url: KafkaUrl, settings: KafkaSettings) -> faust.App:
         app = _App(
             group_of(url),
+            env={},  # Variables such as BROKER_URL would overrule these arguments.
             broker=[f"kafka://{server}" for server in url.servers],
             broker_credentials=_credentials(settings),
             broker_client_id="gangline",
             broker_session_timeout=_SESSION_S,
             broker_rebalance_timeout=_SESSION_S,
             broker_heartbeat_interval=1.0,
+            broker_max_poll_interval=_WITHOUT_POLLING_S,
             store="memory://",
             stream_buffer_maxsize=_RECORDS_AHEAD,
             stream_recovery_delay=0,
@@ -147,26 +154,23 @@ class Tables:
         await publisher.catch_up()
         logger.info("keeping the tables")
         self._ready.set()
-        loop = asyncio.get_running_loop()
         # Trimming passes a writer only if another has gone ahead of it.
         with suppress(LogGap):
             while True:
-                mark_at = loop.time() + _MARK_EVERY_S
-                while records := await self._next_records(mark_at):
-                    await publisher.take(records)
+                for _ in range(_ROUNDS_PER_MARK):
+                    await publisher.take(await self._gather())
                 if await publisher.overwritten():
                     return
                 await publisher.catch_up()  # The stream pauses while the group rebalances.
                 await publisher.mark()
 
-    async def _next_records(self, deadline: float) -> list[Record]:
-        records = []
-        if asyncio.get_running_loop().time() < deadline:
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
+    async def _gather(self) -> list[Record]:
+        records, size = [], 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_S):
+                while size < BATCH_BYTES:
                     records.append(await self._records.get())
-            while not self._records.empty():
-                records.append(self._records.get_nowait())
+                    size += len(records[-1].value)
         return records
 
 

@@ -9,7 +9,7 @@ from gangline_ledger.tally import Tally
 from gangline_log import snapshots
 from gangline_log.journal import Cursor
 from gangline_log.log import Log
-from gangline_log.reading import last_value, read_range
+from gangline_log.reading import last_record, read_range
 from gangline_log.snapshots import Snapshot
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.topics import Topic
@@ -66,9 +66,10 @@ async def save_rows(log: Log, last_step: int) -> None:
     base = await snapshots.earliest(log)
     if base.fence.number >= last_step:
         return
-    value = await last_value(log, Topic.ATTEMPTS)
-    last = UsageRow.model_validate_json(value) if value else None
-    saved = (last.step, last.index) if last else (0, 0)
+    saved = 0, 0
+    if record := await last_record(log, Topic.ATTEMPTS):
+        last = UsageRow.model_validate_json(record.value)
+        saved = last.step, last.index
     tally, values = Tally.load(base), list[bytes]()
     async with aclosing(Cursor(log, base.fence).steps()) as steps:
         async for step in steps:
@@ -99,5 +100,5 @@ async def _first_since(log: Log, first: int, end: int, since_ms: int) -> int:
 
 async def progress(log: Log) -> Progress:
     """How far the Faust app has published."""
-    value = await last_value(log, Topic.PROGRESS)
-    return Progress.model_validate_json(value) if value else Progress(step=0, time_ms=0)
+    record = await last_record(log, Topic.PROGRESS)
+    return Progress.model_validate_json(record.value) if record else Progress(step=0, time_ms=0)

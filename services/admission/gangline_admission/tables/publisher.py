@@ -17,6 +17,7 @@ from gangline_log.log import Log, LogUnavailable, Record
 from gangline_log.reading import read_range
 from gangline_log.snapshots import Snapshot
 from gangline_runtime.retrying import persist
+from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import Progress, QuotaUse, UsageRow
@@ -30,7 +31,7 @@ class KeyedLog(Log, Protocol):
 
 
 class Publisher:
-    def __init__(self, log: KeyedLog, base: Snapshot, done: int, queues: set[str]) -> None:
+    def __init__(self, log: KeyedLog, base: Snapshot, done: Progress, queues: set[str]) -> None:
         self._log, self._done = log, done
         self._cursor, self._tally = Cursor(log, base.fence), Tally.load(base)
         self._quotas, self._usage = Quotas(self._tally, queues), DailyUsage()
@@ -45,7 +46,7 @@ class Publisher:
         base = await history.snapshot_up_to(log, done.step, done.time_ms)
         quotas = _values(log, Topic.QUOTAS)
         queues = {QuotaUse.model_validate_json(value).cluster_queue async for value in quotas}
-        publisher = cls(log, base, done.step, queues)
+        publisher = cls(log, base, done, queues)
         publisher._ends = ends
         async for value in _values(log, Topic.USAGE):
             publisher._usage.recover(value)
@@ -77,7 +78,7 @@ class Publisher:
     async def catch_up(self) -> None:
         async for step in self._cursor.steps():
             await self._take_step(step)
-            if step.number - self._done >= _STEPS_PER_MARK:
+            if step.number - self._done.step >= _STEPS_PER_MARK:
                 await self.mark()
         await self._publish()
 
@@ -85,10 +86,10 @@ class Publisher:
         """Record how far it has come, which lets the journal be trimmed up to there."""
         await self._publish()
         fence = self._cursor.fence
-        if fence.number > self._done:
+        if fence.number > self._done.step:
             done = Progress(step=fence.number, time_ms=fence.time_ms)
             await self._log.append(Topic.PROGRESS, [done.encode()])
-            self._done = fence.number
+            self._done = done
 
     async def overwritten(self) -> bool:
         """Whether another writer, such as one that woke from a pause, has touched the tables."""
@@ -97,9 +98,14 @@ class Publisher:
     async def _take_step(self, step: Step) -> None:
         numbers, rows = fold(self._tally, step)
         self._quotas.take(step)
-        if step.number > self._done:
+        if step.number > self._done.step:
             self._usage.take(step.cluster, rows)
             self._events += ((e.partitionkey, e.encode()) for e in audit_events(step, numbers))
+        elif step.time_ms > self._done.time_ms:
+            raise GanglineError(
+                "The tables were made from an earlier journal, whose topic was deleted. Delete"
+                " the topics progress, attempts, quotas and usage too, or name another prefix."
+            )
         if len(self._events) >= _EVENTS_PER_WRITE:
             await self._publish()
 
