@@ -4,36 +4,22 @@ Counters follow accepted steps. Gauges are worked out at each scrape, and only o
 that a sum over replicas counts nothing twice.
 """
 
-from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gangline_admission.core.books import Books
-from gangline_admission.core.quota import Queue
+from gangline_admission.gauges import gauges
 from gangline_admission.service import Admission
 from gangline_admission.views.workload_status import kueue_names
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.journal import Step
-from gangline_schemas.policy import LocalQueue
-from gangline_schemas.reasons import Cause, Stop, Wait
-from gangline_schemas.topics import INPUTS
+from gangline_schemas.reasons import Cause, Stop
 
 _BY_QUEUE = ("cluster_queue", "priority_class")
 _BY_EVICTION = ("reason", "underlying_cause", "priority_class")
 _STEP_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-# Kueue calls a workload active until it has been tried and found not to fit.
-_ONLY_ITS_TURN = (Wait.BEHIND_HEAD, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING, Wait.PAUSED)
-_RESOURCE_GAUGES = {
-    "nominal_quota": "A queue's own quota.",
-    "borrowing_limit": "The most that a queue may borrow.",
-    "lending_limit": "The most that a queue lends.",
-    "resource_reservation": "What a queue's gangs hold.",
-    "resource_usage": "What a queue's admitted gangs hold.",
-}
 
 
 class Metrics(Collector):
@@ -87,10 +73,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         if self.admission and self.admission.accepted:
-            books = self.admission.accepted.books
-            yield from _gang_gauges(books, self._role)
-            yield from _queue_gauges(books, self._role)
-            yield from _problems(books)
+            yield from gauges(self.admission.accepted.books, self._role)
 
     def _count(self, fact: f.GangFact, before: Gang, after: Gang, now_ms: int) -> None:
         priority = _priority_class(after)
@@ -152,83 +135,3 @@ def _eviction_reason(cause: Cause, gang: Gang) -> tuple[str, str]:
     if cause.type is Stop.DEACTIVATED and gang.inactive and gang.inactive != "User":
         return cause.type.value, gang.inactive
     return kueue_names(cause.type)
-
-
-def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"kueue_{name}", text, labels=[*labels, "replica_role"])
-
-
-def _standing(gang: Gang) -> str | None:
-    if gang.grant:
-        return "holding"
-    if gang.inactive:
-        return None
-    untried = gang.reason is None or gang.reason.type in _ONLY_ITS_TURN
-    return "active" if gang.queued and untried else "inadmissible"
-
-
-def _gang_gauges(books: Books, role: str) -> Iterator[Metric]:
-    tally: Tally[tuple[str | None, ...]] = Tally()
-    for gang in books.ledger.gangs.values():
-        standing = _standing(gang)
-        tally[gang.cluster_queue, standing] += 1
-        tally[gang.request.spec.queue, gang.ref.namespace, standing] += 1
-    cluster_queues = [(name,) for name in books.capacity.forest.queues]
-    local_queues = [tuple(q.name.split("/")[::-1]) for q in books.policies.all(LocalQueue)]
-    for prefix, labels, queues in (
-        ("", ["cluster_queue"], cluster_queues),
-        ("local_queue_", ["name", "namespace"], local_queues),
-    ):
-        pending = _gauge(f"{prefix}pending_workloads", "Gangs that wait.", *labels, "status")
-        reserving = _gauge(f"{prefix}reserving_active_workloads", "Gangs with quota.", *labels)
-        admitted = _gauge(f"{prefix}admitted_active_workloads", "Admitted gangs.", *labels)
-        for queue in queues:
-            for status in ("active", "inadmissible"):
-                pending.add_metric([*queue, status, role], tally[*queue, status])
-            for gauge in (reserving, admitted):
-                gauge.add_metric([*queue, role], tally[*queue, "holding"])
-        yield from (pending, reserving, admitted)
-
-
-def _queue_gauges(books: Books, role: str) -> Iterator[Metric]:
-    status = _gauge("cluster_queue_status", "1 for a queue's status.", "cluster_queue", "status")
-    share = _gauge("cluster_queue_weighted_share", "Its fair share.", "cluster_queue", "cohort")
-    labels = ("cohort", "cluster_queue", "flavor", "resource")
-    resources = [_gauge(f"cluster_queue_{n}", t, *labels) for n, t in _RESOURCE_GAUGES.items()]
-    for queue in books.capacity.forest.queues.values():
-        cohort = queue.policy.cohort or ""
-        for each in ("pending", "active", "terminating"):
-            status.add_metric([queue.name, each, role], each == _status(queue))
-        share.add_metric([queue.name, cohort, role], queue.share())
-        for (flavor, resource), quota in queue.quotas.items():
-            used = queue.used.get((flavor, resource), 0)
-            amounts = (quota.nominal, quota.borrowing_limit, quota.lending_limit, used, used)
-            for gauge, amount in zip(resources, amounts, strict=True):
-                if amount is not None:
-                    value = amount / 1000 if resource == "cpu" else amount
-                    gauge.add_metric([cohort, queue.name, flavor, resource, role], value)
-    yield from (status, share, *resources)
-
-
-def _status(queue: Queue) -> str:
-    return "terminating" if queue.policy.terminating else "pending" if queue.inactive else "active"
-
-
-def _problems(books: Books) -> Iterator[Metric]:
-    set_aside = CounterMetricFamily(
-        "gangline_records_set_aside", "Input records that could not be read.", labels=["topic"]
-    )
-    for topic in INPUTS:
-        latest = books.ledger.set_aside.get(topic)
-        set_aside.add_metric([topic], latest.count if latest else 0)
-    yield set_aside
-    yield GaugeMetricFamily(
-        "gangline_policies_refused",
-        "Queues and configurations whose latest version is bad, so that an older one applies.",
-        len(books.policies.refused),
-    )
-    yield GaugeMetricFamily(
-        "gangline_admission_paused",
-        "1 while another controller is live, or Gangline only observes.",
-        books.pause() is not None,
-    )
