@@ -14,7 +14,7 @@ from itertools import count
 from random import Random
 
 from benchmarks.figures import Figure
-from gangline_admission.core.nodes import Need, Nodes, Slots
+from gangline_admission.core.nodes import Need, Nodes, Role, Slots
 from gangline_schemas.gangs import Constraints, Container, PodShape
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import Packing
@@ -100,7 +100,7 @@ def _placements(size: int, topology: str | None) -> Work:
             need = _need(1, next(millicores), topology)
             chosen = nodes.place(f"gang-{gang}", need, 64, Packing())
             assert isinstance(chosen, dict), chosen
-            nodes.set_plan(f"gang-{gang}", [Slots("main", need, chosen)])
+            nodes.set_plan(f"gang-{gang}", [Slots(Role("main"), need, chosen)])
         for gang in range(_GANGS):
             nodes.set_plan(f"gang-{gang}", [])
 

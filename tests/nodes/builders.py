@@ -27,7 +27,7 @@ def need(*containers, exclusive=False, **constraints):
     return Need(pod_total(shape), shape, Constraints(**constraints), exclusive)
 
 
-def pod(name, on, like=None, gang=None, pod_set="main", attempt=1, **fields):
+def pod(name, on, like=None, gang=None, pod_set="main", attempt=1, span=None, **fields):
     return PodSeen(
         source="pods",
         uid=name,
@@ -36,7 +36,7 @@ def pod(name, on, like=None, gang=None, pod_set="main", attempt=1, **fields):
         name=name,
         created_ms=0,
         shape=(like or need()).shape,
-        member=gang and Membership(gang=gang, attempt=attempt, pod_set=pod_set),
+        member=gang and Membership(gang=gang, attempt=attempt, pod_set=pod_set, span=span),
         node=on,
         **fields,
     )

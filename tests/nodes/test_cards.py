@@ -1,6 +1,6 @@
 import pytest
 
-from gangline_admission.core.nodes import Misfit, Slots
+from gangline_admission.core.nodes import Misfit, Role, Slots
 from gangline_schemas.inputs import CardUse
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, card, cluster, need, node, pod
 
@@ -24,7 +24,7 @@ def test_the_one_card_gang_is_told_that_the_card_holds_one_of_its_three_pods(cou
 def test_r22_a_two_card_container_takes_its_share_of_two_distinct_cards():
     both = need({GPU: 2, CORES: 20, MEMORY: 2048})
     nodes = two_cards()
-    nodes.set_plan("g", [Slots("main", both, nodes.place("g", both, 1, PACK))])
+    nodes.set_plan("g", [Slots(Role("main"), both, nodes.place("g", both, 1, PACK))])
     assert [use[1:] for use in nodes.report()[0].cards] == [(1, 2048, 20)] * 2
     one_card = cluster(node("n", 20, cards=[card("GPU-a"), card("GPU-b", healthy=False)]))
     assert one_card.place("g", both, 1, PACK).causes == {"node(s) had too few healthy cards": 1}

@@ -1,10 +1,10 @@
-from gangline_admission.core.nodes import Slots
+from gangline_admission.core.nodes import Role, Slots
 from tests.nodes.builders import GPU, PACK, SPREAD, cluster, free_gpus, need, node, pod
 
 
 def planned(key="g", like=None, **counts):
     nodes = cluster(node("a"), node("b"))
-    nodes.set_plan(key, [Slots("main", like or need(), counts)])
+    nodes.set_plan(key, [Slots(Role("main"), like or need(), counts)])
     return nodes
 
 
@@ -43,9 +43,18 @@ def test_other_pod_sets_fill_no_slot_and_nothing_fills_a_reservation():
         assert free_gpus(nodes) == [5, 8]
 
 
+def test_a_pod_on_another_flavor_of_a_spanning_gang_frees_no_slot():
+    nodes = cluster(node("a"), node("b"))
+    nodes.set_plan("g", [Slots(Role("main", "reserved"), need(), {"a": 2})])
+    assert not nodes.set_pod(pod("p", "b", gang="g", span="spot"))
+    assert free_gpus(nodes) == [6, 7]
+    nodes.set_pod(pod("q", "a", gang="g", span="reserved"))
+    assert free_gpus(nodes) == [6, 7]
+
+
 def test_hiding_a_victim_leaves_its_reservation_and_can_be_undone():
     nodes = planned(a=8)
-    nodes.set_plan("g:reserved", [Slots("main", need(), {"b": 1})])
+    nodes.set_plan("g:reserved", [Slots(Role("main"), need(), {"b": 1})])
     nodes.set_pod(pod("p", "a", gang="g"))
     nodes.hide("g")
     assert free_gpus(nodes) == [8, 7]

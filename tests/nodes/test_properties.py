@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from gangline_admission.core.nodes import Misfit, Nodes, Slots
+from gangline_admission.core.nodes import Misfit, Nodes, Role, Slots
 from gangline_admission.core.requests import pod_total
 from gangline_schemas.matching import Taint, Toleration
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, SPREAD, card, cluster, need, node, pod
@@ -115,7 +115,7 @@ def test_cards_hold_what_an_exhaustive_search_finds_and_a_plan_uses_them_up(seed
         nodes, like = cluster(node("n", 99, cards=cards)), need(*containers)
         most = most_pods_on_cards(cards, containers)
         assert nodes.place("g", like, 50, PACK).fitting == most
-        nodes.set_plan("g", [Slots("main", like, {"n": most})])
+        nodes.set_plan("g", [Slots(Role("main"), like, {"n": most})])
         assert isinstance(nodes.place("h", like, 1, PACK), Misfit)
 
 
@@ -126,7 +126,7 @@ def any_update(rng, needs):
     cards = rng.choice([None, None, [card("GPU-a"), card("GPU-b")]])
     member, gone_by_ms = rng.choice([None, gang]), rng.choice([None, None, 1])
     seen = pod(uid, name, rng.choice(needs), member, gone_by_ms=gone_by_ms)
-    slots = Slots("main", rng.choice(needs), Counter(rng.choices(NAMES, k=3)))
+    slots = Slots(Role("main"), rng.choice(needs), Counter(rng.choices(NAMES, k=3)))
     return rng.choice(
         [
             *[(name, "set_node", any_node(rng, name, cards=cards))] * 4,

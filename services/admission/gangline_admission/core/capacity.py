@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from gangline_admission.core.nodes import Need, Nodes, Slots
+from gangline_admission.core.nodes import Need, Nodes, Role, Slots
 from gangline_admission.core.pools import Pools
 from gangline_admission.core.quota import Forest, Queue
 from gangline_ledger.charges import usage_of
@@ -79,9 +79,9 @@ class Capacity:
     def plan(self, key: str, gang: Gang, slices: Sequence[Slice]) -> None:
         if is_placed(slices):
             slots = [
-                Slots(piece.pod_set, self.need_of(gang, piece), piece.placement.nodes)
+                Slots(Role(piece.pod_set, piece.span), self.need_of(gang, piece), place.nodes)
                 for piece in slices
-                if piece.placement
+                if (place := piece.placement)
             ]
             emptying = key == gang.uid and gang.phase in EMPTYING
             self.nodes.set_plan(key, slots, gang.attempt if emptying else None)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from gangline_admission.core.nodes.cards import Ask, Deck, asks_of, deck_of
 from gangline_admission.core.nodes.room import Room
-from gangline_admission.core.nodes.terms import Need, Slots
+from gangline_admission.core.nodes.terms import Need, Role, Slots
 from gangline_admission.core.requests import pod_total
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import PodShape
@@ -27,18 +27,19 @@ class Resident:
         self.pod = pod
         self.node = node
         self.gang = pod.member.gang if pod.member else None
+        self._role = Role(pod.member.pod_set, pod.member.span) if pod.member else None
         # A terminating pod uses room and fills no slot.
-        self.fills = pod.member.pod_set if pod.member and pod.gone_by_ms is None else None
+        self.fills = self._role if pod.gone_by_ms is None else None
 
     @cached_property
     def amounts(self) -> Amounts:
         return pod_total(self.pod.shape)
 
-    def slot(self, emptying: int | None) -> str | None:
-        """The pod set whose slot it takes. Nothing replaces a pod of an emptying attempt."""
+    def slot(self, emptying: int | None) -> Role | None:
+        """The role whose slot it takes. Nothing replaces a pod of an emptying attempt."""
         member = self.pod.member
         if member and emptying is not None and member.attempt in (None, emptying):
-            return member.pod_set
+            return self._role
         return self.fills
 
     @property
@@ -71,9 +72,9 @@ class Occupancy:
         self._pods: dict[str, Resident] = {}
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._pods_by_gang: dict[str, dict[str, Resident]] = {}
-        # By gang, then by pod set and node: its live pods less its admitted slots, and in all how
+        # By gang, then by role and node: its live pods less its admitted slots, and in all how
         # many pods are off the plan. Kept so that a pod event need not walk the gang.
-        self._surplus: dict[str, Counter[tuple[str, str]]] = {}
+        self._surplus: dict[str, Counter[tuple[Role, str]]] = {}
         self._strays: Counter[str] = Counter()
         self._plans: dict[str, dict[str, tuple[Slots, ...]]] = {}
         self._holds_by_key: dict[str, dict[str, list[Hold]]] = {}
@@ -148,9 +149,9 @@ class Occupancy:
         """The nodes where the gang already has pods of this need."""
         live = [resident for resident in self._visible_pods(gang) if resident.fills is not None]
         planned = [slots for plan in self._plans.get(gang, {}).values() for slots in plan]
-        if pod_sets := {slots.pod_set for slots in planned if slots.need == need}:
-            return {resident.node for resident in live if resident.fills in pod_sets}
-        others = {slots.pod_set for slots in planned if slots.need.shape != need.shape}
+        if roles := {slots.role for slots in planned if slots.need == need}:
+            return {resident.node for resident in live if resident.fills in roles}
+        others = {slots.role for slots in planned if slots.need.shape != need.shape}
         return {
             resident.node
             for resident in live
@@ -214,8 +215,8 @@ class Occupancy:
         if plan := self._admitted(gang):
             pods = self._pods_by_gang.get(gang, {}).values()
             surplus = Counter((pod.fills, pod.node) for pod in pods if pod.fills is not None)
-            for pod_set, _, nodes in plan:
-                surplus.subtract({(pod_set, node): planned for node, planned in nodes.items()})
+            for role, _, nodes in plan:
+                surplus.subtract({(role, node): planned for node, planned in nodes.items()})
             self._surplus[gang], self._strays[gang] = surplus, (+surplus).total()
 
     def _admitted(self, gang: str) -> tuple[Slots, ...]:
@@ -223,7 +224,7 @@ class Occupancy:
 
     def _frees_a_slot(self, new: Resident) -> bool:
         """Whether the pod ends a hold without simply taking its place."""
-        plan = [slots for slots in self._admitted(new.gang or "") if slots.pod_set == new.fills]
+        plan = [slots for slots in self._admitted(new.gang or "") if slots.role == new.fills]
         if not plan:
             return False
         return (
@@ -251,17 +252,17 @@ class Occupancy:
         # No pod belongs to a suffixed key, so such plans count in full.
         live = self._pods_by_gang.get(key, {}).values() if plan else ()
         taken = [(resident.slot(self._emptying.get(key)), resident.node) for resident in live]
-        unmatched, missing = Counter(taken), Counter[str | None]()
-        missing.subtract(pod_set for pod_set, _ in taken)
+        unmatched, missing = Counter(taken), Counter[Role | None]()
+        missing.subtract(role for role, _ in taken)
         for slots in plan:
-            missing[slots.pod_set] += sum(slots.nodes.values())
+            missing[slots.role] += sum(slots.nodes.values())
         holds: dict[str, list[Hold]] = {}
-        for pod_set, need, nodes in plan:
+        for role, need, nodes in plan:
             for node, planned in sorted(nodes.items()):
-                filled = min(planned, unmatched[pod_set, node])
-                unmatched[pod_set, node] -= filled
-                held = max(0, min(planned - filled, missing[pod_set]))
-                missing[pod_set] -= held
+                filled = min(planned, unmatched[role, node])
+                unmatched[role, node] -= filled
+                held = max(0, min(planned - filled, missing[role]))
+                missing[role] -= held
                 if planned:
                     holds.setdefault(node, []).append(Hold(need, held))
         return holds

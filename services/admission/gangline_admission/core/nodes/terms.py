@@ -20,8 +20,15 @@ class Need:
     exclusive: bool = False
 
 
-class Slots(NamedTuple):
+class Role(NamedTuple):
+    """Pods that can stand in for each other: those of one pod set on one of its spanned flavors."""
+
     pod_set: str
+    span: str | None = None
+
+
+class Slots(NamedTuple):
+    role: Role
     need: Need
     nodes: Mapping[str, int]
 
