@@ -93,7 +93,12 @@ class Holder:
         return self.root
 
     def share(self) -> float:
-        """Fair sharing's measure: its largest borrowed fraction of a resource, per mille."""
+        """Fair sharing's measure: what it borrows, over its weight."""
+        borrowed = self.unweighted_share()
+        return borrowed and (borrowed / self.policy.weight if self.policy.weight else inf)
+
+    def unweighted_share(self) -> float:
+        """Its largest borrowed fraction of a resource, per mille."""
         if self.parent is None:
             return 0
         borrowed: dict[str, int] = {}
@@ -105,7 +110,7 @@ class Holder:
             pairs = (pair for pair in self.root.total if pair[1] == resource)
             if lendable := sum(self.parent.potential(pair) for pair in pairs):
                 largest = max(largest, 1000 * amount / lendable)
-        return largest and (largest / self.policy.weight if self.policy.weight else inf)
+        return largest
 
     def _borrowing_limit(self, pair: Pair) -> int | None:
         quota = self.quotas.get(pair)

@@ -19,6 +19,20 @@ class Bid(NamedTuple):
     place: Place
 
 
+class _Standing(NamedTuple):
+    """A share for comparing: those of weight 0 are all infinite, so what they borrow decides."""
+
+    weightless: bool
+    share: float
+
+
+def _standing(holder: Holder) -> _Standing:
+    if holder.policy.weight:
+        return _Standing(False, holder.share())
+    borrowed = holder.unweighted_share()
+    return _Standing(borrowed > 0, borrowed)
+
+
 def winner(holder: Holder, bids: dict[str, Bid]) -> Bid | None:
     """Siblings compete at each level, bottom up, each with its best head added."""
     if isinstance(holder, Queue):
@@ -27,7 +41,7 @@ def winner(holder: Holder, bids: dict[str, Bid]) -> Bid | None:
     for child in holder.children:
         if bid := winner(child, bids):
             with _using(bid.queue, bid.usage):
-                finalists.append(((child.borrows_any(bid.usage), child.share(), bid.place), bid))
+                finalists.append(((child.borrows_any(bid.usage), _standing(child), bid.place), bid))
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
 
 
@@ -93,11 +107,11 @@ class _Contest:
             return holder if by_queue.get(holder.name) else None
         ranked = []
         for child in holder.children:
-            share = child.share()
+            weightless, share = _standing(child)
             if (share or child in self._path) and (queue := self._highest(child, by_queue)):
                 gang = by_queue[queue.name][0]
                 tie = child is queue, gang.phase in LIVE, queue is self._own, dispensability(gang)
-                ranked.append(((-share, tie), queue))
+                ranked.append(((not weightless, -share, tie), queue))
         return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
     def _allows(self, strategy: FairStrategy, target: Queue, victim: Gang) -> bool:
@@ -105,11 +119,11 @@ class _Contest:
         theirs = next(holder for holder in target.path() if holder.parent in self._path)
         ours = next(holder for holder in self._path if holder.parent is theirs.parent)
         with _using(self._own, self._wanted):
-            our_share = ours.share()
+            our_share = _standing(ours)
             if strategy == "LessThanInitialShare":
-                return our_share < theirs.share()
+                return our_share < _standing(theirs)
             with _using(target, usage_of(victim.slices), -1):
-                return our_share <= theirs.share()
+                return our_share <= _standing(theirs)
 
 
 @contextmanager
