@@ -4,7 +4,11 @@ kind: ResourceFlavor
 metadata:
   name: reserved
   annotations: {gangline.io/hourly-price: nvidia.com/gpu=2.10}
-spec: {nodeLabels: {tier: reserved}}
+spec:
+  nodeLabels: {tier: reserved}
+  # Only this flavor's gangs get the toleration, so this keeps other queues off the machines:
+  #   kubectl taint node -l tier=reserved pool=reserved:NoSchedule
+  tolerations: [{key: pool, value: reserved, effect: NoSchedule}]
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
