@@ -216,6 +216,8 @@ class Settings(Named):
     )
     # Kueue's names for the kinds that are on. None is all of them.
     frameworks: tuple[str, ...] | None = None
+    # Listed in `integrations`, and not admitted by Gangline.
+    unsupported_frameworks: tuple[str, ...] = ()
     qps: float = 1000
     burst: int = 2000
     default_capacity: Capacity = "elastic"

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from gangline_kube.hold.kinds import HELD_KINDS
+from gangline_schemas.api import frameworks
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT, parse_configuration
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.matching import selects
@@ -97,3 +99,27 @@ def test_the_example_in_the_docs_sets_each_of_our_own_settings():
 def test_a_wrong_field_is_refused_with_its_path_and_the_fix(text, message):
     with pytest.raises(GanglineError, match=message):
         settings(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        *((typo, "did you mean batch/job?") for typo in ("batch/jobs", "Job", "batch/v1/job")),
+        ("kubeflow.org/TFJob", "did you mean kubeflow.org/tfjob?"),
+        ("jobset", "did you mean jobset.x-k8s.io/jobset?"),
+        ("", "write one of batch/job, pod"),
+    ],
+)
+def test_a_framework_that_kueue_does_not_know_is_refused(name, fix):
+    with pytest.raises(GanglineError, match=rf"integrations.frameworks\[1\]: .*{re.escape(fix)}"):
+        settings(f"integrations: {{frameworks: [pod, '{name}']}}")
+
+
+def test_kueues_other_frameworks_are_accepted_and_set_apart():
+    listed = "frameworks: [batch/job, kubeflow.org/tfjob], externalFrameworks: [Foo.v1.a.io]"
+    got = settings(f"integrations: {{{listed}}}")
+    assert got.unsupported_frameworks == ("kubeflow.org/tfjob", "Foo.v1.a.io")
+
+
+def test_the_supported_frameworks_are_those_that_are_held():
+    assert set(frameworks.SUPPORTED) == {name for kind in HELD_KINDS for name in kind.frameworks}

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from gangline_schemas.api.configuration_model import BOTH_STRATEGIES, Configuration
 from gangline_schemas.api.fields import Support, fields_set
+from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.validation import InvalidObject, located, validate
 from gangline_schemas.documents import Document, InvalidDocument, format_path, read_documents
 from gangline_schemas.matching import Selector
@@ -65,6 +66,7 @@ def to_settings(document: Document) -> Settings:
         manage_unlabelled=config.manage_jobs_without_queue_name,
         managed_namespaces=_managed_namespaces(config),
         frameworks=tuple(config.integrations.frameworks) or None,
+        unsupported_frameworks=_unsupported_frameworks(config),
         # To Kubernetes' clients a negative rate means no limit.
         qps=_UNLIMITED_QPS if qps and qps < 0 else qps or defaults.qps,
         burst=config.client_connection.burst or defaults.burst,
@@ -75,6 +77,12 @@ def to_settings(document: Document) -> Settings:
         cloud=ours.cloud,
         history_ms=ours.history or defaults.history_ms,
     )
+
+
+def _unsupported_frameworks(config: Configuration) -> tuple[str, ...]:
+    listed = config.integrations
+    built_in = (name for name in listed.frameworks if name in UNSUPPORTED)
+    return tuple(dict.fromkeys((*built_in, *listed.external_frameworks)))
 
 
 def _is_on(enable: bool | None, config: Configuration) -> bool:

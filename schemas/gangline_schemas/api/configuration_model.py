@@ -18,6 +18,7 @@ from gangline_schemas.api.base import (
     repeats,
     rule,
 )
+from gangline_schemas.api.frameworks import Framework
 from gangline_schemas.policy import Capacity, FairStrategy
 
 BOTH_STRATEGIES: list[FairStrategy] = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -69,7 +70,7 @@ class Resources(Part):
 
 
 class Integrations(Part):
-    frameworks: list[str] = []
+    frameworks: list[Framework] = []
     external_frameworks: list[str] = []
     pod_options: Free = {}
     label_keys_to_copy: list[str] = []

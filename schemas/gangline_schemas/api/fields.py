@@ -126,10 +126,13 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "`multiplyBy` applies to each container before they are summed, since per-card "
             "values belong to a container. HAMi's totals are charged even with none set.",
         ),
-        _different("integrations.frameworks", "When omitted, every supported kind is on."),
+        _different(
+            "integrations.frameworks",
+            "When omitted, every supported kind is on. Kueue's other kinds are only reported.",
+        ),
         _different("clientConnection", "When omitted, `qps` is 1000 and `burst` is 2000."),
         _ignored("resources.deviceClassMappings", "A gang with resource claims waits."),
-        _ignored("integrations.externalFrameworks", "Only the built-in kinds are admitted."),
+        _ignored("integrations.externalFrameworks", "Such workloads run outside any quota."),
         _ignored("integrations.podOptions", "Use `managedJobsNamespaceSelector`."),
         _ignored("integrations.labelKeysToCopy", "Labels are not copied to Workloads."),
         _ignored("featureGates", "Gangline has no feature gates."),

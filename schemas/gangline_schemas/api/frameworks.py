@@ -1,0 +1,53 @@
+"""The names that Kueue v0.19 knows in `integrations.frameworks`."""
+
+import reprlib
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from gangline_schemas.api.validation import nearest
+
+SUPPORTED = (
+    "batch/job",
+    "pod",
+    "deployment",
+    "statefulset",
+    "jobset.x-k8s.io/jobset",
+    "ray.io/raycluster",
+    "ray.io/rayjob",
+    "kubeflow.org/pytorchjob",
+    "kubeflow.org/mpijob",
+)
+# Accepted all the same, since Kueue's stock configuration lists some of them.
+UNSUPPORTED = (
+    "kubeflow.org/jaxjob",
+    "kubeflow.org/paddlejob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/xgboostjob",
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    "ray.io/rayservice",
+    "sparkoperator.k8s.io/sparkapplication",
+    "trainer.kubeflow.org/trainjob",
+    "workload.codeflare.dev/appwrapper",
+)
+_BY_KIND = {name.rpartition("/")[2]: name for name in (*SUPPORTED, *UNSUPPORTED)}
+
+
+def _known(name: str) -> str:
+    if name in _BY_KIND.values():
+        return name
+    # The kind says more than the group, which several names share and people leave out.
+    kind = nearest(name.rpartition("/")[2], _BY_KIND)
+    meant = _BY_KIND[kind] if kind else nearest(name, _BY_KIND.values())
+    fix = f"did you mean {meant}?" if meant else f"write one of {', '.join(SUPPORTED)}"
+    raise ValueError(f"{reprlib.repr(name)} is not a framework; {fix}")
+
+
+Framework = Annotated[str, AfterValidator(_known)]
+
+
+def describe_unsupported(frameworks: tuple[str, ...]) -> str:
+    return (
+        "integrations lists kinds that Gangline does not support, "
+        f"so such workloads run outside any quota: {', '.join(frameworks)}"
+    )
