@@ -1,15 +1,10 @@
 """Against a broker of its own, with TLS, SASL and ACLs."""
 
 import asyncio
-import json
 import logging
-import time
 import traceback
-from base64 import urlsafe_b64encode
 
 import pytest
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.admin import CreateAclsRequest
 from structlog.testing import capture_logs
 
 from gangline_log import kafka_clients
@@ -19,13 +14,12 @@ from gangline_log.urls import parse_log_url
 from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
-from tests.support.kafka import fresh_url, running_broker
+from tests.support.kafka import allow, fresh_url, running_broker, unsigned_token
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
 
 JOURNAL = Topic.JOURNAL
-OPERATIONS = {"Read": 3, "Write": 4, "Delete": 6, "Describe": 8, "DescribeConfigs": 10}
 
 
 @pytest.fixture(scope="module")
@@ -55,16 +49,6 @@ async def round_trip(url):
             return [record.value for record in await asyncio.wait_for(reader.read(), 60)]
 
 
-async def allow(broker, user, prefix, *operations):
-    topics, prefixed, allowed = 2, 4, 3
-    client = AIOKafkaClient(bootstrap_servers=broker.address)
-    await client.bootstrap()
-    for operation in operations:
-        acl = (topics, prefix, prefixed, f"User:{user}", "*", OPERATIONS[operation], allowed)
-        await client.send(0, CreateAclsRequest(*acl))
-    await client.close()
-
-
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "PLAIN"])
 async def test_a_password_works_over_tls(security, configure, mechanism):
     configure(SASL_MECHANISM=mechanism, USERNAME=security.username, PASSWORD=security.password)
@@ -77,9 +61,7 @@ async def test_a_client_certificate_works(security, configure):
 
 
 async def test_a_token_from_a_file_works(security, configure, tmp_path):
-    parts = [{"alg": "none"}, {"sub": security.username, "exp": int(time.time()) + 600}]
-    encoded = [urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts]
-    (tmp_path / "token").write_bytes(b".".join([*encoded, b"\n"]))
+    (tmp_path / "token").write_text(unsigned_token(security.username) + "\n")
     configure(SASL_MECHANISM="OAUTHBEARER", TOKEN_FILE=tmp_path / "token")
     assert await round_trip(fresh_url(security.sasl_address)) == [b"step"]
 

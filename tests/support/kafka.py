@@ -1,12 +1,20 @@
 """Fixtures for tests that need Kafka."""
 
+import json
 import os
+import time
+from base64 import urlsafe_b64encode
 from contextlib import contextmanager
 from uuid import uuid4
 
 import pytest
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.admin import CreateAclsRequest
 
 from tests.support.cluster import needs_programs
+
+_OPERATIONS = {"Read": 3, "Write": 4, "Delete": 6, "Describe": 8, "DescribeConfigs": 10}
+_RESOURCES = {"topic": 2, "group": 3}
 
 
 @contextmanager
@@ -22,6 +30,26 @@ def running_broker(folder, **options):
 
 def fresh_url(address):
     return f"kafka://{address}/test-{uuid4().hex[:12]}"
+
+
+async def allow(broker, user, prefix, *operations, on="topic"):
+    prefixed, allowed = 4, 3
+    client = AIOKafkaClient(bootstrap_servers=broker.address)
+    await client.bootstrap()
+    for operation in operations:
+        who = f"User:{user}", "*"
+        acl = (_RESOURCES[on], prefix, prefixed, *who, _OPERATIONS[operation], allowed)
+        await client.send(0, CreateAclsRequest(*acl))
+    await client.close()
+
+
+def unsigned_token(user):
+    """Which a secured test broker takes for any user."""
+    now = int(time.time())
+    parts = {"alg": "none"}, {"sub": user, "iat": now, "exp": now + 3600}
+    return "".join(
+        f"{urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip('=')}." for p in parts
+    )
 
 
 def _docker_answers():
