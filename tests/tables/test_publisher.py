@@ -4,13 +4,14 @@ from contextlib import suppress
 import pytest
 
 from gangline_admission import retention
+from gangline_admission.tables import history
 from gangline_admission.tables.publisher import Publisher
 from gangline_admission.tables.totals import DailyUsage
 from gangline_log import snapshots
 from gangline_log.memory import MemoryLog
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
-from gangline_schemas.totals import USAGE_KEPT_MS, Progress
+from gangline_schemas.totals import USAGE_KEPT_MS, DayUsage, Progress
 from gangline_sim.loop import START_MS
 from tests.support import billing as b
 
@@ -115,5 +116,22 @@ async def test_a_day_leaves_the_table_after_thirteen_months(source):
     await published(log := await copy_of(source))
     usage = DailyUsage()
     for value in log.tables[Topic.USAGE].values():
-        usage.recover(value)
+        usage.recover(DayUsage.model_validate_json(value))
     assert usage.changes(START_MS + USAGE_KEPT_MS + b.DAY) == [("2026-01-01/default/main", None)]
+
+
+@pytest.mark.parametrize("topic", [Topic.PROGRESS, Topic.QUOTAS, Topic.USAGE, Topic.ATTEMPTS])
+async def test_a_foreign_record_stops_neither_the_tables_nor_trimming(source, topic):
+    clean, log = await copy_of(source), await copy_of(source)
+    for days in (2, 4):
+        for each in (clean, log):
+            await published(each)
+            if each is log:
+                await log.append(topic, [b"hello"])
+            await retention.trim(each, START_MS + days * b.DAY)
+            await history.expire_rows(each, START_MS)
+            await published(each)
+    assert log.tables == clean.tables
+    assert await log.bounds(Topic.JOURNAL) == await clean.bounds(Topic.JOURNAL)
+    now_ms = START_MS + 8 * b.DAY
+    assert await b.usage_of(log, now_ms, by="gang") == await b.usage_of(clean, now_ms, by="gang")

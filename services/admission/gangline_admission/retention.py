@@ -63,8 +63,8 @@ async def trim(log: Log, keep_from_ms: int) -> None:
 
 async def _held_back_by_tables(log: Log, keep_from_ms: int) -> int:
     """The tables go on from a snapshot before the last step that they published."""
-    await log.trim(Topic.PROGRESS, (await log.bounds(Topic.PROGRESS)).end - 1)
     done = await history.progress(log)
+    await history.expire_progress(log)
     if done.time_ms <= keep_from_ms:
         structlog.get_logger().warning("trimming waits for the tables", published_step=done.step)
     return min(keep_from_ms, done.time_ms - 1)

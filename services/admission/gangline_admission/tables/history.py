@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from gangline_admission.tables.fold import audit_events, fold, running_rows
+from gangline_admission.tables.stored import last_stored, stored
 from gangline_ledger.tally import Tally
 from gangline_log import snapshots
 from gangline_log.journal import Cursor
 from gangline_log.log import Log
-from gangline_log.reading import last_record, read_range
 from gangline_log.snapshots import Snapshot
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.topics import Topic
@@ -53,12 +53,10 @@ async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
 async def saved_rows(log: Log, last_step: int) -> AsyncGenerator[UsageRow, None]:
     """Each once: every writer goes on from the last row it saw, so a repeat is never the newest."""
     newest = 0, 0
-    async for batch in read_range(log, Topic.ATTEMPTS, *await log.bounds(Topic.ATTEMPTS)):
-        for record in batch:
-            row = UsageRow.model_validate_json(record.value)
-            if (row.step, row.index) > newest and row.step <= last_step:
-                newest = row.step, row.index
-                yield row
+    async for _, row in stored(log, Topic.ATTEMPTS, UsageRow):
+        if (row.step, row.index) > newest and row.step <= last_step:
+            newest = row.step, row.index
+            yield row
 
 
 async def save_rows(log: Log, last_step: int) -> None:
@@ -66,10 +64,8 @@ async def save_rows(log: Log, last_step: int) -> None:
     base = await snapshots.earliest(log)
     if base.fence.number >= last_step:
         return
-    saved = 0, 0
-    if record := await last_record(log, Topic.ATTEMPTS):
-        last = UsageRow.model_validate_json(record.value)
-        saved = last.step, last.index
+    last = await last_stored(log, Topic.ATTEMPTS, UsageRow)
+    saved = (last.value.step, last.value.index) if last else (0, 0)
     tally, values = Tally.load(base), list[bytes]()
     async with aclosing(Cursor(log, base.fence).steps()) as steps:
         async for step in steps:
@@ -85,20 +81,21 @@ async def save_rows(log: Log, last_step: int) -> None:
 
 
 async def expire_rows(log: Log, now_ms: int) -> None:
-    first, end = await log.bounds(Topic.ATTEMPTS)
-    await log.trim(Topic.ATTEMPTS, await _first_since(log, first, end, now_ms - USAGE_KEPT_MS))
-
-
-async def _first_since(log: Log, first: int, end: int, since_ms: int) -> int:
-    async with aclosing(read_range(log, Topic.ATTEMPTS, first, end)) as batches:
-        async for batch in batches:
-            for record in batch:
-                if UsageRow.model_validate_json(record.value).time_ms >= since_ms:
-                    return record.offset
-    return end
+    keep_from = (await log.bounds(Topic.ATTEMPTS)).end
+    async with aclosing(stored(log, Topic.ATTEMPTS, UsageRow)) as rows:
+        async for offset, row in rows:
+            if row.time_ms >= now_ms - USAGE_KEPT_MS:
+                keep_from = min(keep_from, offset)
+                break
+    await log.trim(Topic.ATTEMPTS, keep_from)
 
 
 async def progress(log: Log) -> Progress:
     """How far the Faust app has published."""
-    record = await last_record(log, Topic.PROGRESS)
-    return Progress.model_validate_json(record.value) if record else Progress(step=0, time_ms=0)
+    last = await last_stored(log, Topic.PROGRESS, Progress)
+    return last.value if last else Progress(step=0, time_ms=0)
+
+
+async def expire_progress(log: Log) -> None:
+    if last := await last_stored(log, Topic.PROGRESS, Progress):
+        await log.trim(Topic.PROGRESS, last.offset)

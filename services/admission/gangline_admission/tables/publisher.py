@@ -4,23 +4,23 @@ What it writes is a function of the journal alone, and `progress` is written aft
 may die at any point, and two may overlap: the next goes on from `progress`, and repeats a little.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol, Self
 
 from gangline_admission.tables import history
 from gangline_admission.tables.fold import audit_events, fold
+from gangline_admission.tables.stored import stored
 from gangline_admission.tables.totals import DailyUsage, Keyed, Quotas
 from gangline_ledger.tally import Tally
 from gangline_log.journal import Cursor
 from gangline_log.log import Log, LogUnavailable, Record
-from gangline_log.reading import read_range
 from gangline_log.snapshots import Snapshot
 from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
-from gangline_schemas.totals import Progress, QuotaUse, UsageRow
+from gangline_schemas.totals import DayUsage, Progress, QuotaUse, UsageRow
 
 _EVENTS_PER_WRITE = 1000
 _STEPS_PER_MARK = 5000
@@ -44,12 +44,11 @@ class Publisher:
         ends = {topic: (await log.bounds(topic)).end for topic in (Topic.QUOTAS, Topic.USAGE)}
         done = await history.progress(log)
         base = await history.snapshot_up_to(log, done.step, done.time_ms)
-        quotas = _values(log, Topic.QUOTAS)
-        queues = {QuotaUse.model_validate_json(value).cluster_queue async for value in quotas}
+        queues = {use.cluster_queue async for _, use in stored(log, Topic.QUOTAS, QuotaUse)}
         publisher = cls(log, base, done, queues)
         publisher._ends = ends
-        async for value in _values(log, Topic.USAGE):
-            publisher._usage.recover(value)
+        async for _, usage in stored(log, Topic.USAGE, DayUsage):
+            publisher._usage.recover(usage)
         if base.fence.number > done.step:
             await publisher._count_saved_rows()
         return publisher
@@ -120,10 +119,3 @@ class Publisher:
             await persist(partial(self._log.put, topic, records), LogUnavailable)
             if topic in self._ends:
                 self._ends[topic] += len(records)
-
-
-async def _values(log: Log, topic: Topic) -> AsyncIterator[bytes]:
-    async for batch in read_range(log, topic, *await log.bounds(topic)):
-        for record in batch:
-            if record.value:
-                yield record.value

@@ -50,14 +50,13 @@ class DailyUsage:
         self._changed: set[_DayKey] = set()
         self._first_day = ""
 
-    def recover(self, value: bytes) -> None:
+    def recover(self, usage: DayUsage) -> None:
         """Take a record of the topic. A deposed writer may have put an old one over a newer."""
-        usage = DayUsage.model_validate_json(value)
         key = usage.day, usage.project, usage.cluster_queue
         if usage.step < self._values.get(key, (0, b""))[0]:
             self._changed.add(key)
         else:
-            self._values[key] = usage.step, value
+            self._values[key] = usage.step, usage.encode()
             self._changed.discard(key)
 
     def take(self, cluster: str, rows: list[UsageRow]) -> None:
