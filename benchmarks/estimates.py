@@ -8,16 +8,14 @@ compared with its actual start. Jobs go on arriving meanwhile.
 """
 
 import argparse
-import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import quantiles
 from typing import NamedTuple
 
-import structlog
-
 from gangline_admission.forecast import RunTimes, estimate_starts
+from gangline_runtime.logs import log_only_warnings
 from gangline_schemas.facts import GangAdmitted
 from gangline_schemas.journal import Step
 from gangline_sim.loop import run, running_loop
@@ -106,7 +104,7 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=4)
     parser.add_argument("--moments", type=int, default=12)
     options = parser.parse_args()
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    log_only_warnings()
     trace = read_trace(options.trace)
     from_ms = trace[0].submitted_ms + options.from_day * DAY_MS
     chosen = stretch(trace, from_ms, from_ms + options.days * DAY_MS)

@@ -5,7 +5,6 @@ new process, so that its time and peak memory are its own.
 """
 
 import asyncio
-import logging
 import resource
 import shutil
 import time
@@ -17,8 +16,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-import structlog
-
 from benchmarks import records
 from benchmarks.figures import Figure
 from gangline_admission import replay
@@ -29,6 +26,7 @@ from gangline_log import snapshots
 from gangline_log.connect import open_log
 from gangline_log.log import Log
 from gangline_runtime.clock import SystemClock
+from gangline_runtime.logs import log_only_warnings
 from gangline_schemas.inputs import AnyInput
 from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
@@ -65,7 +63,7 @@ def _apart(work: Callable[..., Coroutine], *arguments: object) -> tuple[float, f
 
 def _measured(work: Callable[..., Coroutine], *arguments: object) -> tuple[float, float]:
     """Processor seconds, which for a restart include the imports, and peak MiB."""
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    log_only_warnings()
     began = 0 if work is _restart else time.process_time()
     asyncio.run(work(*arguments))
     return time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -2,10 +2,18 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
+import structlog
 
 from tests.support.cluster import Kubectl, running_control_plane
 
 pytest_plugins = ["tests.support.kafka"] if find_spec("tests.support.kafka") else []
+
+
+@pytest.fixture(autouse=True)
+def _default_logging():
+    """A command that is run in this process configures it for good."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

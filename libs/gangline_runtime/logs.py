@@ -1,4 +1,4 @@
-"""A service's own log lines: readable on a terminal, and JSON anywhere else."""
+"""Our own log lines. A service's are readable on a terminal, and JSON anywhere else."""
 
 import logging
 import sys
@@ -36,6 +36,15 @@ def configure_logging(service: str) -> None:
     plain_record = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[plain_record, *shape]))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+
+
+def log_only_warnings() -> None:
+    """For a command, whose standard output belongs to its answer."""
+    structlog.configure(
+        processors=[structlog.dev.ConsoleRenderer(colors=False)],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )
 
 
 def _as_json(_logger: object, _level: str, line: EventDict) -> str:

@@ -27,10 +27,7 @@ SEARCHED = range(400)
 
 @pytest.fixture(autouse=True)
 def quiet():
-    before = structlog.get_config()["wrapper_class"]
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    yield
-    structlog.configure(wrapper_class=before)
 
 
 @pytest.mark.parametrize("seed", SAMPLE)

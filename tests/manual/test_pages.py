@@ -5,7 +5,6 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
-import structlog
 from typer.testing import CliRunner
 
 from gangline_cli.main import app
@@ -96,9 +95,6 @@ def readers_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "gangline_runtime.clock.SystemClock.now_ms", lambda _: START_MS + 86_400_000
     )
-    logging = structlog.get_config()
-    yield
-    structlog.configure(**logging)
 
 
 @pytest.mark.usefixtures("readers_folder")

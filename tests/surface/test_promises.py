@@ -1,19 +1,10 @@
 import pytest
-import structlog
 
 from gangline_schemas.base import Model
 from tests.surface.commands import choices, is_option, public_commands, reference, value_kind
 from tests.surface.promises import PARTS, REPOSITORY, model_lines, promised
 
 REFRESH = "Run `python -m tests.surface`."
-
-
-@pytest.fixture(autouse=True)
-def logging_as_it_was():
-    """`simulate` points logging at a stream that closes with its run."""
-    before = structlog.get_config()
-    yield
-    structlog.configure(**before)
 
 
 @pytest.mark.parametrize("path", PARTS, ids=lambda path: path.stem)

@@ -1,15 +1,19 @@
+import asyncio
 import csv
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from gangline_admission.tables.fold import fold
 from gangline_cli.commands.usage import _as_text
+from gangline_cli.main import app
 from gangline_cli.queries.questions import BadQuestion
 from gangline_ledger.tally import Tally
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Charge, Grant, Ref
 from gangline_schemas.journal import Step
+from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
 from gangline_sim.world import World
 from tests.support import billing as b
@@ -120,3 +124,12 @@ def test_a_share_that_was_returned_and_taken_back_is_not_billed_in_between():
     _, given = fold(Tally(), Step.model_construct(number=1, time_ms=0, facts=facts))
     held = [sum(s.amount * (s.to_ms - s.from_ms) for s in row.spans) / HOUR for row in given]
     assert [*zip(held, [row.evicted for row in given], strict=True)] == [(3, False), (13, True)]
+
+
+def test_a_warning_stays_out_of_a_commands_answer(tmp_path):
+    log = run(b.worked_example())
+    asyncio.run(log.append(Topic.ATTEMPTS, [b"hello"]))
+    url = b.saved_as_sqlite(log, tmp_path / "log.db")
+    done = CliRunner().invoke(app, ["usage", "--log", url, "-o", "json"])
+    assert json.loads(done.stdout)["rows"]
+    assert "skipped a record that cannot be read" in done.stderr

@@ -66,6 +66,13 @@ app.command(rich_help_panel=_TRY)(simulate.simulate)
 app.command(rich_help_panel=_TRY)(what_if.what_if)
 
 
+@app.callback()
+def _before_any_command() -> None:
+    from gangline_runtime.logs import log_only_warnings
+
+    log_only_warnings()
+
+
 def main() -> None:
     # Findings quote users' text, which the terminal's encoding may lack.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -134,5 +134,7 @@ def queries(log: LogUrl = None, listen: Listen = None) -> None:
     from gangline_cli.queries.server import serve
     from gangline_log.connect import default_log_url
     from gangline_runtime.addresses import parse_address
+    from gangline_runtime.logs import configure_logging
 
+    configure_logging("queries")
     asyncio.run(serve(log or default_log_url(), *parse_address(listen or f":{PORT}", "--listen")))

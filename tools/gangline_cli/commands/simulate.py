@@ -1,7 +1,5 @@
 """`gangline simulate`."""
 
-import logging
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,7 +65,6 @@ def simulate(
     output: Output = Format.TEXT,
 ) -> None:
     """Run the real services on a simulated cluster and clock, for a scenario or a trace."""
-    log_only_warnings()
     if scenario and not trace:
         if any(option is not None for option in (gpus, strategy, limit_factor, plot)):
             raise GanglineError("--gpus, --strategy, --limit-factor and --plot go with --trace.")
@@ -185,13 +182,3 @@ def _span(seconds: float | None) -> str:
     from gangline_schemas.durations import format_duration
 
     return "-" if seconds is None else format_duration(int(seconds) * 1000)
-
-
-def log_only_warnings() -> None:
-    import structlog
-
-    structlog.configure(
-        processors=[structlog.dev.ConsoleRenderer(colors=False)],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )

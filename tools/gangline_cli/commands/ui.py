@@ -34,7 +34,7 @@ def ui(
     """Serve a read-only web page of the queues, the GPUs and any past moment."""
     import asyncio
 
-    from gangline_cli.commands.simulate import log_only_warnings, play_scenario
+    from gangline_cli.commands.simulate import play_scenario
     from gangline_cli.ui.server import simulated
     from gangline_runtime.addresses import parse_address
 
@@ -45,7 +45,6 @@ def ui(
     if until and not scenario:
         raise GanglineError("--until goes with --scenario.")
     address = parse_address(listen or f":{PORT}", "--listen")
-    log_only_warnings()
     if scenario:
         site = simulated(play_scenario(scenario, until), scenario[0].name)
     else:
