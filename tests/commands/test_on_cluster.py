@@ -107,6 +107,7 @@ def test_doctor_passes_a_sound_installation(cli, gangline):
     assert failed == set()
     skipped = {name for name, check in checks.items() if check["result"] == "skipped"}
     assert skipped == {"Pods", "Leaders", "Topics"}
+    assert checks["Kinds"]["result"] == "ok"
 
 
 def test_rights_on_the_job_are_enough_to_hold_and_release_it(cli, gangline):
@@ -151,6 +152,18 @@ def test_release_reactivates_a_gang_that_gangline_gave_up_on(cli, gangline):
     gangline.wait_for("GangDeactivated", "impatient")
     cli.text("release", "impatient", "--kubeconfig", gangline.plane.kubeconfig)
     gangline.wait_for("GangReactivated", "impatient")
+
+
+def test_doctor_warns_of_kinds_that_run_outside_any_quota(cli, gangline):
+    listed = {"frameworks": ["pod", "kubeflow.org/tfjob"], "externalFrameworks": ["A.v1.b.io"]}
+    gangline.configure(integrations=listed)
+    failed, checks = examine(cli, gangline)
+    assert (failed, checks["Kinds"]["result"]) == (set(), "warning")
+    assert "leaves out batch/job" in checks["Kinds"]["message"]
+    assert "kubeflow.org/tfjob, A.v1.b.io" in checks["Kinds"]["message"]
+    events = "get", "events", "-n", keys.SYSTEM_NAMESPACE
+    eventually(lambda: "tfjob (it runs outside any quota)" in gangline.kubectl.run(*events))
+    gangline.configure()
 
 
 def test_doctor_judges_the_configuration_file_when_one_is_in_force(cli, gangline, tmp_path):

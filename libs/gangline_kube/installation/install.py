@@ -12,6 +12,7 @@ from gangline_kube.resources import CONFIG_MAPS, LOCAL_QUEUES, NAMESPACES
 from gangline_runtime.clock import Clock
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT, parse_configuration
 from gangline_schemas.api.crds import crds
+from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.keys import CONFIG_KEY, CONFIG_MAP, SYSTEM_NAMESPACE
 from gangline_schemas.policy import Settings
@@ -59,6 +60,11 @@ async def install(
         changes.say("Nothing to change.")
     if outcome:
         changes.say(outcome)
+    if hold and not for_chart:
+        changes.say(
+            f"As the installing user, {await cluster.who_am_i()} is exempt from the hold's guards: "
+            "it can unsuspend a waiting Job or remove its queue label."
+        )
 
 
 async def _configuration(changes: Changes) -> tuple[Object, bool]:
@@ -89,6 +95,8 @@ def _settings(changes: Changes, config_map: Object) -> Settings:
     settings = parse_configuration(_document(config_map), where)
     if settings.ignored:
         changes.say(f"warning: these settings are not honoured: {', '.join(settings.ignored)}")
+    if settings.unsupported_frameworks:
+        changes.say(f"warning: {describe_unsupported(settings.unsupported_frameworks)}")
     return settings
 
 

@@ -1,6 +1,6 @@
 """Checks that need only the API server."""
 
-from gangline_cli.doctor.findings import Failed, Skipped, listed
+from gangline_cli.doctor.findings import Failed, Skipped, Warned, listed
 from gangline_cli.queries.answers import Status
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Unreachable
@@ -16,6 +16,7 @@ from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration
 from gangline_schemas.api.crds import crds
+from gangline_schemas.api.frameworks import SUPPORTED, describe_unsupported
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Settings
 
@@ -56,6 +57,23 @@ async def _settings(cluster: ApiCluster, from_file: Status | None) -> Settings:
     except GanglineError as error:
         fix = f"Correct it with `kubectl edit configmap {keys.CONFIG_MAP} {_SYSTEM}`."
         raise Failed(str(error), fix) from None
+
+
+async def kinds(cluster: ApiCluster, from_file: Status | None) -> str:
+    try:
+        settings = await _settings(cluster, from_file)
+    except Failed:
+        raise Skipped("It needs a valid configuration.") from None
+    problems, fixes = [], []
+    if not HoldSettings.of(settings, ()).holds(JOB):
+        problems.append("integrations.frameworks leaves out batch/job, so Jobs are not queued.")
+        fixes.append("Add batch/job to that list.")
+    if unsupported := settings.unsupported_frameworks:
+        problems.append(f"{describe_unsupported(unsupported)}.")
+        fixes.append("Run such work as a supported kind, and take those names out of integrations.")
+    if problems:
+        raise Warned(" ".join(problems), " ".join(fixes))
+    return f"These are queued: {', '.join(settings.frameworks or SUPPORTED)}."
 
 
 async def hold(cluster: ApiCluster, from_file: Status | None) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 
 from gangline_cli.doctor import cluster as on_cluster
 from gangline_cli.doctor import log as on_log
-from gangline_cli.doctor.findings import Check, Failed, Report, Skipped
+from gangline_cli.doctor.findings import Check, Failed, Report, Skipped, Warned
 from gangline_cli.doctor.permissions import permissions
 from gangline_cli.options import Where
 from gangline_cli.queries.answers import Status
@@ -45,6 +45,7 @@ def _on_cluster(from_file: Status | None) -> dict[str, Callable[[ApiCluster], Aw
     return {
         "CRDs": on_cluster.definitions,
         "Configuration": partial(on_cluster.configuration, from_file=from_file),
+        "Kinds": partial(on_cluster.kinds, from_file=from_file),
         "Hold": partial(on_cluster.hold, from_file=from_file),
         "Permissions": permissions,
         "Kueue": on_cluster.kueue,
@@ -60,6 +61,8 @@ async def _no_cluster() -> str:
 async def _run(name: str, check: Callable[[], Awaitable[str]]) -> Check:
     try:
         return Check(name=name, result="ok", message=await check())
+    except Warned as warning:
+        return Check(name=name, result="warning", message=_line(warning), fix=warning.fix)
     except Failed as failure:
         return Check(name=name, result="failed", message=_line(failure), fix=failure.fix)
     except (Skipped, Refused) as error:

@@ -10,7 +10,7 @@ _LISTED = 5
 
 class Check(Model):
     name: str
-    result: Literal["ok", "failed", "skipped"]
+    result: Literal["ok", "warning", "failed", "skipped"]
     message: str
     fix: str | None = None
 
@@ -26,6 +26,10 @@ class Failed(Exception):
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message)
         self.fix = fix
+
+
+class Warned(Failed):
+    """It may be what the administrator wants, so the installation still counts as healthy."""
 
 
 class Skipped(Exception):

@@ -11,7 +11,9 @@ def draw_report(screen: Screen, report: Report) -> None:
     screen.table(["", "", ""], ([state(c.result), c.name, _words(c)] for c in report.checks))
     screen.gap()
     failed = sum(check.result == "failed" for check in report.checks)
-    screen.line(f"{counted(failed, 'check')} failed." if failed else "No check failed.")
+    warned = sum(check.result == "warning" for check in report.checks)
+    verdict = f"{counted(failed, 'check')} failed" if failed else "No check failed"
+    screen.line(f"{verdict}; {counted(warned, 'warning')}." if warned else f"{verdict}.")
 
 
 def _words(check: Check) -> Text:

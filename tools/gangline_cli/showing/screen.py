@@ -25,6 +25,7 @@ _STATE_STYLES = {
     **dict.fromkeys(("Running", "Succeeded", "Ready", "Bound", "Allocated", "ok"), "green"),
     **dict.fromkeys(("Admitted", "Starting", "Gated"), "cyan"),
     **dict.fromkeys(("Waiting", "BackingOff", "Recovering", "Unscheduled", "Cordoned"), "yellow"),
+    **dict.fromkeys(("Occupied", "warning"), "yellow"),
     **dict.fromkeys(("Inactive", "Failed", "NotReady", "Unavailable", "failed"), "red"),
 }
 

@@ -6,6 +6,7 @@ from gangline_cli.queries import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.words import amount, amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
+from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.durations import format_duration
 from gangline_schemas.policy import Settings
 
@@ -38,14 +39,15 @@ def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
     when = f" at {timestamp(replayed.log.step_ms)}" if replayed.log.step else ""
     screen.line(f"Rebuilt from the log to step {replayed.log.step}{when}.")
     screen.line(f"State digest: {replayed.digest}")
+    screen.gap()
+    draw_status(screen, replayed)
     if verified := replayed.verified:
+        screen.gap()
         skipped = f" {verified.skipped} could not be verified." if verified.skipped else ""
         steps = counted(verified.steps, "step")
         screen.line(
             f"Verified: deciding {steps} again gave the same facts.{skipped}", style="green"
         )
-    screen.gap()
-    draw_status(screen, replayed)
 
 
 def _readiness(settings: Settings) -> str:
@@ -71,6 +73,8 @@ def _warnings(status: a.Status) -> Iterator[str]:
         yield f"{status.paused}."
     if settings and settings.ignored:
         yield f"These settings are not honoured: {', '.join(settings.ignored)}"
+    if settings and settings.unsupported_frameworks:
+        yield describe_unsupported(settings.unsupported_frameworks)
     for refusal in status.refused.items:
         yield f"{refusal.kind} {refusal.name} was refused: {refusal.problem}"
     for aside in status.set_aside:

@@ -102,7 +102,11 @@ class Events:
         # A configuration that came from a file has no object to report on.
         if kind == "Configuration" and keys.CONFIG_MAP not in (problem or policies.settings.source):
             return None
-        return policy_notice(problem, policy.ignored if policy else ())
+        ignored = policy.ignored if policy else ()
+        if kind == "Configuration":
+            kinds = policies.settings.unsupported_frameworks
+            ignored += tuple(f"{name} (it runs outside any quota)" for name in kinds)
+        return policy_notice(problem, ignored)
 
     async def _write_for_policy(self, key: tuple[str, str]) -> None:
         if (notice := self._policy_notice(*key)) is None:

@@ -42,6 +42,10 @@ function* warnings({ configuration, paused, refused, setAside }) {
   if (configuration?.ignored?.length) {
     yield `These settings are not honoured: ${configuration.ignored.join(", ")}`;
   }
+  if (configuration?.unsupportedFrameworks?.length) {
+    const kinds = configuration.unsupportedFrameworks.join(", ");
+    yield `These kinds are not supported, and run outside any quota: ${kinds}`;
+  }
   for (const each of refused.items) yield `${each.kind} ${each.name} was refused: ${each.problem}`;
   for (const each of setAside) {
     yield `${counted(each.count, "record")} of ${each.topic} set aside: ${each.problem}`;
