@@ -25,3 +25,9 @@ def difference(before: Iterable[Slice], after: Iterable[Slice]) -> tuple[Charge,
         for flavor, resource in sorted(old.keys() | new.keys())
         if (amount := new.get((flavor, resource), 0) - old.get((flavor, resource), 0))
     )
+
+
+def flavors_of(slices: Iterable[Slice]) -> tuple[str, ...]:
+    """In the order in which the gang took them."""
+    names = (name for piece in slices for name in sorted(piece.flavors.values()))
+    return tuple(dict.fromkeys(names))

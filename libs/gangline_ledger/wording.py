@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import assert_never
 
-from gangline_ledger.charges import usage_of
+from gangline_ledger.charges import flavors_of, usage_of
 from gangline_schemas import facts as f
 from gangline_schemas.durations import format_duration
 from gangline_schemas.gangs import Slice
@@ -108,12 +108,14 @@ def describe_cause(cause: Cause) -> str:
 
 
 def describe_slices(slices: tuple[Slice, ...]) -> str:
-    by_flavor: dict[str, list[str]] = {}
+    by_flavor: dict[str, list[str]] = {flavor: [] for flavor in flavors_of(slices)}
     for (flavor, resource), amount in sorted(usage_of(slices).items()):
         if amount and resource != "pods":
-            by_flavor.setdefault(flavor, []).append(f"{format_amount(resource, amount)} {resource}")
+            by_flavor[flavor].append(f"{format_amount(resource, amount)} {resource}")
     text = counted(sum(piece.count for piece in slices), "pod")
-    amounts = "; ".join(f"{', '.join(parts)} on {flavor}" for flavor, parts in by_flavor.items())
+    amounts = "; ".join(
+        f"{', '.join(parts)} on {flavor}" for flavor, parts in by_flavor.items() if parts
+    )
     return f"{text}, {amounts}" if amounts else text
 
 

@@ -1,14 +1,17 @@
 """status, why, history and replay, as people run them."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from gangline_cli.showing.words import amount
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
 from tests.commands.logs import job, minute, ms, node, queue, recorded, submit
+from tests.support.kinds import examples
 from tests.support.scenario_manifests import configuration, flavor, manifest
 
 
@@ -157,6 +160,7 @@ def test_replay_verifies_a_log_and_finds_one_altered_decision(busy, busy_log, tm
     replayed = busy.json("replay", "--verify")
     assert replayed["verified"]["steps"] == replayed["log"]["step"]
     assert replayed["digest"] != busy.json("replay", "--at", minute(5))["digest"]
+    assert busy.text("replay", "--verify").splitlines()[-1].startswith("Verified: ")
 
     copy = shutil.copy(busy_log.removeprefix("sqlite:///"), tmp_path / "altered.db")
     with closing(sqlite3.connect(copy)) as db, db:
@@ -173,3 +177,54 @@ def test_status_does_not_pass_a_quiet_log_off_as_live_and_says_how_a_hold_ends(c
     text = cli.text("status", "--log", recorded(story, tmp_path / "log.db"))
     assert "Gangline was idle or stopped" in text
     assert "`gangline release`" in text
+
+
+def test_status_names_the_listed_kinds_that_run_outside_any_quota(cli, tmp_path):
+    listed = {"frameworks": ["batch/job", "kubeflow.org/tfjob"], "externalFrameworks": ["A.v1.io"]}
+
+    async def story(world):
+        await submit(world, configuration(integrations=listed))
+
+    text = cli.text("status", "--log", recorded(story, tmp_path / "log.db"))
+    assert "outside any quota: kubeflow.org/tfjob, A.v1.io" in text
+
+
+def test_an_inactive_gang_is_timed_from_its_deactivation(cli, tmp_path):
+    async def story(world):
+        await world.apply([flavor("default"), *queue("q", gpus=1)])
+        impatient = job("big", "q", gpus=2, annotations={keys.STARTING_TIMEOUT: "10m"})
+        await submit(world, impatient, then_minutes=15)
+
+    gang = cli.json("why", "big", "--log", recorded(story, tmp_path / "log.db"))["gang"]
+    assert gang["state"] == "Inactive"
+    assert gang["sinceMs"] == pytest.approx(ms(10), abs=5000)
+
+
+def test_a_spanning_gangs_flavors_are_in_the_order_taken(cli, tmp_path):
+    async def story(world):
+        quotas = {"cloud": {"gpus": 8}, "owned": {"gpus": 8}}
+        await world.apply([node("n", gpus=16), *map(flavor, quotas), *queue("q", flavors=quotas)])
+        order = {keys.FLAVOR_ORDER: "owned,cloud"}
+        await submit(world, job("wide", "q", 2, gpus=8, annotations=order))
+
+    why = cli.json("why", "wide", "--log", recorded(story, tmp_path / "log.db"))
+    assert why["gang"]["flavors"] == why["attempts"]["items"][0]["flavors"] == ["owned", "cloud"]
+    assert re.search("on owned; .* on cloud", why["gang"]["message"])
+
+
+@pytest.mark.parametrize("command", ["why", "history"])
+def test_a_pod_groups_pod_sets_are_told_by_their_pods_and_not_by_a_hash(cli, tmp_path, command):
+    async def story(world):
+        pods = examples("PodGroup")
+        for pod in pods:
+            pod["metadata"]["labels"][keys.QUEUE] = "q"
+        await submit(world, flavor("default"), *queue("q", cpu=0, memory=0, gpus=0), *pods)
+
+    text = cli.text(command, "ring", "--log", recorded(story, tmp_path / "log.db"))
+    assert set(re.findall(r"pod set (\w+)", text)) == {"of"}
+
+
+@pytest.mark.parametrize("resource", ["memory", "ephemeral-storage", "hugepages-1Gi"])
+def test_bytes_are_shown_as_people_write_them(resource):
+    sizes = 2**40, 3 * 2**39, 2**30 + 12_345, 0
+    assert [amount(resource, size) for size in sizes] == ["1Ti", "1536Gi", "1.0Gi", "0"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gangline_admission.forecast import RunTimes
-from gangline_cli.queries.moment import flavors_of
+from gangline_ledger.charges import flavors_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
 from gangline_log.journal import Cursor, decode_entry

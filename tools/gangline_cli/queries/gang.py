@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.chronicle import Chronicle, Life
 from gangline_cli.queries.estimates import with_estimates
-from gangline_cli.queries.moment import Moment, flavors_of
+from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.naming import no_such_gang, pick, pod_in
+from gangline_cli.queries.pod_sets import readable_fact
 from gangline_cli.queries.questions import AboutGang, AskHistory, AskWhy
 from gangline_cli.queries.source import Source
-from gangline_ledger.charges import usage_of
+from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
 from gangline_ledger.wording import describe, describe_cause, timestamp
@@ -53,6 +54,9 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     if (gang := moment.gangs.get(life.uid)) is None:
         return a.Why(at_ms=moment.now_ms, gang=_ended(life, facts), attempts=attempts)
     [row] = moment.rows([gang])
+    if row.state == "Inactive":
+        times_ms = (at_ms for at_ms, fact in facts if isinstance(fact, f.GangDeactivated))
+        row = row.model_copy(update={"since_ms": max(times_ms, default=row.since_ms)})
     ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(moment, gang, row.reason) if row.reason else []
     pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
@@ -75,13 +79,19 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
 async def history(source: Source, ask: AskHistory) -> a.History:
     moment = await source.moment(ask.at)
     chronicle, life = await _find(source, moment, ask)
-    events = [
-        a.Event(at_ms=at_ms, type=fact.type, attempt=fact.attempt, message=describe(fact))
-        for at_ms, fact in await chronicle.facts(life, moment.now_ms)
-    ]
+    events = list(_events(await chronicle.facts(life, moment.now_ms)))
     return a.History(
         uid=life.uid, ref=life.ref, complete=life.complete, events=a.latest(events, ask.limit)
     )
+
+
+def _events(facts: Facts) -> Iterator[a.Event]:
+    request = None
+    for at_ms, fact in facts:
+        if isinstance(fact, f.GangQueued | f.GangChanged):
+            request = fact.request
+        message = describe(readable_fact(fact, request) if request else fact)
+        yield a.Event(at_ms=at_ms, type=fact.type, attempt=fact.attempt, message=message)
 
 
 async def _find(source: Source, moment: Moment, ask: AboutGang[Any]) -> tuple[Chronicle, Life]:

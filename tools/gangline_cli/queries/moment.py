@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,14 +12,14 @@ from gangline_admission.core.books import Books
 from gangline_admission.core.state import State
 from gangline_admission.forecast import Estimate
 from gangline_cli.queries.answers import GangRow
-from gangline_cli.showing.words import amounts
-from gangline_ledger.charges import usage_of
+from gangline_cli.queries.pod_sets import readable
+from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.fence import Fence
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.wording import counted, describe_cause, describe_reason, describe_slices
 from gangline_schemas.base import Amounts
-from gangline_schemas.gangs import Ref, Slice
+from gangline_schemas.gangs import Ref
 from gangline_schemas.reasons import Reason
 
 _KEPT_PER_COST = 10
@@ -118,6 +118,7 @@ class Moment:
 
     def _row(self, gang: Gang, reason: Reason | None) -> GangRow:
         request = gang.request
+        shown = reason and readable(reason, gang.ref, request)
         return GangRow(
             uid=gang.uid,
             ref=gang.ref,
@@ -132,7 +133,7 @@ class Moment:
             flavors=flavors_of(gang.slices),
             position=self.positions.get(gang.uid),
             reason=reason,
-            message=describe_reason(_readable(reason, gang)) if reason else self._doing(gang),
+            message=describe_reason(shown) if shown else self._doing(gang),
         )
 
     def _doing(self, gang: Gang) -> str:
@@ -148,28 +149,8 @@ class Moment:
         return text
 
 
-def _readable(reason: Reason, gang: Gang) -> Reason:
-    """A pod group's pod sets are named by hashes, so they are told by what their pods ask for."""
-    if gang.ref.kind != "PodGroup":
-        return reason
-    pod_sets, demands = gang.request.spec.pod_sets, gang.request.demands
-    names = {
-        each.name: f"of {counted(each.count, 'pod')} with {amounts(demand.real) or 'no requests'}"
-        for each, demand in zip(pod_sets, demands, strict=False)
-    }
-    shortfalls = (
-        short.model_copy(update={"pod_set": names.get(short.pod_set, short.pod_set)})
-        for short in reason.shortfalls
-    )
-    return reason.model_copy(update={"shortfalls": tuple(shortfalls)})
-
-
 def pod_count(gang: Gang) -> int:
     return sum(part.count for part in gang.slices or gang.request.spec.pod_sets)
-
-
-def flavors_of(slices: Iterable[Slice]) -> tuple[str, ...]:
-    return tuple(sorted({name for piece in slices for name in piece.flavors.values()}))
 
 
 def resources_of(gang: Gang) -> Amounts:

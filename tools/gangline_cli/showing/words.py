@@ -45,9 +45,10 @@ def amount(resource: str, count: int) -> str:
     exact = format_amount(resource, count)
     if resource == "cpu":
         return f"{count / 1000:.10g}"
-    if resource in ("memory", "ephemeral-storage") and (exact.isdigit() or len(exact) > 6):
-        return f"{count / 2**30:.1f}Gi" if count >= 2**20 else exact
-    return exact if resource == "memory" else str(count)
+    if resource not in ("memory", "ephemeral-storage") and not resource.startswith("hugepages-"):
+        return str(count)
+    unwieldy = exact.isdigit() or len(exact) > 6
+    return f"{count / 2**30:.1f}Gi" if unwieldy and count >= 2**20 else exact
 
 
 def amounts(resources: Mapping[str, int], *, devices_only: bool = False) -> str:
