@@ -73,7 +73,12 @@ def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
             asked_ms, usual_ms = options.recovery_timeout_ms, readiness.recovery_timeout_ms
         case _:
             return None
-    return min(asked_ms, max(readiness.max_timeout_ms, usual_ms)) if asked_ms else usual_ms
+    return capped_ms(asked_ms, usual_ms, readiness) if asked_ms else usual_ms
+
+
+def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:
+    """What a gang gets of a timeout that it set for itself."""
+    return min(asked_ms, max(readiness.max_timeout_ms, usual_ms))
 
 
 def shielded_until_ms(gang: Gang, policies: Policies) -> int | None:

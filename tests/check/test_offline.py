@@ -10,17 +10,20 @@ from gangline_cli.checking.shapes import mappings_in
 from gangline_kube.kinds.pod_members import GROUP_NAME
 from gangline_schemas import keys
 from gangline_schemas.documents import Document, read_documents
+from gangline_schemas.policy import Settings
 from tests.check.manifests import HAMI_JOB, job, pod
 from tests.support.policy_objects import HAMI_QUEUES, cluster_queue, group, kueue, pool
+from tests.support.scenario_manifests import configuration, manifest
 
 GPU = "nvidia.com/gpu"
+TYPO = "nvidia.com/gpus"
 PARTITION = {"name": "all", "size": 4, "rules": [{"selector": "workload-type", "priority": 1}]}
 
 
-def findings(*objects):
+def findings(*objects, cluster=None):
     """Each with the text of the line that it points at."""
     text = yaml.safe_dump_all(objects, sort_keys=False)
-    found = check_documents(read_documents(text.encode(), "f.yaml"))
+    found = check_documents(read_documents(text.encode(), "f.yaml"), cluster)
     return [(each, text.splitlines()[each.line - 1].strip()) for each in found]
 
 
@@ -71,6 +74,11 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
     [
         (job({"limits": {"nvidia.com/gpus": 1}}), "nvidia.com/gpus: 1", f"did you mean {GPU}?"),
         (job() | {"spec": job()["spec"] | {"parallelism": "2"}}, "parallelism:", "without quotes"),
+        (job({"requests": {TYPO: 1}}), TYPO, f"did you mean {GPU}?"),
+        (job({"requests": {TYPO: 1}, "limits": {TYPO: 1}}), TYPO, f"did you mean {GPU}?"),
+        (job({"requests": {GPU: 1}, "limits": {TYPO: 1}}), TYPO, f"did you mean {GPU}?"),
+        (cluster_queue(group(resources=(TYPO,))), f"- {TYPO}", f"did you mean {GPU}?"),
+        (cluster_queue(group() | {"coveredResources": [TYPO]}), f"- {TYPO}", f"mean {GPU}?"),
         (job({"requests": {GPU: 1}}), f"{GPU}: 1", "put it in limits"),
         (job({"requests": {GPU: 1}, "limits": {GPU: 2}}), f"{GPU}: 1", "must equal the limit"),
         (pod({"limits": {GPU: "500m"}}), f"{GPU}: 500m", "fractional"),
@@ -114,6 +122,8 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
         (job(annotations={"kueue.x-k8s.io/prebuilt-workload-name": "w"}), "kueue.x-k8s.io/pre"),
         (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),
+        (configuration(integrations={"frameworks": ["pod", "ray.io/rayservice"]}), "- ray.io/"),
+        (configuration(integrations={"externalFrameworks": ["A.v1.b.io"]}), "externalFrameworks"),
     ],
 )
 def test_what_is_not_honoured_or_not_certain_is_one_warning(obj, line):
@@ -135,6 +145,53 @@ def test_pools_may_not_share_a_flavor_or_name_an_unknown_one():
         ("error", "flavor gpu8 is also in pool a"),
         ("error", "there is no ResourceFlavor gpu9"),
     ]
+
+
+def about_rule(selector, *others, cluster=None):
+    partition = PARTITION | {"rules": [{"selector": selector, "priority": 1}]}
+    objects = kueue("ResourceFlavor", name="gpu8"), pool(partition), *others
+    return [(each.severity, each.fix) for each, _ in findings(*objects, cluster=cluster)]
+
+
+@pytest.mark.parametrize(
+    ("selector", "fix"),
+    [
+        ("workload-type=jobs", "did you mean job?"),
+        ("workload-type notin (job,service,workspace)", "correct the rule or remove it"),
+        ("project=a,project=b", "correct them"),
+        ("!cloud", "correct them"),
+        *((sound, None) for sound in ("", "workload-type in (job,jobs)", "project!=a")),
+        *((unknown, None) for unknown in ("project=a", "cloud=aws", "project>5")),
+    ],
+)
+def test_a_rule_that_can_match_no_gang_anywhere_is_a_warning(selector, fix):
+    assert about_rule(selector) == ([("warning", fix)] if fix else [])
+
+
+def test_a_rules_cloud_and_project_are_judged_only_where_all_of_them_are_known():
+    aws = configuration(gangline={"cloud": "aws-east"})
+    assert about_rule("cloud=aws-east", aws) == []
+    assert about_rule("cloud=aws-eats", aws) == [("warning", "did you mean aws-east?")]
+
+    lab = manifest("Namespace", "lab", metadata={"labels": {keys.PROJECT: "vision"}})
+    cluster = ClusterObjects(by_kind={"Namespace": [lab]})
+    assert about_rule("project=speech", lab) == []
+    assert about_rule("project=vision", cluster=cluster) == []
+    assert about_rule("project=speech", manifest("Namespace", "speech"), cluster=cluster) == []
+    assert about_rule("project=visoin", cluster=cluster) == [("warning", "did you mean vision?")]
+    assert about_rule("project=lab", cluster=cluster) != []
+
+
+@pytest.mark.parametrize("key", [keys.READY_TIMEOUT, keys.RECOVERY_TIMEOUT])
+def test_a_timeout_above_the_configurations_cap_is_a_warning(key):
+    capped, slow = configuration(gangline={"maxTimeout": "1h"}), job(annotations={key: "3h"})
+    [(found, at)] = findings(capped, slow)
+    assert (found.severity, at) == ("warning", f"{key}: 3h")
+    assert found.message.endswith("gets 1h")
+    assert findings(capped, job(annotations={key: "1h"})) == []
+    assert findings(slow) == []
+    [(found, _)] = findings(slow, cluster=ClusterObjects(settings=Settings()))
+    assert found.message.endswith("gets 2h")
 
 
 def test_a_configuration_is_checked_inside_its_config_map():

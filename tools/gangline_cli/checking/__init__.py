@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from gangline_cli.checking import against_cluster, containers, fitting, policy_objects, workloads
+from gangline_cli.checking import (
+    against_cluster,
+    containers,
+    fitting,
+    policy_objects,
+    timeouts,
+    workloads,
+)
 from gangline_cli.checking.findings import Finding
 from gangline_cli.checking.surroundings import ClusterObjects, Surroundings
 from gangline_schemas.documents import Document
@@ -15,6 +22,7 @@ _CHECKS = (
     containers.check_resources,
     workloads.check_marks,
     workloads.check_gang,
+    timeouts.check_timeouts,
     against_cluster.check_references,
     against_cluster.check_nodes,
     fitting.check_fit,

@@ -54,6 +54,7 @@ def _check_container(
     document: Document, path: FieldPath, container: Object, around: Surroundings
 ) -> Iterator[Finding]:
     values: dict[str, dict[str, Fraction]] = {side: {} for side in SIDES}
+    misnamed: set[str] = set()
     for side in SIDES:
         listed = mapping_at(container, "resources").get(side)
         if not isinstance(listed, dict | None):
@@ -61,7 +62,8 @@ def _check_container(
             yield error(document, (*path, "resources", side), text)
         for name, quantity in mapping_at(container, "resources", side).items():
             at = (*path, "resources", side, name)
-            if problem := name_problem(name, around):
+            if name not in misnamed and (problem := name_problem(name, around)):
+                misnamed.add(name)
                 yield error(document, at, problem)
             try:
                 values[side][name] = value = parse_quantity(quantity)
@@ -71,7 +73,11 @@ def _check_container(
             if problem := _amount_problem(name, value):
                 yield error(document, at, problem)
     limits = mapping_at(container, "resources", "limits")
+    # Until a name is mended, its request and its limit cannot be paired.
+    unpaired = misnamed | {names.meant_by(name, around.real_resources) for name in misnamed}
     for name, request in values["requests"].items():
+        if name in unpaired:
+            continue
         at, limit = (*path, "resources", "requests", name), values["limits"].get(name)
         if is_device(name) and name not in limits:
             yield error(document, at, f"{name} is in requests alone; put it in limits")

@@ -14,6 +14,7 @@ from gangline_cli.checking.findings import Finding, error, warning
 from gangline_cli.checking.shapes import mapping_at
 from gangline_cli.checking.surroundings import Surroundings
 from gangline_cli.checking.workloads import gang_spec, submitted
+from gangline_cli.queries.pod_sets import readable
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.pod_gang import PodGang
 from gangline_kube.kinds.pod_members import group_of, read_member
@@ -89,9 +90,8 @@ def check_fit(document: Document, around: Surroundings) -> Iterator[Finding]:
 
 @lru_cache(maxsize=1)
 def _empty_cluster(around: Surroundings) -> Books:
-    assert around.cluster
     state = State()
-    for policy in filter(None, (*around.policies, around.settings or around.cluster.settings)):
+    for policy in filter(None, (*around.policies, around.settings_in_force)):
         state.ledger.policies.put(policy.kind, policy.name, policy)
     for node in around.objects("Node").values():
         with suppress(*UNREADABLE):
@@ -112,4 +112,4 @@ def _why_never(books: Books, ref: Ref, spec: GangSpec) -> Reason | None:
     )
     with books.planning() as (scene, _):
         nomination = Nominator(scene, lifecycle.begin(queued, 0), queue, preempt=False).nominate()
-    return None if nomination.viable else nomination.reason()
+    return None if nomination.viable else readable(nomination.reason(), ref, request)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from gangline_cli.checking.against_cluster import missing
 from gangline_cli.checking.findings import Finding, error, warning
+from gangline_cli.checking.pool_rules import check_rules
 from gangline_cli.checking.resource_names import meant_by
-from gangline_cli.checking.shapes import group_of, mappings_in
+from gangline_cli.checking.shapes import group_of, mapping_at, mappings_in
 from gangline_cli.checking.surroundings import (
     CONFIG_GROUP,
     Surroundings,
@@ -18,8 +19,8 @@ from gangline_schemas.api import fields
 from gangline_schemas.api.configuration import to_settings
 from gangline_schemas.api.crds import MODELS
 from gangline_schemas.api.fields import Support
+from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.policies import to_policy
-from gangline_schemas.api.pools import RULE_LABELS
 from gangline_schemas.api.validation import InvalidObject, nearest
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
 from gangline_schemas.policy import MachineType, Pool
@@ -69,21 +70,26 @@ def check_object(document: Document, around: Surroundings) -> Iterator[Finding]:
 def _check_policy(document: Document, around: Surroundings) -> Iterator[Finding]:
     kind = document.body["kind"]
     yield from _unhonoured_fields(document, kind)
-    if kind in ("ClusterQueue", "Cohort"):
-        yield from _misspelt_quotas(document, around)
+    misspelt = [*_misspelt_quotas(document, around)] if kind in ("ClusterQueue", "Cohort") else []
+    yield from misspelt
     try:
         policy = to_policy(document.body)
     except InvalidObject as invalid:
-        yield from (error(document, *problem) for problem in invalid.problems)
+        for path, text in invalid.problems:
+            # A name that is misspelt in one list also makes the two lists differ.
+            if not (misspelt and path[-1:] == ("resources",) and "coveredResources" in text):
+                yield error(document, path, text)
         return
     if isinstance(policy, Pool):
         for index, machine_type in enumerate(policy.machine_types):
             at = ("spec", "machineTypes", index)
             yield from _check_pool_flavor(document, (*at, "flavor"), policy, machine_type, around)
-            yield from _check_rule_labels(document, at, machine_type)
+            yield from check_rules(document, at, machine_type, around)
 
 
 def _misspelt_quotas(document: Document, around: Surroundings) -> Iterator[Finding]:
+    """Each name once, though every flavor repeats it."""
+    reported: set[str] = set()
     for path, mapping in mappings_in(document.body):
         covered = mapping.get("coveredResources")
         named: list[tuple[FieldPath, object]] = []
@@ -92,7 +98,10 @@ def _misspelt_quotas(document: Document, around: Surroundings) -> Iterator[Findi
         elif "nominalQuota" in mapping:
             named = [(("name",), mapping.get("name"))]
         for at, name in named:
-            if isinstance(name, str) and (meant := meant_by(name, around.real_resources)):
+            if not isinstance(name, str) or name in reported:
+                continue
+            if meant := meant_by(name, around.real_resources):
+                reported.add(name)
                 text = f"{name} is not a known resource; did you mean {meant}?"
                 yield error(document, (*path, *at), text)
 
@@ -112,19 +121,21 @@ def _check_pool_flavor(
         yield report(document, path, missing("ResourceFlavor", flavor, known))
 
 
-def _check_rule_labels(
-    document: Document, at: FieldPath, machine_type: MachineType
-) -> Iterator[Finding]:
-    for p, partition in enumerate(machine_type.partitions):
-        for r, rule in enumerate(partition.rules):
-            for key in {each.key for each in rule.selector}.difference(RULE_LABELS):
-                text = f"no gang has the label {key}; select on {', '.join(RULE_LABELS)}"
-                yield error(document, (*at, "partitions", p, "rules", r, "selector"), text)
+def _unsupported_frameworks(document: Document) -> Iterator[Finding]:
+    listed = mapping_at(document.body, "integrations").get("frameworks")
+    for index, name in enumerate(listed if isinstance(listed, list) else ()):
+        if name in UNSUPPORTED:
+            text = (
+                f"{name} is not supported, so such workloads run outside any quota; "
+                "run them as a supported kind, and remove it"
+            )
+            yield warning(document, ("integrations", "frameworks", index), text)
 
 
 def check_configuration(document: Document, around: Surroundings) -> Iterator[Finding]:
     if group_of(document.body) == CONFIG_GROUP:
         yield from _unhonoured_fields(document, "Configuration")
+        yield from _unsupported_frameworks(document)
         try:
             to_settings(document)
         except InvalidObject as invalid:

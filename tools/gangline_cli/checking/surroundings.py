@@ -132,6 +132,11 @@ class Surroundings:
                     return parse_configuration(text)
         return None
 
+    @property
+    def settings_in_force(self) -> Settings | None:
+        """Once the documents are applied. None if neither they nor the cluster tell."""
+        return self.settings or (self.cluster.settings if self.cluster else None)
+
     @cached_property
     def advertised(self) -> frozenset[str]:
         """The resources that some node has."""

@@ -1,0 +1,65 @@
+"""A pool's rule that no gang can match. Where that is not certain, nothing is said."""
+
+from collections.abc import Collection, Iterator
+from typing import get_args
+
+from gangline_cli.checking.findings import Finding, error, warning
+from gangline_cli.checking.shapes import mapping_at
+from gangline_cli.checking.surroundings import Surroundings
+from gangline_schemas import keys
+from gangline_schemas.api.pools import RULE_LABELS
+from gangline_schemas.api.validation import nearest
+from gangline_schemas.documents import Document, FieldPath
+from gangline_schemas.gangs import Options
+from gangline_schemas.matching import Selector, selects
+from gangline_schemas.policy import MachineType
+
+_WORKLOAD_TYPES = get_args(Options.model_fields["workload_type"].annotation)
+# No selector can name it, so it stands for every value that one does not name.
+_ANY_OTHER = " "
+
+
+def check_rules(
+    document: Document, at: FieldPath, machine_type: MachineType, around: Surroundings
+) -> Iterator[Finding]:
+    for p, partition in enumerate(machine_type.partitions):
+        for r, rule in enumerate(partition.rules):
+            path = (*at, "partitions", p, "rules", r, "selector")
+            for key in {each.key for each in rule.selector}:
+                terms = tuple(each for each in rule.selector if each.key == key)
+                if key not in RULE_LABELS:
+                    text = f"no gang has the label {key}; select on {', '.join(RULE_LABELS)}"
+                    yield error(document, path, text)
+                elif problem := _why_unmatched(key, terms, around):
+                    yield warning(document, path, f"it matches no gang, since {problem}")
+
+
+def _why_unmatched(key: str, terms: Selector, around: Surroundings) -> str | None:
+    def accepts(values: Collection[str]) -> bool:
+        return any(selects(terms, {key: value}) for value in values)
+
+    named = [value for each in terms for value in each.values]
+    numeric = any(each.operator in ("Gt", "Lt") for each in terms)
+    if not numeric and not accepts([*named, _ANY_OTHER]):
+        return f"every gang has a {key}, and none can meet these terms; correct them"
+    if (known := _values_of(key, around)) is None or accepts(known[0]):
+        return None
+    values, fact = known
+    unknown = (value for value in named if value not in values)
+    meant = next(filter(None, (nearest(value, values) for value in unknown)), None)
+    return f"{fact}; " + (f"did you mean {meant}?" if meant else "correct the rule or remove it")
+
+
+def _values_of(key: str, around: Surroundings) -> tuple[Collection[str], str] | None:
+    """Every value that the label can have, if we know them all, and that in words."""
+    if key == "workload-type":
+        return _WORKLOAD_TYPES, f"workload-type is one of {', '.join(_WORKLOAD_TYPES)}"
+    if key == "cloud" and (settings := around.settings_in_force):
+        return [settings.cloud], f"the configuration's gangline.cloud is {settings.cloud}"
+    if key == "project" and around.knows_all("Namespace"):
+        projects = {
+            str(mapping_at(namespace, "metadata", "labels").get(keys.PROJECT, name))
+            for name, namespace in around.objects("Namespace").items()
+        }
+        return sorted(projects), "no namespace is in such a project yet"
+    return None
