@@ -1,10 +1,12 @@
 import json
+import re
 
 from gangline_schemas import keys
 from gangline_stack.nodes import node_manifest
 from tests.commands.logs import job, minute, node, queue, recorded, submit
 from tests.support.policy_objects import pool
 from tests.support.scenario_manifests import GPU, flavor
+from tests.support.scenario_manifests import pool as pool_with_nodes
 
 
 def test_nodes_shows_who_holds_each_gpu_and_ends_with_the_largest_pod(busy):
@@ -67,3 +69,38 @@ def test_pool_describe_lists_machines_requests_and_launch_failures(cli, tmp_path
     assert scores == {"next": {"prod": 50}, "desk": {"dev": 100}}
     assert [failure["gang"]["name"] for failure in answer["recent_launch_failures"]] == ["desk"]
     assert "needs 1 machine, 0 open to it" in cli.text(*args, "--at", minute(6.5))
+
+
+def test_a_machine_with_another_queues_pod_is_occupied_and_names_it(cli, tmp_path):
+    async def story(world):
+        await world.apply(pool_with_nodes("own", 3, all=[3, ["", 1]]))
+        await world.apply([*queue("q", flavors={"own": {"gpus": 24}})])
+        await world.apply([node("plain"), flavor("default"), *queue("other", cpu=8)])
+        await submit(world, job("train", "q", gpus=8, node="own-1"))
+        places = {"beside": "own-1", "squat": "own-2", "fair": "plain"}
+        await submit(world, *(job(name, "other", cpu=1, node=at) for name, at in places.items()))
+
+    def summary(rows):
+        return [(row["state"], [ref["name"] for ref in row["occupants"]]) for row in rows]
+
+    log = "--log", recorded(story, tmp_path / "log.db")
+    machines = summary(cli.json("pool", "describe", "own", *log)["machines"])
+    assert machines == [("Allocated", ["beside"]), ("Occupied", ["squat"]), ("Idle", [])]
+    nodes = summary(cli.json("nodes", *log)["nodes"]["items"])
+    assert nodes == [("Ready", ["beside"]), ("Occupied", ["squat"]), ("Ready", []), ("Ready", [])]
+    for command in (["pool", "describe", "own"], ["nodes"]):
+        assert re.search(r"own-2 .*Occupied .*default/squat", cli.text(*command, *log))
+
+
+def test_a_machine_that_is_promised_to_a_preemptor_is_not_occupied_by_it(cli, tmp_path):
+    async def story(world):
+        rules = ["workload-type=service", 9], ["", 1]
+        await world.apply(pool_with_nodes("own", 2, all=[2, *rules]))
+        await world.apply(queue("q", flavors={"own": {"gpus": 32}}))
+        await submit(world, job("low", "q", gpus=8, **{"terminate-after": "10m"}))
+        await submit(world, job("high", "q", 2, gpus=8, type="service"))
+
+    answer = cli.json("pool", "describe", "own", "--log", recorded(story, tmp_path / "log.db"))
+    assert answer["requests"][0]["gang"]["reason"]["type"] == "VictimsStopping"
+    machines = sorted((row["state"], row["occupants"]) for row in answer["machines"])
+    assert machines == [("Draining", []), ("Idle", [])]

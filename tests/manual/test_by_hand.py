@@ -22,19 +22,28 @@ gangline status -o json > {name}.json
 """
 
 
-def script():
+def first_steps():
     *first, clean_up = shell_block(REPOSITORY / "README.md", "Try it by hand").splitlines()
     two_teams = shell_block(REPOSITORY / "docs/sharing-quota.md", "Two teams")
     looks = _ONCE_RUNNING.format(pods=4, name="one"), _ONCE_RUNNING.format(pods=6, name="two")
     return "\n".join([*first, looks[0], two_teams, looks[1], clean_up])
 
 
+def pool_steps():
+    up, install, run, *_, clean_up = shell_block(
+        REPOSITORY / "README.md", "Try it by hand"
+    ).splitlines()
+    example = shell_block(REPOSITORY / "docs/pools.md", "Machine pools")
+    start = up.replace("stack up", "stack up --nodes 6"), install, run
+    look = _ONCE_RUNNING.format(pods=5, name="pool")
+    return "\n".join([*start, example, look, clean_up])
+
+
 def queues_of(status, part):
     return sorted(row["clusterQueue"] for row in json.loads(status.read_text())[part]["items"])
 
 
-@pytest.mark.real
-def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
+def run_in_one_shell(script, tmp_path):
     with needs_programs():
         kubernetes_bin()
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
@@ -45,7 +54,7 @@ def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
     env["KUBECONFIG"] = str(tmp_path / "no-kubeconfig")
     env.pop("KUBERNETES_SERVICE_HOST", None)
     where = {"cwd": tmp_path, "env": env}
-    shell = subprocess.Popen(["bash", "-exc", script()], start_new_session=True, **where)
+    shell = subprocess.Popen(["bash", "-exc", script], start_new_session=True, **where)
     try:
         assert shell.wait(timeout=180) == 0
     finally:
@@ -53,6 +62,18 @@ def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
         shell.wait()
         subprocess.run(["gangline", "stack", "down"], check=True, **where)
+
+
+@pytest.mark.real
+def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
+    run_in_one_shell(first_steps(), tmp_path)
     assert queues_of(tmp_path / "one.json", "running") == ["shared", "shared"]
     assert queues_of(tmp_path / "one.json", "waiting") == ["shared"]
     assert queues_of(tmp_path / "two.json", "running") == ["shared", "shared", "vision"]
+
+
+@pytest.mark.real
+def test_the_pool_examples_gang_runs_on_its_tainted_machines(tmp_path):
+    run_in_one_shell(pool_steps(), tmp_path)
+    [gang] = json.loads((tmp_path / "pool.json").read_text())["running"]["items"]
+    assert (gang["pods"], gang["flavors"]) == (5, ["reserved", "spot"])

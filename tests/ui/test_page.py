@@ -17,7 +17,7 @@ from gangline_log.reading import read_range
 from gangline_schemas.topics import INPUTS, Topic
 from tests.commands.logs import ms, played, queue
 from tests.support.browser import DRAWN, serving
-from tests.support.scenario_manifests import flavor, job, node
+from tests.support.scenario_manifests import configuration, flavor, job, node, pool
 
 pytestmark = [pytest.mark.real, pytest.mark.asyncio(loop_scope="module")]
 
@@ -112,6 +112,20 @@ async def test_the_map_shows_holders_partitions_and_fragmentation(page, showcase
     await expect(page.locator(".stats")).to_contain_text("2 nodes with 2")
     await expect(page.locator(".cells .free")).to_have_count(5)
     await expect(page.locator(".node", has_text="notebook").locator(".tag")).to_have_text("dev")
+
+
+async def test_an_occupied_machine_names_its_gang_and_unsupported_kinds_are_warned_of(page):
+    log, _ = await history(
+        [*pool("own", 1, all=[1, ["", 1]]), flavor("default"), *queue("other", cpu=8)],
+        [configuration(integrations={"frameworks": ["batch/job", "kubeflow.org/tfjob"]})],
+        [job("squat", "other", cpu=1)],
+    )
+    async with live(log) as url:
+        await page.goto(f"{url}nodes")
+        await expect(page.locator(".node .state")).to_have_text("Occupied")
+        await expect(page.locator(".node").get_by_role("link")).to_contain_text("squat")
+        await page.goto(url)
+        await expect(page.get_by_text("outside any quota: kubeflow.org/tfjob")).to_be_visible()
 
 
 async def test_every_node_is_on_some_page(page):

@@ -12,7 +12,7 @@ from gangline_schemas.policy import Settings
 from gangline_schemas.reasons import Reason
 
 T = TypeVar("T")
-NodeState = Literal["Ready", "NotReady", "Cordoned"]
+NodeState = Literal["Ready", "Occupied", "NotReady", "Cordoned"]
 PodState = Literal["Gated", "Unscheduled", "Bound", "Terminating"]
 
 
@@ -246,6 +246,8 @@ class NodeRow(Model):
     requested: Amounts
     free: Amounts
     holders: Some[Holding]
+    # On a pool's machine, the gangs that the pool did not put there.
+    occupants: tuple[Ref, ...] = ()
     cards: tuple[CardRow, ...] = ()
     problem: str | None = None
 
@@ -280,12 +282,14 @@ class PartitionRow(Model):
 class MachineRow(Model):
     node: str
     machine_type: str
-    state: Literal["Idle", "Allocated", "Draining", "Unavailable"]
+    state: Literal["Idle", "Occupied", "Allocated", "Draining", "Unavailable"]
     partition: str | None = None
     gang: Ref | None = None
     since_ms: int | None = None
     user: str | None = None
     score: int | None = None
+    # The gangs that the pool did not put there.
+    occupants: tuple[Ref, ...] = ()
 
 
 class PoolRequest(Model):

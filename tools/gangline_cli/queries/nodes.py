@@ -10,7 +10,9 @@ from gangline_cli.queries import answers as a
 from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.questions import AskNodes
 from gangline_cli.queries.source import Source
+from gangline_ledger.gang import Gang
 from gangline_schemas.base import Amounts
+from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.keys import GPU_PRODUCT_LABELS
 from gangline_schemas.policy import Flavor, Pool
@@ -82,18 +84,21 @@ def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
     ]
     holders.sort(key=lambda each: (not devices(each.resources), not each.uid, each.name))
     machine = next(filter(None, (pools.held(key, node.name) for key in report.holders)), None)
+    pool = next(
+        (name for flavor, (name, _) in pools.types.items() if is_of(moment, flavor, node)), None
+    )
+    others, state = occupants(moment, report) if pool else (), node_state(node)
     return a.NodeRow(
         name=node.name,
-        state=node_state(node),
+        state="Occupied" if state == "Ready" and others and not machine else state,
         product=_product(node),
-        pool=next(
-            (name for flavor, (name, _) in pools.types.items() if is_of(moment, flavor, node)), None
-        ),
+        pool=pool,
         partition=machine.partition if machine else None,
         allocatable=node.allocatable,
         requested=report.requested,
         free=report.free,
         holders=a.some(holders, _HOLDERS),
+        occupants=others,
         cards=tuple(
             a.CardRow(
                 id=use.card.id,
@@ -109,6 +114,20 @@ def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
         ),
         problem=_problem(node),
     )
+
+
+def occupants(moment: Moment, report: NodeReport) -> tuple[Ref, ...]:
+    """The gangs on a pool's machine that the pool has neither given nor promised it to."""
+    pools, name = moment.books.capacity.pools, report.node.name
+
+    def is_entitled(gang: Gang) -> bool:
+        promised = gang.reservation.slices if gang.reservation else ()
+        return any(node == name for _, node, _ in pools.machines(promised)) or bool(
+            pools.held(gang.uid, name)
+        )
+
+    gangs = filter(None, map(moment.gangs.get, report.holders))
+    return tuple(sorted((gang.ref for gang in gangs if not is_entitled(gang)), key=str))
 
 
 def is_of(moment: Moment, flavor: str, node: NodeSeen) -> bool:

@@ -7,7 +7,7 @@ from gangline_cli.queries import answers as a
 from gangline_cli.queries.chronicle import Chronicle
 from gangline_cli.queries.moment import Moment
 from gangline_cli.queries.naming import no_such
-from gangline_cli.queries.nodes import is_of, node_state
+from gangline_cli.queries.nodes import is_of, node_state, occupants
 from gangline_cli.queries.questions import AskPool, BadQuestion
 from gangline_cli.queries.source import Source
 from gangline_ledger.gang import LIVE, Gang
@@ -74,11 +74,16 @@ def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
         for (flavor, _), node, machine in moment.books.capacity.pools.machines(gang.slices)
         if flavor == kind.flavor
     }
-    nodes = {n.name: n for n in moment.state.cache.nodes.values() if is_of(moment, kind.flavor, n)}
+    reports = moment.books.capacity.nodes.report()
+    nodes = {each.node.name: each for each in reports if is_of(moment, kind.flavor, each.node)}
     for name in sorted(nodes.keys() | held.keys()):
-        usable = name in nodes and node_state(nodes[name]) == "Ready"
+        usable = name in nodes and node_state(nodes[name].node) == "Ready"
+        others = occupants(moment, nodes[name]) if name in nodes else ()
         row = a.MachineRow(
-            node=name, machine_type=kind.name, state="Idle" if usable else "Unavailable"
+            node=name,
+            machine_type=kind.name,
+            state="Unavailable" if not usable else "Occupied" if others else "Idle",
+            occupants=others,
         )
         if name in held:
             gang, machine = held[name]

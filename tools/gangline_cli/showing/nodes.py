@@ -1,9 +1,12 @@
 """`nodes` and `pool describe`."""
 
+from collections.abc import Sequence
+
 from gangline_cli.queries import answers as a
 from gangline_cli.showing.screen import Cell, Screen, state
 from gangline_cli.showing.words import amount, amounts, short, span
 from gangline_ledger.wording import counted, timestamp
+from gangline_schemas.gangs import Ref
 
 _NAMED_HOLDERS = 4
 
@@ -42,23 +45,30 @@ def _node_rows(node: a.NodeRow) -> list[list[Cell]]:
         None if node.state == "Ready" else state(node.state),
         node.product,
     ]
-    rows = []
+    rows: list[list[Cell]] = []
     for name in [name for name in node.allocatable if "/" in name] or ["cpu"]:
         sizes = (
             amount(name, of.get(name, 0)) for of in (node.allocatable, node.requested, node.free)
         )
-        rows.append([*lead, short(name), *sizes, _holders(node, name)])
+        rows.append(
+            [*lead, short(name), *sizes, _holders(node, name, () if rows else node.occupants)]
+        )
         lead = [""] * len(lead)
     return rows
 
 
-def _holders(node: a.NodeRow, resource: str) -> str:
-    held = [
-        f"{holder.name} ({amount(resource, count)})"
+def _holders(node: a.NodeRow, resource: str, occupants: Sequence[Ref]) -> str:
+    """An occupant is named even if it has none of the resource, since it blocks the machine."""
+    held = {
+        holder.name: f"{holder.name} ({amount(resource, count)})"
         for holder in node.holders.items
         if (count := holder.resources.get(resource))
-    ]
-    return ", ".join(held[:_NAMED_HOLDERS]) + (" and more" if len(held) > _NAMED_HOLDERS else "")
+    }
+    return _first_few([*held.values(), *(name for name in map(str, occupants) if name not in held)])
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED_HOLDERS]) + (" and more" if len(names) > _NAMED_HOLDERS else "")
 
 
 def _card(node: a.NodeRow, card: a.CardRow) -> list[Cell]:
@@ -85,7 +95,7 @@ def draw_pool(screen: Screen, pool: a.Pool) -> None:
     )
     screen.heading("Machines", len(pool.machines), pool.totals["machines"])
     screen.table(
-        ["NODE", "TYPE", "STATE", "PARTITION", "SCORE", "FOR", "USER", "GANG"],
+        ["NODE", "TYPE", "STATE", "PARTITION", "SCORE", "FOR", "USER", "GANG", "OCCUPIED BY"],
         (_machine(machine, pool.at_ms) for machine in pool.machines),
         empty="No node has the labels of its flavors.",
     )
@@ -111,6 +121,7 @@ def _machine(machine: a.MachineRow, now_ms: int) -> list[Cell]:
         None if machine.since_ms is None else span(now_ms - machine.since_ms),
         machine.user,
         str(machine.gang) if machine.gang else None,
+        _first_few([*map(str, machine.occupants)]) or None,
     ]
 
 

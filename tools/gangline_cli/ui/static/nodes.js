@@ -140,7 +140,7 @@ function nodeRow(node, wanted, hue) {
   const holders = node.holders.items.filter((holder) => holder.resources[resource]);
   const rest = size - free - holders.reduce((sum, holder) => sum + holder.resources[resource], 0);
   // A pool's machine belongs to one gang, however little of it that gang uses.
-  const open = node.state === "Ready" && !node.partition;
+  const open = ["Ready", "Occupied"].includes(node.state) && !node.partition;
   const gap = (count) => h(open ? "span.cell.free" : "span.cell.kept", { style: width(count) });
   const gaps =
     size <= MAX_CELLS ? Array.from({ length: free }, () => gap(1)) : free > 0 && gap(free);
@@ -165,6 +165,12 @@ function nodeRow(node, wanted, hue) {
       gaps,
     ),
     node.cards.length > 0 && h("div.cards", node.cards.map(cardMeter)),
+    node.occupants.length > 0 &&
+      h(
+        "p.dim",
+        "Not from the pool: ",
+        node.occupants.map((ref, index) => [index > 0 && ", ", gangLink(ref)]),
+      ),
     node.problem && warning(sentence(node.problem)),
   );
 }

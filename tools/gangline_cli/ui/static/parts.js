@@ -6,7 +6,7 @@ import { amounts, number, refName, relative, spaced, span } from "./words.js";
 
 // Each has a colour, and a shape or pattern of its own.
 const TONES = {
-  waiting: ["Waiting", "Gated", "Unscheduled"],
+  waiting: ["Waiting", "Gated", "Unscheduled", "Occupied"],
   starting: ["Admitted", "Starting", "Recovering"],
   running: ["Running", "Bound", "Allocated"],
   backoff: ["BackingOff"],
