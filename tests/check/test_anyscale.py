@@ -30,6 +30,7 @@ worker_nodes:
 flags:
   min_resources: {CPU: 64, GPU: 8, tokens: 1}
   workload_starting_timeout: 24h
+  workload_recovering_timeout: 2m
   workload_recovery_timeout: 5m
   instance_ranking_strategy:
   - ranker_type: custom_group_order
@@ -69,10 +70,22 @@ def test_a_compute_config_becomes_annotations_that_a_job_can_carry():
         "flavorOrder": ("res-8xh100", "spot-h100"),
         "replaceAfterMs": 1_800_000,
         "startingTimeoutMs": 86_400_000,
+        "recoveryTimeoutMs": 120_000,
         "requeueTimeoutMs": 300_000,
     }
     left_out = {line.partition(":")[0] for line in result.no_counterpart}
     assert {"head_node", "worker_nodes[1].market_type", "min_resources.tokens"} <= left_out
+
+
+def test_a_compute_config_lists_its_pool_and_the_flavors_that_nothing_creates(tmp_path, capsys):
+    assert converted(COMPUTE).flavors_to_create == ["res-8xh100", "spot-h100"]
+    assert converted(COMPUTE.partition("flags:")[0]).flavors_to_create == ["res-8xh100"]
+    (tmp_path / "lab.yaml").write_text(f"{COMPUTE}---\n{POOL}")
+    import_pool(tmp_path / "lab.yaml")
+    printed = capsys.readouterr().out
+    assert "ClusterQueue:\n# - spot-h100\n# No counterpart" in printed
+    [note] = [line for line in printed.splitlines() if "machine_pool" in line]
+    assert "must list the flavor res-8xh100 of pool lab" in note
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, AliasChoices, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from gangline_schemas import keys
 from gangline_schemas.api.base import Count, DurationMs, Int32, OpenPart, Quantity
@@ -79,10 +79,9 @@ class _Flags(_Replacing):
     min_resources: dict[str, Quantity] = Field(default_factory=dict)
     instance_ranking_strategy: list[_Ranker] = Field(default_factory=list)
     workload_starting_timeout: DurationMs | None = None
-    workload_recovering_timeout: DurationMs | None = Field(
-        default=None,
-        validation_alias=AliasChoices("workload_recovering_timeout", "workload_recovery_timeout"),
-    )
+    # Anyscale's manual uses the first for a running workload, and the second for an evicted one.
+    workload_recovering_timeout: DurationMs | None = None
+    workload_recovery_timeout: DurationMs | None = None
 
 
 class _Deployment(_Section):
@@ -119,6 +118,13 @@ class Conversion:
     # For the Job that takes the place of an Anyscale workload.
     annotations: dict[str, str] = field(default_factory=dict)
     no_counterpart: list[str] = field(default_factory=list)
+    # Those that the Job would use.
+    flavors: list[str] = field(default_factory=list)
+
+    @property
+    def flavors_to_create(self) -> list[str]:
+        made = {m["metadata"]["name"] for m in self.manifests if m["kind"] == "ResourceFlavor"}
+        return [name for name in dict.fromkeys(self.flavors) if name and name not in made]
 
 
 def convert(documents: Iterable[Document], pool_name: str = "imported") -> Conversion:
@@ -215,12 +221,15 @@ def _convert_compute_config(document: Document, result: Conversion) -> None:
     durations_ms = {
         keys.REPLACE_AFTER: replace_after_ms,
         keys.STARTING_TIMEOUT: flags.workload_starting_timeout,
-        keys.REQUEUE_TIMEOUT: flags.workload_recovering_timeout,
+        keys.RECOVERY_TIMEOUT: flags.workload_recovering_timeout,
+        keys.REQUEUE_TIMEOUT: flags.workload_recovery_timeout,
     }
+    order = _flavor_order(config, result)
+    result.flavors += [*order, *_pooled_flavors(config, result)]
     values = {
         keys.MIN_RESOURCES: _min_resources(config, result),
         keys.MIN_PARALLELISM: _min_parallelism(config),
-        keys.FLAVOR_ORDER: _flavor_order(config, result),
+        keys.FLAVOR_ORDER: ",".join(order),
         **{key: format_duration(ms) for key, ms in durations_ms.items() if ms},
         keys.MAX_RETRIES: config.max_retries,
     }
@@ -244,7 +253,19 @@ def _min_resources(config: _ComputeConfig, result: Conversion) -> str:
     return ",".join(amounts)
 
 
-def _flavor_order(config: _ComputeConfig, result: Conversion) -> str:
+def _pooled_flavors(config: _ComputeConfig, result: Conversion) -> list[str]:
+    flavors = []
+    for index, group in enumerate(config.worker_nodes):
+        if pool := group.cloud_deployment.machine_pool:
+            path = format_path(("worker_nodes", index, "cloud_deployment", "machine_pool"))
+            flavor = f"the flavor {group.flavor}" if group.flavor else "a flavor"
+            note = f"A Job names no pool. Its ClusterQueue must list {flavor} of pool {pool}."
+            result.no_counterpart.append(f"{path}: {note}")
+            flavors.append(group.flavor)
+    return flavors
+
+
+def _flavor_order(config: _ComputeConfig, result: Conversion) -> list[str]:
     flavors = {group.name: group.flavor for group in config.worker_nodes}
     order: list[str] = []
     for ranker in config.flags.instance_ranking_strategy:
@@ -253,4 +274,4 @@ def _flavor_order(config: _ComputeConfig, result: Conversion) -> str:
             result.no_counterpart.append(note)
         for rank in ranker.ranker_config.group_order:
             order += [rank] if isinstance(rank, str) else rank
-    return ",".join(dict.fromkeys(flavors.get(name) or object_name(name) for name in order))
+    return list(dict.fromkeys(flavors.get(name) or object_name(name) for name in order))

@@ -62,7 +62,11 @@ def import_pool(
     result = convert(documents, name or file.stem)
     if output is Format.JSON:
         found = {"manifests": result.manifests, "annotations": result.annotations}
-        print_json(found | {"noCounterpart": result.no_counterpart})
+        to_do = {
+            "flavorsToCreate": result.flavors_to_create,
+            "noCounterpart": result.no_counterpart,
+        }
+        print_json(found | to_do)
     else:
         print(_as_yaml(result), end="")
 
@@ -83,6 +87,9 @@ def _as_yaml(result: "Conversion") -> str:
     if result.annotations:
         patch = yaml.safe_dump({"metadata": {"annotations": result.annotations}}, sort_keys=False)
         text += _comment("Add to the Job:") + (_comment(patch) if result.manifests else patch)
+    if flavors := result.flavors_to_create:
+        lead = "Create these ResourceFlavors, and give them quota in the Job's ClusterQueue:"
+        text += _comment("\n- ".join([lead, *flavors]))
     if result.no_counterpart:
         text += _comment("\n- ".join(["No counterpart in Gangline:", *result.no_counterpart]))
     return text
