@@ -41,6 +41,10 @@ class Users:
             # Past the hold too, since it does not stop other kinds as they grow.
             edit = self._random.choice([self._edit, self._store.patch])
             edit(job, {"spec": {"parallelism": self._random.randint(least, 3)}})
+            name = job["metadata"]["name"]
+            if real.is_suspended(self._truth.workload(name)) and not real.is_suspended(job):
+                # If it is scaled back before we look, only the hold's suspension is left to see.
+                self._truth.excuses[name].add("Suspended")
 
     async def reprioritize(self):
         if workload := self._pick("reprioritize", self._unfinished()):
