@@ -2,13 +2,14 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import pytest
 
 from gangline_admission.journal_writer import Deposed, JournalWriter
 from gangline_kube.cluster import Conflict, Unreachable
 from gangline_kube.kinds import KINDS
-from gangline_kube.resources import PODS
+from gangline_kube.resources import NODES, PODS
 from gangline_ledger.fence import Fence
 from gangline_log import snapshots
 from gangline_log.memory import MemoryLog
@@ -78,6 +79,31 @@ async def test_a_pod_group_that_we_left_half_started_gets_its_whole_timeout():
         await story.start("admission")
         await world.advance(100_000)
         assert (len(running(world)), stops(world)) == (8, [])
+
+
+@simulated
+async def test_gated_pods_that_a_half_listed_core_cannot_pin_count_towards_no_timeout():
+    async with story_of(job_lag_ms=5000) as story:
+        world, listing = story.world, MemoryCluster.list
+
+        def all_but_nodes(cluster, resource, *arguments, **options):
+            if resource is NODES:
+                raise Unreachable("no answer")
+            return listing(cluster, resource, *arguments, **options)
+
+        await story.flavor("default", fixed=True)
+        await story.node("n", gpus=4)
+        await story.queue("a", gpus=4)
+        await story.submit("j", pods=2, gpus=2)
+        await world.advance(1000)
+        await story.kill("watcher")
+        await world.advance(45_000)
+        assert has(world, facts.StopProposed)()
+        with mock.patch.object(MemoryCluster, "list", all_but_nodes):
+            await story.start("watcher")
+            await world.advance(100_000)
+        await world.advance(100_000)
+        assert (len(running(world)), stops(world)) == (2, [])
 
 
 def _refusing_us(patch):

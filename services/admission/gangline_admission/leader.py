@@ -61,7 +61,7 @@ class Leader:
     async def _lead(self, effects_of: Callable[[Accepted], Effects]) -> None:
         await self._observe_backlog()
         core = Core(self._state)
-        self.accepted = Accepted(self._state, core.books)
+        self.accepted = Accepted(core)
         effects = effects_of(self.accepted)
         await run_together(self._decide(core, self.accepted, effects), effects.run())
 
@@ -81,7 +81,7 @@ class Leader:
             inputs, now_ms = _decoded(records), self._now_ms()
             if fresh_ms and now_ms - fresh_ms > _FRESH_EVERY_MS:
                 core, fresh_ms = Core(self._state), None
-                accepted.books = core.books
+                accepted.core = core
             accepted.in_flight, began = True, perf_counter()
             facts = core.step(inputs, now_ms)
             self.step_seconds = perf_counter() - began

@@ -64,12 +64,14 @@ class Fairness:
             return False
         gated = any(piece.gated for piece in gang.slices)
         rests_on_pods = gated or gang.cause.type is Stop.UNSCHEDULED_TIMEOUT
-        return not rests_on_pods or await self._core_has_seen_its_pods(gang)
+        return not rests_on_pods or await self._core_has_answered_its_pods(gang)
 
-    async def _core_has_seen_its_pods(self, gang: Gang) -> bool:
+    async def _core_has_answered_its_pods(self, gang: Gang) -> bool:
         live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
         known = self._accepted.books.cache.pods
-        return not self._accepted.in_flight and all(
+        if self._accepted.in_flight or not self._accepted.core.has_reviewed(gang.uid):
+            return False
+        return all(
             (seen := known.get(pod.uid)) and (seen.node, seen.gated) == (pod.node, pod.gated)
             for pod in live
             if isinstance(pod, PodSeen)

@@ -42,6 +42,10 @@ class Core:
         """Whether it has more to decide, even with no new input."""
         return not self._finished and not self._cache.unlisted()
 
+    def has_reviewed(self, uid: str) -> bool:
+        """Whether it has acted on all that it has observed of a gang."""
+        return uid not in self._todo.gangs
+
     def step(self, inputs: Sequence[Input], now_ms: int) -> list[f.Fact]:
         self.books.begin(now_ms)
         self._observe(inputs)
