@@ -11,6 +11,9 @@ from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import Pair, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang, Place
 from gangline_schemas.policy import FairStrategy
+from gangline_schemas.reasons import Stop
+
+_OFTEN = 2
 
 
 class Bid(NamedTuple):
@@ -45,6 +48,16 @@ def winner(holder: Holder, bids: dict[str, Bid]) -> Bid | None:
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
 
 
+def often_preempted(gang: Gang) -> bool:
+    return dict(gang.stops).get(Stop.PREEMPTED, 0) >= _OFTEN
+
+
+def _could_be_a_ring(preemptor: Gang, victim: Gang) -> bool:
+    """Shares alone let gangs evict each other in turn for ever. Any such ring comes to this."""
+    has_preempted = victim.preempted_others_ms is not None
+    return has_preempted and often_preempted(victim) and often_preempted(preemptor)
+
+
 def preempt(
     fitter: Fitter,
     picks: Sequence[Pick],
@@ -54,7 +67,7 @@ def preempt(
 ) -> Preemption | None:
     with Suppose(fitter.capacity) as suppose:
         attempt = Attempt(fitter, picks, suppose, Terms())
-        contest = _Contest(fitter.queue, fitter.wanted(picks), contested)
+        contest = _Contest(fitter.gang, fitter.queue, fitter.wanted(picks), contested)
         return (
             attempt.spare()
             if attempt.take_until_it_fits(contest.victims(candidates, strategies))
@@ -63,8 +76,8 @@ def preempt(
 
 
 class _Contest:
-    def __init__(self, own: Queue, wanted: Usage, contested: list[Pair]) -> None:
-        self._own, self._wanted = own, wanted
+    def __init__(self, gang: Gang, own: Queue, wanted: Usage, contested: list[Pair]) -> None:
+        self._gang, self._own, self._wanted = gang, own, wanted
         self._path = list(own.path())
         with _using(own, wanted):
             self._within_nominal = not own.borrows_any(contested)
@@ -80,6 +93,7 @@ class _Contest:
             elif self._within_nominal:
                 yield Victim(gangs.pop(0), "InCohortReclamation")
             else:
+                gangs[:] = (gang for gang in gangs if not _could_be_a_ring(self._gang, gang))
                 while gangs and not self._allows(strategies[0], queue, gangs[0]):
                     rejected.append(gangs.pop(0))
                 if gangs:
