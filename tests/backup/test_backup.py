@@ -164,3 +164,22 @@ async def test_a_stale_backup_under_running_gangs_stops_none(tmp_path, days_befo
         assert {event["log"] for event in since} == {"restored"}
         assert not lost.keys() & {event["id"] for event in since}
         assert (await verify(world.log)).steps > 0
+
+
+@simulated
+async def test_an_attempt_that_a_stale_backup_shows_running_is_billed_up_to_the_next(tmp_path):
+    async with World() as world:
+        await b.furnish(world)
+        await world.apply([b.job("low", gpus=8)])
+        await world.advance(HOUR)
+        await backup.export(world.log, tmp_path / "stale")
+        await world.apply([b.job("urgent", "1h", gpus=8, priority=9)])
+        await world.advance(3 * HOUR)
+        for service in SERVICES:
+            await world.kill(service)
+        world.log = await restored(tmp_path / "stale")
+        for service in SERVICES:
+            world.start(service)
+        await world.advance(HOUR)
+        [row] = (await b.usage_of(world.log, world.clock.now_ms(), by="gang")).rows
+        assert float(row.hours) == 8 * 5

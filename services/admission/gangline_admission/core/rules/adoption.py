@@ -42,7 +42,10 @@ def found_running(case: Case) -> f.Fact | None:
 def overtaken(case: Case) -> f.Fact | None:
     """The workload shows a later attempt than the log, which must have been restored."""
     stamp = case.status.stamp
-    return release.released(case) if stamp and stamp.attempt > case.gang.attempt else None
+    if stamp is None or stamp.attempt <= case.gang.attempt:
+        return None
+    # The later attempt is billed from its own start, so this one must not run on past it.
+    return release.released(case, latest_ms=case.status.started_ms)
 
 
 def started_by_another_log(case: Case) -> f.Fact | None:

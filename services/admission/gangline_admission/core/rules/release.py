@@ -91,11 +91,13 @@ def _early_ms(case: Case) -> int:
     return (case.gang.stopped_ms or 0) + STUCK_AFTER_MS - case.now_ms
 
 
-def released(case: Case) -> f.Fact:
+def released(case: Case, latest_ms: int | None = None) -> f.Fact:
+    """`latest_ms` is a time by which the attempt is known to have been over."""
     gang = case.gang
     ended_ms = case.pods_ended_ms()
     if gang.finished_ms is not None:
         ended_ms = min(gang.finished_ms, case.now_ms)
+    ended_ms = min(ended_ms, latest_ms or ended_ms)
     evicted = (
         gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms and bool(gang.cause)
     )
