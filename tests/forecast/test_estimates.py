@@ -17,6 +17,7 @@ from tests.forecast.stories import (
     state_of,
     submit,
 )
+from tests.support import scenario_manifests as build
 from tests.support.scenario_async import simulated
 
 
@@ -96,3 +97,15 @@ async def test_a_manifest_is_told_its_position_its_start_and_whom_it_would_preem
         position, estimate = estimate_submission(state.dump(), START_MS, None, ref, urgent)
         assert (position, estimate.start_ms, estimate.basis) == (1, START_MS, "free")
         assert [victim.name for victim in estimate.preempts] == ["low"]
+
+
+@simulated
+async def test_an_estimate_behind_an_unready_gang_says_what_it_assumes():
+    async with World(views=False) as world:
+        await world.apply([*basics(), *queue(gpus=8)])
+        await world.apply([build.configuration(waitForPodsReady={"blockAdmission": True})])
+        await submit(world, job("stuck", gpus=1, **{"ready-after": "never"}))
+        await world.advance(SECOND)
+        await submit(world, job("next", gpus=1))
+        await world.advance(SECOND)
+        assert (await estimates(world))["next"].words.endswith("that are starting become ready")

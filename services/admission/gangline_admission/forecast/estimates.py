@@ -27,6 +27,7 @@ _BASES: dict[Basis, str] = {
     "history": "going by past run times",
 }
 _NO_END = "the gangs in its way have no time limit, and past run times do not say when they end"
+_IF_READY = ", if the gangs that are starting become ready"
 _TOO_FAR = "it is further back than the forecast reaches"
 _NEEDS_A_CHANGE = "it cannot start until something is changed"
 _WAITS_FOR_ROOM = {Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD}
@@ -99,6 +100,11 @@ class _Forecast:
         self._ends: dict[str, Basis] = {}
         self._relied_on: dict[str, set[Basis]] = {}
         self._victims: dict[str, dict[Ref, None]] = {}
+        self._behind_starters = {
+            uid
+            for uid, gang in state.ledger.gangs.items()
+            if gang.reason and gang.reason.type is Wait.OTHERS_NOT_READY
+        }
         self.queued: dict[str, Gang] = {}
         self.rehearsal = Rehearsal(self._copy, now_ms, self._course_of)
 
@@ -150,7 +156,8 @@ class _Forecast:
         }
         basis: Basis = "history" if "history" in bases else "limits" if bases else "free"
         victims = tuple(self._victims.get(fact.gang, ()))
-        return Estimate(self.rehearsal.now_ms, basis, _BASES[basis], victims)
+        words = _BASES[basis] + _IF_READY * (fact.gang in self._behind_starters)
+        return Estimate(self.rehearsal.now_ms, basis, words, victims)
 
     def _none(self, uid: str, cut_short: bool) -> Estimate:
         gang = self._copy.ledger.gangs.get(uid)
