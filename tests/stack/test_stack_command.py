@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sysconfig
@@ -9,7 +10,7 @@ import pytest
 from gangline_stack import lifecycle
 from gangline_stack.processes import LOOPBACK, Process, free_port
 from gangline_stack.programs import kubernetes_bin
-from gangline_stack.state import StackFolder, still_running
+from gangline_stack.state import ProcessId, Record, StackFolder, StackOptions, still_running
 from tests.support.cluster import needs_programs
 from tests.support.waiting import eventually
 
@@ -64,6 +65,7 @@ def test_a_stack_comes_up_once_resumes_after_a_crash_and_goes_down(folder, progr
         assert "kept" in shell(first.stdout, f"{external} get configmaps")
 
         resumed = folder.read_record()
+        assert shell(first.stdout, gpus) == "4 4"
         assert "is down" in stack(folder, "down").stderr
         eventually(lambda: not attached.running)
     assert not still_running(resumed.programs)
@@ -95,3 +97,13 @@ def test_a_port_in_use_is_named(folder):
         port = taken.getsockname()[1]
         refused = stack(folder, "up", "--api-port", str(port))
     assert f"Cannot listen on {LOOPBACK}:{port}" in refused.stderr
+
+
+def test_a_stack_is_resumed_on_its_log_until_it_is_taken_down(folder):
+    folder.claim()
+    options, us = StackOptions(kafka=True, nodes=6, api_port=6443), ProcessId.of(os.getpid())
+    folder.write_record(Record(options=options, log_url="", supervisor=us, programs=[]))
+    folder.drop_record()
+    assert folder.resumed(StackOptions(gpus=2)) == StackOptions(kafka=True, nodes=6, gpus=2)
+    folder.delete_data()
+    assert folder.resumed(StackOptions()) == StackOptions()

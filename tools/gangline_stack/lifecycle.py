@@ -28,6 +28,7 @@ def up(folder: StackFolder, options: StackOptions) -> Record:
         if record := _live_record(folder):
             _require_same(record.options, options)
             return record
+        options = folder.resumed(options)
         _prepare(folder, options)
         command = [sys.executable, "-Pm", supervisor.__name__, str(folder.path)]
         owner = Process(
@@ -53,6 +54,7 @@ def up_in_foreground(
                 raise GanglineError(
                     f"A stack is running from {folder.path}. Stop it with `gangline stack down`."
                 )
+            options = folder.resumed(options)
             _prepare(folder, options)
             supervisor.exit_on_signals()
             record = stack.enter_context(supervisor.running(folder, options))

@@ -62,6 +62,7 @@ class StackFolder:
         self.bin = self.path / "bin"
         self.supervisor_log = self.path / "logs" / "stack.log"
         self._record = self.path / "stack.json"
+        self._shape = self.path / "shape.json"
         self._marker = self.path / ".gangline-stack"
         # Held while a stack starts or stops.
         self.lock = FileLock(self.path / "stack.lock")
@@ -82,6 +83,14 @@ class StackFolder:
                 f"Cannot keep a stack in {self.path}: {error.strerror}. Choose another --dir."
             ) from error
 
+    def resumed(self, asked: StackOptions) -> StackOptions:
+        """A stack that is started again keeps its log and its nodes, unless told otherwise."""
+        given = asked.model_dump(exclude_unset=True)
+        with suppress(FileNotFoundError, ValidationError):
+            earlier = StackOptions.model_validate_json(self._shape.read_bytes())
+            given = earlier.model_dump(exclude_unset=True) | given
+        return StackOptions.model_validate(given)
+
     def read_record(self) -> Record | None:
         try:
             return Record.model_validate_json(self._record.read_bytes())
@@ -92,6 +101,7 @@ class StackFolder:
         draft = self._record.with_suffix(".draft")
         draft.write_text(record.model_dump_json(indent=2))
         draft.replace(self._record)
+        self._shape.write_text(record.options.model_dump_json(include={"kafka", "nodes", "gpus"}))
 
     def drop_record(self) -> None:
         self._record.unlink(missing_ok=True)
@@ -101,6 +111,7 @@ class StackFolder:
         for name in ("bin", "etcd", "kafka", "kubectl-cache", "log", "pki"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         self.kubeconfig.unlink(missing_ok=True)
+        self._shape.unlink(missing_ok=True)
 
 
 def still_running(ids: Iterable[ProcessId]) -> list[psutil.Process]:
