@@ -49,16 +49,19 @@ def in_order(heads: Iterable[Head], fair: bool) -> Iterator[Head]:
         yield from ordered
         return
     by_queue = {head.queue.name: head for head in ordered}
-    bids = {
-        name: fair_sharing.Bid(head.queue, head.nomination.usage, head.gang.place)
-        for name, head in by_queue.items()
-    }
+    bids = {name: _bid(head) for name, head in by_queue.items()}
     for head in ordered:
         # Each head gives its cohort tree a turn, and shares decide who in it takes that.
         bid = fair_sharing.winner(head.queue.root, bids)
         assert bid
         del bids[bid.queue.name]
         yield by_queue[bid.queue.name]
+
+
+def _bid(head: Head) -> fair_sharing.Bid:
+    """A head with no claim adds nothing to its cohort's share, or its siblings would pay for it."""
+    usage = head.nomination.usage if head.nomination.mode > Mode.NO_FIT else {}
+    return fair_sharing.Bid(head.queue, usage, head.gang.place)
 
 
 class Withheld:
