@@ -5,6 +5,7 @@ from gangline_admission.core.admit.backfill import Bookings
 from gangline_admission.core.admit.decisions import Decisions
 from gangline_admission.core.admit.victims import Scene
 from gangline_admission.core.books import Books
+from gangline_admission.core.quota import Holder
 from gangline_schemas.reasons import Reason, Wait
 
 # How many heads a step asks before it yields, and how many fruitless ones a start may wait for.
@@ -18,6 +19,7 @@ class Cycle:
         self._bookings = Bookings(scene, books.lines)
         self._decisions = Decisions(books, scene, self._bookings, reservations)
         self._asked = self._asked_in_vain = 0
+        self._admitted_to: list[Holder] = []
 
     def run(self) -> bool:
         """Returns whether it finished. If not, the next step goes on from here."""
@@ -26,6 +28,7 @@ class Cycle:
             self._lines.awake.clear()
         while self._lines.awake and not self._tired:
             self._round()
+            self._wake_rivals()
         if self._lines.awake or self._books.full:
             return False
         return explanation.explain_the_rest(self._books, self._scene, self._bookings)
@@ -56,6 +59,14 @@ class Cycle:
         for head in () if progress else crowded_out:
             self._sleep(head, explanation.behind(withheld.first_beside(head), head.nomination))
 
+    def _wake_rivals(self) -> None:
+        """A share that has grown may now be preempted. Kueue looks only in nested cohorts."""
+        queues, self._admitted_to = self._admitted_to, []
+        if not self._books.policies.settings.fair_strategies:
+            return
+        for root in {q.root for q in queues if q.parent is not q.root and q.share()}:
+            self._lines.wake(q.name for q in root.queues() if q.policy.reclaim != "Never")
+
     def _ask(self) -> list[heads.Head]:
         asked = list(heads.ask(self._books, self._scene, self._bookings))
         self._asked += len(asked)
@@ -74,6 +85,7 @@ class Cycle:
             return
         else:
             self._decisions.admit(gang, grant, nomination.shortfalls)
+            self._admitted_to.append(head.queue)
         self._asked_in_vain = 0
         self._lines.wake(queue.name for queue in head.queue.root.strict)
 
