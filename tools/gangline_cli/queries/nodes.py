@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gangline_admission.core.nodes import NodeReport
+from gangline_admission.core.nodes.cards import CORES, MEMORY
 from gangline_admission.core.nodes.room import is_device
 from gangline_admission.core.nodes.views import has_labels
 from gangline_cli.queries import answers as a
@@ -157,14 +158,19 @@ def _largest(rooms: list[tuple[str, Amounts]], resources: list[str]) -> Iterator
 
 
 def _for_one_pod(report: NodeReport) -> Amounts:
-    """A shared card is advertised many times, but a container can have each card only once."""
+    """A container can have each shared card only once, and its memory and cores are per card."""
     if report.node.cards is None:
         return report.free
-    cards = sum(
-        use.card.healthy
-        and use.slots < use.card.slots
-        and use.memory_mib < use.card.memory_mib
-        and use.cores < use.card.cores
+    left = [
+        (use.card.memory_mib - use.memory_mib, use.card.cores - use.cores)
         for use in report.cards
-    )
-    return report.free | {name: min(report.free[name], cards) for name in devices(report.free)}
+        if use.card.healthy and use.slots < use.card.slots
+    ]
+    left = [(memory_mib, cores) for memory_mib, cores in left if memory_mib > 0 and cores > 0]
+    most = {
+        MEMORY: max((memory_mib for memory_mib, _ in left), default=0),
+        CORES: max((cores for _, cores in left), default=0),
+    }
+    return report.free | {
+        name: min(report.free[name], most.get(name, len(left))) for name in devices(report.free)
+    }
