@@ -14,7 +14,9 @@ apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: spot
-  annotations: {gangline.io/hourly-price: nvidia.com/gpu=1.20}
+  annotations:
+    gangline.io/hourly-price: nvidia.com/gpu=1.20
+    gangline.io/capacity: fixed    # Leave this out if an autoscaler adds the nodes.
 spec: {nodeLabels: {tier: spot}}
 ---
 apiVersion: gangline.io/v1alpha1
