@@ -35,6 +35,19 @@ def test_a_shared_card_counts_once_towards_the_largest_pod(cli, tmp_path):
     assert "fits: 1 gpu," in text
 
 
+def test_the_largest_pod_gets_the_memory_and_cores_of_one_card(cli, tmp_path):
+    card = {"count": 10, "devmem": 16384, "devcore": 100, "health": True, "type": "NVIDIA-A10"}
+    register = {"hami.io/node-nvidia-register": json.dumps([card | {"id": n} for n in "ab"])}
+    shared = node_manifest("shared", gpus=20, annotations=register)
+    shared["status"]["allocatable"] |= {"nvidia.com/gpumem": "32768", "nvidia.com/gpucores": "200"}
+
+    async def story(world):
+        await submit(world, shared)
+
+    room = cli.json("nodes", "--log", recorded(story, tmp_path / "log.db"))["largest"][0]["free"]
+    assert [room[f"nvidia.com/{name}"] for name in ("gpu", "gpumem", "gpucores")] == [2, 16384, 100]
+
+
 async def pool_story(world):
     rules = [{"selector": "workload-type=job", "priority": 50}]
     workspaces = [{"selector": "workload-type=workspace", "priority": 100}]
@@ -69,6 +82,15 @@ def test_pool_describe_lists_machines_requests_and_launch_failures(cli, tmp_path
     assert scores == {"next": {"prod": 50}, "desk": {"dev": 100}}
     assert [failure["gang"]["name"] for failure in answer["recent_launch_failures"]] == ["desk"]
     assert "needs 1 machine, 0 open to it" in cli.text(*args, "--at", minute(6.5))
+
+
+def test_why_says_how_to_find_the_pods_that_are_bound_and_not_ready(cli, tmp_path):
+    async def story(world):
+        await world.apply([node("n", gpus=8), flavor("default"), *queue("q", gpus=8)])
+        await submit(world, job("slow", "q", gpus=1, **{"ready-after": "never"}))
+
+    args = "why", "slow", "--log", recorded(story, tmp_path / "log.db"), "--at", minute(1)
+    assert f"-l {keys.GANG}={cli.json(*args)['gang']['uid']}" in cli.text(*args)
 
 
 def test_a_machine_with_another_queues_pod_is_occupied_and_names_it(cli, tmp_path):

@@ -47,8 +47,8 @@ def check(
     warnings = sum(each.severity == "warning" for each in findings)
     if output is Format.JSON:
         report = {"objects": len(documents), "errors": errors, "warnings": warnings}
-        listed = {"cluster": scope, "findings": [asdict(each) for each in findings]}
-        print_json(report | listed)
+        reach = {"clusterChecked": cluster is not None, "message": scope}
+        print_json(report | reach | {"findings": [asdict(each) for each in findings]})
     else:
         counts = counted(errors, "error"), counted(warnings, "warning")
         summary = f"{' and '.join(counts)} in {counted(len(documents), 'object')}; {scope}."

@@ -52,7 +52,7 @@ class GangRow(Model):
     # A phase of the ledger, BackingOff, Inactive, or how it ended.
     state: str
     since_ms: int
-    queue: str
+    local_queue: str
     cluster_queue: str | None = None
     priority: int = 0
     attempt: int = 0

@@ -130,7 +130,7 @@ def _ended(life: Life, facts: Facts) -> a.GangRow:
         ref=life.ref,
         state=end.state,
         since_ms=end.at_ms,
-        queue=request.spec.queue if request else "",
+        local_queue=request.spec.queue if request else "",
         cluster_queue=life.cluster_queue,
         priority=request.priority if request else 0,
         attempt=end.attempt,

@@ -124,7 +124,7 @@ class Moment:
             ref=gang.ref,
             state=gang.state,
             since_ms=gang.admitted_ms if gang.grant else gang.waiting_since_ms,
-            queue=request.spec.queue,
+            local_queue=request.spec.queue,
             cluster_queue=gang.cluster_queue,
             priority=request.priority,
             attempt=gang.attempt,

@@ -27,7 +27,9 @@ async def status(cluster: Cluster, namespace: str, ask: AskStatus) -> a.Status:
         row for row in rows if row.state not in _ENDED and ask.queue in (None, row.cluster_queue)
     ]
     waiting = [row for row in rows if row.state in _WAITING]
-    waiting.sort(key=lambda row: (row.queue, row.state != "Waiting", -row.priority, row.since_ms))
+    waiting.sort(
+        key=lambda row: (row.local_queue, row.state != "Waiting", -row.priority, row.since_ms)
+    )
     return a.Status(
         at_ms=SystemClock().now_ms(),
         waiting=a.some(waiting, ask.limit),
@@ -68,7 +70,7 @@ def _row(workload: Object) -> a.GangRow:
         ref=_ref(workload),
         state=state,
         since_ms=time_ms(since) or 0,
-        queue=spec.get("queueName", ""),
+        local_queue=spec.get("queueName", ""),
         cluster_queue=admission.get("clusterQueue"),
         priority=spec.get("priority", 0),
         pods=sum(each.get("count", 1) for each in assignments or spec.get("podSets", ())),

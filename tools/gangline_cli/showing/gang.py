@@ -7,6 +7,7 @@ from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
 from gangline_cli.showing.words import amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
+from gangline_schemas import keys
 
 
 def draw_why(screen: Screen, why: a.Why) -> None:
@@ -46,6 +47,9 @@ def draw_why(screen: Screen, why: a.Why) -> None:
         if stuck := next((pod for pod in why.pods.items if pod.state == "Unscheduled"), None):
             command = f"kubectl describe pod -n {gang.ref.namespace} {stuck.name}"
             screen.line(f"For the scheduler's reason: {command}", style="dim")
+        elif gang.state in ("Starting", "Recovering"):
+            command = f"kubectl get pods -n {gang.ref.namespace} -l {keys.GANG}={gang.uid}"
+            screen.line(f"To see which are not ready: {command}", style="dim")
     if why.attempts.total:
         screen.heading("Attempts", len(why.attempts.items), why.attempts.total)
         headers = ["#", "ADMITTED", "FLAVOR", "READY AFTER", "LASTED", "END"]
@@ -57,7 +61,9 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     label = f"{gang.reason.type}: " if gang.reason else ""
     yield "Why", label + gang.message.removeprefix(label.lower())
     queue = (
-        f"{gang.queue} (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else gang.queue
+        f"{gang.local_queue} (ClusterQueue {gang.cluster_queue})"
+        if gang.cluster_queue
+        else gang.local_queue
     )
     position = f", position {gang.position}" if gang.position else ""
     yield "Queue", f"{queue}, priority {gang.priority}{position}"

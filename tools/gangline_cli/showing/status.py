@@ -108,7 +108,7 @@ def _waiting(screen: Screen, status: a.Status) -> None:
         ["QUEUE", "#", "GANG", "ASKS", "WAITED", "STARTS", "WHY"],
         (
             [
-                gang.cluster_queue or gang.queue,
+                gang.cluster_queue or gang.local_queue,
                 gang.position,
                 str(gang.ref),
                 amounts(gang.resources, devices_only=True),
@@ -136,7 +136,7 @@ def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None
         ["QUEUE", "GANG", "STATE", "ATTEMPT", "FOR", "PODS", "FLAVOR", "HOLDS"],
         (
             [
-                gang.cluster_queue or gang.queue,
+                gang.cluster_queue or gang.local_queue,
                 str(gang.ref),
                 state(gang.state),
                 gang.attempt or None,

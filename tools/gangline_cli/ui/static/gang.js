@@ -89,7 +89,7 @@ function explanation({ gang, deadlines, atMs }, estimates) {
 
 function figures({ gang, atMs }) {
   const queue = gang.clusterQueue;
-  const link = queue ? h("a", { href: to("overview", { queue }) }, queue) : gang.queue || "–";
+  const link = queue ? h("a", { href: to("overview", { queue }) }, queue) : gang.localQueue || "–";
   const size = [counted(gang.pods, "pod"), ...gang.flavors].join(" · ");
   return stats(
     ["Queue", link, gang.position && `position ${gang.position}`],

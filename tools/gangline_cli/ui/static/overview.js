@@ -104,7 +104,7 @@ function waiting({ waiting: some, atMs }, limit, estimates) {
     return section("Waiting", "", empty("Nothing waits", advice));
   }
   const rows = table(some.items, [
-    ["Queue", (gang) => gang.clusterQueue ?? gang.queue],
+    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue],
     ["#", (gang) => gang.position ?? "–", "num"],
     ["Gang", (gang) => gangLink(gang.ref)],
     ["Asks", (gang) => amounts(gang.resources, true), "tight"],

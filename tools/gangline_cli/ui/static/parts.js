@@ -94,7 +94,7 @@ export function starts({ estimate }, nowMs, estimates) {
 export function holdersTable(gangs, nowMs) {
   return table(gangs, [
     ["Gang", (gang) => gangLink(gang.ref)],
-    ["Queue", (gang) => gang.clusterQueue ?? gang.queue],
+    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue],
     ["State", (gang) => state(gang.state)],
     ["Holds", (gang) => amounts(gang.resources, true), "tight"],
     ["Flavor", (gang) => gang.flavors.join(", ")],
