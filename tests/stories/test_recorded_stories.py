@@ -1,4 +1,4 @@
-"""Gangline decides as Kueue did, at every step of every recorded story."""
+"""Gangline decides as Kueue did, at every step of every recorded story, or else for a reason."""
 
 import pytest
 
@@ -9,18 +9,56 @@ from gangline_sim import loop
 from gangline_sim.world import World
 from tests.support import stories
 
+RESERVATION = "Gangline reserves what a preemption frees; in Kueue others can take or block it"
+RETRY_DELAY = "Kueue offers freed quota to a StrictFIFO head at once, and to others a second later"
+FLAVOR_SCAN = "Kueue resumes a crowded-out Job's search at the next flavor, and so leaves room idle"
+# The first step at which Gangline differs, and why.
+DIFFERENCES = {
+    "f14": (10, RETRY_DELAY),
+    "f16": (13, RESERVATION),
+    "f45": (8, RETRY_DELAY),
+    "f50": (8, RETRY_DELAY),
+    "f52": (17, RESERVATION),
+    "f73": (15, RESERVATION),
+    "f75": (17, FLAVOR_SCAN),
+    "f88": (12, RESERVATION),
+}
+MAX_FACTS_IN_A_STEP = 400
+
 
 @pytest.mark.parametrize("story", stories.STORIES, ids=lambda story: story["name"])
 def test_the_same_jobs_run_on_the_same_flavors(story):
-    loop.run(play(story))
+    check(story, stories.CONFIGURATION)
 
 
-async def play(story):
+@pytest.mark.parametrize("story", stories.FAIR_SHARING_STORIES, ids=lambda story: story["name"])
+def test_the_same_jobs_run_under_fair_sharing(story):
+    check(story, stories.FAIR_SHARING)
+
+
+def check(story, configuration):
+    differs_at, why = DIFFERENCES.get(story["name"], (None, None))
+    outcomes = loop.run(play(story, configuration))
+    for number, (step, (running, told)) in enumerate(zip(story["steps"], outcomes, strict=True)):
+        if number == differs_at:
+            assert running != step["running"], f"step {number} no longer differs: {why}"
+            return
+        if step["running"] is not None:
+            assert running == step["running"], "\n".join([f"step {number}:", *told])
+
+
+async def play(story, configuration):
+    """What runs after each step and how that came about. Every step must come to rest."""
     async with World(job_controller=False, views=False) as world:
-        assumed = [stories.CONFIGURATION, *stories.FLAVORS, *stories.priority_classes(story)]
+
+        def comes_to_rest(_):
+            assert len(world.facts) < MAX_FACTS_IN_A_STEP, "gangs keep evicting each other"
+
+        world.listeners.append(comes_to_rest)
+        assumed = [configuration, *stories.FLAVORS, *stories.priority_classes(story)]
         await world.apply([*assumed, *story["objects"]])
-        names = []
-        for number, step in enumerate(story["steps"]):
+        names, outcomes = [], []
+        for step in story["steps"]:
             world.facts.clear()
             if "submit" in step:
                 names.append(step["submit"])
@@ -29,6 +67,7 @@ async def play(story):
                 world.finish(step["finish"], story["name"])
             await world.advance(3000)
             running = stories.running(world.job(name, story["name"]) for name in names)
-            told = (f"{f.ref} {describe(f)}" for _, f in world.facts if isinstance(f, GangFact))
-            assert running == step["running"], "\n".join([f"step {number}:", *told])
+            told = [f"{f.ref} {describe(f)}" for _, f in world.facts if isinstance(f, GangFact)]
+            outcomes.append((running, told))
         await verify(world.log)
+    return outcomes

@@ -4,13 +4,24 @@ import json
 from pathlib import Path
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
-_FILE = Path(__file__).parents[1] / "data" / "kueue-stories.jsonl"
-STORIES = [json.loads(line) for line in _FILE.read_text().splitlines()]
+
+
+def _read(name):
+    lines = (Path(__file__).parents[1] / "data" / name).read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+STORIES = _read("kueue-stories.jsonl")
+# One that Kueue never settled ends at that step, whose `running` is null.
+FAIR_SHARING_STORIES = _read("kueue-fair-sharing-stories.jsonl")
 
 CONFIGURATION = {
     "apiVersion": "config.kueue.x-k8s.io/v1beta2",
     "kind": "Configuration",
     "waitForPodsReady": {"timeout": "10h", "blockAdmission": False},
+}
+FAIR_SHARING = CONFIGURATION | {
+    "fairSharing": {"preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]}
 }
 FLAVORS = [
     {
@@ -42,6 +53,8 @@ def job(story, step):
         "kueue.x-k8s.io/priority-class": f"p{step['priority']}",
     }
     resources = {"limits": {"nvidia.com/gpu": step["gpusPerPod"]}}
+    if "cpusPerPod" in step:
+        resources["limits"]["cpu"] = step["cpusPerPod"]
     pod = {
         "restartPolicy": "Never",
         "containers": [{"name": "main", "image": "pause", "resources": resources}],
