@@ -5,15 +5,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gangline_admission.core.admit.fitting import Fitter, Pick, Terms
+from gangline_admission.core.admit.rings import FOR_A_SHARE, could_be_a_ring
 from gangline_admission.core.admit.victims import Attempt, Preemption, Victim, dispensability
 from gangline_admission.core.quota import Holder, Queue
 from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import Pair, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang, Place
 from gangline_schemas.policy import FairStrategy
-from gangline_schemas.reasons import Stop
-
-_OFTEN = 2
 
 
 class Bid(NamedTuple):
@@ -46,16 +44,6 @@ def winner(holder: Holder, bids: dict[str, Bid]) -> Bid | None:
             with _using(bid.queue, bid.usage):
                 finalists.append(((child.borrows_any(bid.usage), _standing(child), bid.place), bid))
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
-
-
-def often_preempted(gang: Gang) -> bool:
-    return dict(gang.stops).get(Stop.PREEMPTED, 0) >= _OFTEN
-
-
-def _could_be_a_ring(preemptor: Gang, victim: Gang) -> bool:
-    """Shares alone let gangs evict each other in turn for ever. Any such ring comes to this."""
-    has_preempted = victim.preempted_others_ms is not None
-    return has_preempted and often_preempted(victim) and often_preempted(preemptor)
 
 
 def preempt(
@@ -93,7 +81,7 @@ class _Contest:
             elif self._within_nominal:
                 yield Victim(gangs.pop(0), "InCohortReclamation")
             else:
-                gangs[:] = (gang for gang in gangs if not _could_be_a_ring(self._gang, gang))
+                gangs[:] = (g for g in gangs if not could_be_a_ring(self._gang, g, FOR_A_SHARE))
                 while gangs and not self._allows(strategies[0], queue, gangs[0]):
                     rejected.append(gangs.pop(0))
                 if gangs:

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Literal
 
-from gangline_admission.core.admit.fair_sharing import often_preempted
+from gangline_admission.core.admit.rings import times_preempted
 from gangline_admission.core.quota import Forest
 from gangline_ledger.deadlines import stated_limit_ms
 from gangline_ledger.gang import Gang, Place
@@ -29,7 +29,7 @@ def shape_of(gang: Gang) -> Hashable:
         options.flavor_order,
         gang.avoid,
         bool(gang.cause and gang.cause.by),
-        often_preempted(gang),
+        times_preempted(gang),
     )
 
 

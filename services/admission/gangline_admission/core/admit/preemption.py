@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gangline_admission.core.admit import fair_sharing
 from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
+from gangline_admission.core.admit.rings import FOR_ANY_CAUSE, could_be_a_ring
 from gangline_admission.core.admit.victims import (
     Attempt,
     Preemption,
@@ -91,7 +92,8 @@ def _candidates(
                 continue
             for queue, branch in _borrowers(sibling, contested, ()):
                 for victim in _holding(scene, queue, contested):
-                    if _permits(policy.reclaim, gang, victim):
+                    ring = could_be_a_ring(gang, victim, FOR_ANY_CAUSE)
+                    if _permits(policy.reclaim, gang, victim) and not ring:
                         yield _reclaiming(fitter, victim, entitled, branch)
 
 
