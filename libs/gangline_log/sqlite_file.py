@@ -1,17 +1,24 @@
 """The embedded log's file: its format, and how it is made, recognised and opened."""
 
+import asyncio
 import os
 import sqlite3
+import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 from gangline_log.log import LogUnavailable
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 
+T = TypeVar("T")
+
 APPLICATION_ID = int.from_bytes(b"Gang")
 FORMAT_VERSION = 1
 _WAL_KEPT_BYTES = 8 * 2**20
+_LOCK_WAIT_S, _LOCK_POLL_S = 10.0, 0.001
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -96,3 +103,20 @@ def _create_tables(db: sqlite3.Connection, path: Path) -> None:
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.commit()
+
+
+async def when_unlocked(path: Path, action: Callable[[], T]) -> T:
+    """Wait out another process's lock here: SQLite's own wait would block the event loop."""
+    deadline = time.monotonic() + _LOCK_WAIT_S
+    while True:
+        try:
+            return action()
+        except sqlite3.Error as error:
+            locked = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not locked or time.monotonic() > deadline:
+                raise unavailable(path, error) from error
+        await asyncio.sleep(_LOCK_POLL_S)
+
+
+def unavailable(path: Path, error: sqlite3.Error) -> LogUnavailable:
+    return LogUnavailable(f"Cannot use the log {path}: {error}.")

@@ -1,4 +1,4 @@
-"""Wakes the readers in this process when a topic that they follow has changed."""
+"""Wakes a memory log's readers when a topic that they follow has changed."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,3 @@ class Wakeups:
     def wake(self, topic: Topic) -> None:
         for changed in self._events[topic]:
             changed.set()
-
-    def wake_all(self) -> None:
-        for topic in Topic:
-            self.wake(topic)

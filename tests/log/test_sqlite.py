@@ -69,6 +69,22 @@ async def test_several_processes_create_and_write_one_log_while_another_follows(
     assert from_b == [b"b %d" % number for number in range(50)]
 
 
+@pytest.mark.parametrize("quiet_s", [-1, 60], ids=["synced on the loop", "synced in a thread"])
+async def test_own_records_keep_their_place_among_another_writers(url, monkeypatch, quiet_s):
+    monkeypatch.setattr("gangline_log.sqlite._QUIET_S", quiet_s)
+    async with (
+        open_log(url, create=True) as ours,
+        open_log(url) as theirs,
+        ours.follow({Topic.JOURNAL: 0}) as reader,
+    ):
+        records = []
+        for number in range(40):
+            await (theirs if number % 7 in (3, 4) else ours).append(Topic.JOURNAL, [b"%d" % number])
+            while number % 3 != 1 and len(records) <= number:
+                records += await asyncio.wait_for(reader.read(), 60)
+    assert [(r.offset, r.value) for r in records] == [(n, b"%d" % n) for n in range(40)]
+
+
 async def test_another_writers_lock_is_waited_out_without_blocking_the_loop(url, path):
     async with open_log(url, create=True) as log:
         with closing(sqlite3.connect(path, isolation_level=None)) as other:
