@@ -1,5 +1,6 @@
 """Reading the journal through its fence."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager
 
@@ -62,8 +63,9 @@ async def check_cluster(log: Log, cluster: str) -> None:
 class Cursor:
     """A place in the journal. `fence` is always just after the last entry given out."""
 
-    def __init__(self, log: Log, fence: Fence) -> None:
-        self._log = log
+    def __init__(self, log: Log, fence: Fence, behind_s: float = 0) -> None:
+        """While following, it leaves new records for `behind_s`, so that more urgent work leads."""
+        self._log, self._behind_s = log, behind_s
         self.fence = fence
 
     def take(self, record: Record, entry: Claim | Step | None = None) -> Claim | Step | None:
@@ -100,4 +102,7 @@ class Cursor:
     async def _follow(self) -> AsyncIterator[list[Record]]:
         async with self._log.follow({Topic.JOURNAL: self.fence.offset}) as reader:
             while True:
-                yield await reader.read()
+                batch = await reader.read()
+                if self._behind_s:
+                    await asyncio.sleep(self._behind_s)
+                yield batch

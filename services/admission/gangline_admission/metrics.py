@@ -4,7 +4,8 @@ Counters follow accepted steps. Gauges are worked out at each scrape, and only o
 that a sum over replicas counts nothing twice.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.registry import Collector
@@ -20,6 +21,9 @@ from gangline_schemas.reasons import Cause, Stop
 _BY_QUEUE = ("cluster_queue", "priority_class")
 _BY_EVICTION = ("reason", "underlying_cause", "priority_class")
 _STEP_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+# A fact, and its gang before and after the step.
+_Change = tuple[f.GangFact, Gang | None, Gang | None]
 
 
 class Metrics(Collector):
@@ -53,23 +57,29 @@ class Metrics(Collector):
         )  # fmt: skip
         registry.register(self)
 
-    def observe(self, step: Step) -> None:
-        """Call it before the step is published, while `accepted` has the gangs as they were."""
+    def observe(self, step: Step) -> Callable[[], None]:
+        """Call it before the step is published. What it returns does the counting, at leisure."""
         admission = self.admission
         if admission is None or admission.accepted is None:
-            return
-        self._step_time.observe(admission.step_seconds)
+            return lambda: None
+        before, after = admission.accepted.gangs, admission.ledger.gangs
+        changes = [
+            (fact, before.get(fact.gang), after.get(fact.gang))
+            for fact in step.facts
+            if isinstance(fact, f.GangFact)
+        ]
+        return partial(self._count_step, step, admission.step_seconds, changes)
+
+    def _count_step(self, step: Step, seconds: float, changes: Sequence[_Change]) -> None:
+        self._step_time.observe(seconds)
         types = {type(fact) for fact in step.facts}
         if types & {f.GangAdmitted, f.GangDeferred}:
             result = "success" if f.GangAdmitted in types else "inadmissible"
             self._attempts.labels(result, self._role).inc()
-            self._attempt_time.labels(result, self._role).observe(admission.step_seconds)
-        before, after = admission.accepted.gangs, admission.ledger.gangs
-        for fact in step.facts:
-            if isinstance(fact, f.GangFact):
-                now = after.get(fact.gang)
-                if gang := before.get(fact.gang, now):
-                    self._count(fact, gang, now or gang, step.time_ms)
+            self._attempt_time.labels(result, self._role).observe(seconds)
+        for fact, before, after in changes:
+            if gang := before or after:
+                self._count(fact, gang, after or gang, step.time_ms)
 
     def collect(self) -> Iterator[Metric]:
         if self.admission and self.admission.accepted:

@@ -24,8 +24,8 @@ _LONGEST_SLEEP_MS = 10_000
 
 
 class Evictor:
-    def __init__(self, log: Log, clock: Clock) -> None:
-        self._log, self._clock = log, clock
+    def __init__(self, log: Log, clock: Clock, behind_s: float = 0) -> None:
+        self._log, self._clock, self._behind_s = log, clock, behind_s
         self._sooner = asyncio.Event()
         # Set once it has caught up with the journal.
         self.cursor: Cursor | None = None
@@ -37,7 +37,8 @@ class Evictor:
     async def _serve(self) -> None:
         self.cursor = None
         snapshot = await snapshots.latest(self._log)
-        agenda, cursor = Agenda(Ledger.load(snapshot)), Cursor(self._log, snapshot.fence)
+        agenda = Agenda(Ledger.load(snapshot))
+        cursor = Cursor(self._log, snapshot.fence, self._behind_s)
         async for step in cursor.steps():
             with cursor.folding():
                 agenda.fold(step)

@@ -25,8 +25,8 @@ logger = structlog.get_logger()
 
 LEASE = "gangline-admission"
 _POLL_S = 0.05
-# A step's log lines wait until its starts have been sent.
-_AFTER_THE_WRITES_S = 0.002
+# A step's metrics and log lines wait, or they would take a core from the API server's work on it.
+_AFTER_THE_WRITES_S = 0.02
 
 
 class Admitter:
@@ -39,8 +39,8 @@ class Admitter:
 
     def begin(self, nonce: str, turn: asyncio.Event) -> Admission:
         def on_step(step: Step) -> None:
-            self._metrics.observe(step)
-            asyncio.get_running_loop().call_later(_AFTER_THE_WRITES_S, _tell, step)
+            count = self._metrics.observe(step)
+            asyncio.get_running_loop().call_later(_AFTER_THE_WRITES_S, _report, step, count)
 
         def waiting_for() -> list[str]:
             if not admission.caught_up:
@@ -110,7 +110,8 @@ async def _one_term(admitter: Admitter, cluster: ApiCluster) -> None:
     await run_together(admission.run(turn), compete(), lost.wait())
 
 
-def _tell(step: Step) -> None:
+def _report(step: Step, count: Callable[[], None]) -> None:
+    count()
     for fact in step.facts:
         if isinstance(fact, f.GangFact):
             logger.info(describe(fact), gang=str(fact.ref), attempt=fact.attempt, fact=fact.type)

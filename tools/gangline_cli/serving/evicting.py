@@ -6,6 +6,9 @@ from gangline_log.log import Log
 from gangline_runtime.clock import SystemClock
 from gangline_schemas.topics import Topic
 
+# No deadline is that near, and reading a step at once would delay the starts that it orders.
+_BEHIND_S = 0.02
+
 
 async def serve_evictor(process: Process) -> None:
     async with process.opened_log() as log:
@@ -13,7 +16,7 @@ async def serve_evictor(process: Process) -> None:
 
 
 async def evict(process: Process, log: Log) -> None:
-    evictor = Evictor(log, SystemClock())
+    evictor = Evictor(log, SystemClock(), _BEHIND_S)
     process.health.waits["evictor"] = lambda: (
         [] if evictor.cursor else ["the journal to be replayed"]
     )
