@@ -19,6 +19,7 @@ from gangline_schemas.inputs import Due, Timer
 from gangline_schemas.journal import Claim
 from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
+from gangline_sim.loop import VirtualClock
 from gangline_sim.objects import merged
 from gangline_sim.world import SERVICES, World
 from tests.faults.plan import pod_group
@@ -104,6 +105,21 @@ async def test_gated_pods_that_a_half_listed_core_cannot_pin_count_towards_no_ti
             await world.advance(100_000)
         await world.advance(100_000)
         assert (len(running(world)), stops(world)) == (2, [])
+
+
+@simulated
+async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new_leader():
+    async with story_of() as story:
+        world, handles = story.world, story.world.handles
+        await story.queue("a", gpus=4)
+        await story.submit("j", gpus=4, **{"ready-after": "30s"})
+        await world.advance(1000)
+        await world.restart("admission")
+        world.handles = lambda *who: handles(*who)._replace(clock=VirtualClock(90_000))
+        await world.restart("evictor")
+        await world.advance(100_000)
+        assert has(world, facts.StopProposed)()
+        assert (len(running(world)), stops(world)) == (1, [])
 
 
 def _refusing_us(patch):

@@ -14,7 +14,7 @@ from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
 from gangline_kube.pods import project_pod
 from gangline_ledger.gang import Gang, Phase
-from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready
+from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready, GatesLifted
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.journal import Step
 from gangline_schemas.reasons import Stop
@@ -28,7 +28,7 @@ class Fairness:
     def __init__(self, cluster: Cluster, accepted: Accepted, outages: Outages) -> None:
         self._cluster, self._accepted = cluster, accepted
         self.contact = Contact(cluster, outages)
-        # On monotonic time, for the readiness clocks that began while this process led.
+        # Readiness clocks on monotonic time, so that no other clock's jump can run them out.
         self._unready_since_s: dict[str, float] = {}
         self._reprieved: set[str] = set()
 
@@ -36,6 +36,13 @@ class Fairness:
         for fact in step.facts:
             if isinstance(fact, GangStarted | GangAdopted | GangUnready):
                 self._unready_since_s[fact.gang] = _now_s()
+            elif isinstance(fact, GatesLifted) and (gang := self._accepted.gangs.get(fact.gang)):
+                known_s = self._unready_since_s.get(gang.uid, -inf)
+                self._unready_since_s[gang.uid] = max(known_s, self._journalled_since_s(gang))
+
+    def _journalled_since_s(self, gang: Gang) -> float:
+        """By the journal's clock, which leaves out the time that pods waited behind our gate."""
+        return _now_s() - max(0, self._accepted.books.now_ms - gang.clock_ms) / 1000
 
     def follow(self, uid: str, gang: Gang | None) -> None:
         if gang and gang.phase in (Phase.STARTING, Phase.RECOVERING):
@@ -57,8 +64,8 @@ class Fairness:
     async def allows(self, gang: Gang) -> bool:
         assert gang.cause
         timeout_ms = gang.cause.timeout_ms or 0
-        unready_ms = (_now_s() - self._unready_since_s.get(gang.uid, -inf)) * 1000
-        if unready_ms + _SKEW_MS < timeout_ms:
+        since_s = self._unready_since_s.setdefault(gang.uid, self._journalled_since_s(gang))
+        if (_now_s() - since_s) * 1000 + _SKEW_MS < timeout_ms:
             return False
         if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
             return False
