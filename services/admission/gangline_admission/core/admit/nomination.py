@@ -50,33 +50,41 @@ class Nominator:
         return best
 
     def _at(self, counts: Sequence[int]) -> Nomination:
-        """Choose flavors for each pod set in turn, and then judge them all together."""
         if uncovered := tuple(self._uncovered(counts)):
             return Nomination(Mode.NEVER, {}, shortfalls=uncovered)
+        order = list(range(len(counts)))
+        found, stuck = self._in_turn(counts, order)
+        if found.mode is Mode.NEVER and stuck:
+            # An earlier pod set may have taken part of the only flavor that can hold this one.
+            again, _ = self._in_turn(counts, [order.pop(stuck), *order])
+            return found if again.mode is Mode.NEVER else again
+        return found
+
+    def _in_turn(self, counts: Sequence[int], order: list[int]) -> tuple[Nomination, int | None]:
+        """Choose each pod set's flavors, and then judge them together. Also gives one with none."""
         picks: list[Pick] = []
         parts: list[Nomination] = []
         self._fitter.prior = {}
         with Suppose(self._scene.capacity) as earlier:
-            for index, count in enumerate(counts):
-                pick = Pick(index, count, (Option({}),), ())
+            for index in order:
+                pick = Pick(index, counts[index], (Option({}),), ())
                 for group in self._groups(index):
                     chosen, part = self._choose(pick, group)
                     if part.mode <= Mode.NO_FIT:
-                        return part
+                        return part, index
                     pick = chosen._replace(resources=(*pick.resources, *chosen.resources))
                     parts.append(part)
                 picks.append(pick)
-                if pick.resources and index + 1 < len(counts):
+                if pick.resources and index != order[-1]:
                     self._fitter.prior |= self._fitter.wanted([pick])
                     earlier.add(self._gang, "", parts[-1].slices)
         if len(parts) == len(picks) == 1:
-            return parts[0]
+            return parts[0], None
         self._fitter.prior = {}
-        whole = self._judge(picks)
+        whole = self._judge(sorted(picks, key=lambda pick: pick.pod_set))
         passed_over = tuple(short for part in parts for short in part.shortfalls)
-        return whole._replace(
-            shortfalls=tuple({repr(s): s for s in passed_over + whole.shortfalls}.values())
-        )
+        shortfalls = tuple({repr(s): s for s in passed_over + whole.shortfalls}.values())
+        return whole._replace(shortfalls=shortfalls), None
 
     def _groups(self, index: int) -> Iterator[ResourceGroup]:
         charged = self._gang.request.demands[index].charged
