@@ -122,6 +122,28 @@ async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new
         assert (len(running(world)), stops(world)) == (1, [])
 
 
+@simulated
+async def test_a_stray_pod_that_is_let_go_and_charged_again_in_one_step_is_still_released():
+    async with story_of() as story:
+        world, handles = story.world, story.world.handles
+        await story.queue("a", gpus=4)
+        await story.submit("j", gpus=4, **{"terminate-after": "never"})
+        await world.advance(1000)
+        await lose_log(story)
+        await story.delete("j")
+        await story.start("watcher", "admission")
+        await world.advance(1000)
+        await story.kill("admission")
+        world.handles = lambda *who: handles(*who)._replace(clock=VirtualClock(200_000))
+        await story.start("evictor")
+        await world.advance(1000)
+        world.handles = handles
+        await story.start("admission")
+        await world.advance(300_000)
+        assert sum(isinstance(fact, facts.GangAdopted) for _, fact in world.facts) == 2
+        assert not world.admission.ledger.gangs
+
+
 def _refusing_us(patch):
     def only_status(old, changes, *, status=False, review=None):
         if not status:

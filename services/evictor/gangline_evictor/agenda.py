@@ -6,7 +6,7 @@ from sortedcontainers import SortedList
 
 from gangline_ledger.deadlines import TIMEOUTS, backoff_ms, deadlines
 from gangline_ledger.ledger import Ledger
-from gangline_schemas.facts import GangFact, PolicyChanged
+from gangline_schemas.facts import GangFact, GangQueued, PolicyChanged
 from gangline_schemas.inputs import Due, Timer
 from gangline_schemas.journal import Step
 
@@ -24,6 +24,10 @@ class Agenda:
 
     def fold(self, step: Step) -> None:
         self.ledger.fold(step)
+        for fact in step.facts:
+            if isinstance(fact, GangQueued):
+                # If it was let go earlier in this step, admission has forgotten what we reported.
+                self._forget(fact.gang)
         uids = {fact.gang for fact in step.facts if isinstance(fact, GangFact)}
         changed = {fact.kind for fact in step.facts if isinstance(fact, PolicyChanged)}
         if changed & {"Configuration", "ClusterQueue"}:
@@ -40,6 +44,10 @@ class Agenda:
             at_ms, uid, attempt, timer = self._unreported.pop(0)
             wait_ms = backoff_ms(self.ledger.gangs[uid], readiness) if timer in TIMEOUTS else None
             yield Due(gang=uid, attempt=attempt, timer=timer, at_ms=at_ms, backoff_ms=wait_ms)
+
+    def _forget(self, uid: str) -> None:
+        for item in self._standing.pop(uid, ()):
+            self._unreported.discard(item)
 
     def _update(self, uid: str) -> None:
         old, new = self._standing.pop(uid, set()), set[Item]()
