@@ -86,7 +86,7 @@ def metrics():
 
             def observe(step):
                 counted.admission = world.admission
-                counted.observe(step)
+                counted.observe(step)()
 
             world.listeners.append(observe)
             await History(world).tell()
