@@ -127,6 +127,57 @@ async def test_failing_pods_are_replaced_after_a_backoff_until_a_limit(spec, sec
     assert (last["type"], last["reason"]) == ("Failed", reason)
 
 
+@pytest.mark.parametrize(
+    ("behaviour", "spec", "steps"),
+    [
+        ({"run-for": "5s"}, {}, [(5, "SuccessCriteriaMet"), (5, "Complete")]),
+        ({"fail-after": "5s"}, {"backoffLimit": 0}, [(5, "FailureTarget"), (5, "Failed")]),
+        (
+            {"terminate-after": "18s"},
+            {"activeDeadlineSeconds": 5},
+            [(5, "FailureTarget"), (23, "Failed")],
+        ),
+    ],
+)
+@simulated
+async def test_a_job_ends_in_two_writes_the_second_once_its_pods_are_gone(behaviour, spec, steps):
+    cluster, written = kubernetes(), {}
+
+    def note(old, new):
+        if conditions := new["status"].get("conditions"):
+            written.setdefault(conditions[-1]["type"], running_loop().elapsed_ms // 1000)
+
+    cluster.store.observe(JOBS, note)
+    await cluster.create(JOBS, job(2, behaviour, **spec))
+    await job_after(cluster, 30)
+    assert [(at_s, kind) for kind, at_s in written.items()] == steps
+
+
+IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+FAIL_IF_KILLED = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [137]}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "trouble", "reason"),
+    [
+        (None, "node", "BackoffLimitExceeded"),
+        ([IGNORE_DISRUPTION], "node", None),
+        ([IGNORE_DISRUPTION], "pod", "BackoffLimitExceeded"),
+        ([FAIL_IF_KILLED, IGNORE_DISRUPTION], "node", "PodFailurePolicy"),
+    ],
+)
+@simulated
+async def test_the_first_matching_rule_says_whether_a_lost_pod_counts(rules, trouble, reason):
+    cluster = kubernetes(node_manifest("n1"), node_manifest("n2"))
+    policy = {"podFailurePolicy": {"rules": rules}} if rules else {}
+    await cluster.create(JOBS, job(1, backoffLimit=0, **policy))
+    await job_after(cluster, 1)
+    cluster.store.delete(cluster.store.all(NODES if trouble == "node" else PODS)[0])
+    status = (await job_after(cluster, 10))["status"]
+    failed = [each["reason"] for each in status.get("conditions", ()) if each["type"] == "Failed"]
+    assert (failed, nodes_of_pods(cluster)) == (([reason], []) if reason else ([], ["n2"]))
+
+
 @simulated
 async def test_removing_suspend_starts_a_job():
     cluster = kubernetes()

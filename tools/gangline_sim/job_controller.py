@@ -12,6 +12,7 @@ from gangline_kube.objects import time_ms
 from gangline_kube.resources import JOBS, PODS
 from gangline_ledger.wording import timestamp
 from gangline_sim.objects import condition_holds, merged
+from gangline_sim.pod_failure_policy import action_for, waits_for_pods_to_end
 from gangline_sim.store import Key, Store, key_of
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -21,9 +22,10 @@ _LAST_BACKOFF_MS = 600_000
 
 @dataclass(slots=True)
 class _Tally:
-    """One Job's pods. Each is counted once, as it leaves `active`."""
+    """One Job's pods. Each is counted once, as it leaves `uncounted`."""
 
     key: Key
+    uncounted: set[str] = field(default_factory=set)
     active: dict[str, Object] = field(default_factory=dict)
     terminating: set[str] = field(default_factory=set)
     succeeded: int = 0
@@ -31,6 +33,7 @@ class _Tally:
     done_indexes: set[int] = field(default_factory=set)
     index_failures: Counter[int | None] = field(default_factory=Counter)
     failures_in_a_row: int = 0
+    failed_by_policy: bool = False
     replace_at_ms: int = 0
     queued: bool = False
     timer: asyncio.TimerHandle | None = None
@@ -67,25 +70,33 @@ class JobController:
         tally.terminating.discard(uid)
         if pod and live and "deletionTimestamp" not in pod["metadata"]:
             tally.active[uid] = pod
+            tally.uncounted.add(uid)
         else:
+            tally.active.pop(uid, None)
             if live:
                 tally.terminating.add(uid)
-            if counted := tally.active.pop(uid, None):
-                self._count(tally, counted, succeeded=phase == "Succeeded")
+            spec = self._store.get(JOBS, *tally.key)["spec"]
+            if uid in tally.uncounted and not (live and waits_for_pods_to_end(spec)):
+                tally.uncounted.remove(uid)
+                self._count(tally, spec, pod or old or {})
         self._enqueue(owner, tally)
 
-    def _count(self, tally: _Tally, pod: Object, *, succeeded: bool) -> None:
-        if succeeded:
+    def _count(self, tally: _Tally, spec: Object, pod: Object) -> None:
+        if pod["status"]["phase"] == "Succeeded":
             tally.succeeded += 1
             tally.failures_in_a_row = tally.replace_at_ms = 0
             if (index := _index(pod)) is not None:
                 tally.done_indexes.add(index)
-        else:
-            backoff_ms = min(_FIRST_BACKOFF_MS * 2**tally.failures_in_a_row, _LAST_BACKOFF_MS)
+            return
+        # Even a failure that is ignored puts off the replacement.
+        backoff_ms = min(_FIRST_BACKOFF_MS * 2**tally.failures_in_a_row, _LAST_BACKOFF_MS)
+        tally.failures_in_a_row += 1
+        tally.replace_at_ms = self._store.clock.now_ms() + backoff_ms
+        if (action := action_for(spec, pod)) != "Ignore":
             tally.failed += 1
-            tally.index_failures[_index(pod)] += 1
-            tally.failures_in_a_row += 1
-            tally.replace_at_ms = self._store.clock.now_ms() + backoff_ms
+            tally.failed_by_policy |= action == "FailJob"
+            spent = spec["backoffLimitPerIndex"] if action == "FailIndex" else 0
+            tally.index_failures[_index(pod)] += 1 + spent
 
     def _enqueue(self, uid: str, tally: _Tally) -> None:
         if not tally.queued:
@@ -118,22 +129,19 @@ class JobController:
         succeeded = not (failure or tally.active) and tally.succeeded >= spec.get("completions", 1)
         if succeeded:
             _set_condition(status, "SuccessCriteriaMet", True, "CompletionsReached", now_ms)
-        if not tally.active and not tally.terminating:
-            if failure:
-                _set_condition(status, "Failed", True, failure, now_ms)
-            elif succeeded:
-                _set_condition(status, "Complete", True, "CompletionsReached", now_ms)
-                status["completionTime"] = timestamp(now_ms)
         job = self._store.put(job, job | {"status": merged(status, _counts(spec, tally))})
+        if (failure or succeeded) and not tally.active and not tally.terminating:
+            job = self._store.put(job, job | {"status": _ended(job["status"], failure, now_ms)})
         self._wake_later(job, tally, now_ms)
 
     def _resize(self, job: Object, tally: _Tally, wanted: int) -> None:
         for uid in list(tally.active)[wanted:]:
             # Taken out first, since a pod that we stop counts as no failure.
+            tally.uncounted.discard(uid)
             self._store.delete(tally.active.pop(uid))
         spec = job["spec"]
         missing = wanted - len(tally.active)
-        if spec.get("podReplacementPolicy") == "Failed":
+        if waits_for_pods_to_end(spec):
             missing -= len(tally.terminating)
         if missing <= 0 or self._store.clock.now_ms() < tally.replace_at_ms:
             return
@@ -152,6 +160,17 @@ class JobController:
 
 def has_ended(job: Object) -> bool:
     return condition_holds(job, "Complete") or condition_holds(job, "Failed")
+
+
+def _ended(status: Object, failure: str | None, now_ms: int) -> Object:
+    """The second step of an ending, which is a write of its own once the pods are gone."""
+    status = dict(status)
+    if failure:
+        _set_condition(status, "Failed", True, failure, now_ms)
+    else:
+        _set_condition(status, "Complete", True, "CompletionsReached", now_ms)
+        status["completionTime"] = timestamp(now_ms)
+    return status
 
 
 def _wanted(spec: Object, tally: _Tally) -> int:
@@ -179,6 +198,8 @@ def _failure(job: Object, tally: _Tally, now_ms: int) -> str | None:
     for condition in job["status"].get("conditions", ()):
         if condition["type"] == "FailureTarget":
             return str(condition["reason"])
+    if tally.failed_by_policy:
+        return "PodFailurePolicy"
     if tally.failed > job["spec"]["backoffLimit"]:
         return "BackoffLimitExceeded"
     if _lost(job["spec"], tally) and not _wanted(job["spec"], tally):
