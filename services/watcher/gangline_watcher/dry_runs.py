@@ -1,0 +1,165 @@
+"""Gives a suspended workload an obstacle while the API server would refuse its pods.
+
+Templates that are alike share one dry run. A new workload waits for the answer before it is
+logged, so that it is never admitted first, but the watch gives only a share of its time to such
+waits. Answers are asked for again in the background, and a workload whose answer has changed is
+logged again.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from heapq import nsmallest
+from math import inf
+
+import structlog
+
+from gangline_kube.cluster import ClusterError, Object, Unreachable
+from gangline_kube.dry_run import Refusal, likeness, trial_pod
+from gangline_kube.kinds import Kind
+from gangline_kube.kinds.suspendable import Suspendable
+from gangline_kube.objects import UNREADABLE
+from gangline_schemas.gangs import Obstacle
+from gangline_schemas.inputs import GangSeen
+from gangline_watcher.feed import Feed
+from gangline_watcher.workloads import is_managed
+
+logger = structlog.get_logger()
+
+Ask = Callable[[Object], Awaitable[Refusal | None]]
+
+# How long an answer stands for a new workload, and for those that already wait.
+_ACCEPTED_FRESH_S, _ACCEPTED_AGAIN_S = 10.0, 60.0
+_REFUSED_FRESH_S, _REFUSED_AGAIN_S = 1.0, 3.0
+_ROUND_S = 1.0
+_MAX_ASKED_A_ROUND = 10
+# The watch waits at most this long at a stretch, and this share of its time.
+_MAX_WAIT_S = 2.0
+_WAIT_SHARE = 0.1
+
+
+@dataclass(slots=True)
+class _Trial:
+    pod: Object
+    gangs: set[str] = field(default_factory=set)
+    refusal: Refusal | None = None
+    fresh_until_s: float = -inf
+    due_s: float = -inf
+    # The last error that proved nothing, so that it is logged once.
+    doubt: str = ""
+
+
+class DryRuns:
+    """A relay that goes before the kind's own, whose records pass through `amend`."""
+
+    def __init__(self, ask: Ask, feed: Feed, kind: Kind) -> None:
+        self._ask = ask
+        self._feed = feed
+        self._kind = kind
+        self._now_s = asyncio.get_running_loop().time
+        self._trials: dict[int, _Trial] = {}
+        # For each suspended workload, the trial of each pod set and its last record.
+        self._pod_sets: dict[str, dict[str, _Trial]] = {}
+        self._records: dict[str, GangSeen] = {}
+        self._outdated: set[str] = set()
+        self._may_wait_s, self._waited_at_s = _MAX_WAIT_S, self._now_s()
+
+    def begin_listing(self) -> None:
+        for uid in list(self._pod_sets):
+            self._forget(uid)
+
+    async def listed(self, obj: Object, version: int) -> None:
+        await self.changed(obj, deleted=False)
+
+    async def end_listing(self, version: int | None) -> None:
+        pass
+
+    async def changed(self, obj: Object, deleted: bool) -> None:
+        uid = obj["metadata"]["uid"]
+        pods = {} if deleted else self._trial_pods(obj)
+        trials = {
+            name: self._trials.setdefault(key, _Trial(pod)) for name, (key, pod) in pods.items()
+        }
+        joined = [trial for trial in trials.values() if uid not in trial.gangs]
+        self._forget(uid)
+        if trials:
+            self._pod_sets[uid] = trials
+        for trial in trials.values():
+            trial.gangs.add(uid)
+        for trial in joined:
+            if trial.fresh_until_s <= self._now_s():
+                await self._wait_for(trial)
+
+    def amend(self, seen: GangSeen) -> GangSeen:
+        trials = self._pod_sets.get(seen.uid)
+        if trials is None or seen.spec.obstacle or seen.status.outcome:
+            self._forget(seen.uid)
+            return seen
+        self._records[seen.uid] = seen.model_copy(update={"spec": seen.spec.shared()})
+        for pod_set in seen.spec.pod_sets:
+            if pod_set.count and (trial := trials.get(pod_set.name)) and trial.refusal:
+                obstacle = Obstacle(type="Invalid", message=trial.refusal.message)
+                spec = seen.spec.model_copy(update={"obstacle": obstacle})
+                return seen.model_copy(update={"spec": spec})
+        return seen
+
+    async def run(self) -> None:
+        """Keep the answers up to date, until cancelled."""
+        while True:
+            await asyncio.sleep(_ROUND_S)
+            now_s = self._now_s()
+            self._trials = {
+                key: trial
+                for key, trial in self._trials.items()
+                if trial.gangs or now_s < trial.fresh_until_s
+            }
+            due = (each for each in self._trials.values() if each.gangs and each.due_s <= now_s)
+            for trial in nsmallest(_MAX_ASKED_A_ROUND, due, key=lambda each: each.due_s):
+                await self._try(trial)
+            while self._outdated:
+                if seen := self._records.get(self._outdated.pop()):
+                    await self._feed.send(self.amend(seen))
+
+    def _trial_pods(self, obj: Object) -> dict[str, tuple[int, Object]]:
+        kind = self._kind
+        with suppress(*UNREADABLE):
+            if isinstance(kind, Suspendable) and kind.is_suspended(obj) and is_managed(obj):
+                pods = {name: trial_pod(obj, each) for name, each in kind.templates(obj).items()}
+                return {name: (likeness(pod), pod) for name, pod in pods.items()}
+        return {}
+
+    def _forget(self, uid: str) -> None:
+        self._records.pop(uid, None)
+        for trial in self._pod_sets.pop(uid, {}).values():
+            trial.gangs.discard(uid)
+
+    async def _wait_for(self, trial: _Trial) -> None:
+        began_s = self._now_s()
+        earned_s = (began_s - self._waited_at_s) * _WAIT_SHARE
+        self._may_wait_s = min(_MAX_WAIT_S, self._may_wait_s + earned_s)
+        if self._may_wait_s >= _MAX_WAIT_S * _WAIT_SHARE:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._may_wait_s):
+                    await self._try(trial)
+        self._waited_at_s = self._now_s()
+        self._may_wait_s -= self._waited_at_s - began_s
+
+    async def _try(self, trial: _Trial) -> None:
+        answered = True
+        try:
+            refusal = await self._ask(trial.pod)
+        except Unreachable:
+            refusal, answered = trial.refusal, False
+        except ClusterError as error:
+            refusal, doubt = None, str(error).rpartition("forbidden: ")[2]
+            if doubt != trial.doubt and not doubt.startswith("exceeded quota"):
+                namespace = trial.pod["metadata"]["namespace"]
+                logger.info("a dry run proved nothing", namespace=namespace, error=str(error))
+            trial.doubt = doubt
+        if refusal != trial.refusal:
+            self._outdated |= trial.gangs
+        accepted, now_s = answered and refusal is None, self._now_s()
+        trial.refusal = refusal
+        trial.fresh_until_s = now_s + (_ACCEPTED_FRESH_S if accepted else _REFUSED_FRESH_S)
+        trial.due_s = now_s + (_ACCEPTED_AGAIN_S if accepted else _REFUSED_AGAIN_S)
