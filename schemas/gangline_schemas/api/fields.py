@@ -113,7 +113,8 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         ),
         _different(
             "waitForPodsReady.blockAdmission",
-            "A gang that is pinned to nodes blocks nobody, since its room is already certain.",
+            "Only a gang whose pods still lack nodes holds others up, and only those that could "
+            "end up half placed beside it.",
         ),
         _different("waitForPodsReady.enable fairSharing.enable", "They also work in v1beta2."),
         _different("waitForPodsReady.unscheduledTimeout gangline", "Gangline's own settings."),
@@ -151,7 +152,10 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
     KEYS: (
         _honoured("queue-name priority-class max-exec-time-seconds admission-gated-by"),
         _honoured("job-min-parallelism job-completions-equal-parallelism"),
-        _honoured("podset-required-topology podset-preferred-topology", "On a fixed flavor."),
+        _honoured(
+            "podset-required-topology podset-preferred-topology",
+            "On a fixed flavor. A pod set that requires a topology takes no other.",
+        ),
         _honoured("pod-group-name pod-group-total-count retriable-in-group"),
         _honoured(
             "podset local-queue-name cluster-queue-name workload job-uid", "Gangline writes them."
