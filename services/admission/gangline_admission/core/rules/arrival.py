@@ -3,6 +3,7 @@
 from gangline_admission.core.books import Books
 from gangline_admission.core.eligibility import is_managed, resolve
 from gangline_schemas.facts import GangQueued
+from gangline_schemas.inputs import GangStatus
 
 
 def queued(books: Books, uid: str) -> GangQueued | None:
@@ -12,6 +13,8 @@ def queued(books: Books, uid: str) -> GangQueued | None:
     # With no queue, only one that the hold has suspended is ours.
     if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
         return None
+    if _is_over(seen.status):
+        return None
     return GangQueued(
         gang=uid,
         ref=seen.ref,
@@ -20,3 +23,11 @@ def queued(books: Books, uid: str) -> GangQueued | None:
         position=books.cache.first_offsets[uid],
         request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, books.policies),
     )
+
+
+def _is_over(status: GangStatus) -> bool:
+    """Whether it has run, has no pod left, and only lacks the condition that says how it ended.
+
+    A Job shows this between FailureTarget and Failed, when its gang may already be forgotten.
+    """
+    return status.started_ms is not None and not (status.evictable or status.active)
