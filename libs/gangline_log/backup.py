@@ -17,9 +17,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from gangline_ledger.fence import Fence
 from gangline_log import snapshots
@@ -40,6 +40,8 @@ _TOPICS = (*INPUTS, Topic.ATTEMPTS, Topic.JOURNAL, Topic.SNAPSHOTS)
 _AT_OWN_OFFSETS = frozenset({*INPUTS, Topic.JOURNAL})
 _LENGTH = struct.Struct(">I")
 _BLANKS = 50_000
+# The end of the year 9999, past which a time cannot be written.
+_LAST_MS = 253_402_300_799_999
 
 
 class BadBackup(GanglineError):
@@ -51,6 +53,20 @@ class Contents(Model):
     # Where the journal ends.
     fence: Fence
     topics: dict[Topic, Bounds]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        """What a restore relies on, so that a bad file is refused before anything is written."""
+        fence, topics = self.fence, self.topics
+        if not (
+            topics.keys() == set(_TOPICS)
+            and all(0 <= first <= end for first, end in topics.values())
+            and fence.offset == topics[Topic.JOURNAL].end
+            and fence.positions.keys() >= set(INPUTS)
+            and 0 <= fence.time_ms <= _LAST_MS
+        ):
+            raise ValueError("its topics or its journal's end are missing or impossible")
+        return self
 
     @property
     def records(self) -> int:

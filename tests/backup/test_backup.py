@@ -32,6 +32,16 @@ def file(trimmed, tmp_path_factory):
     return path
 
 
+def with_contents(edit):
+    def spoil(data):
+        magic, line, records = gzip.decompress(data).split(b"\n", 2)
+        edit(contents := json.loads(line))
+        kept = records if contents["topics"] else b""
+        return gzip.compress(b"\n".join((magic, json.dumps(contents).encode(), kept)))
+
+    return spoil
+
+
 async def restored(path, log=None):
     log = log or MemoryLog()
     backup.check(path)
@@ -75,6 +85,12 @@ def test_the_commands_move_a_log_from_sqlite_to_kafka_and_back(trimmed, file, tm
         (lambda data: data[:-8] + bytes(4) + data[-4:], "cut off or damaged"),
         (lambda data: gzip.compress(gzip.decompress(data)[:-9]), "cut off or damaged"),
         (lambda data: gzip.compress(gzip.decompress(data) + b"more"), "cut off or damaged"),
+        (with_contents(lambda c: c["topics"].clear()), "cut off or damaged"),
+        (with_contents(lambda c: c["topics"].update(audit=[0, 0])), "cut off or damaged"),
+        (with_contents(lambda c: c["topics"].update(journal=[-1, 0])), "cut off or damaged"),
+        (with_contents(lambda c: c["fence"].update(offset=0)), "cut off or damaged"),
+        (with_contents(lambda c: c["fence"].update(positions={})), "cut off or damaged"),
+        (with_contents(lambda c: c["fence"].update(timeMs=10**18)), "cut off or damaged"),
         (lambda data: gzip.compress(b"gangline backup 2\n"), "newer format"),
         (lambda data: gzip.compress(b"a tar file"), "not a file that"),
         (lambda data: b"SQLite format 3\0", "not a file that"),

@@ -76,6 +76,8 @@ def test_a_file_saved_by_a_spreadsheet_reads_like_a_clean_one(trace, separator):
         (f"{TRACE}2024-05-01,1.500,1".replace(",", ";"), ":6: duration 1.500 may have a thous"),
         (f"{TRACE}2024-05-01,5,1.000", ":6: num_gpus is '1.000'"),
         (f"{TRACE}1701011200000,5,1", ":6: timestamp is '1701011200000'"),
+        (f"{TRACE}9999-12-31 23:59:59,5,1", ":6: timestamp is over 100 years from that of line"),
+        (f"{TRACE}0001-01-01 00:00:00,5,1", ":6: timestamp is over 100 years from that of line"),
         (HEADER, ": has no jobs"),
         (f"{TRACE}01/02/2024,5,1", ":6: timestamp is '01/02/2024'"),
         (f"{TRACE}2024-05-01,nan,1", ":6: duration is 'nan'"),

@@ -12,7 +12,9 @@ from typing import NamedTuple, TextIO
 from gangline_schemas.documents import InvalidDocument
 
 MAX_JOBS = 2_000_000
-MAX_DURATION_S = 10 * 365 * 86_400
+YEAR_S = 365 * 86_400
+MAX_DURATION_S = 10 * YEAR_S
+MAX_SPAN_YEARS = 100
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
@@ -62,7 +64,16 @@ def read_trace(path: Path) -> list[TraceJob]:
         raise InvalidDocument(str(path), None, "not UTF-8; save it as CSV in UTF-8") from None
     if not jobs:
         raise InvalidDocument(str(path), None, "has no jobs; add a row for each under the header")
-    return sorted(jobs, key=lambda job: job.submitted_ms)
+    jobs.sort(key=lambda job: job.submitted_ms)
+    if jobs[-1].submitted_ms - jobs[0].submitted_ms > MAX_SPAN_YEARS * YEAR_S * 1000:
+        middle_ms = jobs[(len(jobs) - 1) // 2].submitted_ms
+        near, far = sorted((jobs[0], jobs[-1]), key=lambda job: abs(job.submitted_ms - middle_ms))
+        problem = (
+            f"timestamp is over {MAX_SPAN_YEARS} years from that of line {near.line}; "
+            "correct it, or remove the row"
+        )
+        raise InvalidDocument(str(path), far.line, problem)
+    return jobs
 
 
 def _separated(file: TextIO) -> tuple[Iterator[str], str]:

@@ -8,15 +8,18 @@ from typing import Literal, NamedTuple
 from gangline_kube.cluster import Object
 from gangline_kube.resources import JOBS, KUEUE_VERSION
 from gangline_schemas import keys
+from gangline_schemas.errors import GanglineError
 from gangline_sim.loop import Stalled, running_loop
-from gangline_sim.trace import TraceJob
+from gangline_sim.trace import YEAR_S, TraceJob
 from gangline_sim.world import World
 
 Strategy = Literal["StrictFIFO", "BestEffortFIFO", "Backfill"]
 
 GPU = "nvidia.com/gpu"
 _NAME = "trace"
-_HOUR_MS = 3_600_000
+_DAY_MS = 86_400_000
+# The simulated clock must stay within the calendar.
+_MAX_YEARS = 500
 
 
 class Run(NamedTuple):
@@ -54,7 +57,12 @@ async def play_trace(
                 await asyncio.sleep(wait_ms / 1000)
             player.submit(job, limit_factor if strategy == "Backfill" else None)
         while player.waiting or player.running:
-            await world.advance(_HOUR_MS)
+            await world.advance(_DAY_MS)
+            if player.now_ms > _MAX_YEARS * YEAR_S * 1000:
+                raise GanglineError(
+                    f"The trace has not ended after {_MAX_YEARS} years. "
+                    "Check that its durations are in seconds, or raise --gpus."
+                )
             if player.waiting and not player.running:
                 raise Stalled(f"{len(player.waiting)} jobs wait on an idle cluster.")
         return player.runs
