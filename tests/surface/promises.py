@@ -37,7 +37,9 @@ def commands():
     for name, command in public_commands():
         required = [p.opts[0] for p in command.params if p.required and is_option(p)]
         arguments = [param for param in command.params if not is_option(param)]
-        yield f"{name} requires {sum(p.required for p in arguments)} arguments and {required}"
+        # A caller that gives more arguments than are required still meets the requirement.
+        for count in range(sum(p.required for p in arguments), len(arguments) + 1):
+            yield f"{name} requires {count} arguments and {required}"
         for param in command.params:
             spellings = param.opts if is_option(param) else [f"argument {arguments.index(param)}"]
             yield from (f"{name} {each}: {value_kind(param)}" for each in spellings)

@@ -25,7 +25,10 @@ app = typer.Typer(help="Look into a machine pool, or import one.", no_args_is_he
 @app.command()
 @grouped
 def describe(
-    name: Annotated[str, typer.Argument(help="A MachinePool.", show_default=False)],
+    name: Annotated[str | None, typer.Argument(help="A MachinePool.", show_default=False)] = None,
+    named: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The same, as an option.")
+    ] = None,
     at: At = None,
     limit: Limit = 200,
     output: Output = Format.TEXT,
@@ -38,7 +41,10 @@ def describe(
     from gangline_cli.showing.nodes import draw_pool
     from gangline_cli.showing.screen import show
 
-    pool = name.rpartition("/")[2]
+    pools = {each.rpartition("/")[2] for each in (name, named) if each}
+    if len(pools) != 1:
+        raise typer.BadParameter("name one pool, as `pool describe NAME` or with --name NAME.")
+    [pool] = pools
     show(asked(where, AskPool, name=pool, at=at, limit=limit), output, draw_pool)
 
 
