@@ -10,11 +10,12 @@ from gangline_kube.objects import (
 from gangline_kube.steering import ADMISSION_GATES, INJECTED_GATES, REQUIRED, affinity_terms
 from gangline_schemas import keys
 from gangline_schemas.base import Amounts
-from gangline_schemas.gangs import Constraints, Container, PodShape
+from gangline_schemas.gangs import Constraints, Container, PodShape, Template
 from gangline_schemas.matching import NodeTerm, Requirement, Toleration
 from gangline_schemas.quantities import to_amounts
 
 MAIN = "main"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _OUR_GATES = (*INJECTED_GATES, *ADMISSION_GATES)
 
 
@@ -42,6 +43,20 @@ def constraints_of(template: Object) -> Constraints:
         required_topology=annotations.get(keys.REQUIRED_TOPOLOGY),
         preferred_topology=annotations.get(keys.PREFERRED_TOPOLOGY),
         unmodelled=_unmodelled(spec),
+    )
+
+
+def template_of(spec: Object, *, late: bool) -> Template:
+    affinities = [dig(spec, "affinity", kind) or {} for kind in ("podAffinity", "podAntiAffinity")]
+    terms = [term for each in affinities for term in each.get(REQUIRED) or ()]
+    terms += [w["podAffinityTerm"] for each in affinities for w in each.get(_PREFERRED) or ()]
+    return Template(
+        priority_class=spec.get("priorityClassName") or None,
+        terminating=spec.get("activeDeadlineSeconds") is not None,
+        cross_namespace_affinity=any(
+            term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms
+        ),
+        late=late,
     )
 
 

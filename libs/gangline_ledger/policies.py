@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from gangline_schemas.policy import LimitRange, Named, Policy, Settings
+from gangline_schemas.policy import LimitRange, Limits, Named, Policy, ResourceQuota, Settings
 
 P = TypeVar("P", bound=Named)
 _DEFAULTS = Settings()
@@ -16,7 +16,7 @@ class Policies:
         self.refused: dict[tuple[str, str], str] = {}
         self._by_key: dict[tuple[str, str], Policy] = {}
         self._by_type: dict[type[Named], dict[str, Any]] = {}
-        self._limit_ranges: dict[str, dict[str, LimitRange]] = {}
+        self._by_namespace: dict[tuple[type[Named], str], dict[str, Any]] = {}
 
     def __iter__(self) -> Iterator[Policy]:
         return iter([self._by_key[key] for key in sorted(self._by_key)])
@@ -31,8 +31,14 @@ class Policies:
     def all(self, model: type[P]) -> list[P]:
         return [policy for _, policy in sorted(self._by_type.get(model, {}).items())]
 
-    def limit_ranges(self, namespace: str) -> list[LimitRange]:
-        return [found for _, found in sorted(self._limit_ranges.get(namespace, {}).items())]
+    def in_namespace(self, model: type[P], namespace: str) -> list[P]:
+        """A namespace's LimitRanges or ResourceQuotas, by name."""
+        found = self._by_namespace.get((model, namespace), {})
+        return [policy for _, policy in sorted(found.items())]
+
+    def limits(self, namespace: str) -> list[Limits]:
+        """The rules of all a namespace's LimitRanges."""
+        return [rule for each in self.in_namespace(LimitRange, namespace) for rule in each.limits]
 
     def put(self, kind: str, name: str, policy: Policy | None) -> None:
         self.refused.pop((kind, name), None)
@@ -41,9 +47,10 @@ class Policies:
         if policy:
             self._by_key[kind, name] = policy
             self._by_type.setdefault(type(policy), {})[name] = policy
-        if isinstance(old, LimitRange):
-            del self._limit_ranges[name.partition("/")[0]][name]
-        if isinstance(policy, LimitRange):
-            self._limit_ranges.setdefault(name.partition("/")[0], {})[name] = policy
+        namespace = name.partition("/")[0]
+        if isinstance(old, LimitRange | ResourceQuota):
+            del self._by_namespace[type(old), namespace][name]
+        if isinstance(policy, LimitRange | ResourceQuota):
+            self._by_namespace.setdefault((type(policy), namespace), {})[name] = policy
         if kind == _DEFAULTS.kind:
             self.settings = policy if isinstance(policy, Settings) else _DEFAULTS

@@ -57,6 +57,17 @@ class PodSet(Model):
     constraints: Constraints = Constraints()
 
 
+class Template(Model):
+    """What decides which ResourceQuotas count the pods that a pod set has yet to create."""
+
+    priority_class: str | None = None
+    # It has an activeDeadlineSeconds of its own.
+    terminating: bool = False
+    cross_namespace_affinity: bool = False
+    # Its pods are made only after others, which may have ended by then.
+    late: bool = False
+
+
 class Options(Model):
     """What a submitter sets with labels and annotations."""
 
@@ -90,7 +101,11 @@ class GangSpec(Model):
     pod_priority_class: str | None = None
     # For a replica of a service, the name of the Revision that it belongs to.
     revision: str | None = None
+    # For pods that a controller makes again: its uid and revision, which their backoff belongs to.
+    owner: str | None = None
     pod_sets: tuple[PodSet, ...]
+    # One for each pod set. None if the pods exist already, so that nothing can refuse them.
+    templates: tuple[Template, ...] | None = None
     options: Options = Options()
     obstacle: Obstacle | None = None
     # Fields that are set, not honoured, and harmless to ignore.
@@ -142,6 +157,8 @@ class Slice(Model):
     placement: Placement | None = None
     # Its flavor in a spanning gang, whose pods get labels and tolerations one by one.
     span: str | None = None
+    # What its pods use in all beyond `amounts`, having been resized or given sidecars.
+    extra: Amounts | None = None
 
     @property
     def gated(self) -> bool:

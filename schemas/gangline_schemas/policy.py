@@ -111,11 +111,24 @@ class Limits(Model):
     default_requests: Amounts = Field(default_factory=dict)
     minimum: Amounts = Field(default_factory=dict)
     maximum: Amounts = Field(default_factory=dict)
+    # Resource to the most that a limit may be over its request, in thousandths.
+    max_ratios: dict[str, int] | None = None
 
 
 class LimitRange(Named):
     kind: Literal["LimitRange"] = "LimitRange"
     limits: tuple[Limits, ...]
+
+
+class ResourceQuota(Named):
+    """Kubernetes' own cap on a namespace, as far as it counts pods."""
+
+    kind: Literal["ResourceQuota"] = "ResourceQuota"
+    # Over the names of scopes. The value of `PriorityClass` is the pod's class.
+    scopes: Selector = ()
+    pods: int | None = None
+    requests: Amounts = Field(default_factory=dict)
+    limits: Amounts = Field(default_factory=dict)
 
 
 class RuntimeClass(Named):
@@ -240,6 +253,7 @@ Policy = Annotated[
     | PriorityClass
     | Namespace
     | LimitRange
+    | ResourceQuota
     | RuntimeClass
     | Pool
     | Revision

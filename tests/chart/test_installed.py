@@ -235,11 +235,21 @@ def for_every_kind(*verbs):
 
 
 def assert_rights(kubectl, watcher, admission):
+    assert_pods_are_only_tried(kubectl, watcher)
     secrets = [(verb, "/secrets") for verb in ("get", "list", "watch")]
     for name, needs in ((watcher, ("list", "watch")), (admission, ("get", "patch"))):
         asked = [*for_every_kind(*needs, "create"), *secrets]
         assert allowed(kubectl, account(name), asked) == for_every_kind(*needs)
         assert allowed(kubectl, account(name), secrets, SYSTEM_NAMESPACE) == []
+
+
+def assert_pods_are_only_tried(kubectl, name):
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "tried"}}
+    pod["spec"] = {"containers": [{"name": "main", "image": "busybox"}]}
+    flags = (f"--as={account(name)}", "--validate=false", "--namespace=kube-system")
+    assert kubectl.create(pod, *flags, "--dry-run=server")
+    with pytest.raises(KubectlFailed, match="only as a dry run"):
+        kubectl.create(pod, *flags)
 
 
 def assert_peoples_rights(kubectl):

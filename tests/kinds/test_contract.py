@@ -7,7 +7,7 @@ import asyncio
 
 import pytest
 
-from gangline_admission.core.requests import pod_total, real_requests
+from gangline_admission.core.requests import pod_total, total_requests, with_defaults
 from gangline_kube.cluster import Conflict, Refused, Resource
 from gangline_kube.kinds import KINDS
 from gangline_kube.pod_specs import shape_of
@@ -202,7 +202,9 @@ async def test_a_templates_requests_are_those_that_its_pod_is_given(cluster, nam
     body = {"metadata": {"name": "one", "namespace": namespace}, "spec": spec}
     pod = await cluster.create(PODS, body, dry_run=True)
     given = pod_total(shape_of(pod["spec"]))
-    assert real_requests(shape_of(spec), ()) == given == {"cpu": 1000, "memory": 1024}
+    assert (
+        total_requests(with_defaults(shape_of(spec), ())) == given == {"cpu": 1000, "memory": 1024}
+    )
 
 
 async def test_a_partial_admission_is_written_hidden_and_undone(gang_of):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import UNREADABLE, annotations_of, describe, labels_of
-from gangline_kube.pod_specs import constraints_of, shape_of
+from gangline_kube.pod_specs import constraints_of, shape_of, template_of
 from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.base import Amounts
@@ -100,12 +100,14 @@ def read_spec(
     options, bad_option = _options(marks, implied)
     classes = (part.template["spec"].get("priorityClassName") for part in parts)
     everywhere = [marks, *(annotations_of(part.template) for part in parts)]
+    templates = (template_of(part.template["spec"], late=part.late) for part in parts)
     spec = GangSpec(
         queue=labels_of(obj).get(keys.QUEUE, ""),
         user=annotations_of(obj).get(keys.USER, ""),
         priority_class=marks.get(keys.PRIORITY_CLASS) or None,
         pod_priority_class=next(filter(None, classes), None),
         pod_sets=tuple(map(_pod_set, parts)),
+        templates=None if obj.get("kind") == "Pod" else tuple(templates),
         options=options,
         obstacle=obstacle
         or bad_option

@@ -1,5 +1,7 @@
 """The parts of Kubernetes' own kinds that bear on admission."""
 
+from typing import Literal
+
 from pydantic import ConfigDict
 
 from gangline_schemas.api.base import ApiObject, Int32, OpenPart, Quantity
@@ -23,6 +25,7 @@ class LimitItem(OpenPart):
     default_request: Quantities = {}
     min: Quantities = {}
     max: Quantities = {}
+    max_limit_request_ratio: Quantities = {}
 
 
 class LimitRangeSpec(OpenPart):
@@ -32,6 +35,27 @@ class LimitRangeSpec(OpenPart):
 class LimitRange(Builtin):
     namespaced = True
     spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class ScopeRequirement(OpenPart):
+    scope_name: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[str] = []
+
+
+class ScopeSelector(OpenPart):
+    match_expressions: list[ScopeRequirement] = []
+
+
+class ResourceQuotaSpec(OpenPart):
+    hard: Quantities = {}
+    scopes: list[str] = []
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuota(Builtin):
+    namespaced = True
+    spec: ResourceQuotaSpec = ResourceQuotaSpec()
 
 
 class Overhead(OpenPart):

@@ -1,6 +1,7 @@
 """Turns an object of either API version into the one form that the core reads."""
 
 from collections.abc import Callable, Iterable
+from math import ceil
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -12,12 +13,15 @@ from gangline_schemas.api.base import ApiObject, OpenPart
 from gangline_schemas.api.fields import Support, fields_set
 from gangline_schemas.api.validation import InvalidObject, Problem, validate
 from gangline_schemas.documents import format_path
-from gangline_schemas.matching import Taint, Toleration
+from gangline_schemas.matching import Requirement, Taint, Toleration
 from gangline_schemas.policy import Policy
 from gangline_schemas.quantities import Quantity, parse_quantity, to_amount, to_amounts
 from gangline_schemas.selectors import parse_selector
 
 A = TypeVar("A", bound=OpenPart)
+
+# The resources whose limits a ResourceQuota can cap.
+_COMPUTE = ("cpu", "memory", "ephemeral-storage")
 
 
 def to_policy(obj: dict[str, Any]) -> Policy:
@@ -177,18 +181,46 @@ def _limits(item: builtin.LimitItem) -> policy.Limits:
     container = item.type == "Container"
     default_limits = item.max | item.default if container else {}
     default_requests = item.min | default_limits | item.default_request if container else {}
+    ratios = {r: ceil(parse_quantity(q) * 1000) for r, q in item.max_limit_request_ratio.items()}
     return policy.Limits(
         type="Container" if container else "Pod",
         default_limits=to_amounts(default_limits),
         default_requests=to_amounts(default_requests),
         minimum=to_amounts(item.min),
         maximum=to_amounts(item.max),
+        max_ratios=ratios or None,
     )
 
 
 def _limit_range(limit_range: builtin.LimitRange) -> Policy:
     items = [item for item in limit_range.spec.limits if item.type in ("Container", "Pod")]
     return policy.LimitRange(name=limit_range.key, limits=tuple(map(_limits, items)))
+
+
+def _resource_quota(quota: builtin.ResourceQuota) -> Policy:
+    spec = quota.spec
+    caps: dict[str, dict[str, int]] = {"pods": {}, "requests": {}, "limits": {}}
+    for name, quantity in spec.hard.items():
+        side, _, resource = name.partition(".")
+        if name in ("pods", "count/pods"):
+            side = resource = "pods"
+        elif name in _COMPUTE or name.startswith("hugepages-"):
+            side, resource = "requests", name
+        elif side != "requests" and not (side == "limits" and resource in _COMPUTE):
+            continue
+        amount = to_amount(resource, quantity)
+        caps[side][resource] = min(amount, caps[side].get(resource, amount))
+    selected = (
+        Requirement(key=each.scope_name, operator=each.operator, values=tuple(each.values))
+        for each in spec.scope_selector.match_expressions
+    )
+    return policy.ResourceQuota(
+        name=quota.key,
+        scopes=(*(Requirement(key=scope, operator="Exists") for scope in spec.scopes), *selected),
+        pods=caps["pods"].get("pods"),
+        requests=caps["requests"],
+        limits=caps["limits"],
+    )
 
 
 def _runtime_class(runtime: builtin.RuntimeClass) -> Policy:
@@ -216,6 +248,7 @@ _READERS: dict[str, tuple[type[ApiObject], Callable[[Any], Policy]]] = {
     "MachinePool": (pools.MachinePool, _pool),
     "Namespace": (builtin.Namespace, _namespace),
     "LimitRange": (builtin.LimitRange, _limit_range),
+    "ResourceQuota": (builtin.ResourceQuota, _resource_quota),
     "RuntimeClass": (builtin.RuntimeClass, _runtime_class),
     "PriorityClass": (builtin.PriorityClass, _pod_priority),
 }

@@ -14,6 +14,7 @@ from gangline_watcher.feed import Feed, OneToOne
 RESOURCES = (
     resources.NAMESPACES,
     resources.LIMIT_RANGES,
+    resources.RESOURCE_QUOTAS,
     resources.RUNTIME_CLASSES,
     resources.PRIORITY_CLASSES,
     resources.WORKLOAD_PRIORITY_CLASSES,

@@ -1,12 +1,13 @@
 {{- $webhook := not (include "gangline.policyVersion" .) }}
 {{- $bindings := .Files.Get "generated/bindings.yaml" | fromYaml }}
+{{- $account := include "gangline.serviceFor" (list . "watcher") | include "gangline.name" }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gangline.clusterMetadata" "gangline-watcher" }}
 rules:
   {{- include "gangline.kindRules" (list . "list, watch" "") | trim | nindent 2 }}
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods, limitranges]
+    resources: [namespaces, nodes, pods, limitranges, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [replicasets]
@@ -34,6 +35,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # To ask whether a gang's pods would be refused. The policy below allows only dry runs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get]
   # To match the hold to the configuration. It only looks for the form that is not installed.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
@@ -47,6 +55,29 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [gangline-hold]
     verbs: [get{{ if $webhook }}, patch{{ end }}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gangline.clusterMetadata" "gangline-dry-run-only" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: by-the-watcher
+      expression: request.userInfo.username == 'system:serviceaccount:gangline-system:{{ $account }}'
+  validations:
+    - expression: request.?dryRun.orValue(false)
+      message: Gangline may create a pod only as a dry run.
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "gangline.clusterMetadata" "gangline-dry-run-only" }}
+spec:
+  policyName: gangline-dry-run-only
+  validationActions: [Deny]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

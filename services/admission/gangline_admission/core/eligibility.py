@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gangline_admission.core import requests
+from gangline_admission.core import refusals, requests
 from gangline_admission.core.quota import Forest
 from gangline_admission.core.sizes import MAX_REQUEST_BYTES
 from gangline_ledger.policies import Policies
@@ -10,7 +10,7 @@ from gangline_schemas import keys
 from gangline_schemas import policy as p
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import Demand, Request
-from gangline_schemas.gangs import GangSpec, PodSet
+from gangline_schemas.gangs import GangSpec, PodSet, PodShape
 from gangline_schemas.matching import selects
 from gangline_schemas.reasons import Reason, Wait
 
@@ -46,13 +46,17 @@ def resolve(
     local = local_queue(namespace, spec, policies)
     queue = policies.get(p.ClusterQueue, local.cluster_queue) if local else None
     covered = {name for group in queue.groups for name in group.resources} if queue else set()
-    ranges = [rule for each in policies.limit_ranges(namespace) for rule in each.limits]
-    demands = [_demand(pod_set, needed, ranges, covered, policies) for pod_set in spec.pod_sets]
+    ranges = policies.limits(namespace)
+    pods = [pod_of(pod_set, ranges, policies) for pod_set in spec.pod_sets]
+    demands = [
+        _demand(pod_set, pod, needed, covered, policies)
+        for pod_set, pod in zip(spec.pod_sets, pods, strict=True)
+    ]
     priority = priority_of(spec, policies)
     problems = [
         _missing_class(spec) if priority is None else None,
-        *(requests.limit_violation(pod_set.shape, ranges) for pod_set in spec.pod_sets),
         _shrink_to_minimum(demands, spec.options.min_resources or {}),
+        refusals.certain(namespace, spec, pods, demands, policies),
         _unknown_flavor(spec, queue) if queue else None,
     ]
     problem = next((Reason(type=Wait.INVALID, detail=text) for text in problems if text), None)
@@ -77,7 +81,7 @@ def _within_limit(request: Request) -> Request:
         f"With its defaults, its requests take {size:,} bytes, and the limit is "
         f"{MAX_REQUEST_BYTES:,}; use fewer pod sets or resources."
     )
-    spec = request.spec.model_copy(update={"pod_sets": ()})
+    spec = request.spec.model_copy(update={"pod_sets": (), "templates": None})
     problem = Reason(type=Wait.INVALID, detail=detail)
     return request.model_copy(update={"spec": spec, "demands": (), "problem": problem})
 
@@ -112,22 +116,23 @@ def barrier(namespace: str, request: Request, policies: Policies, forest: Forest
     return None
 
 
-def _demand(
-    pod_set: PodSet,
-    needed: Mapping[str, int],
-    ranges: list[p.Limits],
-    covered: set[str],
-    policies: Policies,
-) -> Demand:
+def pod_of(pod_set: PodSet, ranges: list[p.Limits], policies: Policies) -> PodShape:
+    """One of a pod set's pods, with its LimitRanges' defaults and its RuntimeClass's overhead."""
     shape = pod_set.shape
     if not shape.overhead and (runtime := policies.get(p.RuntimeClass, shape.runtime_class)):
         shape = shape.model_copy(update={"overhead": runtime.overhead})
+    return requests.with_defaults(shape, ranges)
+
+
+def _demand(
+    pod_set: PodSet, pod: PodShape, needed: Mapping[str, int], covered: set[str], policies: Policies
+) -> Demand:
     count = min(pod_set.count, needed.get(pod_set.name, pod_set.count))
     return Demand(
         count=count,
         min_count=None if pod_set.min_count is None else min(pod_set.min_count, count),
-        real=requests.real_requests(shape, ranges),
-        charged=requests.charged_requests(shape, ranges, policies.settings, covered),
+        real=requests.total_requests(pod),
+        charged=requests.charged_requests(pod, policies.settings, covered),
     )
 
 

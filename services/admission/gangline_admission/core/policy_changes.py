@@ -11,8 +11,12 @@ from gangline_schemas.policy import Pool
 
 Key = tuple[str, str]
 
-# The kinds from which the quota tables and pools are built.
-STRUCTURAL = frozenset({"ClusterQueue", "Cohort", "ResourceFlavor", "MachinePool", "Configuration"})
+# The kinds from which the quota tables, pools and placement are built.
+STRUCTURAL = frozenset(
+    {"ClusterQueue", "Cohort", "ResourceFlavor", "Topology", "MachinePool", "Configuration"}
+)
+# The kinds that bear on the gangs of one namespace.
+_NAMESPACED = ("Namespace", "LocalQueue", "LimitRange", "ResourceQuota")
 
 
 def dependants(changed: Iterable[Key], known: Iterable[Key]) -> set[Key]:
@@ -68,7 +72,7 @@ def _affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], b
         return lambda gang: True
     queues = queues | names.get("ClusterQueue", set())
     classes = names.get("WorkloadPriorityClass", set())
-    namespaced = (names.get(kind, ()) for kind in ("Namespace", "LocalQueue", "LimitRange"))
+    namespaced = (names.get(kind, ()) for kind in _NAMESPACED)
     namespaces = {name.partition("/")[0] for some in namespaced for name in some}
     return lambda gang: (
         gang.ref.namespace in namespaces

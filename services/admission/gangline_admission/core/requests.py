@@ -7,7 +7,6 @@ from math import ceil
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Container, PodShape
 from gangline_schemas.policy import Limits, Settings, Transformation
-from gangline_schemas.quantities import format_amount
 
 # Exact until the whole pod is added up, so that rounding happens once.
 Exact = Mapping[str, int | Fraction]
@@ -24,68 +23,44 @@ def pod_total(shape: PodShape) -> Amounts:
     return _add_up(shape, lambda container: container.limits | container.requests)
 
 
-def real_requests(shape: PodShape, ranges: Sequence[Limits]) -> Amounts:
-    """What a pod made from this template will request: its own limits beat a LimitRange."""
+def with_defaults(shape: PodShape, ranges: Sequence[Limits]) -> PodShape:
+    """A template's pod as the API server completes it: its own limits beat a LimitRange."""
     limits, requests = _defaults(ranges)
-
-    def asked(container: Container) -> Amounts:
-        return limits | requests | container.limits | container.requests
-
+    containers = tuple(
+        Container(
+            role=each.role,
+            requests=limits | requests | each.limits | each.requests,
+            limits=limits | each.limits,
+        )
+        for each in shape.containers
+    )
     if whole := shape.pod_level:
         # The pod's own limit stands in for its request only where no container requests any.
-        named = {r for c in shape.containers for r in asked(c)} & {"cpu", "memory"}
-        rest = {r: n for r, n in whole.limits.items() if r not in named}
-        shape = shape.model_copy(update={"pod_level": whole.model_copy(update={"limits": rest})})
-    return _add_up(shape, asked)
+        named = {r for each in containers for r in each.requests} & {"cpu", "memory"}
+        implied = {r: n for r, n in whole.limits.items() if r not in named}
+        whole = Container(requests=implied | whole.requests, limits=whole.limits)
+    return shape.model_copy(update={"containers": containers, "pod_level": whole})
 
 
-def charged_requests(
-    shape: PodShape, ranges: Sequence[Limits], settings: Settings, covered: Collection[str]
-) -> Amounts:
-    """What one pod costs. As in Kueue, a LimitRange's default request beats a limit."""
-    limits, requests = _defaults(ranges)
+def total_requests(pod: PodShape) -> Amounts:
+    """What a pod from `with_defaults` requests."""
+    return _add_up(pod, lambda container: container.requests)
+
+
+def total_limits(pod: PodShape) -> Amounts:
+    """The limits of a pod from `with_defaults`, without overhead."""
+    return _add_up(pod.model_copy(update={"overhead": None}), lambda container: container.limits)
+
+
+def charged_requests(pod: PodShape, settings: Settings, covered: Collection[str]) -> Amounts:
+    """What a pod from `with_defaults` costs."""
 
     def charge(amounts: Amounts) -> Exact:
         kept = {r: n for r, n in amounts.items() if not r.startswith(settings.excluded_prefixes)}
         return _transform(kept, settings.transformations or _card_rules(kept, covered))
 
-    total = _add_up(shape, lambda c: limits | c.limits | requests | c.requests, charge)
+    total = _add_up(pod, lambda container: container.requests, charge)
     return total | {"pods": 1} if "pods" in covered else total
-
-
-def limit_violation(shape: PodShape, ranges: Sequence[Limits]) -> str | None:
-    """Why the API server would refuse this template's pods."""
-    limits, requests = _defaults(ranges)
-    for container in shape.containers:
-        ceiling = limits | container.limits
-        asked = limits | requests | container.limits | container.requests
-        if "pods" in asked:
-            return "a container requests `pods`, which only a queue may count: remove it"
-        if problem := _outside(asked, {}, ceiling, "a container's own limit"):
-            return problem
-        for rule in ranges:
-            if rule.type == "Container" and (
-                problem := _outside(asked, rule.minimum, rule.maximum, "a LimitRange")
-            ):
-                return problem
-    for rule in ranges:
-        if rule.type == "Pod" and (
-            problem := _outside(
-                real_requests(shape, ranges), rule.minimum, rule.maximum, "a pod LimitRange"
-            )
-        ):
-            return problem
-    return None
-
-
-def _outside(asked: Amounts, minimum: Amounts, maximum: Amounts, whose: str) -> str | None:
-    for resource, amount in asked.items():
-        bound = max(min(amount, maximum.get(resource, amount)), minimum.get(resource, 0))
-        if bound != amount:
-            side = "above" if amount > bound else "below"
-            have, allowed = format_amount(resource, amount), format_amount(resource, bound)
-            return f"the request for {have} {resource} is {side} the {allowed} set by {whose}"
-    return None
 
 
 def _defaults(ranges: Sequence[Limits]) -> tuple[Amounts, Amounts]:
@@ -99,21 +74,21 @@ def _defaults(ranges: Sequence[Limits]) -> tuple[Amounts, Amounts]:
 
 def _add_up(
     shape: PodShape,
-    requests_of: Callable[[Container], Amounts],
+    amounts_of: Callable[[Container], Amounts],
     convert: Callable[[Amounts], Exact] = lambda amounts: amounts,
 ) -> Amounts:
     sidecars: dict[str, int | Fraction] = {}
     mains: dict[str, int | Fraction] = {}
     init_peak: dict[str, int | Fraction] = {}
     for container in shape.containers:
-        amounts = convert(requests_of(container))
+        amounts = convert(amounts_of(container))
         if container.role == "init":
             _raise_to(init_peak, _add(dict(sidecars), amounts))
         else:
             _add(sidecars if container.role == "sidecar" else mains, amounts)
     total = _raise_to(_add(mains, sidecars), init_peak)
     if shape.pod_level:
-        whole = shape.pod_level.limits | shape.pod_level.requests
+        whole = amounts_of(shape.pod_level)
         total.update(convert({r: n for r, n in whole.items() if _is_pod_level(r)}))
     if shape.overhead:
         _add(total, convert(shape.overhead))
