@@ -34,7 +34,8 @@ spec:
     - name: dev
       size: "25%"
       rules:
-      - {selector: "workload-type=workspace", priority: 100}
+      # A submitter chooses the workload type, so the project says who may gain by it.
+      - {selector: "workload-type=workspace,project=research", priority: 100}
       - {selector: "workload-type", priority: 10, quota: 2}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -53,6 +54,15 @@ spec:
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata: {name: pool}
+spec: {clusterQueue: pool}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: research}    # With no label gangline.io/project, its name is its project.
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: pool, namespace: research}
 spec: {clusterQueue: pool}
 ---
 # Five whole machines: four from the pool and one from spot.

@@ -1,5 +1,6 @@
 import copy
 import random
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,9 +10,10 @@ from gangline_cli.checking.resource_names import meant_by
 from gangline_cli.checking.shapes import mappings_in
 from gangline_kube.kinds.pod_members import GROUP_NAME
 from gangline_schemas import keys
-from gangline_schemas.documents import Document, read_documents
+from gangline_schemas.documents import Document, read_documents, read_file
 from gangline_schemas.policy import Settings
 from tests.check.manifests import HAMI_JOB, job, pod
+from tests.check.refused_pods import quota
 from tests.support.policy_objects import HAMI_QUEUES, cluster_queue, group, kueue, pool
 from tests.support.scenario_manifests import configuration, manifest
 
@@ -92,7 +94,9 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
         (job(annotations={"gangline.io/max-retry": "3"}), "gangline.io/max-retry: '3'", "retries?"),
         (job(annotations={keys.BACKFILL: "true"}), f"{keys.BACKFILL}: 'true'", "ClusterQueue"),
         (job(None, None, {keys.QUEUE: "a"}), f"{keys.QUEUE}: a", "move it to labels"),
-        (job(queue=None) | {"spec": {"template": QUEUED_TEMPLATE}}, f"{keys.QUEUE}: team", "own"),
+        (kueue("Cohort", "parentName: a", "a"), "parentName: a", "cycle, a -> a"),
+        (configuration(integrations={"frameworks": ["kubeflow.org/mxjob"]}), "- kubef", "retired"),
+        (configuration(integrations={"frameworks": ["example.org/myjob"]}), "- exam", "remove it"),
         (labelled("CronJob", "batch/v1", {"jobTemplate": job(queue=None)}), keys.QUEUE, "jobTemp"),
         (labelled("TFJob", "kubeflow.org/v1", TEMPLATE), f"{keys.QUEUE}: team", "not supported"),
         (pod() | {"metadata": {"labels": {GROUP_NAME: "g"}}}, "metadata:", "needs its size"),
@@ -135,6 +139,56 @@ def test_kinds_that_are_admitted_through_their_pods_or_jobs_pass():
     deployment = labelled("Deployment", "apps/v1", {"template": TEMPLATE})
     cron_job = job(queue=None) | {"kind": "CronJob", "spec": {"jobTemplate": job()}}
     assert findings(deployment, cron_job, labelled("Pod", "v1", TEMPLATE["spec"])) == []
+
+
+def test_a_templates_label_queues_a_job_that_has_none_and_otherwise_each_pod():
+    bare = job(queue=None) | {"spec": {"template": QUEUED_TEMPLATE}}
+    cron_job = job(queue=None) | {"kind": "CronJob", "spec": {"jobTemplate": bare}}
+    assert findings(bare, cron_job) == []
+    [(found, _)] = findings(bare, quota({"pods": 0}))
+    assert "would refuse its pods" in found.message
+
+    other = bare | {"metadata": {"name": "a", "labels": {"app": "a"}}}
+    [(found, _)] = findings(other)
+    assert (found.severity, "each pod on its own" in found.message) == ("warning", True)
+    [(found, _)] = findings(other, configuration(integrations={"frameworks": ["batch/job"]}))
+    assert (found.severity, "does not queue the Job" in found.message) == ("error", True)
+
+
+def test_cohorts_whose_parents_form_a_cycle_are_errors_also_with_the_clusters():
+    a, b, c = (kueue("Cohort", f"parentName: {up}", name) for name, up in ("ab", "ba", "ca"))
+    queue, cluster = cluster_queue(cohortName="c"), ClusterObjects(by_kind={"Cohort": [a, b, c]})
+
+    def cycles(*objects, cluster=None):
+        found = findings(*objects, cluster=cluster)
+        return [(each.object, each.message.split(", ")[1]) for each, _ in found]
+
+    assert cycles(a, c, queue) == []
+    assert cycles(a, b, c, queue) == [("Cohort a", "a -> b -> a"), ("Cohort b", "b -> a -> b")]
+    assert [cycle for _, cycle in cycles(queue, cluster=cluster)] == ["a -> b -> a"]
+    assert cycles(kueue("Cohort", name="b"), queue, cluster=cluster) == []
+
+
+@pytest.mark.parametrize(
+    ("rules", "warned"),
+    [
+        ({"workload-type=workspace": 100, "workload-type": 10}, True),
+        ({"workload-type=service,project!=a": 100, "": 10}, True),
+        ({"workload-type=workspace,cloud=aws": 100, "project=a": 10}, True),
+        ({"workload-type=workspace,project=a": 100, "workload-type": 10}, False),
+        ({"project=a": 200, "workload-type=workspace": 100, "": 10}, False),
+        ({"workload-type in (job,service)": 100}, False),
+        ({"project=a": 10, "": 100}, False),
+    ],
+)
+def test_a_rule_that_lets_any_submitter_outrank_everyone_is_a_warning(rules, warned):
+    listed = [{"selector": selector, "priority": n} for selector, n in rules.items()]
+    found = findings(kueue("ResourceFlavor", name="gpu8"), pool(PARTITION | {"rules": listed}))
+    assert ["any submitter can outrank" in each.message for each, _ in found] == [True] * warned
+
+
+def test_the_example_pool_has_no_finding():
+    assert check_documents(read_file(Path(__file__).parents[2] / "examples/pool.yaml")) == []
 
 
 def test_pools_may_not_share_a_flavor_or_name_an_unknown_one():

@@ -30,16 +30,24 @@ UNSUPPORTED = (
     "trainer.kubeflow.org/trainjob",
     "workload.codeflare.dev/appwrapper",
 )
+# Older configurations list these, and Kueue itself refuses them.
+_RETIRED = ("kubeflow.org/mxjob",)
+# Many kinds end in "job", so a name must be this close to be taken for a misspelling.
+_CLOSE = 0.8
 _BY_KIND = {name.rpartition("/")[2]: name for name in (*SUPPORTED, *UNSUPPORTED)}
 
 
 def _known(name: str) -> str:
     if name in _BY_KIND.values():
         return name
+    if name in _RETIRED:
+        raise ValueError(f"{name} has been retired from Kubeflow and Kueue; remove it")
     # The kind says more than the group, which several names share and people leave out.
-    kind = nearest(name.rpartition("/")[2], _BY_KIND)
-    meant = _BY_KIND[kind] if kind else nearest(name, _BY_KIND.values())
-    fix = f"did you mean {meant}?" if meant else f"write one of {', '.join(SUPPORTED)}"
+    kind = nearest(name.rpartition("/")[2], _BY_KIND, _CLOSE)
+    meant = _BY_KIND[kind] if kind else nearest(name, _BY_KIND.values(), 0.9)
+    fix = (
+        f"did you mean {meant}?" if meant else f"remove it, or write one of {', '.join(SUPPORTED)}"
+    )
     raise ValueError(f"{reprlib.repr(name)} is not a framework; {fix}")
 
 

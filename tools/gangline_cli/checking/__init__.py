@@ -7,6 +7,7 @@ from gangline_cli.checking import (
     containers,
     fitting,
     policy_objects,
+    refusals,
     timeouts,
     workloads,
 )
@@ -25,6 +26,7 @@ _CHECKS = (
     timeouts.check_timeouts,
     against_cluster.check_references,
     against_cluster.check_nodes,
+    refusals.check_refusals,
     fitting.check_fit,
 )
 

@@ -77,7 +77,7 @@ def check_fit(document: Document, around: Surroundings) -> Iterator[Finding]:
     # A misspelt or absent resource has a finding of its own, which says more.
     if any((*check_resources(document, around), *check_nodes(document, around))):
         return
-    reason = _why_never(_empty_cluster(around), *gang)
+    reason = _why_never(empty_cluster(around), *gang)
     if reason is None or (reason.type in _FIXES and not around.knows_all("Node")):
         return
     assert around.cluster
@@ -89,7 +89,7 @@ def check_fit(document: Document, around: Surroundings) -> Iterator[Finding]:
 
 
 @lru_cache(maxsize=1)
-def _empty_cluster(around: Surroundings) -> Books:
+def empty_cluster(around: Surroundings) -> Books:
     state = State()
     for policy in filter(None, (*around.policies, around.settings_in_force)):
         state.ledger.policies.put(policy.kind, policy.name, policy)

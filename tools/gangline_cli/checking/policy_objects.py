@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gangline_cli.checking.against_cluster import missing
+from gangline_cli.checking.cohorts import check_parents
 from gangline_cli.checking.findings import Finding, error, warning
 from gangline_cli.checking.pool_rules import check_rules
 from gangline_cli.checking.resource_names import meant_by
@@ -23,7 +24,7 @@ from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.api.validation import InvalidObject, nearest
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
-from gangline_schemas.policy import MachineType, Pool
+from gangline_schemas.policy import MachineType, Pool, QuotaHolder
 
 # Misspelt, they would be passed over as another project's.
 _BUILTIN_KINDS = ("ConfigMap", "CronJob", "Job", "LimitRange", "Namespace", "Pod")
@@ -80,6 +81,8 @@ def _check_policy(document: Document, around: Surroundings) -> Iterator[Finding]
             if not (misspelt and path[-1:] == ("resources",) and "coveredResources" in text):
                 yield error(document, path, text)
         return
+    if isinstance(policy, QuotaHolder):
+        yield from check_parents(document, policy, around)
     if isinstance(policy, Pool):
         for index, machine_type in enumerate(policy.machine_types):
             at = ("spec", "machineTypes", index)

@@ -1,6 +1,7 @@
-"""A pool's rule that no gang can match. Where that is not certain, nothing is said."""
+"""A pool's rule that surely matches no gang, or that lets any submitter outrank everyone."""
 
 from collections.abc import Collection, Iterator
+from itertools import product
 from typing import get_args
 
 from gangline_cli.checking.findings import Finding, error, warning
@@ -12,7 +13,7 @@ from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, FieldPath
 from gangline_schemas.gangs import Options
 from gangline_schemas.matching import Selector, selects
-from gangline_schemas.policy import MachineType
+from gangline_schemas.policy import MachineType, Partition
 
 _WORKLOAD_TYPES = get_args(Options.model_fields["workload_type"].annotation)
 # No selector can name it, so it stands for every value that one does not name.
@@ -23,6 +24,13 @@ def check_rules(
     document: Document, at: FieldPath, machine_type: MachineType, around: Surroundings
 ) -> Iterator[Finding]:
     for p, partition in enumerate(machine_type.partitions):
+        for r in _open_to_anyone(partition, around):
+            text = (
+                f"any submitter can outrank every other gang in partition {partition.name}, by "
+                f"choosing the label {keys.WORKLOAD_TYPE}; add the projects that may, as in "
+                "`workload-type=workspace,project in (vision,speech)`"
+            )
+            yield warning(document, (*at, "partitions", p, "rules", r, "selector"), text)
         for r, rule in enumerate(partition.rules):
             path = (*at, "partitions", p, "rules", r, "selector")
             for key in {each.key for each in rule.selector}:
@@ -32,6 +40,30 @@ def check_rules(
                     yield error(document, path, text)
                 elif problem := _why_unmatched(key, terms, around):
                     yield warning(document, path, f"it matches no gang, since {problem}")
+
+
+def _open_to_anyone(partition: Partition, around: Surroundings) -> Iterator[int]:
+    """The rules that give the top priority, for a label alone, to a project that no rule names."""
+    rules = partition.rules
+
+    def values(key: str) -> list[str]:
+        terms = (term for rule in rules for term in rule.selector if term.key == key)
+        return [_ANY_OTHER, *{value for term in terms for value in term.values}]
+
+    settings = around.settings_in_force
+    for cloud in [settings.cloud] if settings else values("cloud"):
+        # A project and a workload type to the rule that opens the partition to them.
+        opened: dict[tuple[str, str], int] = {}
+        for project, kind in product(values("project"), _WORKLOAD_TYPES):
+            labels = {"cloud": cloud, "project": project, "workload-type": kind}
+            first = next((r for r, each in enumerate(rules) if selects(each.selector, labels)), -1)
+            if first >= 0 and rules[first].priority > 0 and rules[first].quota != 0:
+                opened[project, kind] = first
+        priorities = {rules[r].priority for r in opened.values()}
+        anyones = [r for (project, _), r in opened.items() if project == _ANY_OTHER]
+        top = [r for r in anyones if rules[r].priority == max(priorities)]
+        if len(priorities) > 1 and len(top) < len(_WORKLOAD_TYPES):
+            yield from top
 
 
 def _why_unmatched(key: str, terms: Selector, around: Surroundings) -> str | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from gangline_cli.checking.shapes import group_of, mapping_at
 from gangline_kube import resources
 from gangline_kube.cluster import Cluster, NotFound, Object, Refused, Resource
+from gangline_kube.dry_run import Refusal
 from gangline_kube.lookup import find
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration, to_settings
@@ -32,6 +33,8 @@ _LISTED = (
     resources.RUNTIME_CLASSES,
     resources.NAMESPACES,
     resources.LIMIT_RANGES,
+    resources.RESOURCE_QUOTAS,
+    resources.PRIORITY_CLASSES,
 )
 
 
@@ -43,6 +46,8 @@ class ClusterObjects:
     by_kind: dict[str, list[Object]] = field(default_factory=dict)
     forbidden: list[str] = field(default_factory=list)
     settings: Settings | None = None
+    # A trial pod's likeness to its answer: a sure refusal, the words of another, or None.
+    trials: dict[int, Refusal | str | None] = field(default_factory=dict)
 
 
 async def read_cluster(cluster: Cluster, namespace: str) -> ClusterObjects:
@@ -96,7 +101,7 @@ class Surroundings:
         return self.cluster is not None and kind in self.cluster.by_kind
 
     def objects(self, kind: str) -> dict[str, Object]:
-        """By name, which for a LocalQueue or LimitRange is "namespace/name"."""
+        """By name, which for a namespaced kind is "namespace/name"."""
         return self._objects.get(kind, {})
 
     @cached_property
@@ -106,7 +111,7 @@ class Surroundings:
         found: dict[str, dict[str, Object]] = {}
         for obj in (*(each for listing in live for each in listing), *written):
             name = str(mapping_at(obj, "metadata").get("name"))
-            if obj["kind"] in ("LocalQueue", "LimitRange"):
+            if obj["kind"] in ("LocalQueue", "LimitRange", "ResourceQuota"):
                 name = f"{self.namespace_of(obj)}/{name}"
             found.setdefault(obj["kind"], {})[name] = obj
         return found

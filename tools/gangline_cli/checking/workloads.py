@@ -72,12 +72,24 @@ def _check_mark(document: Document, path: FieldPath, key: str, value: object) ->
 def submitted(document: Document) -> tuple[FieldPath, Object]:
     """The workload that a document submits, which for a CronJob is its Job."""
     body = document.body
+    if (body.get("kind"), group_of(body)) == ("Job", "batch"):
+        return (), _with_inherited_labels(body)
     if (body.get("kind"), group_of(body)) != ("CronJob", "batch"):
         return (), body
     template = mapping_at(body, "spec", "jobTemplate")
     metadata: Object = mapping_at(body, "metadata") | {"labels": {}, "annotations": {}}
     metadata |= mapping_at(template, "metadata")
-    return ("spec", "jobTemplate"), body | template | {"kind": "Job", "metadata": metadata}
+    job = body | template | {"kind": "Job", "metadata": metadata}
+    return ("spec", "jobTemplate"), _with_inherited_labels(job)
+
+
+def _with_inherited_labels(job: Object) -> Object:
+    """The API server gives a Job that has no labels those of its pod template."""
+    metadata = mapping_at(job, "metadata")
+    labels = mapping_at(job, "spec", "template", "metadata", "labels")
+    if metadata.get("labels") or not labels:
+        return job
+    return job | {"metadata": metadata | {"labels": labels}}
 
 
 def queue_of(obj: Object) -> object:
@@ -88,15 +100,27 @@ def gang_spec(obj: Object) -> GangSpec | None:
     """What the watcher would read from it, or from one of its pods. None if it is no gang."""
     metadata = mapping_at(obj, "metadata")
     if _is_admitted_by_pod(obj):
-        template = obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")
+        template = templates_of(obj)[MAIN]
         marks = {
             name: mapping_at(metadata, name) | mapping_at(template, "metadata", name)
             for name in ("labels", "annotations")
         }
         return read_spec({"metadata": marks}, [Part(MAIN, 1, template)])
     kind = kind_of(obj)
-    created = metadata | {"name": "unsubmitted", "namespace": "default", "uid": "unsubmitted"}
-    return kind.project(obj | {"metadata": created, "status": {}}).spec if kind else None
+    return kind.project(_as_created(obj)).spec if kind else None
+
+
+def templates_of(obj: Object) -> dict[str, Object]:
+    """The pod template of each pod set."""
+    if _is_admitted_by_pod(obj):
+        return {MAIN: obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")}
+    kind = kind_of(obj)
+    return kind.templates(_as_created(obj)) if kind else {}
+
+
+def _as_created(obj: Object) -> Object:
+    identity = {"name": "unsubmitted", "namespace": "default", "uid": "unsubmitted"}
+    return obj | {"metadata": mapping_at(obj, "metadata") | identity, "status": {}}
 
 
 def _is_admitted_by_pod(obj: Object) -> bool:
@@ -115,7 +139,7 @@ def check_gang(document: Document, around: Surroundings) -> Iterator[Finding]:
             yield error(document, _QUEUE_LABEL, text)
         return
     if queue_of(obj) is None and not _is_admitted_by_pod(obj):
-        yield from _stray_queue_labels(document, root)
+        yield from _stray_queue_labels(document, root, around)
     if obj["kind"] == "Pod":
         yield from _check_group_size(document)
     yield from (quoted := [*_quoted_counts(document)])
@@ -163,11 +187,18 @@ def _obstacles(document: Document, root: FieldPath, obj: Object) -> Iterator[Fin
         yield warning(document, path, text)
 
 
-def _stray_queue_labels(document: Document, root: FieldPath) -> Iterator[Finding]:
+def _stray_queue_labels(
+    document: Document, root: FieldPath, around: Surroundings
+) -> Iterator[Finding]:
     kind = document.body.get("kind")
     home = "spec.jobTemplate.metadata.labels" if root else f"the {kind}'s own metadata.labels"
+    frameworks = around.settings_in_force.frameworks if around.settings_in_force else None
+    pods_are_queued = frameworks is None or "pod" in frameworks
     for path, mapping in mappings_in(document.body):
-        if queue_of(mapping):
+        if queue_of(mapping) and pods_are_queued and "containers" in mapping_at(mapping, "spec"):
+            text = f"a queue label here queues each pod on its own, not a gang; move it to {home}"
+            yield warning(document, (*path, *_QUEUE_LABEL), text)
+        elif queue_of(mapping):
             text = f"a queue label here does not queue the {kind}; move it to {home}"
             yield error(document, (*path, *_QUEUE_LABEL), text)
 

@@ -15,6 +15,7 @@ from gangline_cli.showing.words import print_json
 
 if TYPE_CHECKING:
     from gangline_cli.checking import ClusterObjects, Finding, Surroundings
+    from gangline_schemas.documents import Document
 
 _CLUSTER_TIMEOUT_S = 30
 
@@ -38,7 +39,7 @@ def check(
     from gangline_ledger.wording import counted
 
     documents, unreadable = read_paths(paths)
-    cluster, scope = (None, "no cluster was asked") if offline else _ask(where)
+    cluster, scope = (None, "no cluster was asked") if offline else _ask(where, documents)
     findings = sorted([*unreadable, *check_documents(documents, cluster)])
     if not offline and (cluster or where.log or where.server):
         notes, lacking = _forecast(Surroundings(documents, cluster), findings, where)
@@ -70,10 +71,11 @@ def _forecast(
         return [], f"; no start was estimated: {str(error).splitlines()[0].rstrip('.')}"
 
 
-def _ask(where: Where) -> tuple["ClusterObjects | None", str]:
+def _ask(where: Where, documents: "list[Document]") -> tuple["ClusterObjects | None", str]:
     """The cluster's objects if it answers, and what to tell the user about that."""
     import asyncio
 
+    from gangline_cli.checking.refusals import try_pods
     from gangline_cli.checking.surroundings import read_cluster
     from gangline_kube.client import connect
     from gangline_kube.cluster import ClusterError
@@ -85,6 +87,7 @@ def _ask(where: Where) -> tuple["ClusterObjects | None", str]:
             connect(where.kubeconfig, where.context) as cluster,
         ):
             found = await read_cluster(cluster, cluster.default_namespace)
+            await try_pods(cluster, documents, found)
         hidden = ", ".join(sorted(found.forbidden))
         return found, f"checked against {cluster}" + (f", except for {hidden}" if hidden else "")
 
