@@ -246,7 +246,7 @@ rules:
     resources: [rayjobs, rayclusters]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods, limitranges]
+    resources: [namespaces, nodes, pods, limitranges, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [replicasets]
@@ -274,6 +274,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  # To ask whether a gang's pods would be refused. The policy below allows only dry runs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get]
   # To match the hold to the configuration. It only looks for the form that is not installed.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
@@ -1059,6 +1066,27 @@ spec:
       its queue.
     reason: Forbidden
 ---
+# Source: gangline/templates/rbac-watcher.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gangline-dry-run-only
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: by-the-watcher
+      expression: request.userInfo.username == 'system:serviceaccount:gangline-system:gangline'
+  validations:
+    - expression: request.?dryRun.orValue(false)
+      message: Gangline may create a pod only as a dry run.
+      reason: Forbidden
+---
 # Source: gangline/templates/hold.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1084,3 +1112,15 @@ spec:
   policyName: gangline-guard-labelled
   validationActions:
   - Deny
+---
+# Source: gangline/templates/rbac-watcher.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gangline-dry-run-only
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
+spec:
+  policyName: gangline-dry-run-only
+  validationActions: [Deny]

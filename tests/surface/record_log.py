@@ -29,6 +29,7 @@ UNSIMULATED = (
     policy.Topology(name="racks", levels=("rack",)),
     policy.PriorityClass(name="system", value=1000),
     policy.LimitRange(name="other/limits", limits=(policy.Limits(type="Pod", maximum={"cpu": 1}),)),
+    policy.ResourceQuota(name="other/cap", pods=4, requests={"cpu": 1}),
     policy.RuntimeClass(name="sandbox", overhead={"cpu": 250}),
     policy.Revision(name="other/web-1", family="web", number=1),
     policy.Rival(name="kueue"),
