@@ -84,7 +84,10 @@ def describe_reason(reason: Reason) -> str:
                 f"whose start is reserved for {until}" if until else "for which the queue drains"
             )
         case Wait.OTHERS_NOT_READY:
-            lead = f"fits, but blockAdmission holds it until {others} is ready or evicted"
+            lead = (
+                "has quota, but blockAdmission holds it: it does not fit on the nodes beside"
+                f" {others}, whose pods do not all have nodes yet"
+            )
         case Wait.VICTIMS_STOPPING:
             lead = f"has capacity reserved, and waits for {others or 'other gangs'} to stop"
         case Wait.BACKOFF if not reason.count:
@@ -119,6 +122,12 @@ def describe_slices(slices: tuple[Slice, ...]) -> str:
     return f"{text}, {amounts}" if amounts else text
 
 
+def _cut_short(billing: f.Billing) -> str:
+    if billing.unknown_until_ms is None:
+        return ""
+    return f"; its bill is cut short at {timestamp(billing.at_ms)}, as pods went unseen after that"
+
+
 def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
     match fact:
         case f.GangQueued() | f.GangChanged():
@@ -150,7 +159,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangUnready():
             return "not all its pods are ready any more"
         case f.GangReshaped():
-            return f"now holds {describe_slices(fact.slices)}"
+            return f"now holds {describe_slices(fact.slices)}{_cut_short(fact.billing)}"
         case f.StopProposed():
             return f"timed out: {describe_cause(fact.cause)}"
         case f.StopWithdrawn():
@@ -166,7 +175,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.PodsStuck():
             return f"{counted(fact.count, 'pod')} stuck terminating: {', '.join(fact.pods)}"
         case f.GangReleased():
-            return "its pods are gone, and its quota is returned"
+            return f"its pods are gone, and its quota is returned{_cut_short(fact.billing)}"
         case f.GangRequeued(after="Backoff"):
             return "back in the queue after its backoff"
         case f.GangRequeued():
@@ -177,6 +186,8 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             return "reactivated"
         case f.GangEnded(outcome="Stray"):
             return "outlives its gang, and is charged until it is gone"
+        case f.GangEnded(outcome="Unknown"):
+            return "ended; a pod vanished unseen, so whether it succeeded is unknown"
         case f.GangEnded():
             return fact.outcome.lower()
         case f.PolicyChanged():

@@ -41,6 +41,8 @@ class Billing(Model):
     since_ms: int
     at_ms: int
     charges: tuple[Charge, ...]
+    # Set when its pods went unseen, at some time from `at_ms` to this. That time is not billed.
+    unknown_until_ms: int | None = None
 
 
 class About(TypedDict):
@@ -195,7 +197,7 @@ class GangReactivated(GangFact):
     type: Literal["GangReactivated"] = "GangReactivated"
 
 
-Outcome = Literal["Succeeded", "Failed", "Deleted", "Stray"]
+Outcome = Literal["Succeeded", "Failed", "Unknown", "Deleted", "Stray"]
 
 
 class GangEnded(GangFact):

@@ -43,6 +43,8 @@ class Listed(Input):
     source: str
     session: int
     version: int
+    # For pods: when the watcher listed them.
+    at_ms: int | None = None
 
 
 class Passed(Input):
@@ -51,6 +53,8 @@ class Passed(Input):
     type: Literal["Passed"] = "Passed"
     source: str
     version: int
+    # For pods: a time at which the watch was live, and so those not yet gone still existed.
+    at_ms: int | None = None
 
 
 class Seen(Input):
@@ -63,7 +67,7 @@ class Gone(Seen):
     """An object was deleted or stopped mattering, as a finished pod does."""
 
     type: Literal["Gone"] = "Gone"
-    # When it ended, if Kubernetes says.
+    # When it ended, by Kubernetes' clock if it says, or else when the watcher saw it go.
     at_ms: int | None = None
 
 
@@ -133,6 +137,10 @@ class PodSeen(Seen):
     gone_by_ms: int | None = None
 
 
+# Unknown: a pod group whose other pods succeeded, while one vanished unseen.
+Ending = Literal["Succeeded", "Failed", "Unknown"]
+
+
 class GangStatus(Model):
     suspended: bool
     # Only a stamp with the workload's own uid. `copied` says that it carries another's.
@@ -149,7 +157,7 @@ class GangStatus(Model):
     settled: bool = False
     # False when suspending it would do harm, such as marking it Complete.
     evictable: bool = True
-    outcome: Literal["Succeeded", "Failed"] | None = None
+    outcome: Ending | None = None
     started_ms: int | None = None
     finished_ms: int | None = None
     held: bool = False
@@ -157,6 +165,10 @@ class GangStatus(Model):
     release: str | None = None
     # Pods of a started gang that the start has yet to reach, so it must be written again.
     awaiting_start: int = 0
+    # For a pod group's next watcher: by pod set, how many pods are left out of `needed` only
+    # because they vanished unseen, and when the last of those that did succeed ended.
+    vanished: dict[str, int] | None = None
+    succeeded_ms: int | None = None
 
 
 class GangSeen(Seen):

@@ -43,6 +43,9 @@ class DayUsage(Model):
     cluster_queue: str
     step: int = Field(description="The last journal step that added to it.")
     lines: tuple[UsageLine, ...]
+    revision: int = Field(
+        default=0, description="Of two records with one step, the higher revision counts."
+    )
 
 
 class Span(Model):
@@ -73,6 +76,8 @@ class UsageRow(Model):
     namespace_labels: dict[str, str]
     evicted: bool
     spans: tuple[Span, ...]
+    # If its pods went unseen, the most that it can have held after `spans`. It is not billed.
+    unknown: tuple[Span, ...] | None = None
 
 
 class Progress(Model):

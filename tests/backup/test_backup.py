@@ -183,11 +183,12 @@ async def test_a_stale_backup_under_running_gangs_stops_none(tmp_path, days_befo
 
 
 @simulated
-async def test_an_attempt_that_a_stale_backup_shows_running_is_billed_up_to_the_next(tmp_path):
+async def test_an_attempt_that_a_stale_backup_shows_running_is_billed_as_far_as_known(tmp_path):
     async with World() as world:
         await b.furnish(world)
         await world.apply([b.job("low", gpus=8)])
         await world.advance(HOUR)
+        await b.stir_pods(world)
         await backup.export(world.log, tmp_path / "stale")
         await world.apply([b.job("urgent", "1h", gpus=8, priority=9)])
         await world.advance(3 * HOUR)
@@ -198,4 +199,5 @@ async def test_an_attempt_that_a_stale_backup_shows_running_is_billed_up_to_the_
             world.start(service)
         await world.advance(HOUR)
         [row] = (await b.usage_of(world.log, world.clock.now_ms(), by="gang")).rows
-        assert float(row.hours) == 8 * 5
+        # An hour up to the backup, the hour until its next start unknown, and three since.
+        assert (float(row.hours), float(row.unknown_hours)) == (8 * 4, 8)

@@ -12,6 +12,7 @@ from gangline_cli.main import app
 from gangline_cli.queries.catalog import ask
 from gangline_cli.queries.questions import AskUsage
 from gangline_cli.queries.source import Source
+from gangline_kube.resources import PODS
 from gangline_log.connect import open_log
 from gangline_log.reading import read_range
 from gangline_schemas import keys
@@ -45,6 +46,13 @@ async def furnish(world, gpus=8, **ours):
             make.manifest("WorkloadPriorityClass", "p9", value=9),
         ]
     )
+    await world.advance(0)
+
+
+async def stir_pods(world):
+    """Give the watch of pods an event, as a real API server's bookmarks do each minute."""
+    for pod in world.store.all(PODS):
+        world.store.patch(pod, {"metadata": {"annotations": {"stirred": str(world.elapsed_ms)}}})
     await world.advance(0)
 
 

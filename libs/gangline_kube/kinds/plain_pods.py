@@ -13,6 +13,7 @@ from gangline_kube.hold.kinds import has_exempt_owner
 from gangline_kube.kinds.injection import Injection, queue_of, remove_labels
 from gangline_kube.kinds.kind import owner_reference
 from gangline_kube.kinds.pod_gang import PodGang
+from gangline_kube.kinds.pod_groups import gangs_of
 from gangline_kube.kinds.pod_members import Admitted, Member, group_of, read_member, template_of
 from gangline_kube.kinds.stamps import grant_text, stamp_text
 from gangline_kube.lookup import find
@@ -95,14 +96,24 @@ class PodGroup(Pod):
     name = "PodGroup"
 
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
+        """The latest gang of that name."""
+        return await self.read_gang(cluster, ref, "", 0)
+
+    async def read_gang(
+        self, cluster: Cluster, ref: Ref, uid: str, created_ms: int
+    ) -> Object | None:
+        """A known gang. What is left of an earlier one may no longer show that it has ended."""
         pods, version = [], 0
         # Not selected by the group's label, since an annotation may name the group instead.
         async for page in cluster.list(PODS, ref.namespace, labels=keys.QUEUE):
             version = page.version
             pods += [p for p in page.items if group_of(p) == ref.name and not has_exempt_owner(p)]
-        if not pods:
+        members = (member for member in map(read_member, pods) if member.created_ms >= created_ms)
+        if not (gangs := gangs_of(ref, members)):
             return None
-        gang = PodGang(ref, map(read_member, pods))
+        gang = next((each for each in gangs if each.uid == uid), gangs[-1])
+        own = {member.uid for member in gang.members}
+        pods = [pod for pod in pods if pod["metadata"].get("uid", "") in own]
         metadata = {
             "namespace": ref.namespace,
             "name": ref.name,

@@ -6,16 +6,15 @@ that a group made again is a new gang; once it has started, its pods carry that 
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import inf
 from uuid import NAMESPACE_URL, uuid5
 
 from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Member, State
 from gangline_kube.kinds.submission import bad_size, invalid_value, whole_number, within_limit
-from gangline_kube.kinds.suspendable import Outcome
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Obstacle, PodSet, Ref, Stamp
-from gangline_schemas.inputs import GangSeen, GangStatus
+from gangline_schemas.inputs import Ending, GangSeen, GangStatus
 
 SOURCE = "PodGang"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -23,7 +22,10 @@ _OBJECT_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 
 
 class PodGang:
-    def __init__(self, ref: Ref, members: Iterable[Member]) -> None:
+    def __init__(
+        self, ref: Ref, members: Iterable[Member], ended: Mapping[str, Ending] | None = None
+    ) -> None:
+        """`ended` has, by uid, the gangs that are known to be over, whatever pods are left."""
         self.ref = ref
         self.members = sorted(members, key=lambda member: (member.created_ms, member.name))
         first = self.members[0]
@@ -44,6 +46,7 @@ class PodGang:
         self._size = _size(self._counted[0]) if self._grouped else 1
         self._frozen = admitted if self._started or self._in("released") else None
         self.pod_sets = self._frozen.pod_sets if self._frozen else self._pod_sets()
+        self.outcome = (ended or {}).get(self.uid) or self._outcome()
 
     def seen(self, version: int) -> GangSeen:
         return GangSeen(
@@ -76,13 +79,13 @@ class PodGang:
         """Succeeded stand-ins for the pods of a running group that have left no trace.
 
         If it was short of a pod when `last` seen, only those that had succeeded by then count.
+        Any beyond those keep the group running, but are marked as unseen.
         """
         if not (self._started and self._frozen):
             return []
         marks = self._latest.marks | {"held": False, "release": None}
-        done = self._latest._replace(
-            state="succeeded", ready=False, ended_ms=None, stamp=None, marks=marks
-        )
+        done = self._latest._replace(state="succeeded", ready=False, stamp=None, marks=marks)
+        succeeded_ms = last.succeeded_ms if last else None
         short = last and last.stamp == self.stamp and last.active < sum(last.needed.values())
         still_needed = last.needed if last and short else {}
         stand_ins = []
@@ -93,8 +96,14 @@ class PodGang:
             replaced = sum(m.state == "failed" and (m.ended_ms or inf) <= newest_ms for m in own)
             missing = role.count - len(own) + replaced
             unexplained = self._needed()[role.name] - still_needed.get(role.name, 0)
+            known = _succeeded_and_deleted(role, own, last) if last else 0
             stand_ins += [
-                done._replace(uid=f"{role.name}/{number}", role=role)
+                done._replace(
+                    uid=f"{self.uid}/{role.name}/{number}",
+                    role=role,
+                    ended_ms=succeeded_ms if number < known else None,
+                    unseen=number >= known,
+                )
                 for number in range(min(missing, unexplained))
             ]
         return stand_ins
@@ -142,17 +151,17 @@ class PodGang:
         message = f"It has {present} of its {self._size} pods; {self._size - present} missing."
         return Obstacle(type="Incomplete", message=message)
 
-    def _outcome(self) -> Outcome | None:
+    def _outcome(self) -> Ending | None:
         if self._out:
             return None
         if self._size is not None and len(self._in("succeeded")) >= self._size:
-            return "Succeeded"
+            return "Unknown" if any(member.unseen for member in self.members) else "Succeeded"
         final = not self._grouped or not all(member.retriable for member in self.members)
         ran = self._in("failed") or (self.stamp and self._in("succeeded"))
         return "Failed" if final and ran and not self._in("gated") else None
 
     def _status(self) -> GangStatus:
-        needed, outcome = self._needed(), self._outcome()
+        needed, outcome = self._needed(), self.outcome
         suspended = not self._started if self.stamp else not self._out
         ready = Counter(member.role.name for member in self._out if member.ready and member.role)
         half_stopped = any(
@@ -160,6 +169,8 @@ class PodGang:
         )
         ends = (member.ended_ms for member in self.members if member.ended_ms)
         releases = (member.marks["release"] for member in self.members)
+        unseen = Counter(m.role.name for m in self.members if m.unseen and m.role)
+        successes = (m.ended_ms for m in self._in("succeeded") if m.ended_ms and self._grouped)
         return GangStatus(
             suspended=suspended,
             stamp=self.stamp,
@@ -170,10 +181,12 @@ class PodGang:
             terminating=len(self._in("terminating")),
             settled=suspended and not half_stopped and not self._in("released") and self._intact(),
             outcome=outcome,
-            finished_ms=max(ends, default=None) if outcome else None,
+            finished_ms=max(ends, default=None) if outcome and not unseen else None,
             held=any(member.marks["held"] for member in self._counted),
             release=max(filter(None, releases), default=None),
             awaiting_start=self._awaiting_start(),
+            vanished=dict(unseen) or None,
+            succeeded_ms=max(successes, default=None),
         )
 
     def _awaiting_start(self) -> int:
@@ -186,6 +199,14 @@ class PodGang:
     def _intact(self) -> bool:
         """A lone pod that was deleted ends with that, and must never be queued again."""
         return self._grouped or not self._out
+
+
+def _succeeded_and_deleted(role: PodSet, pods: list[Member], last: GangStatus) -> int:
+    """How many of a pod set's pods had succeeded when `last` seen, and are not among these."""
+    done = role.count - last.needed.get(role.name, role.count)
+    by_ms = last.succeeded_ms or inf
+    still_here = sum(pod.state == "succeeded" and (pod.ended_ms or 0) <= by_ms for pod in pods)
+    return done - (last.vanished or {}).get(role.name, 0) - still_here
 
 
 def _size(member: Member) -> int | None:

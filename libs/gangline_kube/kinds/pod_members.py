@@ -63,6 +63,8 @@ class Member(NamedTuple):
     marks: dict[str, Any]
     stamp: Stamp | None
     admitted: Admitted | None
+    # It stands in for a pod that vanished, and that is not known to have succeeded.
+    unseen: bool = False
 
 
 def group_of(pod: Object) -> str | None:
@@ -92,6 +94,9 @@ def read_member(pod: Object) -> Member:
         spec = unreadable_spec(pod, error)
     if owner.get("kind") == "ReplicaSet":
         spec = spec.model_copy(update={"revision": f"{meta.get('namespace')}/{owner['name']}"})
+    if owner:
+        revision = labels_of(pod).get("controller-revision-hash", "")
+        spec = spec.model_copy(update={"owner": f"{owner['uid']}/{revision}"})
     state = _state(pod)
     return Member(
         uid=meta.get("uid", ""),

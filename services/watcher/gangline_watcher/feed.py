@@ -33,9 +33,9 @@ class Feed:
         """What a listing leaves out counts as deleted, so it must repeat what did not change."""
         self._digests = {}
 
-    async def end_listing(self, version: int) -> None:
+    async def end_listing(self, version: int, at_ms: int | None = None) -> None:
         self._version = max(self._version, version)
-        marker = Listed(source=self.source, session=self._session, version=version)
+        marker = Listed(source=self.source, session=self._session, version=version, at_ms=at_ms)
         await self._outbox.put(marker.encode())
         self.listed = True
 
@@ -61,8 +61,12 @@ class Feed:
         await self.send_gone(uid, version, at_ms)
         self._deletions += 1
         if self._deletions % PASS_EVERY == 0:
-            # One change can make two records, so this version itself may not be over yet.
-            await self._outbox.put(Passed(source=self.source, version=version - 1).encode())
+            await self.send_passed(version)
+
+    async def send_passed(self, version: int, at_ms: int | None = None) -> None:
+        # One change can make two records, so this version itself may not be over yet.
+        passed = Passed(source=self.source, version=version - 1, at_ms=at_ms)
+        await self._outbox.put(passed.encode())
 
     async def send_gone(self, uid: str, version: int, at_ms: int | None) -> None:
         self._version = max(self._version, version)
@@ -138,17 +142,18 @@ class OneToOne:
             await self._see(obj, listing=False)
 
     def ended_ms(self, obj: Object) -> int | None:
+        """When an object ended that the watch has just shown to be gone."""
         return None
 
     async def _see(self, obj: Object, *, listing: bool) -> None:
         try:
             record = self._project(obj)
             if record is None:
-                await self._feed.drop(self._key(obj), version_of(obj))
+                await self._feed.drop(self._key(obj), version_of(obj), self.ended_ms(obj))
             elif not isinstance(record, Gone):
                 await self._feed.send(record)
             elif not listing:
-                await self._feed.drop(record.uid, record.version, record.at_ms)
+                await self._feed.drop(record.uid, record.version, self.ended_ms(obj))
             elif record.at_ms is not None:
                 # It may have ended while we were away, and usage is billed to that time.
                 await self._feed.send_gone(record.uid, record.version, record.at_ms)

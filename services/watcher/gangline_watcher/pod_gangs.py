@@ -6,12 +6,13 @@ import structlog
 
 from gangline_kube.cluster import Object
 from gangline_kube.kinds.pod_gang import SOURCE, PodGang
+from gangline_kube.kinds.pod_groups import gangs_of
 from gangline_kube.kinds.pod_members import Member, group_of, read_member
 from gangline_kube.objects import UNREADABLE, describe, version_of
 from gangline_log.log import Log
 from gangline_log.reading import read_range
 from gangline_schemas.gangs import Ref
-from gangline_schemas.inputs import INPUT, GangSeen, GangStatus
+from gangline_schemas.inputs import INPUT, Ending, GangSeen, GangStatus
 from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
@@ -26,8 +27,9 @@ class PodGangs:
     """A relay of pods. Only the members of groups are remembered.
 
     A restart forgets which deleted pods had succeeded, and must never stop a healthy group. So a
-    pod that is missing from the first listing counts as succeeded until a new pod replaces it,
-    unless the log shows that the group had already lost one.
+    pod that is missing from the first listing counts as finished until a new pod replaces it,
+    unless the log shows that the group had already lost one. If the log does not show that the
+    pod had succeeded, the group's outcome is Unknown.
     """
 
     def __init__(self, feed: Feed, log: Log) -> None:
@@ -35,10 +37,12 @@ class PodGangs:
         self._log = log
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
-        self._sent_as: dict[Ref, str] = {}
+        self._sent_as: dict[Ref, set[str]] = {}
         # Deleting a pod that has done its work must not make a running group look short of one.
         self._succeeded: dict[Ref, dict[str, Member]] = {}
         self._presumed: dict[Ref, list[Member]] = {}
+        # A gang ends once, whichever of its pods are deleted afterwards.
+        self._ended: dict[Ref, dict[str, Ending]] = {}
         self._listed = False
 
     def begin_listing(self) -> None:
@@ -53,6 +57,8 @@ class PodGangs:
         self._succeeded = {
             ref: done for ref, done in self._succeeded.items() if ref in self._groups
         }
+        self._ended = {ref: ended for ref, ended in self._ended.items() if ref in self._groups}
+        self._presumed = {ref: pods for ref, pods in self._presumed.items() if ref in self._groups}
         await self._presume()
         self._listed = True
         for group in list(self._groups):
@@ -88,21 +94,20 @@ class PodGangs:
 
     async def _presume(self) -> None:
         """Only the first listing can add stand-ins, and a later one may bring replacements."""
-        gangs = [
-            PodGang(ref, (self._succeeded.get(ref, {}) | pods).values())
-            for ref, pods in self._groups.items()
-            if not self._listed or self._presumed.get(ref)
-        ]
         if self._listed:
-            self._presumed = {
-                gang.ref: [m for m in gang.vanished() if m.uid in before]
-                for gang in gangs
-                if (before := {each.uid for each in self._presumed[gang.ref]})
-            }
-        else:
-            short = [gang for gang in gangs if gang.vanished()]
-            last = await _last_statuses(self._log, {gang.uid for gang in short}) if short else {}
-            self._presumed = {gang.ref: gang.vanished(last.get(gang.uid)) for gang in short}
+            for ref, before in list(self._presumed.items()):
+                missing = {m.uid for gang in self._gangs(ref, []) for m in gang.vanished()}
+                self._presumed[ref] = [each for each in before if each.uid in missing]
+            return
+        short = {g.uid: ref for ref in self._groups for g in self._gangs(ref, []) if _is_short(g)}
+        last = await _last_statuses(self._log, set(short)) if short else {}
+        for uid, status in last.items():
+            if status.outcome:
+                self._ended.setdefault(short[uid], {})[uid] = status.outcome
+        self._presumed = {
+            ref: [m for gang in self._gangs(ref, []) for m in gang.vanished(last.get(gang.uid))]
+            for ref in short.values()
+        }
 
     def _replace_presumed(self, group: Ref, newcomer: Member) -> None:
         for each in reversed(self._presumed.get(group, ())):
@@ -110,23 +115,44 @@ class PodGangs:
                 self._presumed[group].remove(each)
                 return
 
+    def _gangs(self, group: Ref, presumed: list[Member]) -> list[PodGang]:
+        members = {each.uid: each for each in presumed} | self._succeeded.get(group, {})
+        members |= self._groups.get(group, {})
+        return gangs_of(group, members.values(), self._ended.get(group))
+
+    def _forget_departed(self, group: Ref) -> None:
+        """A pod that is gone counts only while its gang has a started pod left."""
+        pods = self._groups[group].values()
+        started = {_gang_of(pod) for pod in pods if pod.stamp and pod.stamp.phase == "start"}
+        if started:
+            started.add(None)  # An adopted group's pod may succeed before it is stamped.
+        if kept := [m for m in self._presumed.pop(group, ()) if _gang_of(m) in started]:
+            self._presumed[group] = kept
+        if kept := [m for m in self._succeeded.pop(group, {}).values() if _gang_of(m) in started]:
+            self._succeeded[group] = {member.uid: member for member in kept}
+
     async def _send_group(self, group: Ref, version: int) -> None:
-        members = self._groups[group]
-        if any(member.stamp and member.stamp.phase == "start" for member in members.values()):
-            presumed = {each.uid: each for each in self._presumed.get(group, ())}
-            members = presumed | self._succeeded.get(group, {}) | members
+        self._forget_departed(group)
+        gangs = self._gangs(group, self._presumed.get(group, []))
+        for uid in sorted(self._sent_as.pop(group, set()) - {gang.uid for gang in gangs}):
+            await self._feed.drop(uid, version)
+        self._ended[group] = {gang.uid: gang.outcome for gang in gangs if gang.outcome}
+        if gangs:
+            self._sent_as[group] = {gang.uid for gang in gangs}
         else:
-            self._presumed.pop(group, None)
-            self._succeeded.pop(group, None)
-        gang = PodGang(group, members.values()) if members else None
-        before = self._sent_as.pop(group, None)
-        if before is not None and (gang is None or gang.uid != before):
-            await self._feed.drop(before, version)
-        if gang is None:
-            del self._groups[group]
-        else:
-            self._sent_as[group] = gang.uid
+            del self._groups[group], self._ended[group]
+        for gang in gangs:
             await self._feed.send(gang.seen(version))
+
+
+def _gang_of(member: Member) -> str | None:
+    return member.admitted.gang if member.admitted else None
+
+
+def _is_short(gang: PodGang) -> bool:
+    """Whether some of the pods that it was admitted with are gone."""
+    stamped = sum(member.admitted is not None for member in gang.members)
+    return 0 < stamped < sum(each.count for each in gang.pod_sets) or bool(gang.vanished())
 
 
 def _read(pod: Object) -> Member | None:
@@ -150,6 +176,6 @@ async def _last_statuses(log: Log, uids: set[str]) -> dict[str, GangStatus]:
                     if isinstance(seen, GangSeen) and seen.uid in uids:
                         statuses[seen.uid] = seen.status
     except (*UNREADABLE, TimeoutError) as error:
-        logger.warning("cannot read back, so missing pods count as succeeded", error=str(error))
+        logger.warning("cannot read back, so missing pods count as unseen", error=str(error))
         return {}
     return statuses

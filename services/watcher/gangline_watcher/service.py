@@ -16,13 +16,16 @@ from gangline_kube.watching import follow
 from gangline_log.log import Log
 from gangline_runtime.clock import Clock, SystemClock
 from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
 from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
 from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
+from gangline_watcher.dry_runs import Ask, DryRuns
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
+from gangline_watcher.pod_relay import PodRelay
 from gangline_watcher.stranded import StrandedPods
 
 logger = structlog.get_logger()
@@ -50,12 +53,14 @@ class Watcher:
         observe: bool = False,
         clock: Clock | None = None,
         look_for_rival: bool = True,
+        dry_run: Ask | None = None,
     ) -> None:
         self._log = log
         self._cluster = cluster
         self._config_file = config_file
         self._observe = observe
         self._look_for_rival = look_for_rival and not observe
+        self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
         self._outboxes: dict[Topic, Outbox] = {}
         self._feeds: dict[str, Feed] = {}
@@ -150,7 +155,8 @@ class Watcher:
         await self._follow(NODES, OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node))
 
     async def _follow_pods(self, gangs_on: bool) -> None:
-        relays: list[Relay] = [workloads.PodRelay(self._feeds[pods.SOURCE])]
+        pod_relay = PodRelay(self._feeds[pods.SOURCE], self._clock)
+        relays: list[Relay] = [pod_relay]
         if gangs_on:
             relays.append(pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log))
         else:
@@ -159,12 +165,16 @@ class Watcher:
             if not self._observe:
                 relays.append(stranded := StrandedPods(self._cluster, self._clock))
                 tasks.create_task(stranded.free())
-            await self._follow(PODS, *relays)
+            await relay(pod_relay.with_heartbeats(follow(self._cluster, PODS)), *relays)
 
     async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]
-        if on:
-            await self._follow(kind.resource, workloads.workload_relay(feed, kind))
+        if on and self._dry_run:
+            trials = DryRuns(self._dry_run, feed, kind)
+            records = workloads.WorkloadRelay(feed, kind, self._clock, trials.amend)
+            await run_together(self._follow(kind.resource, trials, records), trials.run())
+        elif on:
+            await self._follow(kind.resource, workloads.WorkloadRelay(feed, kind, self._clock))
         else:
             await feed.list_nothing()
 

@@ -1,12 +1,14 @@
-"""Workloads of each kind, their pods, and the `spec.active` switch on their Workload objects."""
+"""Workloads of each kind, and the `spec.active` switch on their Workload objects."""
+
+from collections.abc import Callable
 
 from gangline_kube.cluster import Object
 from gangline_kube.hold.kinds import has_exempt_owner
 from gangline_kube.kinds import Kind
 from gangline_kube.objects import annotations_of, count_in, dig, labels_of, version_of
-from gangline_kube.pods import ended_ms, is_finished, project_pod
+from gangline_runtime.clock import Clock
 from gangline_schemas import keys
-from gangline_schemas.inputs import GangSeen, Gone, PodSeen, SwitchSeen
+from gangline_schemas.inputs import GangSeen, SwitchSeen
 from gangline_watcher.feed import Feed, OneToOne
 
 SWITCH_SOURCE = "Workload"
@@ -18,24 +20,19 @@ def is_managed(obj: Object) -> bool:
     return bool(ours) and not has_exempt_owner(obj)
 
 
-def workload_relay(feed: Feed, kind: Kind) -> OneToOne:
-    def project(obj: Object) -> GangSeen | None:
-        return kind.project(obj) if is_managed(obj) else None
+class WorkloadRelay(OneToOne):
+    def __init__(
+        self,
+        feed: Feed,
+        kind: Kind,
+        clock: Clock,
+        amend: Callable[[GangSeen], GangSeen] = lambda seen: seen,
+    ) -> None:
+        super().__init__(feed, lambda obj: amend(kind.project(obj)) if is_managed(obj) else None)
+        self._clock = clock
 
-    return OneToOne(feed, project)
-
-
-class PodRelay(OneToOne):
-    def __init__(self, feed: Feed) -> None:
-        super().__init__(feed, _project_pod)
-
-    def ended_ms(self, obj: Object) -> int | None:
-        return ended_ms(obj) if is_finished(obj) else None
-
-
-def _project_pod(pod: Object) -> PodSeen | Gone | None:
-    # Only a gang's pods are billed, so nobody needs to know when the others ended.
-    return None if is_finished(pod) and keys.POD_SET not in labels_of(pod) else project_pod(pod)
+    def ended_ms(self, obj: Object) -> int:
+        return self._clock.now_ms()
 
 
 def switch_relay(feed: Feed) -> OneToOne:

@@ -59,19 +59,27 @@ def _draw(screen: "Screen", usage: "Usage") -> None:
     if not usage.rows:
         screen.line("Nothing was allocated in this period.")
         return
+    cut_short = any(float(row.unknown_hours) for row in usage.rows)
+    heads = ["RESOURCE", "HOURS", "LOST TO EVICTION", "COST", *["UNKNOWN"] * cut_short]
     screen.table(
-        [*(name.upper() for name in usage.by), "RESOURCE", "HOURS", "LOST TO EVICTION", "COST"],
+        [*(name.upper() for name in usage.by), *heads],
         (
             [
                 *(value or "(none)" for value in row.group.values()),
                 row.resource if row.unit == "unit" else f"{row.resource} ({row.unit})",
                 *map(_short, (row.hours, row.lost_hours, row.cost)),
+                *[_short(row.unknown_hours)] * cut_short,
             ]
             for row in usage.rows
         ),
     )
     if usage.cost:
         screen.line("Total cost: ", _short(usage.cost))
+    if cut_short:
+        screen.line(
+            "Some bills were cut short, since their pods went while Gangline was not watching."
+        )
+        screen.line("UNKNOWN is the most hours that they leave out.")
 
 
 def _short(decimal: str | None) -> str | None:
@@ -81,10 +89,11 @@ def _short(decimal: str | None) -> str | None:
 
 def _write_csv(usage: "Usage") -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*map(_as_text, usage.by), "resource", "unit", "hours", "lost_hours", "cost"])
+    heads = ["resource", "unit", "hours", "lost_hours", "cost", "unknown_hours"]
+    writer.writerow([*map(_as_text, usage.by), *heads])
     for row in usage.rows:
         names = map(_as_text, (*row.group.values(), row.resource))
-        writer.writerow([*names, row.unit, row.hours, row.lost_hours, row.cost])
+        writer.writerow([*names, row.unit, row.hours, row.lost_hours, row.cost, row.unknown_hours])
 
 
 def _as_text(cell: str) -> str:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from gangline_admission.tables import history
 from gangline_admission.tables.fold import audit_events, fold
-from gangline_admission.tables.hours import Sum, by_day, decimal, unit_of
+from gangline_admission.tables.hours import Sum, by_day, decimal, hours, unit_of
 from gangline_cli.queries.answers import AuditPage, Usage, UsageTotal
 from gangline_cli.queries.questions import AskAudit, AskUsage, BadQuestion
 from gangline_cli.queries.source import Source
@@ -47,13 +47,19 @@ async def usage(source: Source, ask: AskUsage) -> Usage:
     keys = [_KEYS.get(name) or _label_key(name) for name in names]
     sums: dict[tuple[str, ...], Sum] = {}
     labels: set[str] = set()
+
+    def total_of(row: UsageRow, span: Span, day: str) -> Sum:
+        group = (*(key(row, span, day) for key in keys), span.resource)
+        return sums.setdefault(group, Sum(span.resource))
+
     async for row in history.usage_rows(source.log, now_ms):
         labels.update(row.namespace_labels)
         for span in row.spans:
             for day, held in by_day(span, since_ms, until_ms):
-                group = (*(key(row, span, day) for key in keys), span.resource)
-                total = sums.setdefault(group, Sum(span.resource))
-                total.add(span.hourly_price, held, held * row.evicted)
+                total_of(row, span, day).add(span.hourly_price, held, held * row.evicted)
+        for span in row.unknown or ():
+            for day, held in by_day(span, since_ms, until_ms):
+                total_of(row, span, day).unknown += held
     for name in names:
         if not (name in _KEYS or name in labels or name.startswith(_LABEL)):
             raise BadQuestion(
@@ -86,6 +92,7 @@ def _total(names: tuple[str, ...], group: tuple[str, ...], total: Sum) -> UsageT
         unit=unit_of(total.resource)[0],
         hours=decimal(total.hours),
         lost_hours=decimal(total.lost_hours),
+        unknown_hours=decimal(hours(total.resource, total.unknown)),
         cost=None if total.cost is None else decimal(total.cost),
     )
 

@@ -344,6 +344,8 @@ class UsageTotal(Model):
     hours: str
     # The part of `hours` that ended in an eviction.
     lost_hours: str
+    # The most that gangs which ended unseen can have held besides. It is not in `hours` or `cost`.
+    unknown_hours: str = "0.000000"
     # None when none of it had a price.
     cost: str | None = None
 

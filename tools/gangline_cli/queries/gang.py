@@ -124,7 +124,12 @@ def _ended(life: Life, facts: Facts) -> a.GangRow:
     end = life.turns[-1]
     requests = [fact.request for _, fact in facts if isinstance(fact, f.GangQueued | f.GangChanged)]
     request = requests[-1] if requests else None
-    verb = {"Deleted": "was deleted", "Stray": "was gone"}.get(end.state, end.state.lower())
+    verbs = {
+        "Deleted": "was deleted",
+        "Stray": "was gone",
+        "Unknown": "ended with a pod unaccounted for",
+    }
+    verb = verbs.get(end.state, end.state.lower())
     return a.GangRow(
         uid=life.uid,
         ref=life.ref,

@@ -14,6 +14,7 @@ from gangline_admission.applier.pinning import pin_all
 from gangline_admission.core.rules.edits import admits
 from gangline_admission.core.rules.stops import jumped_the_start
 from gangline_admission.core.state import Input
+from gangline_admission.live import read_live
 from gangline_kube.cluster import (
     Cluster,
     ClusterError,
@@ -114,7 +115,7 @@ class Applier:
         if gang.proposed and not (timed_out or self._awaits_start(gang)):
             return False
         kind = KINDS[gang.ref.kind]
-        live = await kind.read(self._cluster, gang.ref)
+        live = await read_live(self._cluster, gang)
         if self._accepted.gangs.get(gang.uid) is not gang:
             return False
         seen = self._projected(gang, kind, live) if live else None

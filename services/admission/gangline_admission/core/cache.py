@@ -14,10 +14,26 @@ from pydantic import Field
 from gangline_schemas import inputs as i
 from gangline_schemas.base import Model
 
+STRAY_PREFIX = "stray-"
+
 
 class Change(NamedTuple):
     old: i.Observation | None
     new: i.Observation | None
+
+
+class Gap(Model):
+    """The time before a listing of pods in which they were not watched."""
+
+    from_ms: int = 0
+    to_ms: int = 0
+
+
+class Lost(Model):
+    """A pod that a listing lacked, so that its end is not known."""
+
+    attempt: int | None = None
+    last_seen_ms: int
 
 
 class Notes(Model):
@@ -26,6 +42,11 @@ class Notes(Model):
     due: dict[i.Timer, i.Due] = Field(default_factory=dict)
     refusal: i.WriteRefused | None = None
     last_pod_ended_ms: int | None = None
+    # Cleared when another of its pods is seen to end.
+    lost: Lost | None = None
+    # Of a workload that is gone: when it went, and what it last showed.
+    gone_ms: int | None = None
+    last_status: i.GangStatus | None = None
 
     def now_ms(self, ours_ms: int, timer: i.Timer) -> int:
         """The evictor's clock may be ahead of ours, and it reports a deadline only once."""
@@ -40,6 +61,8 @@ class _Rest(Model):
     tombstones: dict[str, dict[str, int]]
     first_offsets: dict[str, int]
     notes: dict[str, Notes]
+    watched_ms: int = 0
+    gap: Gap = Gap()
 
 
 _NO_NOTES = Notes()
@@ -62,6 +85,9 @@ class Cache:
         self._floors: dict[str, int] = {}
         self._sessions: dict[str, int] = {}
         self._notes: dict[str, Notes] = {}
+        # The latest time at which pods are known to have been watched, and the latest gap.
+        self._watched_ms = 0
+        self.gap = Gap()
 
     def unlisted(self) -> list[str]:
         """The sources that the present watcher has yet to list."""
@@ -88,6 +114,7 @@ class Cache:
                 self.watching, self._sessions = None, {}
             case i.Passed():
                 self._raise_floor(record.source, record.version)
+                self._watched_ms = max(self._watched_ms, record.at_ms or 0)
             case i.Listed():
                 return self._end_listing(record)
         return []
@@ -108,9 +135,8 @@ class Cache:
         elif record.version < old.version:
             return []
         if isinstance(record, i.Gone):
-            if isinstance(old, i.PodSeen) and old.member and record.at_ms:
-                ended_ms = self.notes(old.member.gang).last_pod_ended_ms or 0
-                self._note(old.member.gang, last_pod_ended_ms=max(ended_ms, record.at_ms))
+            if record.at_ms:
+                self._note_end(old, record.at_ms)
             return self._remove(source, uid, record.version)
         if isinstance(record, i.GangSeen):
             if record.status.outcome and uid not in self._known:
@@ -133,6 +159,7 @@ class Cache:
         self._unindex(old)
         if isinstance(old, i.GangSeen):
             self.first_offsets.pop(uid, None)
+            self._note(uid, last_status=old.status)
         return [Change(old, None)]
 
     def _end_listing(self, listed: i.Listed) -> list[Change]:
@@ -141,7 +168,27 @@ class Cache:
         missing = [u for u, seen in self._objects[source].items() if seen.version < listed.version]
         changes = [c for uid in sorted(missing) for c in self._remove(source, uid, listed.version)]
         self._raise_floor(source, listed.version)
+        if listed.at_ms is not None:
+            for pod, _ in changes:
+                self._note_loss(pod)
+            if listed.at_ms > self.gap.to_ms:
+                self.gap = Gap(from_ms=self._watched_ms, to_ms=listed.at_ms)
+            self._watched_ms = max(self._watched_ms, listed.at_ms)
         return changes
+
+    def _note_end(self, seen: i.Observation | None, at_ms: int) -> None:
+        if isinstance(seen, i.GangSeen):
+            self._note(seen.uid, gone_ms=at_ms)
+        elif isinstance(seen, i.PodSeen) and seen.member:
+            for uid in (seen.member.gang, STRAY_PREFIX + seen.uid):
+                ended_ms = max(self.notes(uid).last_pod_ended_ms or 0, at_ms)
+                self._note(uid, last_pod_ended_ms=ended_ms, lost=None)
+
+    def _note_loss(self, seen: i.Observation | None) -> None:
+        if isinstance(seen, i.PodSeen) and seen.member:
+            lost = Lost(attempt=seen.member.attempt, last_seen_ms=self._watched_ms)
+            for uid in (seen.member.gang, STRAY_PREFIX + seen.uid):
+                self._note(uid, lost=lost)
 
     def _raise_floor(self, source: str, version: int) -> None:
         floor = self._floors[source] = max(self._floors.get(source, -1), version)
@@ -205,6 +252,8 @@ class Cache:
             },
             first_offsets=dict(sorted(self.first_offsets.items())),
             notes=dict(sorted(self._notes.items())),
+            watched_ms=self._watched_ms,
+            gap=self.gap,
         )
         items: list[Model] = [rest]
         for _, objects in sorted(self._objects.items()):
@@ -224,6 +273,7 @@ class Cache:
                 self._sessions, self._floors = rest.sessions, rest.floors
                 self._tombstones.update(rest.tombstones)
                 self.first_offsets = rest.first_offsets
+                self._watched_ms, self.gap = rest.watched_ms, rest.gap
 
 
 def _compact(seen: i.GangSeen) -> i.GangSeen:

@@ -19,7 +19,7 @@ def fold(tally: Tally, step: Step) -> tuple[list[int], list[UsageRow]]:
     numbers, rows = [], []
     for index, fact in enumerate(step.facts):
         if isinstance(fact, f.GangReleased | f.GangReshaped) and (
-            spans := tuple(_closed(tally, fact))
+            (spans := tuple(_closed(tally, fact))) or fact.billing.unknown_until_ms
         ):
             evicted = isinstance(fact, f.GangReleased) and fact.evicted
             about = f.About(gang=fact.gang, ref=fact.ref, attempt=fact.attempt)
@@ -35,7 +35,7 @@ def running_rows(tally: Tally, now_ms: int) -> Iterator[UsageRow]:
         if holding.started_ms is not None:
             held = {"since_ms": holding.started_ms, "at_ms": now_ms, "charges": holding.charges}
             billing = holding.admission.model_copy(update=held)
-            spans = (*_spans(tally, billing, 1), *_not_held(tally, uid))
+            spans = (*_spans(tally, billing, 1), *_not_held(tally, uid, now_ms))
             about = f.About(gang=uid, ref=holding.ref, attempt=holding.attempt)
             yield _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False)
 
@@ -61,14 +61,22 @@ def audit_events(step: Step, numbers: list[int]) -> Iterator[AuditEvent]:
 def _closed(tally: Tally, fact: f.GangReleased | f.GangReshaped) -> Iterator[Span]:
     yield from (span for span in _spans(tally, fact.billing, -1) if span.amount > 0)
     if isinstance(fact, f.GangReleased):
-        yield from _not_held(tally, fact.gang)
+        yield from _not_held(tally, fact.gang, fact.billing.at_ms)
 
 
-def _not_held(tally: Tally, uid: str) -> Iterator[Span]:
+def _not_held(tally: Tally, uid: str, end_ms: int) -> Iterator[Span]:
     """What is returned counts from the attempt's start, even if it was taken back only later."""
     if holding := tally.holdings.get(uid):
         for billing in holding.regained:
-            yield from (span for span in _spans(tally, billing, -1) if span.amount < 0)
+            before = billing.model_copy(update={"at_ms": min(billing.at_ms, end_ms)})
+            yield from (span for span in _spans(tally, before, -1) if span.amount < 0)
+
+
+def _unknown(tally: Tally, billing: f.Billing) -> tuple[Span, ...] | None:
+    if billing.unknown_until_ms is None:
+        return None
+    period = {"since_ms": billing.at_ms, "at_ms": billing.unknown_until_ms}
+    return tuple(s for s in _spans(tally, billing.model_copy(update=period), -1) if s.amount > 0)
 
 
 def _spans(tally: Tally, billing: f.Billing, sign: int) -> Iterator[Span]:
@@ -109,4 +117,5 @@ def _row(
         namespace_labels=tally.labels.get(about["ref"].namespace, {}),
         evicted=evicted,
         spans=spans,
+        unknown=_unknown(tally, billing),
     )

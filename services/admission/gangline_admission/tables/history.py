@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from gangline_admission.tables.fold import audit_events, fold, running_rows
+from gangline_admission.tables.second_lives import LAST_CORE, SecondLives
 from gangline_admission.tables.stored import last_stored, stored
 from gangline_ledger.tally import Tally
 from gangline_log import snapshots
@@ -12,6 +13,7 @@ from gangline_log.journal import Cursor
 from gangline_log.log import Log
 from gangline_log.snapshots import Snapshot
 from gangline_schemas.audit import AuditEvent
+from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import USAGE_KEPT_MS, Progress, UsageRow
 
@@ -40,14 +42,46 @@ async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
     base = await snapshots.earliest(log)
     async for row in saved_rows(log, base.fence.number):
         yield row
-    tally = Tally.load(base)
+    tally, lives = Tally.load(base), await _second_lives(log, base)
     async for step in Cursor(log, base.fence).steps():
-        for row in fold(tally, step)[1]:
+        for row in _billed(tally, lives, step):
             yield row
         if not step.number % _STEPS_PER_TURN:
             await asyncio.sleep(0)
     for row in running_rows(tally, now_ms):
-        yield row
+        if row.gang not in lives.open:
+            yield row
+
+
+def _billed(tally: Tally, lives: SecondLives, step: Step) -> list[UsageRow]:
+    rows = fold(tally, step)[1]
+    repeats = lives.among(step, rows)
+    return [row for row in rows if row not in repeats]
+
+
+async def _second_lives(log: Log, base: Snapshot) -> SecondLives:
+    """Ready for the steps after a snapshot."""
+    lives = SecondLives()
+    async with aclosing(Cursor(log, base.fence).steps()) as steps:
+        first = await anext(steps, None)
+    if first and first.core <= LAST_CORE:
+        async for row in saved_rows(log, base.fence.number):
+            lives.saved(row)
+    return lives
+
+
+async def second_life_rows(log: Log) -> list[UsageRow]:
+    """The rows that the journal gives and that must not be billed."""
+    base = await snapshots.earliest(log)
+    tally, lives, found = Tally.load(base), await _second_lives(log, base), list[UsageRow]()
+    async with aclosing(Cursor(log, base.fence).steps()) as steps:
+        async for step in steps:
+            if step.core > LAST_CORE and not lives.open:
+                break
+            found += lives.among(step, fold(tally, step)[1])
+            if not step.number % _STEPS_PER_TURN:
+                await asyncio.sleep(0)
+    return found
 
 
 async def saved_rows(log: Log, last_step: int) -> AsyncGenerator[UsageRow, None]:
@@ -66,10 +100,10 @@ async def save_rows(log: Log, last_step: int) -> None:
         return
     last = await last_stored(log, Topic.ATTEMPTS, UsageRow)
     saved = (last.value.step, last.value.index) if last else (0, 0)
-    tally, values = Tally.load(base), list[bytes]()
+    tally, lives, values = Tally.load(base), await _second_lives(log, base), list[bytes]()
     async with aclosing(Cursor(log, base.fence).steps()) as steps:
         async for step in steps:
-            values += (r.encode() for r in fold(tally, step)[1] if (r.step, r.index) > saved)
+            values += (r.encode() for r in _billed(tally, lives, step) if (r.step, r.index) > saved)
             if step.number >= last_step:
                 break
             if len(values) >= _ROWS_PER_APPEND:

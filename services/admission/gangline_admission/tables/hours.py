@@ -49,6 +49,8 @@ class Sum:
 
     resource: str
     by_price: dict[str | None, tuple[int, int]] = field(default_factory=dict)
+    # Amount times milliseconds that may have been held unseen.
+    unknown: int = 0
 
     def add(self, price: str | None, held: int, lost: int) -> None:
         held_before, lost_before = self.by_price.get(price, (0, 0))

@@ -38,6 +38,8 @@ class Publisher:
         self._events: list[Keyed] = []
         # Where each table's topic ends, unless someone else has written to it.
         self._ends: dict[Topic, int] = {}
+        # The step and index of each row of a second life.
+        self._unbilled: set[tuple[int, int]] = set()
 
     @classmethod
     async def resume(cls, log: KeyedLog) -> Self:
@@ -49,6 +51,9 @@ class Publisher:
         publisher._ends = ends
         async for _, usage in stored(log, Topic.USAGE, DayUsage):
             publisher._usage.recover(usage)
+        second_lives = await history.second_life_rows(log)
+        publisher._usage.take_back(second_lives)
+        publisher._unbilled = {(row.step, row.index) for row in second_lives}
         if base.fence.number > done.step:
             await publisher._count_saved_rows()
         return publisher
@@ -98,7 +103,8 @@ class Publisher:
         numbers, rows = fold(self._tally, step)
         self._quotas.take(step)
         if step.number > self._done.step:
-            self._usage.take(step.cluster, rows)
+            billed = [row for row in rows if (row.step, row.index) not in self._unbilled]
+            self._usage.take(step.cluster, billed)
             self._events += ((e.partitionkey, e.encode()) for e in audit_events(step, numbers))
         elif step.time_ms > self._done.time_ms:
             raise GanglineError(

@@ -12,6 +12,8 @@ from gangline_schemas.totals import USAGE_KEPT_MS, DayUsage, QuotaUse, Span, Usa
 # A key and its value, or None to delete it.
 Keyed = tuple[str, bytes | None]
 _DayKey = tuple[str, str, str]
+# That of a value without second lives.
+_REVISION = 1
 
 
 class Quotas:
@@ -53,21 +55,33 @@ class DailyUsage:
     def recover(self, usage: DayUsage) -> None:
         """Take a record of the topic. A deposed writer may have put an old one over a newer."""
         key = usage.day, usage.project, usage.cluster_queue
-        if usage.step < self._values.get(key, (0, b""))[0]:
+        step, value = self._values.get(key, (0, b""))
+        if usage.step < step or (
+            usage.step == step and usage.revision < DayUsage.model_validate_json(value).revision
+        ):
             self._changed.add(key)
         else:
             self._values[key] = usage.step, usage.encode()
             self._changed.discard(key)
 
+    def take_back(self, rows: list[UsageRow]) -> None:
+        """Take second lives out of the recovered values that counted them."""
+        by_key: dict[_DayKey, list[UsageRow]] = {}
+        for row in rows:
+            for key in _additions([row]):
+                by_key.setdefault(key, []).append(row)
+        for key in by_key.keys() & self._values.keys():
+            usage = DayUsage.model_validate_json(self._values[key][1])
+            if usage.revision < _REVISION:
+                counted = _additions([row for row in by_key[key] if row.step <= usage.step])
+                less = [(span, -held, lost) for span, held, lost in counted.get(key, ())]
+                mended = {"lines": merged(usage.lines, less), "revision": _REVISION}
+                self._values[key] = usage.step, usage.model_copy(update=mended).encode()
+                self._changed.add(key)
+
     def take(self, cluster: str, rows: list[UsageRow]) -> None:
         """All the rows of one step."""
-        additions: dict[_DayKey, list[tuple[Span, int, bool]]] = {}
-        for row in rows:
-            for span in row.spans:
-                for day, held in by_day(span, row.time_ms - USAGE_KEPT_MS):
-                    key = day, row.project, row.cluster_queue
-                    additions.setdefault(key, []).append((span, held, row.evicted))
-        for key, more in additions.items():
+        for key, more in _additions(rows).items():
             counted, value = self._values.get(key, (0, b""))
             if counted < (step := rows[0].step):
                 lines = merged(DayUsage.model_validate_json(value).lines if value else (), more)
@@ -79,6 +93,7 @@ class DailyUsage:
                     cluster_queue=queue,
                     step=step,
                     lines=lines,
+                    revision=_REVISION,
                 )
                 self._values[key] = step, usage.encode()
                 self._changed.add(key)
@@ -94,3 +109,13 @@ class DailyUsage:
             ("/".join(key), self._values[key][1] if key in self._values else None)
             for key in changed
         ]
+
+
+def _additions(rows: list[UsageRow]) -> dict[_DayKey, list[tuple[Span, int, bool]]]:
+    additions: dict[_DayKey, list[tuple[Span, int, bool]]] = {}
+    for row in rows:
+        for span in row.spans:
+            for day, held in by_day(span, row.time_ms - USAGE_KEPT_MS):
+                key = day, row.project, row.cluster_queue
+                additions.setdefault(key, []).append((span, held, row.evicted))
+    return additions

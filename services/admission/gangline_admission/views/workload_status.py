@@ -37,6 +37,7 @@ _RESUMED = {
 _ENDINGS: dict[Outcome, tuple[str, str]] = {
     "Succeeded": ("Succeeded", "Job finished successfully"),
     "Failed": ("Failed", "Job failed"),
+    "Unknown": ("Unknown", "A pod vanished unseen, so whether the group succeeded is unknown"),
     "Deleted": ("OwnerNotFound", "The workload's owner no longer exists"),
 }
 _DEACTIVATED = "Deactivated"

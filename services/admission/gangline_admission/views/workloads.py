@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gangline_admission.accepted import Accepted
+from gangline_admission.live import read_live
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
@@ -161,7 +162,7 @@ class Workloads:
         return True
 
     async def _owner(self, gang: Gang) -> Object | None:
-        owner = await KINDS[gang.ref.kind].read(self._cluster, gang.ref)
+        owner = await read_live(self._cluster, gang)
         metadata = owner["metadata"] if owner else {}
         stays = metadata.get("uid") == gang.uid and not metadata.get("deletionTimestamp")
         return owner if stays else None

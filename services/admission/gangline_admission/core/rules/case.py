@@ -2,17 +2,25 @@
 
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from gangline_admission.core.books import Books, about
+from gangline_admission.core.cache import STRAY_PREFIX as STRAY_PREFIX
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
 from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
 from gangline_schemas.inputs import Due, GangSeen, GangStatus, PodSeen, Timer
 from gangline_schemas.reasons import Cause, Stop
 
 # How long past its grace period a terminating pod still holds quota.
 STUCK_AFTER_MS = 60_000
-STRAY_PREFIX = "stray-"
+
+
+class _End(NamedTuple):
+    at_ms: int
+    # If not, the end came at that time or later.
+    seen: bool = True
 
 
 def is_stuck(pod: PodSeen, now_ms: int) -> bool:
@@ -102,10 +110,37 @@ class Case:
         )
 
     def pods_ended_ms(self) -> int:
-        """When its latest pod ended, by Kubernetes' clock where that is known."""
-        gang, ended_ms = self.gang, self.notes.last_pod_ended_ms
-        if ended_ms is not None and ended_ms >= (gang.started_ms or 0):
-            return min(ended_ms, self.now_ms)
+        """When its latest pod ended, or was last known to exist."""
+        return min(self._pods_end().at_ms, self.now_ms)
+
+    def returning(self, kept: tuple[Slice, ...], latest_ms: int | None = None) -> f.Billing:
+        """The bill for the pods that have gone, which they had by `latest_ms` if that is given."""
+        gang, latest_ms = self.gang, min(latest_ms or self.now_ms, self.now_ms)
+        end = self._pods_end() if gang.finished_ms is None or kept else _End(gang.finished_ms)
+        billing = self.books.billing(gang, kept, at_ms=min(end.at_ms, latest_ms))
+        if end.seen or gang.started_ms is None or billing.at_ms >= latest_ms:
+            return billing
+        return billing.model_copy(update={"unknown_until_ms": latest_ms})
+
+    def _pods_end(self) -> _End:
+        gang, notes, gap = self.gang, self.notes, self.books.cache.gap
+        started_ms, ended_ms, lost = gang.started_ms or 0, notes.last_pod_ended_ms, notes.lost
+        stuck_ms = [pod.gone_by_ms or 0 for pod in self.stuck_pods if belongs(pod, gang)]
+        if stuck_ms:
+            ended_ms = max(ended_ms or 0, *stuck_ms)
+        if (
+            lost
+            and lost.attempt in (None, gang.attempt)
+            and lost.last_seen_ms >= max(stuck_ms, default=0)
+        ):
+            return _End(max(lost.last_seen_ms, ended_ms or 0), seen=False)
+        if ended_ms is not None and ended_ms >= started_ms:
+            return _End(ended_ms)
         if gang.stuck_at_ms is not None and not gang.others_run_on:
-            return min(gang.stuck_at_ms - STUCK_AFTER_MS, self.now_ms)
-        return self.now_ms
+            return _End(gang.stuck_at_ms - STUCK_AFTER_MS)
+        if gang.started_ms is not None and started_ms < gap.to_ms and not self.all_pods:
+            # None of its pods was ever seen, so it may have come and gone in the gap.
+            return _End(gap.from_ms, seen=False)
+        if gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms:
+            return _End(gang.stopped_ms)
+        return _End(notes.gone_ms if self.deleted and notes.gone_ms else self.now_ms)

@@ -14,11 +14,17 @@ _MOST_DOUBLINGS = 6
 
 def ended(case: Case) -> f.Fact | None:
     gang = case.gang
-    if case.deleted:
-        return f.GangEnded(**case.about, outcome="Deleted")
-    if outcome := case.status.outcome:
-        return f.GangEnded(**case.about, outcome=outcome, finished_ms=case.status.finished_ms)
-    if gang.phase is Phase.WAITING and not is_managed(gang.ref.namespace, case.books.policies):
+    status = case.notes.last_status if case.deleted else case.status
+    if status and (status.outcome or case.deleted):
+        ran = status.stamp and status.stamp.order == (gang.attempt, False)
+        if gang.phase is Phase.ADMITTED and ran and status.started_ms:
+            # It came and went before its start was seen, and is billed all the same.
+            return f.GangStarted(**case.about, started_ms=min(status.started_ms, case.now_ms))
+        if status.outcome:
+            return f.GangEnded(**case.about, outcome=status.outcome, finished_ms=status.finished_ms)
+    if case.deleted or (
+        gang.phase is Phase.WAITING and not is_managed(gang.ref.namespace, case.books.policies)
+    ):
         return f.GangEnded(**case.about, outcome="Deleted")
     return None
 
@@ -94,12 +100,7 @@ def _early_ms(case: Case) -> int:
 def released(case: Case, latest_ms: int | None = None) -> f.Fact:
     """`latest_ms` is a time by which the attempt is known to have been over."""
     gang = case.gang
-    ended_ms = case.pods_ended_ms()
-    if gang.finished_ms is not None:
-        ended_ms = min(gang.finished_ms, case.now_ms)
-    ended_ms = min(ended_ms, latest_ms or ended_ms)
     evicted = (
         gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms and bool(gang.cause)
     )
-    billing = case.books.billing(gang, (), at_ms=ended_ms)
-    return f.GangReleased(**case.about, billing=billing, evicted=evicted)
+    return f.GangReleased(**case.about, billing=case.returning((), latest_ms), evicted=evicted)

@@ -1,0 +1,14 @@
+"""Reads the workload of one of the ledger's gangs."""
+
+from gangline_kube.cluster import Cluster, Object
+from gangline_kube.kinds import KINDS
+from gangline_kube.kinds.plain_pods import PodGroup
+from gangline_ledger.gang import Gang
+
+
+async def read_live(cluster: Cluster, gang: Gang) -> Object | None:
+    """It may be another workload of the same name, so the caller compares uids."""
+    kind = KINDS[gang.ref.kind]
+    if isinstance(kind, PodGroup):
+        return await kind.read_gang(cluster, gang.ref, gang.uid, gang.created_ms)
+    return await kind.read(cluster, gang.ref)
