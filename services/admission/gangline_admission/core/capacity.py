@@ -1,6 +1,6 @@
 """Quota, pools and nodes as one account."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from gangline_admission.core.nodes import Need, Nodes, Role, Slots
 from gangline_admission.core.pools import Pools
@@ -9,9 +9,8 @@ from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import EMPTYING, Gang
 from gangline_ledger.ledger import Ledger
-from gangline_schemas.gangs import Slice
-from gangline_schemas.matching import Toleration
-from gangline_schemas.policy import Flavor, RuntimeClass
+from gangline_schemas.gangs import Constraints, Slice
+from gangline_schemas.policy import Flavor, RuntimeClass, Topology
 
 
 class Capacity:
@@ -97,22 +96,12 @@ class Capacity:
     def has_fixed_flavor(self, queue: Queue) -> bool:
         return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)
 
-    def need_of(self, gang: Gang, piece: Slice) -> Need:
-        index = [pod_set.name for pod_set in gang.request.spec.pod_sets].index(piece.pod_set)
-        return self.need(gang, index, piece.node_labels, piece.tolerations, is_pooled([piece]))
-
-    def need(
-        self,
-        gang: Gang,
-        index: int,
-        labels: Mapping[str, str],
-        tolerations: tuple[Toleration, ...],
-        exclusive: bool,
-    ) -> Need:
+    def need_of(self, gang: Gang, piece: Slice, *, pooled: bool = False) -> Need:
         """One pod as the scheduler will see it, with what its flavors and RuntimeClass add."""
+        index = [pod_set.name for pod_set in gang.request.spec.pod_sets].index(piece.pod_set)
         pod_set = gang.request.spec.pod_sets[index]
-        selector = {**pod_set.constraints.node_selector, **labels}
-        tolerations = pod_set.constraints.tolerations + tolerations
+        selector = {**pod_set.constraints.node_selector, **piece.node_labels}
+        tolerations = pod_set.constraints.tolerations + piece.tolerations
         if runtime := self.policies.get(RuntimeClass, pod_set.shape.runtime_class):
             selector, tolerations = (
                 selector | runtime.node_selector,
@@ -121,7 +110,28 @@ class Capacity:
         constraints = pod_set.constraints.model_copy(
             update={"node_selector": selector, "tolerations": tolerations}
         )
-        return Need(gang.request.demands[index].real, pod_set.shape, constraints, exclusive)
+        real, exclusive = gang.request.demands[index].real, pooled or is_pooled([piece])
+        return Need(real, pod_set.shape, constraints, exclusive, self._levels(piece, constraints))
+
+    def _levels(self, piece: Slice, constraints: Constraints) -> tuple[str, ...]:
+        if constraints.required_topology or constraints.preferred_topology:
+            for name in sorted(piece.flavors.values()):
+                flavor = self.policies.get(Flavor, name)
+                if topology := self.policies.get(Topology, flavor.topology if flavor else None):
+                    return topology.levels
+        return ()
+
+
+def pods_in(slices: Iterable[Slice]) -> int:
+    return sum(piece.count for piece in slices)
+
+
+def nodes_of(slices: Iterable[Slice]) -> set[str]:
+    return {node for piece in slices if piece.placement for node in piece.placement.nodes}
+
+
+def is_pinned(slices: Iterable[Slice]) -> bool:
+    return all(piece.placement and piece.placement.pinned for piece in slices if piece.count)
 
 
 def is_placed(slices: Iterable[Slice]) -> bool:

@@ -39,6 +39,7 @@ class Fit(NamedTuple):
 
 
 class Terms(NamedTuple):
+    # The gangs that are supposed gone under a pool's rules.
     victims: Sequence[Gang] = ()
     borrow: bool = True
     quota: bool = True
@@ -133,17 +134,17 @@ class Fitter:
         amounts = {resource: charged[resource] for resource in pick.resources}
         piece = slice_of(name, room, option, amounts, self.capacity.policies)
         fixed = self.capacity.fixed_flavor(option.flavors.values())
-        placed = self._place(pick.pod_set, piece, fixed, terms) if fixed and room else Fit((piece,))
+        placed = self._place(piece, fixed, terms) if fixed and room else Fit((piece,))
         return Fit(placed.slices, (*shortfalls, *placed.shortfalls))
 
-    def _place(self, index: int, piece: Slice, flavor: str, terms: Terms) -> Fit:
+    def _place(self, piece: Slice, flavor: str, terms: Terms) -> Fit:
         capacity, gang = self.capacity, self.gang
         pooled = flavor in capacity.pools.types
         opening = capacity.pools.open_to(gang, flavor, terms.victims) if pooled else []
         where = Shortfall(cause="Pool", pod_set=piece.pod_set, flavor=flavor, needed=1)
         if pooled and not opening:
             return Fit(shortfalls=(_with(where, detail="no partition has a rule for it"),))
-        need = capacity.need(gang, index, piece.node_labels, piece.tolerations, pooled)
+        need = capacity.need_of(gang, piece, pooled=pooled)
         packing, shortfalls = capacity.policies.settings.packing, list[Shortfall]()
         nodes = capacity.nodes.place(gang.uid, need, piece.count, packing)
         if isinstance(nodes, Misfit):
@@ -162,6 +163,10 @@ class Fitter:
                 if not piece.span:
                     return Fit(shortfalls=tuple(shortfalls))
         pinned = not (need.constraints.unmodelled or need.constraints.node_name)
+        if not pinned and nodes:
+            # The scheduler chooses its nodes, so only a selector keeps them in one domain.
+            domain = capacity.nodes.required_labels(next(iter(nodes)), need)
+            piece = piece.model_copy(update={"node_labels": piece.node_labels | domain})
         return Fit(split_by_machine(piece, nodes, machines, pinned), tuple(shortfalls))
 
     def _partition_holds(self, piece: Slice, placement: Placement, terms: Terms) -> bool:

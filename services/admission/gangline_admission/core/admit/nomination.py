@@ -140,7 +140,8 @@ class Nominator:
             )
         spanned: list[Option] = []
         for name in names:
-            if why := mismatch(self._flavor(name), pod_set.constraints, beside):
+            why = mismatch(self._flavor(name), pod_set.constraints, beside)
+            if why := why or self._lacks_topology(pick, group, name):
                 skipped.append(
                     Shortfall(cause="Mismatch", pod_set=pod_set.name, flavor=name, detail=why)
                 )
@@ -155,6 +156,17 @@ class Nominator:
                 yield pick._replace(options=options, resources=resources)
         if spanned:
             yield pick._replace(options=tuple(spanned), resources=resources)
+
+    def _lacks_topology(self, pick: Pick, group: ResourceGroup, flavor: str) -> str | None:
+        """A required topology needs a fixed flavor: this one, or one in another resource group."""
+        level = self._gang.request.spec.pod_sets[pick.pod_set].constraints.required_topology
+        if level is None:
+            return None
+        groups = list(self._groups(pick.pod_set))
+        later = [entry.flavor for g in groups[groups.index(group) + 1 :] for entry in g.flavors]
+        if self._scene.capacity.fixed_flavor([flavor, *pick.options[0].flavors.values(), *later]):
+            return None
+        return f"they require one {level}, and it is elastic; give it a topologyName"
 
     def _flavor(self, name: str) -> Flavor:
         return self._scene.capacity.policies.get(Flavor, name) or Flavor(name=name)

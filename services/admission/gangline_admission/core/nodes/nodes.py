@@ -6,8 +6,7 @@ from gangline_admission.core.nodes.occupancy import Occupancy, Use, empty_room, 
 from gangline_admission.core.nodes.room import Gauge, Room
 from gangline_admission.core.nodes.survey import Survey
 from gangline_admission.core.nodes.terms import CardReport, Misfit, Need, NodeReport, Slots
-from gangline_admission.core.nodes.views import Site, View, has_labels, refusal, site_of
-from gangline_schemas.gangs import Constraints
+from gangline_admission.core.nodes.views import Site, View, domain_of, has_labels, refusal, site_of
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import Packing
 
@@ -69,7 +68,7 @@ class Nodes:
         if count <= 0:
             return {}
         self._occupancy.settle()
-        view = self._view(self._views, need.constraints)
+        view = self._view(self._views, need)
         view.refresh(self._nodes, self._room)
         own = {
             name: self._occupancy.room(self._nodes[name], gang)
@@ -93,15 +92,36 @@ class Nodes:
                 return False
             if gauge.capacity(self._occupancy.room(node, gang)) < pods:
                 return False
-            domains.add(site_of(node, need.constraints).required)
+            domains.add(site_of(node, need).required)
         homes = {site.required for site in self._anchors(gang, need)} - {None}
         return len(domains) <= 1 and (not homes or domains <= homes)
 
     def could_ever_fit(self, need: Need, count: int) -> Misfit | None:
         """Why the pods would not fit even if today's nodes were empty."""
-        view = self._view(self._empty_views, need.constraints)
+        view = self._view(self._empty_views, need)
         view.refresh(self._nodes, empty_room)
         return Survey(view, need, {}).misfit(count, self._nodes)
+
+    def overlap(self, first: Need, second: Need) -> bool:
+        """Whether some node could take a pod of each, if it were empty.
+
+        Where one has no such node yet, an autoscaler gives equal selectors the same new ones.
+        """
+        ours, theirs = self._hosts(first), self._hosts(second)
+        if ours and theirs:
+            return not ours.isdisjoint(theirs)
+        return first.constraints.node_selector == second.constraints.node_selector
+
+    def overcommitted(self, name: str, need: Need) -> str | None:
+        """A resource of this need that the node has less of than is requested and planned."""
+        self._occupancy.settle()
+        room = self._room(self._nodes[name])
+        asked = (r for r, n in need.real.items() if n and r in room.allocatable)
+        return next((r for r in asked if room.requested.get(r, 0) > room.allocatable[r]), None)
+
+    def required_labels(self, name: str, need: Need) -> dict[str, str]:
+        """The labels that select the node's domain at the need's required level, if it has one."""
+        return domain_of(self._nodes[name], need.constraints.required_topology, need.levels)
 
     def get(self, name: str) -> NodeSeen | None:
         return self._nodes.get(name)
@@ -135,21 +155,27 @@ class Nodes:
             ),
         )
 
+    def _hosts(self, need: Need) -> set[str]:
+        view, gauge = self._view(self._empty_views, need), Gauge(need)
+        view.refresh(self._nodes, empty_room)
+        fitting = (sites for room, sites in view.groups.items() if gauge.capacity(room))
+        return {name for sites in fitting for names in sites.values() for name in names}
+
     def _anchors(self, gang: str, need: Need) -> set[Site]:
         constraints = need.constraints
         if not (constraints.required_topology or constraints.preferred_topology):
             return set()
         names = self._occupancy.anchors(gang, need)
-        return {site_of(self._nodes[name], constraints) for name in names if name in self._nodes}
+        return {site_of(self._nodes[name], need) for name in names if name in self._nodes}
 
     def _room(self, node: NodeSeen) -> Room:
         if node.name not in self._rooms:
             self._rooms[node.name] = self._occupancy.room(node)
         return self._rooms[node.name]
 
-    def _view(self, views: dict[bytes, View], constraints: Constraints) -> View:
-        key = constraints.encode()
-        views[key] = views.pop(key) if key in views else View(constraints, self._nodes)
+    def _view(self, views: dict[bytes, View], need: Need) -> View:
+        key = need.constraints.encode() + " ".join(need.levels).encode()
+        views[key] = views.pop(key) if key in views else View(need, self._nodes)
         if len(views) > _MAX_VIEWS:
             del views[next(iter(views))]
         return views[key]

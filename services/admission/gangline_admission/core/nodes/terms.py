@@ -18,6 +18,8 @@ class Need:
     constraints: Constraints
     # A pool's machine belongs to one gang.
     exclusive: bool = False
+    # The levels of its flavor's Topology, from the widest down.
+    levels: tuple[str, ...] = ()
 
 
 class Role(NamedTuple):

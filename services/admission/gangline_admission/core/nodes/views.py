@@ -2,10 +2,11 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gangline_admission.core.nodes.room import Room
+from gangline_admission.core.nodes.terms import Need
 from gangline_schemas.gangs import Constraints
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
@@ -46,22 +47,30 @@ def _matches(term: NodeTerm, node: NodeSeen) -> bool:
 
 
 class Site(NamedTuple):
-    """A node's values of the required and the preferred topology label."""
+    """A node's domains at the required and the preferred topology level."""
 
     required: str | None
     preferred: str | None
 
 
-def site_of(node: NodeSeen, constraints: Constraints) -> Site:
-    return Site(
-        node.labels.get(constraints.required_topology or ""),
-        node.labels.get(constraints.preferred_topology or ""),
-    )
+def site_of(node: NodeSeen, need: Need) -> Site:
+    asked = need.constraints.required_topology, need.constraints.preferred_topology
+    paths = (domain_of(node, level, need.levels) for level in asked)
+    return Site(*("/".join(path.values()) if path else None for path in paths))
+
+
+def domain_of(node: NodeSeen, level: str | None, levels: Sequence[str]) -> dict[str, str]:
+    """A domain is its whole path of labels, since two blocks may each have a rack of one name."""
+    if level is None or level not in node.labels:
+        return {}
+    above = levels[: levels.index(level)] if level in levels else ()
+    return {key: node.labels[key] for key in (*above, level) if key in node.labels}
 
 
 class View:
-    def __init__(self, constraints: Constraints, names: Iterable[str]) -> None:
-        self._constraints = constraints
+    def __init__(self, need: Need, names: Iterable[str]) -> None:
+        """Only the need's constraints and levels count."""
+        self._need = need
         self.stale = set(names)
         self.refusals: Counter[str] = Counter()
         # Each list of names is sorted. The dictionaries' own order means nothing.
@@ -74,11 +83,11 @@ class View:
             self._remove(name)
             if (node := nodes.get(name)) is None:
                 continue
-            if cause := refusal(node, self._constraints):
+            if cause := refusal(node, self._need.constraints):
                 self._refused[name] = cause
                 self.refusals[cause] += 1
             else:
-                room, site = self.eligible[name] = room_of(node), site_of(node, self._constraints)
+                room, site = self.eligible[name] = room_of(node), site_of(node, self._need)
                 insort(self.groups.setdefault(room, {}).setdefault(site, []), name)
         self.stale.clear()
 
