@@ -1,6 +1,7 @@
 """The invariants of machine pools, over random partitions and rules."""
 
 from collections import Counter
+from itertools import compress
 from random import Random
 
 import pytest
@@ -35,6 +36,36 @@ def test_partitions_hold_machines_have_one_gang_and_evictions_end(seed):
     loop.run(
         play(rng, policy(partitions, spot_gpus=rng.choice([0, 8])), new_job, Checker(partitions))
     )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_queues_preempt_in_a_pool_only_among_equals_or_below_and_evictions_end(seed):
+    rng = Random(seed)
+    partitions = [random_partition(rng, f"part{n}") for n in range(rng.randint(1, 3))]
+    preemption = {"cohortName": "c", "within": "LowerPriority", "reclaim": "Any"}
+    queues = [
+        manifest
+        for name in "ab"
+        for manifest in (
+            build.cluster_queue(
+                name, flavors={"pool": {"gpus": rng.choice([8, 24])}}, **preemption
+            ),
+            build.manifest("LocalQueue", name, spec={"clusterQueue": name}),
+        )
+    ]
+
+    def new_job(name):
+        return build.job(
+            name,
+            rng.choice("ab"),
+            pods=rng.randint(1, 3),
+            gpus=8,
+            priority=rng.randrange(4),
+            type=rng.choice(TYPES),
+            **slow_to_stop(rng),
+        )
+
+    loop.run(play(rng, policy(partitions, 0) + queues, new_job, Checker(partitions)))
 
 
 def random_partition(rng, name):
@@ -83,13 +114,20 @@ class Checker:
                 case f.GangReleased():
                     del self.machines[fact.gang]
                 case f.StopOrdered() if fact.cause.by:
-                    assert any(
-                        self.rule(fact.gang, part)["priority"]
-                        < self.rule(fact.cause.by.gang, part)["priority"]
-                        for part in self.machines[fact.gang].values()
-                    )
+                    self.check_victim(fact.gang, fact.cause.by)
                 case f.StopProposed() | f.ReservationDropped():
                     raise AssertionError(f"{fact.type} for {fact.ref}")
+
+    def check_victim(self, victim, by):
+        ranks = [
+            (self.rule(victim, part)["priority"], self.rule(by.gang, part))
+            for part in self.machines[victim].values()
+        ]
+        if by.basis == "InMachinePool":
+            assert any(theirs < ours["priority"] for theirs, ours in ranks)
+        else:
+            is_open = (ours["priority"] and ours.get("quota") != 0 for _, ours in ranks)
+            assert all(t <= ours["priority"] for t, ours in compress(ranks, is_open))
 
     def hold(self, gang, slices):
         places = [piece.placement for piece in slices if piece.placement]

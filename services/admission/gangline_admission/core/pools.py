@@ -78,6 +78,17 @@ class Pools:
         machine = self.scores(gang, part[0]).get(part[1])
         return machine.priority if machine else 0
 
+    def lead_over(self, gang: Gang, holder: Gang) -> int:
+        """How far a gang outranks a holder of machines, in the partition where it does so least.
+
+        In a partition that is closed to it, it has its best priority in the others.
+        """
+        leads = []
+        for part in {part for part, _, _ in self.machines(holder.slices)}:
+            best = max((m.priority for m in self.scores(gang, part[0]).values()), default=0)
+            leads.append((self.priority(gang, part) or best) - self.priority(holder, part))
+        return min(leads, default=0)
+
     def machines(self, slices: Iterable[Slice]) -> Iterator[tuple[Part, str, Machine]]:
         for piece in slices:
             place = piece.placement

@@ -52,9 +52,10 @@ def preempt(
     candidates: Sequence[Gang],
     contested: list[Pair],
     strategies: Sequence[FairStrategy],
+    taken: Sequence[Victim],
 ) -> Preemption | None:
     with Suppose(fitter.capacity) as suppose:
-        attempt = Attempt(fitter, picks, suppose, Terms())
+        attempt = Attempt(fitter, picks, suppose, Terms(), taken)
         contest = _Contest(fitter.gang, fitter.queue, fitter.wanted(picks), contested)
         return (
             attempt.spare()

@@ -44,18 +44,16 @@ class Judge:
         return Nomination(mode, wanted, self._queue.level(wanted), shortfalls=shortfalls)
 
     def _victims(self, picks: Sequence[Pick], fit: Fit, entitled: bool) -> Preemption | None:
-        """Under a pool's rules, else the queue's, else as a step of the gang's own rollout."""
+        """Under a pool's rules and then the queue's, or else as a step of its own rollout."""
         scene, fitter = self._scene, self._fitter
-        found = pool_preemption.preempt(scene, fitter, picks)
-        if found is None and entitled and not self._only_pools(picks):
-            found = preemption.preempt(scene, fitter, picks, fit)
+        pool = pool_preemption.preempt(scene, fitter, picks)
+        if pool and not pool.fit.shortfalls:
+            return pool
+        taken = pool.victims if pool else ()
+        found = preemption.preempt(scene, fitter, picks, fit, taken) if entitled else None
         if found and found.victims:
             return found
         return rollouts.preempt(scene, fitter, picks) or found
-
-    def _only_pools(self, picks: Sequence[Pick]) -> bool:
-        pools = self._scene.capacity.pools
-        return all(pools.flavor_in(o.flavors.values()) for pick in picks for o in pick.options)
 
     def _entitled(self, fit: Fit) -> bool:
         """Whether the queue may preempt for what is short."""

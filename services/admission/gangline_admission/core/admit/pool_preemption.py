@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from gangline_admission.core.admit.fitting import Fitter, Pick, Terms
-from gangline_admission.core.admit.victims import Attempt, Preemption, Scene, Victim
+from gangline_admission.core.admit.victims import Attempt, Preemption, Scene, Victim, outranked
 from gangline_admission.core.suppose import Suppose
 from gangline_ledger.gang import LIVE, Gang
 
 
 def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick]) -> Preemption | None:
+    """The victims that free enough machines, or else all that it outranks.
+
+    Where they are not enough, the fit has shortfalls, and the queue's policy may add to them.
+    """
     pools = scene.capacity.pools
     flavors = {pools.flavor_in(option.flavors.values()) for p in picks for option in p.options}
     if flavors == {None}:
@@ -18,13 +22,18 @@ def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick]) -> Preemption |
     if not spanning and not fitter.fit(picks, Terms(quota=False)).shortfalls:
         return None
     ranked = sorted(_outranked(scene, fitter.gang, flavors), key=lambda entry: entry[0])
+    victims = tuple(Victim(gang, "InMachinePool") for _, gang in ranked)
+    if not victims:
+        return None
     with Suppose(scene.capacity) as suppose:
         attempt = Attempt(fitter, picks, suppose, Terms(quota=spanning))
-        if not attempt.take_until_it_fits(Victim(gang, "InMachinePool") for _, gang in ranked):
-            return None
+        if not attempt.take_until_it_fits(victims):
+            return Preemption(attempt.last, victims)
         found = attempt.spare()
-        terms = Terms(victims=[victim.gang for victim in found.victims])
-        return found if fitter.accepts(found.fit.slices, terms) else None
+        terms = Terms(outranked(found.victims))
+        if fitter.accepts(found.fit.slices, terms):
+            return found
+        return found._replace(fit=fitter.fit(picks, terms))
 
 
 def _outranked(

@@ -30,29 +30,39 @@ class _Candidate(NamedTuple):
     only_without_borrowing: bool = False
 
 
-def preempt(scene: Scene, fitter: Fitter, picks: Sequence[Pick], short: Fit) -> Preemption | None:
-    """The victims, or else with none, why even all permitted ones would not be enough."""
+def preempt(
+    scene: Scene, fitter: Fitter, picks: Sequence[Pick], short: Fit, taken: Sequence[Victim] = ()
+) -> Preemption | None:
+    """The victims, or else with none, why even all permitted ones would not be enough.
+
+    `taken` are those that a pool's rules give up, which were not enough by themselves.
+    """
     policy = fitter.queue.policy
     if policy.preempt_within == "Never" and policy.reclaim == "Never":
         return None
     contested, on_nodes = _contested(fitter, picks, short)
-    candidates = sorted(
-        _candidates(scene, fitter, fitter.wanted(picks), contested),
-        key=lambda c: (c.victim.gang.phase in LIVE, c.rank, dispensability(c.victim.gang)),
-    )
+    pools, gone = scene.capacity.pools, {victim.gang.uid: victim.gang for victim in taken}
+
+    def order(candidate: _Candidate) -> tuple[bool, int, int, tuple[int, int]]:
+        gang = candidate.victim.gang
+        lead = pools.lead_over(fitter.gang, gang)
+        return gang.phase in LIVE, -lead, candidate.rank, dispensability(gang)
+
+    found = _candidates(scene, fitter, fitter.wanted(picks), contested)
+    candidates = sorted((c for c in found if c.victim.gang.uid not in gone), key=order)
     if not candidates:
         return None
     gangs = [candidate.victim.gang for candidate in candidates]
     if on_nodes:
         # Placing after each of many victims is slow, so first see whether any number will do.
-        with Suppose(scene.capacity, without=gangs):
+        with Suppose(scene.capacity, without=[*gangs, *gone.values()]):
             if (best := fitter.fit(picks)).shortfalls:
                 return Preemption(best)
     if strategies := scene.capacity.policies.settings.fair_strategies:
-        return fair_sharing.preempt(fitter, picks, gangs, contested, strategies)
+        return fair_sharing.preempt(fitter, picks, gangs, contested, strategies, taken)
     for borrow in _passes(fitter.queue, candidates, contested):
         with Suppose(scene.capacity) as suppose:
-            attempt = Attempt(fitter, picks, suppose, Terms(borrow=borrow))
+            attempt = Attempt(fitter, picks, suppose, Terms(borrow=borrow), taken)
             if attempt.take_until_it_fits(_still_eligible(candidates, contested, borrow)):
                 return attempt.spare()
     return None
@@ -78,7 +88,7 @@ def _candidates(
     scene: Scene, fitter: Fitter, wanted: Usage, contested: list[Pair]
 ) -> Iterator[_Candidate]:
     gang, own, policy = fitter.gang, fitter.queue, fitter.queue.policy
-    for victim in _holding(scene, own, contested):
+    for victim in _holding(scene, own, contested, gang):
         if _permits(policy.preempt_within, gang, victim):
             yield _Candidate(Victim(victim, "InClusterQueue"), 3, ())
     if policy.reclaim == "Never":
@@ -91,7 +101,7 @@ def _candidates(
             if sibling is subtree:
                 continue
             for queue, branch in _borrowers(sibling, contested, ()):
-                for victim in _holding(scene, queue, contested):
+                for victim in _holding(scene, queue, contested, gang):
                     ring = could_be_a_ring(gang, victim, FOR_ANY_CAUSE)
                     if _permits(policy.reclaim, gang, victim) and not ring:
                         yield _reclaiming(fitter, victim, entitled, branch)
@@ -125,13 +135,18 @@ def _borrowers(
         yield from _borrowers(child, contested, (*above, holder))
 
 
-def _holding(scene: Scene, queue: Queue, contested: list[Pair]) -> Iterator[Gang]:
+def _holding(scene: Scene, queue: Queue, contested: list[Pair], preemptor: Gang) -> Iterator[Gang]:
     for gang in scene.capacity.holding(queue.name):
         usage = usage_of(gang.slices)
-        # Only a pool's own rules preempt those who hold its machines.
-        pooled = is_pooled(gang.slices)
-        if any(usage.get(pair) for pair in contested) and not pooled and scene.can_remove(gang):
+        protected = is_pooled(gang.slices) and _pool_protects(scene, gang, preemptor)
+        if any(usage.get(pair) for pair in contested) and not protected and scene.can_remove(gang):
             yield gang
+
+
+def _pool_protects(scene: Scene, holder: Gang, preemptor: Gang) -> bool:
+    """A pool's rules rank first. Mixed with a queue's policy, they could also form a ring."""
+    outranks = scene.capacity.pools.lead_over(preemptor, holder) < 0
+    return outranks or could_be_a_ring(preemptor, holder, FOR_ANY_CAUSE)
 
 
 def _permits(policy: str, gang: Gang, victim: Gang) -> bool:

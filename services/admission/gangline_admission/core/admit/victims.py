@@ -1,7 +1,7 @@
 """What every kind of preemption shares: who may be a victim, and sparing those not needed."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gangline_admission.core.admit.fitting import Fit, Fitter, Pick, Terms
@@ -11,6 +11,7 @@ from gangline_admission.core.suppose import Suppose
 from gangline_ledger.deadlines import shielded_until_ms
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas.facts import StopOrdered
+from gangline_schemas.gangs import Grant
 from gangline_schemas.inputs import Timer
 from gangline_schemas.reasons import Basis, Cause, Preemptor, Stop
 
@@ -24,6 +25,14 @@ class Scene:
     now_ms: int
     # Every reservation added, and the gangs that are stopping for one taken away.
     planning: Suppose
+    # By gang, its reservation's key in `planning`.
+    _reservations: dict[str, str] = field(default_factory=dict)
+
+    def add_reservation(self, gang: Gang, grant: Grant) -> None:
+        self._reservations[gang.uid] = self.planning.add(gang, grant.cluster_queue, grant.slices)
+
+    def drop_reservation(self, gang: Gang) -> None:
+        self.planning.drop(self._reservations.pop(gang.uid))
 
     def can_remove(self, gang: Gang) -> bool:
         if gang.uid in self.planning.removed:
@@ -59,6 +68,11 @@ def dispensability(gang: Gang) -> tuple[int, int]:
     return gang.request.priority, -gang.admitted_order
 
 
+def outranked(victims: Iterable[Victim]) -> list[Gang]:
+    """The victims that a pool's rules give up, whose machines count only where those rules say."""
+    return [victim.gang for victim in victims if victim.basis == "InMachinePool"]
+
+
 class Preemption(NamedTuple):
     fit: Fit
     victims: tuple[Victim, ...] = ()
@@ -67,19 +81,26 @@ class Preemption(NamedTuple):
 class Attempt:
     """Victims taken away one at a time, until the preemptor fits. Nothing outlasts `suppose`."""
 
-    def __init__(self, fitter: Fitter, picks: Sequence[Pick], suppose: Suppose, terms: Terms):
+    def __init__(
+        self,
+        fitter: Fitter,
+        picks: Sequence[Pick],
+        suppose: Suppose,
+        terms: Terms,
+        taken: Iterable[Victim] = (),
+    ) -> None:
         self._fitter, self._picks, self._suppose, self._terms = fitter, picks, suppose, terms
         self._victims: list[Victim] = []
-        self._gangs: list[Gang] = []
         self.last = Fit()
+        for victim in taken:
+            self.take(victim)
 
     def take(self, victim: Victim) -> None:
         self._suppose.remove(victim.gang)
         self._victims.append(victim)
-        self._gangs.append(victim.gang)
 
     def fits(self) -> bool:
-        self.last = self._fitter.fit(self._picks, self._terms._replace(victims=self._gangs))
+        self.last = self._fitter.fit(self._picks, self._present_terms())
         return not self.last.shortfalls
 
     def take_until_it_fits(self, candidates: Iterable[Victim]) -> bool:
@@ -92,11 +113,13 @@ class Attempt:
     def spare(self) -> Preemption:
         """Give back, from the last but one, each victim that the preemptor can still fit beside."""
         for index in reversed(range(len(self._victims) - 1)):
-            gang = self._gangs.pop(index)
-            self._suppose.restore(gang)
-            if self._fitter.accepts(self.last.slices, self._terms._replace(victims=self._gangs)):
-                del self._victims[index]
-            else:
-                self._suppose.remove(gang)
-                self._gangs.insert(index, gang)
+            victim = self._victims.pop(index)
+            self._suppose.restore(victim.gang)
+            if not self._fitter.accepts(self.last.slices, self._present_terms()):
+                self._suppose.remove(victim.gang)
+                self._victims.insert(index, victim)
         return Preemption(self.last, tuple(self._victims))
+
+    def _present_terms(self) -> Terms:
+        pooled = self._fitter.capacity.pools.types
+        return self._terms._replace(victims=outranked(self._victims)) if pooled else self._terms
