@@ -14,6 +14,8 @@ def usage_of(slices: Iterable[Slice]) -> Usage:
     for piece in slices:
         for resource, flavor in piece.flavors.items():
             amount = piece.count * piece.amounts.get(resource, 0)
+            if piece.extra:
+                amount += piece.extra.get(resource, 0)
             usage[flavor, resource] = usage.get((flavor, resource), 0) + amount
     return usage
 

@@ -70,10 +70,27 @@ def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
         case Timer.READY, Phase.STARTING:
             asked_ms, usual_ms = options.ready_timeout_ms, readiness.timeout_ms
         case Timer.RECOVERY, Phase.RECOVERING:
+            alive = gang.scheduled and times_out_only_without_a_node(gang)
+            if alive or exempt_from_recovery_timeout(gang) or options.recovery_timeout_ms == 0:
+                return None
             asked_ms, usual_ms = options.recovery_timeout_ms, readiness.recovery_timeout_ms
         case _:
             return None
     return capped_ms(asked_ms, usual_ms, readiness) if asked_ms else usual_ms
+
+
+def exempt_from_recovery_timeout(gang: Gang) -> bool:
+    """A service, or a lone pod, that did not ask for one. Deleting it would mend nothing."""
+    options = gang.request.spec.options
+    lone_pod = gang.ref.kind == "Pod"
+    return options.recovery_timeout_ms is None and (options.workload_type == "service" or lone_pod)
+
+
+def times_out_only_without_a_node(gang: Gang) -> bool:
+    """Any other gang of one that did not ask: a restart helps only if it has lost its pod."""
+    unasked = gang.request.spec.options.recovery_timeout_ms is None
+    single = sum(piece.count for piece in gang.grant.slices) == 1 if gang.grant else False
+    return unasked and single and not exempt_from_recovery_timeout(gang)
 
 
 def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:

@@ -6,7 +6,8 @@ from itertools import chain
 from pydantic import Field, TypeAdapter
 
 from gangline_ledger import lifecycle, tally
-from gangline_ledger.gang import Gang
+from gangline_ledger.backoffs import Backoff, Backoffs
+from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.policies import Policies
 from gangline_schemas import facts as f
 from gangline_schemas.base import Model
@@ -21,12 +22,14 @@ class _Rest(Model):
     policies: tuple[Policy, ...]
     refused: tuple[tuple[str, str, str], ...]
     set_aside: dict[str, f.RecordsSetAside] = Field(default_factory=dict)
+    backoffs: dict[str, Backoff] | None = None
 
 
 class Ledger:
     def __init__(self) -> None:
         self.gangs: dict[str, Gang] = {}
         self.policies = Policies()
+        self.backoffs = Backoffs()
         self.admissions = 0
         self.tally = tally.Tally()
         # By topic, the latest record set aside, with the count of all of them.
@@ -47,7 +50,7 @@ class Ledger:
                 count = fact.count + (earlier.count if earlier else 0)
                 self.set_aside[fact.topic] = fact.model_copy(update={"count": count})
             case f.GangQueued() if fact.gang not in self.gangs:
-                self.gangs[fact.gang] = lifecycle.begin(fact, now_ms)
+                self.gangs[fact.gang] = self.backoffs.inherited_by(lifecycle.begin(fact, now_ms))
             case _:
                 self._advance(fact, now_ms)
         self.tally.apply(fact, now_ms)
@@ -57,11 +60,33 @@ class Ledger:
             raise lifecycle.ImpossibleFact(f"{fact.type} names {fact.ref}, which is not queued")
         self.admissions += isinstance(fact, f.GangAdmitted | f.GangAdopted)
         readiness = self.policies.settings.readiness
-        gang = lifecycle.advance(self.gangs[fact.gang], fact, now_ms, self.admissions, readiness)
+        old = self.gangs[fact.gang]
+        if old.request.spec.owner:
+            old = self._share_backoff(old, fact, now_ms)
+        gang = lifecycle.advance(old, fact, now_ms, self.admissions, readiness)
         if gang is None:
             del self.gangs[fact.gang]
         else:
             self.gangs[fact.gang] = gang
+
+    def _share_backoff(self, gang: Gang, fact: f.AnyGangFact, now_ms: int) -> Gang:
+        """Keep the backoff of a pod's owner up to date, before the fact is applied to the pod."""
+        readiness = self.policies.settings.readiness
+        match fact:
+            case f.GangDeferred() | f.GangAdmitted():
+                return self.backoffs.inherited_by(gang)
+            case f.GangStopped():
+                cause = fact.cause
+            # The stop deletes the pod, which may be gone before the stop is seen on it.
+            case f.GangEnded() if gang.cause and (gang.proposed or gang.phase is Phase.STOPPING):
+                cause = gang.cause
+            case f.GangReady() | f.GangReactivated():
+                self.backoffs.clear(gang)
+                return gang
+            case _:
+                return gang
+        self.backoffs.note_failure(lifecycle.stopped(gang, cause, now_ms, readiness), now_ms)
+        return gang
 
     def dump(self) -> Iterator[bytes]:
         """Tagged lines for a snapshot. The state is captured now, and encoded as it is read."""
@@ -70,6 +95,7 @@ class Ledger:
             policies=tuple(self.policies),
             refused=tuple((*key, why) for key, why in sorted(self.policies.refused.items())),
             set_aside=dict(sorted(self.set_aside.items())),
+            backoffs=dict(sorted(self.backoffs.by_owner.items())) or None,
         )
         items: list[_Rest | Gang] = [rest, *(self.gangs[uid] for uid in sorted(self.gangs))]
         counted = (tally.TAG + saved.encode() for saved in [self.tally.save()])
@@ -94,6 +120,7 @@ class Ledger:
             elif tag == b"ledger":
                 rest = _Rest.model_validate_json(data)
                 ledger.admissions, ledger.set_aside = rest.admissions, dict(rest.set_aside)
+                ledger.backoffs = Backoffs(rest.backoffs)
                 for policy in rest.policies:
                     ledger.policies.put(policy.kind, policy.name, policy)
                 ledger.policies.refused = {(kind, name): why for kind, name, why in rest.refused}

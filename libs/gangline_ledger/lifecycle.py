@@ -8,7 +8,7 @@ from gangline_ledger.gang import EMPTYING, LEAVING, LIVE, STARTED, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Readiness
-from gangline_schemas.reasons import Cause, Stop
+from gangline_schemas.reasons import Cause, Stop, Wait
 
 _ANY = frozenset(Phase)
 _WAITING = frozenset({Phase.WAITING})
@@ -26,7 +26,7 @@ TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.GatesLifted: (STARTED, None),
     f.GangScheduled: (STARTED, None),
     f.GangReady: (frozenset({Phase.STARTING, Phase.RECOVERING}), Phase.RUNNING),
-    f.GangUnready: (frozenset({Phase.RUNNING}), Phase.RECOVERING),
+    f.GangUnready: (frozenset({Phase.RUNNING, Phase.RECOVERING}), Phase.RECOVERING),
     f.GangReshaped: (STARTED | LEAVING | EMPTYING, None),
     f.StopProposed: (STARTED, None),
     f.StopWithdrawn: (STARTED | {Phase.STOPPING}, None),
@@ -81,6 +81,8 @@ def _changes(  # noqa: C901 - one arm a fact
     match fact:
         case f.GangChanged():
             return {"request": fact.request.shared()}
+        case f.GangDeferred() if fact.reason.type is Wait.BACKOFF:
+            return {"reason": fact.reason, "requeue_at_ms": fact.reason.until_ms}
         case f.GangDeferred():
             return {"reason": fact.reason.shared()}
         case f.CapacityReserved():
@@ -104,7 +106,7 @@ def _changes(  # noqa: C901 - one arm a fact
         case f.GangScheduled() | f.GangReady():
             return {"scheduled": True}
         case f.GangUnready():
-            return {"clock_ms": now_ms}
+            return {"clock_ms": now_ms, "scheduled": False}
         case f.GangReshaped():
             return {"slices": fact.slices}
         case f.StopProposed():
@@ -154,6 +156,11 @@ def _charged(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, now_ms: int, orde
         "victims": (),
         **dict.fromkeys(("reason", "reservation", "cause", "requeue_at_ms")),
     }
+
+
+def stopped(gang: Gang, cause: Cause, now_ms: int, readiness: Readiness) -> Gang:
+    """The gang with a stop's failures and backoff."""
+    return replace(gang, **_stopped(gang, cause, now_ms, readiness))
 
 
 def _stopped(gang: Gang, cause: Cause, now_ms: int, readiness: Readiness) -> Changes:

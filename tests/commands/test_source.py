@@ -115,14 +115,16 @@ def test_estimates_go_by_the_run_times_that_were_known_then():
 
 
 def test_a_backlog_of_one_shape_is_explained_once_and_listed_in_part(monkeypatch):
-    explained, explain = [], moment.explain
-    monkeypatch.setattr(moment, "explain", lambda *args: explained.append(1) or explain(*args))
+    explained, explain = [], moment.Explainer._work_out
 
     async def story(world):
         await set_up(world)
         await submit(world, *(job(f"j{n}", "q", gpus=8) for n in range(100)))
+        monkeypatch.setattr(
+            moment.Explainer, "_work_out", lambda *args: explained.append(1) or explain(*args)
+        )
         async with Source(world.log, world.clock) as source:
-            return (await ask(source, AskStatus(limit=20))).waiting
+            return (await ask(source, AskStatus(limit=20, estimates=False))).waiting
 
     waiting = played(story)
     assert ([row.position for row in waiting.items], waiting.total) == (list(range(1, 21)), 99)

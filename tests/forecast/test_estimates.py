@@ -100,12 +100,15 @@ async def test_a_manifest_is_told_its_position_its_start_and_whom_it_would_preem
 
 
 @simulated
-async def test_an_estimate_behind_an_unready_gang_says_what_it_assumes():
+async def test_an_estimate_counts_the_block():
     async with World(views=False) as world:
-        await world.apply([*basics(), *queue(gpus=8)])
-        await world.apply([build.configuration(waitForPodsReady={"blockAdmission": True})])
-        await submit(world, job("stuck", gpus=1, **{"ready-after": "never"}))
-        await world.advance(SECOND)
-        await submit(world, job("next", gpus=1))
-        await world.advance(SECOND)
-        assert (await estimates(world))["next"].words.endswith("that are starting become ready")
+        await world.apply([*basics(), *queue(gpus=100), build.node("only", gpus=8)])
+        readiness = {"blockAdmission": True, "timeout": "5m"}
+        await world.apply([build.configuration(waitForPodsReady=readiness)])
+        await submit(world, job("stuck", gpus=8, pods=2))
+        await world.advance(MINUTE)
+        await submit(world, job("next", gpus=4, pods=2))
+        estimate = (await estimates(world))["next"]
+        await world.advance(5 * MINUTE)
+        assert estimate.start_ms - START_MS == starts(world)["next"] == 5 * MINUTE
+        assert "once the gang that holds it up times out" in estimate.words

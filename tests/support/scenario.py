@@ -217,6 +217,13 @@ class Story:
         for pod in pods:
             self.world.store.patch(pod, patch)
 
+    async def resize(self, name, **requests):
+        """Resize a Job's oldest pod in place."""
+        pod = self._live_pods(name)[0]
+        resources = {"requests": {key: str(value) for key, value in requests.items()}}
+        containers = [pod["spec"]["containers"][0] | {"resources": resources}]
+        self.world.store.put(pod, merged(pod, {"spec": {"containers": containers}}))
+
     async def kill(self, *services):
         for service in services:
             await self.world.kill(service)

@@ -110,6 +110,6 @@ def _why_never(books: Books, ref: Ref, spec: GangSpec) -> Reason | None:
     queued = GangQueued(
         gang="checked", ref=ref, attempt=0, created_ms=0, position=0, request=request
     )
-    with books.planning() as (scene, _):
+    with books.planning() as scene:
         nomination = Nominator(scene, lifecycle.begin(queued, 0), queue, preempt=False).nominate()
     return None if nomination.viable else readable(nomination.reason(), ref, request)

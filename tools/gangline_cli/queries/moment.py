@@ -2,12 +2,11 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gangline_admission.core.admit.backfill import Bookings
-from gangline_admission.core.admit.explanation import explain
+from gangline_admission.core.admit.explanation import Explainer
 from gangline_admission.core.books import Books
 from gangline_admission.core.state import State
 from gangline_admission.forecast import Estimate
@@ -100,21 +99,10 @@ class Moment:
         return tuple(self._row(gang, reasons.get(gang.uid)) for gang in gangs)
 
     def _explain(self, gangs: Sequence[Gang]) -> dict[str, Reason]:
-        books, reasons = self.books, {}
-        by_shape: dict[Hashable, Reason] = {}
-        books.begin(self.now_ms)
-        with books.planning() as (scene, _):
-            bookings = Bookings(scene, books.lines)
-            for gang in gangs:
-                key: Hashable = gang.uid
-                if gang.uid in books.lines:
-                    shape = books.lines.by_name[gang.cluster_queue or ""].shape[gang.uid]
-                    # Under backfill the answer also depends on the gang's own time limit.
-                    key = shape, shape.members[0] == gang.place, gang.request.spec.options.encode()
-                if key not in by_shape:
-                    by_shape[key] = explain(books, scene, bookings, gang)
-                reasons[gang.uid] = by_shape[key]
-        return reasons
+        self.books.begin(self.now_ms)
+        with self.books.planning() as scene:
+            explainer = Explainer(self.books, scene)
+            return {gang.uid: explainer.reason(gang) for gang in gangs}
 
     def _row(self, gang: Gang, reason: Reason | None) -> GangRow:
         request = gang.request

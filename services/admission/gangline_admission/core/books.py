@@ -11,6 +11,7 @@ from gangline_admission.core.sizes import STEP_BYTES
 from gangline_admission.core.state import State
 from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import difference
+from gangline_ledger.deadlines import exempt_from_recovery_timeout
 from gangline_ledger.gang import EMPTYING, LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
@@ -34,7 +35,7 @@ class Books:
         self.reserved: set[str] = set()
         # Gangs that are going, and whose capacity may be promised to others meanwhile.
         self._making_room: set[str] = set()
-        # Gangs that hold others up under blockAdmission.
+        # Gangs that are not ready, which may hold others up under blockAdmission.
         self.unready: set[str] = set()
         # Waiting gangs whose journalled reason may be of the wrong type, in order.
         self.unexplained: dict[str, None] = {}
@@ -51,11 +52,6 @@ class Books:
     @property
     def full(self) -> bool:
         return self._bytes > STEP_BYTES
-
-    @property
-    def blocked(self) -> bool:
-        readiness = self.policies.settings.readiness
-        return bool(self.unready) and readiness.enabled and readiness.block_admission
 
     def pause(self) -> Reason | None:
         """Why nothing at all is admitted."""
@@ -75,7 +71,7 @@ class Books:
             return
         old = self.ledger.gangs.get(fact.gang)
         self.state.apply(fact, self.now_ms)
-        if isinstance(fact, f.GangDeferred):
+        if isinstance(fact, f.GangDeferred) and fact.reason.type is not Wait.BACKOFF:
             return
         new = self.ledger.gangs.get(fact.gang)
         self.capacity.update(old, new)
@@ -140,27 +136,26 @@ class Books:
         )
 
     @contextmanager
-    def planning(self) -> Iterator[tuple[Scene, dict[str, str]]]:
+    def planning(self) -> Iterator[Scene]:
         """The cluster as it will be once the preemptions and deletions under way are over.
 
         Choices are made there, so that they do not depend on which victim goes first, and nobody
-        can take what a preemption frees. Also gives each reservation's key in the supposition.
+        can take what a preemption frees.
         """
         gangs = self.ledger.gangs
         with Suppose(self.capacity) as planning:
-            keys = {}
+            scene = Scene(self.capacity, self.cache, self.now_ms, planning)
             for gang in (gangs[uid] for uid in sorted(self.reserved)):
                 assert gang.reservation
-                keys[gang.uid] = planning.add(
-                    gang, gang.reservation.cluster_queue, gang.reservation.slices
-                )
+                scene.add_reservation(gang, gang.reservation)
                 self._making_room.update(gang.victims)
             self._making_room = {u for u in self._making_room if u in gangs and gangs[u].going}
             for uid in sorted(self._making_room):
                 planning.remove(gangs[uid])
-            yield Scene(self.capacity, self.cache, self.now_ms, planning), keys
+            yield scene
 
     def _classify(self, uid: str, gang: Gang | None) -> None:
+        could_block = uid in self.reserved or uid in self.unready
         for index in (self.reserved, self.unready):
             index.discard(uid)
         if gang and gang.reservation:
@@ -169,19 +164,20 @@ class Books:
             self._making_room.discard(uid)
         elif gang.outcome or (gang.cause and gang.cause.type in _MAKES_ROOM):
             self._making_room.add(uid)
-        if gang and gang.phase in _UNREADY and not _is_pinned(gang):
+        if gang and _may_block(gang):
             self.unready.add(uid)
-        if not self.unready:
-            self.lines.announce("readiness")
+        elif could_block:
+            self.lines.announce("scheduling")
 
 
 def about(gang: Gang) -> f.About:
     return {"gang": gang.uid, "ref": gang.ref, "attempt": gang.attempt}
 
 
-def _is_pinned(gang: Gang) -> bool:
-    places = [piece.placement for piece in gang.slices if piece.count]
-    return bool(places) and all(place and place.pinned for place in places)
+def _may_block(gang: Gang) -> bool:
+    """A service that no timeout would stop could hold others up for ever, so it does not."""
+    endless = gang.phase is Phase.RECOVERING and exempt_from_recovery_timeout(gang)
+    return gang.phase in _UNREADY and not endless
 
 
 def _frees_something(old: Gang, new: Gang | None) -> bool:

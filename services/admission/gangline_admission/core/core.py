@@ -11,6 +11,7 @@ from gangline_admission.core.admit.cycle import Cycle
 from gangline_admission.core.admit.replacement import replace_if_better
 from gangline_admission.core.books import Books
 from gangline_admission.core.cache import Change
+from gangline_admission.core.limits import check_admission
 from gangline_admission.core.rules import adoption, timeouts
 from gangline_admission.core.rules.arrival import queued
 from gangline_admission.core.rules.case import STRAY_PREFIX, Case
@@ -23,7 +24,7 @@ from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
 
 # Raised when the same inputs may give other facts, since only its own steps can be verified.
-VERSION = 1
+VERSION = 2
 _MAX_REVIEWS = 2000
 # Deadlines after which a preemption that was not allowed may be.
 _OPENINGS = (i.Timer.SHIELD, i.Timer.ROLLOUT)
@@ -78,6 +79,7 @@ class Core:
         match seen := change.new or change.old:
             case i.GangSeen():
                 todo.gangs[seen.uid] = True
+                self._notice_scheduling(seen.uid)
             case i.SwitchSeen():
                 todo.review(seen.uid)
             case i.PolicySeen():
@@ -85,6 +87,8 @@ class Core:
             case i.PodSeen():
                 room = nodes.set_pod(seen) if change.new else nodes.drop_pod(seen.uid)
                 todo.review_pod(seen)
+                if seen.member and seen.node:
+                    self._notice_scheduling(seen.member.gang)
                 if isinstance(change.old, i.PodSeen):
                     todo.review_pod(change.old)
             case i.NodeSeen():
@@ -94,6 +98,10 @@ class Core:
                     todo.review_node(node.name)
         if room:
             self.books.announce_room()
+
+    def _notice_scheduling(self, uid: str) -> None:
+        if uid in self.books.unready:
+            self.books.lines.announce("scheduling")
 
     def _follow_policy(self) -> bool:
         books, todo = self.books, self._todo
@@ -128,7 +136,10 @@ class Core:
         for pending in (todo.unplaced, todo.overdue, todo.replaceable):
             pending.discard(uid)
         while fact := next_fact(case):
+            before = self.books.ledger.backoffs.of(case.gang)
             self.books.record(fact)
+            if self.books.ledger.backoffs.of(case.gang) not in (None, before):
+                todo.review_siblings(case.gang)
             if uid not in self._gangs:
                 return
             case.follow(fact)
@@ -160,13 +171,15 @@ class Core:
         books, todo = self.books, self._todo
         if not (books.lines.awake or books.reserved or books.unexplained or todo.replaceable):
             return True
-        with books.planning() as (scene, reservations):
-            if not Cycle(books, scene, reservations).run():
-                return False
-            for uid in todo.by_arrival(todo.replaceable):
-                if not (books.full or books.blocked or books.pause()):
+        with books.planning() as scene:
+            finished = Cycle(books, scene).run()
+            for uid in todo.by_arrival(todo.replaceable) if finished else ():
+                if not (books.full or books.pause()):
                     replace_if_better(books, scene, self._gangs[uid])
-        return not books.lines.awake
+        for fact in books.facts:
+            if isinstance(fact, f.GangAdmitted):
+                check_admission(books.capacity, fact)
+        return finished and not books.lines.awake
 
     def _expire_waits(self) -> bool:
         todo = self._todo

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from gangline_admission.core.policy_changes import Key
 from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_admission.core.state import State
+from gangline_ledger.gang import Gang, Phase
 from gangline_schemas.inputs import PodSeen
 
 
@@ -42,6 +43,13 @@ class Todo:
     def review_unplaced(self) -> None:
         for uid in sorted(self.unplaced):
             self.review(uid)
+
+    def review_siblings(self, gang: Gang) -> None:
+        """Review the waiting pods of the same owner."""
+        owner, gangs = gang.request.spec.owner, self._ledger.gangs.values()
+        for uid in self.by_arrival(g.uid for g in gangs if g.request.spec.owner == owner):
+            if self._ledger.gangs[uid].phase is Phase.WAITING:
+                self.review(uid)
 
     def review_pod(self, pod: PodSeen) -> None:
         if pod.member:

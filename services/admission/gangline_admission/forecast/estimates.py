@@ -27,7 +27,7 @@ _BASES: dict[Basis, str] = {
     "history": "going by past run times",
 }
 _NO_END = "the gangs in its way have no time limit, and past run times do not say when they end"
-_IF_READY = ", if the gangs that are starting become ready"
+_IF_BLOCKED = ", once the gang that holds it up times out, or sooner if that gang's pods find nodes"
 _TOO_FAR = "it is further back than the forecast reaches"
 _NEEDS_A_CHANGE = "it cannot start until something is changed"
 _WAITS_FOR_ROOM = {Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD}
@@ -100,13 +100,15 @@ class _Forecast:
         self._ends: dict[str, Basis] = {}
         self._relied_on: dict[str, set[Basis]] = {}
         self._victims: dict[str, dict[Ref, None]] = {}
-        self._behind_starters = {
-            uid
+        self._unready = {
+            uid: gang.attempt
             for uid, gang in state.ledger.gangs.items()
-            if gang.reason and gang.reason.type is Wait.OTHERS_NOT_READY
+            if gang.phase in (Phase.STARTING, Phase.RECOVERING)
         }
+        self._held_up: set[str] = set()
         self.queued: dict[str, Gang] = {}
         self.rehearsal = Rehearsal(self._copy, now_ms, self._course_of)
+        self.rehearsal.after(now_ms, Lag(), self._become_ready)
 
     def run(self, wanted: set[str], max_steps: int) -> dict[str, Estimate]:
         if self._unlisted:
@@ -132,7 +134,22 @@ class _Forecast:
             since_ms = gang.started_ms or gang.admitted_ms
             run_ms = self._run_times.typical_ms(gang.cluster_queue or "", now_ms - since_ms)
             end_ms = inf if run_ms is None else since_ms + run_ms
-        return Course(end=None if end_ms == inf else Lag(int(end_ms) - gang.admitted_ms))
+        course = Course(end=None if end_ms == inf else Lag(int(end_ms) - gang.admitted_ms))
+        return course._replace(beats=()) if self._unready.get(gang.uid) == gang.attempt else course
+
+    def _become_ready(self) -> None:
+        """Unready gangs become ready, but one that holds others up is taken to time out."""
+        gangs, blockers = self._copy.ledger.gangs, set[Ref]()
+        for uid, gang in gangs.items():
+            if gang.reason and gang.reason.type is Wait.OTHERS_NOT_READY:
+                self._held_up.add(uid)
+                blockers.update(gang.reason.gangs)
+        stuck = {uid for uid in self._unready if uid in gangs and gangs[uid].ref in blockers}
+        for uid in sorted(self._unready.keys() - stuck):
+            if uid in gangs and gangs[uid].phase in LIVE:
+                self.rehearsal.report(uid, ready=True)
+        if not stuck:
+            self._held_up.clear()
 
     def _follow(self, fact: f.Fact) -> None:
         match fact:
@@ -156,7 +173,7 @@ class _Forecast:
         }
         basis: Basis = "history" if "history" in bases else "limits" if bases else "free"
         victims = tuple(self._victims.get(fact.gang, ()))
-        words = _BASES[basis] + _IF_READY * (fact.gang in self._behind_starters)
+        words = _BASES[basis] + _IF_BLOCKED * (fact.gang in self._held_up)
         return Estimate(self.rehearsal.now_ms, basis, words, victims)
 
     def _none(self, uid: str, cut_short: bool) -> Estimate:

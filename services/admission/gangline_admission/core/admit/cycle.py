@@ -14,10 +14,10 @@ _MAX_ASKED_IN_VAIN = 8
 
 
 class Cycle:
-    def __init__(self, books: Books, scene: Scene, reservations: dict[str, str]) -> None:
+    def __init__(self, books: Books, scene: Scene) -> None:
         self._books, self._scene, self._lines = books, scene, books.lines
         self._bookings = Bookings(scene, books.lines)
-        self._decisions = Decisions(books, scene, self._bookings, reservations)
+        self._decisions = Decisions(books, scene, self._bookings)
         self._asked = self._asked_in_vain = 0
         self._admitted_to: list[Holder] = []
 
@@ -31,7 +31,7 @@ class Cycle:
             self._wake_rivals()
         if self._lines.awake or self._books.full:
             return False
-        return explanation.explain_the_rest(self._books, self._scene, self._bookings)
+        return explanation.Explainer(self._books, self._scene).journal_the_rest()
 
     @property
     def _tired(self) -> bool:
@@ -45,13 +45,17 @@ class Cycle:
             for head in heads.in_order(self._ask(), fair):
                 if self._books.full:
                     return
+                gang, nomination = head.gang, head.nomination
                 changed = withheld or decisions.count > decided_before
-                if not head.nomination.viable:
-                    self._sleep(head, head.nomination.reason())
+                if not nomination.viable:
+                    self._sleep(head, nomination.reason())
                     withheld.keep_for(head)
                     progress |= head.awake
-                elif changed and not decisions.still_viable(head.gang, head.queue, head.nomination):
+                elif changed and not decisions.still_viable(gang, head.queue, nomination):
                     crowded_out.append(head)
+                elif reason := decisions.held_up(gang, nomination.slices, nomination.victims):
+                    self._sleep(head, reason)
+                    progress |= head.awake
                 else:
                     self._act(head)
                     progress = True
@@ -78,11 +82,6 @@ class Cycle:
         grant = nomination.grant(gang, head.queue)
         if nomination.victims or not self._decisions.fits_today(gang, grant):
             self._decisions.reserve(gang, grant, nomination.victims)
-        elif reason := explanation.held_up(self._books):
-            self._books.defer(gang, reason)
-            self._lines.awake.discard(head.line.name)
-            self._lines.wait_for("readiness", head.line)
-            return
         else:
             self._decisions.admit(gang, grant, nomination.shortfalls)
             self._admitted_to.append(head.queue)
@@ -99,5 +98,9 @@ class Cycle:
         line.point(line.shape[gang.uid], shorter)
         if reason.type in (Wait.WOULD_DELAY_HEAD, Wait.BEHIND_HEAD):
             self._lines.wait_for("head", line)
-        if self._books.capacity.has_fixed_flavor(head.queue):
+        if reason.type is Wait.OTHERS_NOT_READY:
+            self._lines.wait_for("scheduling", line)
+        if reason.type is Wait.OTHERS_NOT_READY or self._books.capacity.has_fixed_flavor(
+            head.queue
+        ):
             self._lines.wait_for("room", line)

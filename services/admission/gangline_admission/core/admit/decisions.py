@@ -8,25 +8,23 @@ from collections.abc import Sequence
 
 from gangline_admission.core.admit import explanation
 from gangline_admission.core.admit.backfill import Bookings
+from gangline_admission.core.admit.blocking import BlockAdmission
 from gangline_admission.core.admit.fitting import Fitter, Terms
 from gangline_admission.core.admit.verdict import MAX_SHORTFALLS, Nomination
-from gangline_admission.core.admit.victims import Scene, Victim
+from gangline_admission.core.admit.victims import Scene, Victim, outranked
 from gangline_admission.core.books import Books, about
 from gangline_admission.core.quota import Queue
 from gangline_admission.core.suppose import Suppose
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import Grant
-from gangline_schemas.reasons import Shortfall
+from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.reasons import Reason, Shortfall
 
 
 class Decisions:
-    def __init__(
-        self, books: Books, scene: Scene, bookings: Bookings, reservations: dict[str, str]
-    ) -> None:
-        """`reservations` has each reserving gang's key in the scene's planning."""
-        self._books, self._planning = books, scene.planning
-        self._bookings, self._reservations = bookings, reservations
+    def __init__(self, books: Books, scene: Scene, bookings: Bookings) -> None:
+        self._books, self._scene, self._planning = books, scene, scene.planning
+        self._bookings, self._blocking = bookings, BlockAdmission(books, scene)
         self.count = 0
 
     def honour_reservations(self) -> None:
@@ -38,11 +36,11 @@ class Decisions:
                 continue
             assert gang.reservation
             grant = gang.reservation
-            self._planning.drop(self._reservations.pop(gang.uid))
+            self._scene.drop_reservation(gang)
             if not self._fitter(gang).accepts(grant.slices):
                 books.record(f.ReservationDropped(**about(gang)))
                 books.line_up(books.ledger.gangs[gang.uid])
-            elif self.fits_today(gang, grant) and not explanation.held_up(books):
+            elif self.fits_today(gang, grant) and not self.held_up(gang, grant.slices):
                 self.admit(gang, grant)
             else:
                 self._set_aside(gang, grant)
@@ -56,7 +54,15 @@ class Decisions:
         if guard and guard(nomination.slices, nomination.victims):
             return False
         with Suppose(self._books.capacity, without=victims):
-            return self._fitter(gang).accepts(nomination.slices, Terms(victims=victims))
+            return self._fitter(gang).accepts(
+                nomination.slices, Terms(outranked(nomination.victims))
+            )
+
+    def held_up(
+        self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim] = ()
+    ) -> Reason | None:
+        gone = [victim.gang for victim in victims]
+        return explanation.held_up(self._books, self._blocking, gang, slices, gone)
 
     def fits_today(self, gang: Gang, grant: Grant) -> bool:
         """Quota and nodes are held until a victim's pods are gone, whatever is planned."""
@@ -101,7 +107,7 @@ class Decisions:
         self._note_one()
 
     def _set_aside(self, gang: Gang, grant: Grant) -> None:
-        self._reservations[gang.uid] = self._planning.add(gang, grant.cluster_queue, grant.slices)
+        self._scene.add_reservation(gang, grant)
         self._books.unexplained[gang.uid] = None
 
     def _note_one(self) -> None:

@@ -15,7 +15,7 @@ from gangline_ledger.deadlines import stated_limit_ms
 from gangline_ledger.gang import Gang, Place
 
 # What a sleeping line waits for, besides a change in its own cohort tree.
-Event = Literal["room", "readiness", "head"]
+Event = Literal["room", "scheduling", "head"]
 
 
 def shape_of(gang: Gang) -> Hashable:
@@ -123,7 +123,7 @@ class Lines:
         self._places: dict[str, tuple[Line, Place]] = {}
         self._waiting_for: dict[Event, set[str]] = {
             "room": set(),
-            "readiness": set(),
+            "scheduling": set(),
             "head": set(),
         }
         self.follow(forest)
@@ -171,8 +171,4 @@ class Lines:
 
     def announce(self, event: Event) -> None:
         names, self._waiting_for[event] = self._waiting_for[event], set()
-        if event == "readiness":
-            # These were only held up, so their sleeping shapes have no new chance.
-            self.awake |= names
-        else:
-            self.wake(names)
+        self.wake(names)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gangline_admission.core.admit.backfill import Bookings
+from gangline_admission.core.admit.blocking import BlockAdmission
 from gangline_admission.core.admit.flavors import flavor_order
 from gangline_admission.core.admit.nomination import Nominator
 from gangline_admission.core.admit.verdict import Nomination
@@ -20,15 +21,19 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     """Only for capacity that is free, and only ever forwards in the gang's order of flavors."""
     if gang.phase is not Phase.RUNNING or not scene.can_remove(gang) or books.barrier(gang):
         return
-    queue = books.capacity.forest.queues[gang.request.cluster_queue or ""]
-    present = _distance(gang, queue, gang.slices)
-    if not present or queue.name != gang.cluster_queue:
+    # One that was adopted before its LocalQueue existed is in no ClusterQueue.
+    queue = books.capacity.forest.queues.get(gang.request.cluster_queue or "")
+    if queue is None or queue.name != gang.cluster_queue:
+        return
+    if not (present := _distance(gang, queue, gang.slices)):
         return
     nomination = _whole(scene, gang, queue, without=[gang])
     if nomination is None or (distance := _distance(gang, queue, nomination.slices)) >= present:
         return
     guard = Bookings(scene, books.lines).prepare(gang, queue)
     if guard and guard(nomination.slices, ()):
+        return
+    if BlockAdmission(books, scene).blockers(gang, nomination.slices, [gang]):
         return
     # An ended gang's pods go one by one, and a restart for the first would miss the rest.
     holders = (other for name in books.capacity.holders for other in books.capacity.holding(name))
@@ -39,7 +44,7 @@ def replace_if_better(books: Books, scene: Scene, gang: Gang) -> None:
     grant = nomination.grant(gang, queue)
     books.record(f.CapacityReserved(**about(gang), grant=grant, victims=(gang.uid,)))
     books.record(f.StopOrdered(**about(gang), cause=Cause(type=Stop.REPLACED)))
-    scene.planning.add(gang, queue.name, grant.slices)
+    scene.add_reservation(gang, grant)
     scene.planning.remove(gang)
 
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from gangline_admission.core.capacity import is_pooled
+from gangline_admission.core.admit.fitting import Fitter, Terms
+from gangline_admission.core.capacity import is_pooled, nodes_of
 from gangline_admission.core.rules import release
 from gangline_admission.core.rules.case import Case
+from gangline_admission.core.suppose import Suppose
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
 from gangline_schemas.inputs import PodSeen
@@ -35,15 +37,35 @@ def resized(case: Case) -> f.Fact | None:
 
 
 def _regrown(case: Case, granted: tuple[Slice, ...]) -> f.Fact | None:
-    """Its own restart brought finished pods back, and what they returned may have been taken."""
+    """Its own restart brought finished pods back, and what they returned may be another's now."""
     billing = case.books.billing(case.gang, granted)
-    queue = case.books.capacity.forest.queues.get(billing.cluster_queue)
-    taken = queue and any(
-        c.amount > queue.available((c.flavor, c.resource)) for c in billing.charges
-    )
-    if taken or is_pooled(granted):
+    taken = is_pooled(granted) or _lacks_quota(case, billing)
+    if not taken and case.books.reserved:
+        with case.books.planning():
+            taken = _lacks_quota(case, billing) or _lacks_nodes(case, granted)
+    if taken:
         return case.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
     return f.GangReshaped(**case.about, slices=granted, billing=billing)
+
+
+def _lacks_quota(case: Case, billing: f.Billing) -> bool:
+    queue = case.books.capacity.forest.queues.get(billing.cluster_queue)
+    return queue is not None and any(
+        charge.amount > queue.available((charge.flavor, charge.resource))
+        for charge in billing.charges
+    )
+
+
+def _lacks_nodes(case: Case, granted: Sequence[Slice]) -> bool:
+    """Whether a preemptor has been promised the nodes that its returning pods had."""
+    gang, capacity = case.gang, case.books.capacity
+    reserving = (case.books.ledger.gangs[uid].reservation for uid in case.books.reserved)
+    promised = nodes_of(piece for grant in reserving if grant for piece in grant.slices)
+    queue = capacity.forest.queues.get(gang.cluster_queue or "")
+    if queue is None or promised.isdisjoint(nodes_of(granted)):
+        return False
+    with Suppose(capacity, without=[gang]):
+        return not Fitter(capacity, gang, queue).accepts(granted, Terms(quota=False))
 
 
 def scaled_up(case: Case) -> f.Fact | None:
@@ -80,7 +102,7 @@ def _shrunk(case: Case, needed: Mapping[str, int], whole: Sequence[Slice]) -> f.
         slices += _keep(pieces, own, max(needed.get(name, 0), len(own)))
     if counts(slices).total() == counts(gang.slices).total():
         return None
-    billing = case.books.billing(gang, tuple(slices), at_ms=case.pods_ended_ms())
+    billing = case.returning(tuple(slices))
     return f.GangReshaped(**case.about, slices=tuple(slices), billing=billing)
 
 

@@ -6,6 +6,7 @@ from gangline_admission.core.rules import (
     adoption,
     edits,
     gates,
+    pod_sizes,
     release,
     resizing,
     stops,
@@ -37,6 +38,7 @@ _STARTED: tuple[Rule, ...] = (
     timeouts.readiness,
     *_STOPS,
     resizing.resized,
+    pod_sizes.pods_resized,
     gates.lifted,
     gates.pin,
     timeouts.scheduled,
@@ -51,6 +53,7 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         adoption.found_running,
         edits.switched,
         edits.reservation_void,
+        timeouts.owner_backs_off,
         timeouts.backoff_over,
     ),
     Phase.ADMITTED: (

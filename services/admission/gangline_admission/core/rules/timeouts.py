@@ -1,11 +1,16 @@
 """Readiness, and what each deadline means when the evictor reports it."""
 
 from gangline_admission.core.rules.case import Case
-from gangline_ledger.deadlines import TIMEOUTS, backoff_ms, timeout_ms
+from gangline_ledger.deadlines import (
+    TIMEOUTS,
+    backoff_ms,
+    timeout_ms,
+    times_out_only_without_a_node,
+)
 from gangline_ledger.gang import Phase
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import Timer
-from gangline_schemas.reasons import Cause, Deactivation, Stop
+from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop, Wait
 
 _STOPS = {
     Timer.UNSCHEDULED: Stop.UNSCHEDULED_TIMEOUT,
@@ -25,11 +30,16 @@ def readiness(case: Case) -> f.Fact | None:
 
 
 def scheduled(case: Case) -> f.Fact | None:
-    if case.gang.scheduled or not case.settings.readiness.unscheduled_timeout_ms:
+    """Note when its pods have nodes, where a timeout depends on that."""
+    gang = case.gang
+    lone = gang.phase is Phase.RECOVERING and times_out_only_without_a_node(gang)
+    starting = gang.phase is Phase.STARTING and case.settings.readiness.unscheduled_timeout_ms
+    if not (lone or (starting and not gang.scheduled)):
         return None
-    bound = sum(pod.node is not None for pod in case.pods)
-    enough = bound >= sum(case.status.needed.values())
-    return f.GangScheduled(**case.about) if enough else None
+    bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in case.pods)
+    if gang.scheduled == (bound >= sum(case.status.needed.values())):
+        return None
+    return f.GangUnready(**case.about) if gang.scheduled else f.GangScheduled(**case.about)
 
 
 def timed_out(case: Case) -> f.Fact | None:
@@ -58,6 +68,22 @@ def out_of_retries(case: Case) -> f.Fact | None:
     limit, gang = case.settings.readiness.backoff_limit, case.gang
     spent = limit is not None and gang.requeue_at_ms is not None and gang.failures > limit
     return deactivate(case, "RequeuingLimitExceeded") if spent else None
+
+
+def owner_backs_off(case: Case) -> f.Fact | None:
+    """A pod waits out the backoff, and shares the retries, of those that its owner made before."""
+    gang, limit = case.gang, case.settings.readiness.backoff_limit
+    shared = case.books.ledger.backoffs.of(gang)
+    if shared is None or gang.inactive or gang.reservation:
+        return None
+    if limit is not None and shared.failures > limit:
+        return deactivate(case, "RequeuingLimitExceeded")
+    if shared.until_ms <= max(
+        case.notes.now_ms(case.now_ms, Timer.BACKOFF), gang.requeue_at_ms or 0
+    ):
+        return None
+    reason = Reason(type=Wait.BACKOFF, count=shared.failures, until_ms=shared.until_ms)
+    return f.GangDeferred(**case.about, reason=reason)
 
 
 def backoff_over(case: Case) -> f.Fact | None:
