@@ -101,6 +101,10 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # To move a service's waiting pods when its queue or priority is changed.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list, watch]
   # To show what it decided.
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gangline_schemas import keys
 from gangline_sim.objects import merged
 from gangline_stack.nodes import node_manifest
 from gangline_stack.processes import free_port
@@ -124,3 +125,56 @@ def test_a_cronjobs_job_is_queued_and_its_pod_is_not_charged_again(gangline):
     assert job["metadata"]["ownerReferences"][0]["uid"] == cronjob["metadata"]["uid"]
     gangline.wait_for("GangAdmitted", job["metadata"]["name"])
     assert peak_gpus(gangline, "cron") == 1
+
+
+def test_new_pods_under_a_finished_groups_name_are_a_new_gang(gangline):
+    kubectl = team(gangline, "again")
+
+    def endings():
+        return [t.fact for t in gangline.facts("GangEnded") if t.fact.ref.namespace == "again"]
+
+    for number in (1, 2):
+        pods = example("podgroup")
+        for pod in pods:
+            pod["metadata"]["name"] += f"-{number}"
+            pod["metadata"]["annotations"]["sim.gangline.io/run-for"] = "2s"
+        gangline.kubectl.create(pods, "-n", "again")
+        with gangline.explaining():
+            eventually(lambda: len(endings()) == number)  # noqa: B023
+        # What is left of the first gang then no longer shows that it was whole.
+        kubectl("delete", "pod", f"ring-leader-{number}")
+    assert [fact.outcome for fact in endings()] == ["Succeeded"] * 2
+    assert len({fact.gang for fact in endings()}) == 2
+    assert phases(gangline, "again") == ["Succeeded"] * 4
+    [workload] = gangline.kubectl.list("workloads", "again")
+    assert workload["metadata"]["labels"][keys.JOB_UID] == endings()[1].gang
+
+
+def test_correcting_a_services_queue_or_priority_moves_its_waiting_pods(gangline):
+    kubectl = team(gangline, "typo")
+    gangline.kubectl.apply(build.cluster_queue("typo", gpus=8, cpu=8))
+    gangline.kubectl.apply(build.manifest("WorkloadPriorityClass", "high", value=9))
+    on_delete = {"updateStrategy": {"type": "OnDelete"}}
+    services = {
+        "rolling": ("statefulset", keys.QUEUE, {}),
+        "priority": ("statefulset", keys.PRIORITY_CLASS, {}),
+        "on-delete": ("statefulset", keys.QUEUE, on_delete),
+        "web": ("deployment", keys.QUEUE, {}),
+        "paused": ("deployment", keys.PRIORITY_CLASS, {}),
+    }
+    for name, (kind, label, spec) in services.items():
+        own = {"app": name}
+        spec = spec | {"replicas": 1, "selector": {"matchLabels": own}}
+        spec["template"] = {"metadata": {"labels": own}}
+        metadata = {"name": name, "labels": {label: "misspelt"}}
+        manifest = merged(*example(kind), {"metadata": metadata, "spec": spec})
+        gangline.kubectl.create(manifest, "-n", "typo")
+    eventually(lambda: phases(gangline, "typo") == ["Pending"] * 5)
+    kubectl("rollout", "pause", "deployment/paused")
+    for name, (kind, label, _) in services.items():
+        value = "team" if label == keys.QUEUE else "high"
+        kubectl("label", kind, name, f"{label}={value}", "--overwrite")
+    with gangline.explaining():
+        eventually(lambda: phases(gangline, "typo") == ["Running"] * 5)
+    admitted = [t for t in gangline.facts("GangAdmitted") if t.fact.ref.namespace == "typo"]
+    assert len(admitted) == 5

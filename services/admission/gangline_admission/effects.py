@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gangline_admission.accepted import Accepted
 from gangline_admission.applier.applier import Applier
+from gangline_admission.applier.replicas import WaitingReplicas
 from gangline_admission.core.state import Input
 from gangline_admission.views import Views
 from gangline_kube.cluster import Cluster
@@ -31,11 +32,12 @@ class Effects:
         self._limiter = limiter = RateLimiter(settings.qps, settings.burst)
         applier = Applier(Limited(cluster, limiter, urgent=True), log, accepted, outages)
         self._writers: list[Applier | Views] = [applier]
+        self._replicas = WaitingReplicas(Limited(cluster, limiter), accepted)
         if views:
             self._writers.append(Views(Limited(cluster, limiter), clock, accepted, applier.is_busy))
 
     async def run(self) -> None:
-        await run_together(*(writer.run() for writer in self._writers))
+        await run_together(self._replicas.run(), *(writer.run() for writer in self._writers))
 
     def follow(self, step: Step, inputs: Sequence[Input]) -> None:
         before = self._accepted.publish(step)

@@ -18,7 +18,7 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.quantities import to_amounts
 
 _WAITING = ("Waiting", "BackingOff", "Inactive")
-_ENDED = ("Succeeded", "Failed")
+_ENDED = ("Succeeded", "Failed", "Unknown")
 
 
 async def status(cluster: Cluster, namespace: str, ask: AskStatus) -> a.Status:
@@ -94,8 +94,8 @@ def _state(workload: Object) -> tuple[str, Object]:
     conditions = {each["type"]: each for each in dig(workload, "status", "conditions") or ()}
     true = true_conditions(workload)
     if "Finished" in true:
-        failed = conditions["Finished"].get("reason") == "Failed"
-        return "Failed" if failed else "Succeeded", conditions["Finished"]
+        reason = conditions["Finished"].get("reason")
+        return reason if reason in _ENDED else "Succeeded", conditions["Finished"]
     if "QuotaReserved" in true:
         if "Evicted" in true:
             return "Stopping", conditions["Evicted"]
