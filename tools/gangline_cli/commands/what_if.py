@@ -42,14 +42,14 @@ def what_if(
     import asyncio
 
     from gangline_sim.figures import check_plot_path
-    from gangline_sim.what_if import report
-    from gangline_sim.what_if.play import known_objects, play
+    from gangline_sim.what_if import effect, report
+    from gangline_sim.what_if.play import known_objects
 
     if plot:
         check_plot_path(plot)
     history = asyncio.run(_history(log, since))
     changes = _checked_changes(files, known_objects(history)) if files else {}
-    changed = play(history, changes)
+    changed = effect.under(history, changes)
     comparison = report.compare(history, changes, changed)
     if output is Format.JSON:
         print_json(comparison)

@@ -1,15 +1,18 @@
 """What each real attempt did, and from that, what an attempt that never happened would do."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gangline_admission.core.rules.case import belongs
 from gangline_admission.core.rules.resizing import counts
-from gangline_admission.forecast.course import Beat, Course, Lag
+from gangline_admission.forecast.course import Beat, Binding, Course, Lag
 from gangline_admission.forecast.run_times import RunTimes
+from gangline_ledger.deadlines import TIMEOUTS, timeout_ms
 from gangline_ledger.gang import LIVE, STARTED, Gang, Phase
 from gangline_ledger.ledger import Ledger
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
+from gangline_schemas.inputs import PodSeen
 from gangline_schemas.policy import Settings
 from gangline_schemas.reasons import Cause, Stop
 
@@ -20,6 +23,7 @@ _FAILURES = {
     Stop.RECOVERY_TIMEOUT,
     Stop.FAILED_TO_START,
 }
+_ENDS_A_WAIT = f.GangReady | f.GangEnded | f.StopOrdered | f.StopProposed
 _UNDER_WAY = {
     Phase.ADMITTED: "start",
     Phase.STOPPING: "stop",
@@ -34,8 +38,11 @@ class Attempt:
     # How long the gang had run in earlier attempts.
     earlier_ms: int
     course: Course = field(default_factory=lambda: Course(beats=()))
+    bindings: list[Binding] = field(default_factory=list)
     ready: bool = False
     failed: bool = False
+    # Whether its end came from outside, and so at that time however long it had run.
+    withdrawn: bool = False
     # When its stop was ordered, and when it was seen to stop or end.
     ordered_ms: int | None = None
     over_ms: int | None = None
@@ -78,6 +85,8 @@ class Attempts:
             return
         attempt = self.by_gang[gang.uid][-1]
         since_admission = Lag(at_ms - attempt.admitted_ms, order)
+        if isinstance(fact, _ENDS_A_WAIT):
+            _leave_out_our_delay(attempt, gang, fact, at_ms, settings)
         match fact:
             case f.GangStarted():
                 attempt.note(start=since_admission)
@@ -88,7 +97,7 @@ class Attempts:
                 attempt.beat(at_ms, order, fact.slices, needed=needed)
             case f.StopOrdered() | f.StopProposed():
                 attempt.ordered_ms = at_ms
-                if fact.cause.type is Stop.SUSPENDED:
+                if fact.cause.type in (Stop.SUSPENDED, Stop.NODE_DRAINING):
                     attempt.beat(at_ms, order, suspended=True)
             case f.GangStopped():
                 attempt.note(stop=Lag(at_ms - (attempt.ordered_ms or at_ms), order))
@@ -96,14 +105,22 @@ class Attempts:
                 _note_cause(attempt, gang, fact.cause, settings)
             case f.GangEnded() if gang.phase is not Phase.DRAINING:
                 attempt.note(end=since_admission)
+                attempt.withdrawn = _is_withdrawn(attempt, gang, fact)
                 attempt.over_ms = at_ms
                 if gang.phase not in LIVE:
                     attempt.note(stop=Lag(at_ms - (attempt.ordered_ms or at_ms) + 1))
             case f.GangReleased():
                 _note_release(attempt, gang, at_ms, order)
 
+    def bind(self, gang: Gang, pod: PodSeen, node: str | None, at_ms: int, order: int) -> None:
+        """A pod of the gang got a node, or with None left it."""
+        if gang.phase in LIVE and pod.member and belongs(pod, gang):
+            attempt, member = self.by_gang[gang.uid][-1], pod.member
+            after = Lag(at_ms - attempt.admitted_ms, order)
+            attempt.bindings.append(Binding(after, pod.uid, member.pod_set, member.span, node))
+
     def finished(self, uid: str) -> bool:
-        return any(attempt.course.end for attempt in self.by_gang.get(uid, [])[-1:])
+        return any(a.course.end and not a.withdrawn for a in self.by_gang.get(uid, [])[-1:])
 
     def close(self, ledger: Ledger) -> None:
         """Whatever was still under way at the end takes just longer than it had so far."""
@@ -124,8 +141,9 @@ class Attempts:
             return Course(end=min((Lag(ms) for ms in limits if ms), default=None))
         like, last = real[min(number, len(real) - 1)], real[-1]
         if like.failed:
-            return like.course
+            return like.course._replace(bindings=like.bindings)
         course = like.course._replace(
+            bindings=like.bindings or last.bindings,
             beats=tuple(_within_grant(beat, gang) for beat in self._beats(like, last)),
             end=self._end(gang, real),
             linger=last.course.linger,
@@ -137,11 +155,15 @@ class Attempts:
 
     def keeps_progress(self, real: list[Attempt]) -> bool:
         """One that finished in less time than an earlier attempt ran cannot have started over."""
-        end = real[-1].course.end
+        end = None if real[-1].withdrawn else real[-1].course.end
         return bool(end and any(not a.failed and self._length_ms(a) >= end.ms for a in real[:-1]))
 
     def _beats(self, like: Attempt, last: Attempt) -> tuple[Beat, ...]:
         """Past the point where it was really cut short, it goes on as the last attempt did."""
+        if like.withdrawn:
+            # Its pods turned unready as they were deleted, which also came at its real time.
+            beats = like.course.beats
+            return beats[:-1] if beats and beats[-1].status == {"ready": False} else beats
         if like.course.end:
             return like.course.beats
         length_ms = self._length_ms(like)
@@ -155,12 +177,42 @@ class Attempts:
         if (end := last.course.end) is None:
             limit_ms = gang.request.spec.options.active_deadline_ms
             return Lag(max(limit_ms, *(self._length_ms(a) + 1 for a in real))) if limit_ms else None
+        if last.withdrawn:
+            return end._replace(ms=last.admitted_ms + end.ms - gang.admitted_ms)
         if self.keeps_progress(real):
             return end._replace(ms=max(0, last.earlier_ms + end.ms - gang.ran_ms))
         return end
 
     def _length_ms(self, attempt: Attempt) -> int:
         return (attempt.over_ms or self.until_ms) - attempt.admitted_ms
+
+
+def _is_withdrawn(attempt: Attempt, gang: Gang, ended: f.GangEnded) -> bool:
+    """A service has no work to finish, and one that was never ready had done none."""
+    if gang.request.spec.options.workload_type == "service":
+        return ended.outcome != "Succeeded"
+    was_ready = any(beat.status.get("ready") for beat in attempt.course.beats)
+    return ended.outcome == "Deleted" and not was_ready
+
+
+def _leave_out_our_delay(
+    attempt: Attempt, gang: Gang, fact: f.Fact, at_ms: int, settings: Settings
+) -> None:
+    """Begin a wait for readiness late enough that only time which really counted runs it out.
+
+    A timeout does not count time behind our gate or in an outage, and a replay has neither.
+    """
+    if settings.observe or gang.phase not in LIVE - {Phase.RUNNING}:
+        return
+    timed = replace(gang, pins=(), phase=Phase.STARTING if gang.started_ms is None else gang.phase)
+    allowed = (timeout_ms(timed, timer, settings.readiness) for timer in TIMEOUTS)
+    allowed_ms = min(filter(None, allowed), default=at_ms)
+    began_ms = max(gang.clock_ms, at_ms - allowed_ms + (not isinstance(fact, f.StopProposed)))
+    lag, course = Lag(began_ms - attempt.admitted_ms), attempt.course
+    if gang.phase is not Phase.RECOVERING:
+        attempt.note(start=max(course.start, lag))
+    elif course.beats and (last := course.beats[-1]).status == {"ready": False}:
+        attempt.note(beats=(*course.beats[:-1], last._replace(after=max(last.after, lag))))
 
 
 def _note_cause(attempt: Attempt, gang: Gang, cause: Cause, settings: Settings) -> None:
@@ -173,10 +225,10 @@ def _note_cause(attempt: Attempt, gang: Gang, cause: Cause, settings: Settings) 
 
 def _note_release(attempt: Attempt, gang: Gang, at_ms: int, order: int) -> None:
     lag = Lag(at_ms - (attempt.over_ms or at_ms), order)
-    if attempt.course.end and attempt.course.end.order != order:
-        attempt.note(linger=lag)
-    elif gang.outcome and attempt.over_ms is None:
+    if gang.outcome == "Stray" or (gang.outcome and attempt.over_ms is None):
         attempt.note(end=Lag(at_ms - attempt.admitted_ms, order))
+    elif attempt.course.end and attempt.course.end.order != order:
+        attempt.note(linger=lag)
     elif not attempt.course.end:
         attempt.note(drain=lag)
 

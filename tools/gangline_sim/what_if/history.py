@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gangline_admission.core.cache import Change
 from gangline_admission.core.nodes import Nodes
+from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_admission.core.state import State
 from gangline_admission.replay import Replica, replica
 from gangline_log import snapshots
@@ -58,6 +59,9 @@ class History:
                 return  # Our own deactivation.
             case _ if isinstance(pod := change.new or change.old, i.PodSeen) and pod.member:
                 self._notice_room(step, pod, gone=change.new is None)
+                old_node, node = (getattr(each, "node", None) for each in change)
+                if node != old_node and (gang := self.closing.ledger.gangs.get(pod.member.gang)):
+                    self.attempts.bind(gang, pod, node, step.time_ms, step.number)
                 return
         self.happenings.append(Happening(step.time_ms, step.number, change))
 
@@ -66,6 +70,13 @@ class History:
         happening = Happening(step.time_ms, step.number, None)
         if freed and self.happenings[-1:] != [happening]:
             self.happenings.append(happening)
+
+    def _notice_orphan(self, step: Step, uid: str) -> None:
+        """A pod that outlived its gang is charged as it really was, and joins no attempt."""
+        pod = self.closing.cache.pods[uid.removeprefix(STRAY_PREFIX)]
+        assert pod.member
+        orphan = pod.model_copy(update={"member": pod.member.model_copy(update={"gang": uid})})
+        self.happenings.append(Happening(step.time_ms, step.number, Change(None, orphan)))
 
     def _edited(self, step: Step, old: i.GangSeen, new: i.GangSeen) -> bool:
         before, after = old.status, new.status
@@ -81,6 +92,8 @@ class History:
             if gang:
                 settings = ledger.policies.settings
                 self.attempts.follow(gang, fact, step.time_ms, step.number, settings)
+            if isinstance(fact, f.GangQueued) and fact.gang.startswith(STRAY_PREFIX):
+                self._notice_orphan(step, fact.gang)
             self.closing.apply(fact, step.time_ms)
             self.actual.count(fact, step.time_ms)
             if gang and gang.uid not in ledger.gangs:

@@ -1,7 +1,7 @@
 """What happened beside what would have: figures, assumptions and a plot."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -12,11 +12,9 @@ from gangline_schemas.policy import Flavor
 from gangline_sim.figures import levels, percentile, two_panels
 from gangline_sim.what_if.changes import Changes
 from gangline_sim.what_if.history import History
-from gangline_sim.what_if.tally import Fate, Tally
+from gangline_sim.what_if.tally import NOTICEABLE_MS, Fate, Tally
 
 MOST_AFFECTED = 10
-# A real wait includes the time that admission took to react, which no change caused.
-_NOTICEABLE_MS = 1000
 _HOUR_MS = 3_600_000
 
 Row = dict[str, Any]
@@ -63,7 +61,7 @@ def _figures(tally: Tally, queue: str | None, resource: str | None) -> Row:
     waits_s = sorted(fate.waited_ms / 1000 for fate in fates) or [0]
     used, quota = (
         sum(
-            level.area
+            max(0, level.area)
             for (owner, name), level in by_owner.items()
             if name == resource and queue in (None, owner)
         )
@@ -82,21 +80,13 @@ def _figures(tally: Tally, queue: str | None, resource: str | None) -> Row:
     }
 
 
-def _differ(old: Fate, new: Fate) -> bool:
-    return (
-        abs(old.waited_ms - new.waited_ms) >= _NOTICEABLE_MS
-        or old.stops != new.stops
-        or (old.waiting_since_ms is None) != (new.waiting_since_ms is None)
-    )
-
-
 def _affected(actual: Tally, changed: Tally) -> Row:
     def outline(fate: Fate) -> Row:
         waiting = fate.waiting_since_ms is not None
         return {"waitSeconds": fate.waited_ms / 1000, "stillWaiting": waiting, "stops": fate.stops}
 
     pairs = [(old, changed.gangs[uid]) for uid, old in actual.gangs.items() if uid in changed.gangs]
-    pairs = [(old, new) for old, new in pairs if _differ(old, new)]
+    pairs = [(old, new) for old, new in pairs if old.differs_from(new)]
     pairs.sort(key=lambda pair: (-abs(pair[0].waited_ms - pair[1].waited_ms), str(pair[0].ref)))
     return {
         "affected": len(pairs),
@@ -143,8 +133,14 @@ def _guesses(history: History, changed: Tally) -> Counter[str]:
             guesses[
                 "One whose last attempt never became or stayed ready fails in every attempt"
             ] += 1
+        elif real and real[-1].withdrawn:
+            guesses["A service, or one deleted before it was ready, goes when it really did"] += 1
         elif real and not attempts.finished(uid):
             guesses["One that had not finished runs to its limit, or the end"] += 1
+        if fate.inexact:
+            guesses[
+                "One whose history the replay misses, as after an outage, is only estimated"
+            ] += 1
         if real and attempts.keeps_progress(real):
             guesses["One whose last attempt was shorter than an earlier one resumes its work"] += 1
         elif fate.stops or len(real) > 1:
@@ -157,19 +153,27 @@ def plot(actual: Tally, changed: Tally, path: Path) -> None:
     with two_panels(path) as (used, waiting):
         for label, tally in (("What happened", actual), ("What if", changed)):
             for axes, points in ((used, _in_use(tally, resource)), (waiting, tally.waiting.points)):
-                line = {_time(at_ms): amount for at_ms, amount in points}
+                line = {_time(at_ms): max(0, amount) for at_ms, amount in _lasting([*points])}
                 axes.step([*line], [*line.values()], where="post", linewidth=1, label=label)
         used.set_ylabel(f"{resource or 'Nothing'} in use", parse_math=False)
         used.legend()
         waiting.set(ylabel="Gangs waiting", xlabel="Time (UTC)")
 
 
+def _lasting(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Leaves out the spikes where a replay and the history are a moment apart."""
+    kept = [
+        point for point, (next_ms, _) in pairwise(points) if next_ms - point[0] >= NOTICEABLE_MS
+    ]
+    return [*kept, *points[-1:]]
+
+
 def _in_use(tally: Tally, resource: str | None) -> Iterable[tuple[int, float]]:
     return levels(
-        (at_ms, (after - before) / _unit(resource))
+        (at_ms, amount / _unit(resource))
         for (_, name), level in tally.used.items()
         if name == resource
-        for (_, before), (at_ms, after) in pairwise([(0, 0), *level.points])
+        for at_ms, amount in level.steps()
     ).items()
 
 

@@ -1,6 +1,7 @@
 """Waits, use and stops, counted in the same way for what happened and for what would have."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -12,6 +13,9 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.policy import ClusterQueue
 from gangline_schemas.reasons import Stop
 
+# A real wait includes the time that admission took to react.
+NOTICEABLE_MS = 1000
+
 
 class Level:
     """An amount that changes in steps."""
@@ -21,6 +25,10 @@ class Level:
 
     def add(self, at_ms: int, amount: int) -> None:
         self.points.append((at_ms, amount + (self.points[-1][1] if self.points else 0)))
+
+    def steps(self) -> Iterator[tuple[int, int]]:
+        """Each time at which it changed, and by how much."""
+        return ((at, to - level) for (_, level), (at, to) in pairwise([(0, 0), *self.points]))
 
     @property
     def area(self) -> int:
@@ -38,6 +46,15 @@ class Fate:
     # Every stop, preemptions included.
     stops: int = 0
     ended_ms: int | None = None
+    # Whether a change affects it, and a replay with no change does not match its history.
+    inexact: bool = False
+
+    def differs_from(self, other: "Fate") -> bool:
+        return (
+            abs(self.waited_ms - other.waited_ms) >= NOTICEABLE_MS
+            or self.stops != other.stops
+            or (self.waiting_since_ms is None) != (other.waiting_since_ms is None)
+        )
 
 
 class Tally:

@@ -1,6 +1,6 @@
 """How one attempt behaves, which is all that a rehearsal has to be told."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gangline_schemas.gangs import Slice
@@ -21,10 +21,21 @@ class Beat(NamedTuple):
     remaining: tuple[Slice, ...] = ()
 
 
+class Binding(NamedTuple):
+    """A pod gets a node, or with None leaves it."""
+
+    after: Lag
+    pod: str
+    pod_set: str
+    span: str | None
+    node: str | None
+
+
 class Course(NamedTuple):
     # These count from the admission. With no end, it runs until it is stopped.
     start: Lag = Lag()
     beats: tuple[Beat, ...] = (Beat(Lag(), {"ready": True}),)
+    bindings: Sequence[Binding] = ()
     end: Lag | None = None
     # From the order to stop until the stop is seen, and from then until the pods are gone.
     stop: Lag = Lag()

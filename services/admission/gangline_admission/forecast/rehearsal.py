@@ -1,7 +1,7 @@
 """Feeds the core what a cluster and an evictor would answer to its decisions.
 
 It has no policy: who starts and who is stopped is the core's business, and how long things take
-is the caller's. It makes hardly any pods, since planned slots hold a gang's nodes without them.
+is the caller's. It makes few pods, since planned slots hold a gang's nodes without them.
 """
 
 from collections import Counter
@@ -10,11 +10,12 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
+from gangline_admission.core.capacity import is_placed
 from gangline_admission.core.core import Core
 from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_admission.core.state import Input, State
 from gangline_admission.forecast import stand_ins
-from gangline_admission.forecast.course import Beat, Course, Lag
+from gangline_admission.forecast.course import Beat, Binding, Course, Lag
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_schemas import facts as f
@@ -134,6 +135,8 @@ class Rehearsal:
             self._while_running(gang, course.start, partial(self._start, gang, course))
         for beat in course.beats:
             self._while_running(gang, beat.after, partial(self._beat, gang.uid, beat))
+        for binding in () if is_placed(gang.slices) else course.bindings:
+            self._while_running(gang, binding.after, partial(self._bind, gang.uid, binding))
         if course.end:
             self._while_running(gang, course.end, partial(self._end, gang, course))
         if gang.phase not in LIVE or gang.proposed:
@@ -162,6 +165,15 @@ class Rehearsal:
         stay = list(stand_ins.remaining_pods(self._gangs[uid], beat.remaining, self.now_ms))
         self._drop_pods(uid, None if stay else Counter(self._workloads[uid].status.needed))
         for pod in stay:
+            self.show(pod)
+
+    def _bind(self, uid: str, binding: Binding) -> None:
+        gang, pods = self._gangs[uid], self._pods.get(uid, {})
+        pod = stand_ins.bound_pod(gang, binding)
+        if binding.node is None:
+            if pods.pop(pod.uid, None):
+                self.remove(pod)
+        elif len(pods) < sum(piece.count for piece in gang.slices):
             self.show(pod)
 
     def _end(self, gang: Gang, course: Course) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gangline_admission.forecast.course import Binding
 from gangline_ledger.gang import Gang
 from gangline_schemas.gangs import PodShape, Slice
 from gangline_schemas.inputs import Membership, PodSeen
@@ -18,6 +19,12 @@ def remaining_pods(gang: Gang, remaining: Sequence[Slice], now_ms: int) -> Itera
     """A pod in each of these slots that the gang holds too."""
     for n, (pod_set, span, node) in enumerate((_slots(gang.slices) & _slots(remaining)).elements()):
         yield _pod(gang, f"{now_ms}-{n}", pod_set, span).model_copy(update={"node": node})
+
+
+def bound_pod(gang: Gang, binding: Binding) -> PodSeen:
+    """A pod on the node that the scheduler chose for it."""
+    pod = _pod(gang, "", binding.pod_set, binding.span)
+    return pod.model_copy(update={"uid": binding.pod, "node": binding.node})
 
 
 def _slots(slices: Sequence[Slice]) -> Counter[tuple[str, str | None, str]]:
