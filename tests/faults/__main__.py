@@ -11,7 +11,7 @@ import orjson
 import structlog
 import typer
 
-from tests.faults.run import play
+from tests.faults.run import excused_share, play
 
 _UNSHOWN = ("gang", "ref", "type", "attempt", "billing", "request", "skipped")
 
@@ -34,7 +34,7 @@ def main(
     first, last = (seed, seed) if seed is not None else map(int, seeds.split(".."))
     gc.freeze()
     gc.set_threshold(50_000)
-    failed, facts = 0, Counter()
+    failed, excused, admitted, facts = 0, 0, 0, Counter()
     for each in range(first, last + 1):
         try:
             played = play(each, _show if verbose else None, focus.split(","))
@@ -45,11 +45,13 @@ def main(
                 traceback.print_exc(file=sys.stdout)
             continue
         facts += played.facts
+        excused, admitted = excused + played.excused, admitted + played.admitted
         if seed is not None:
             print(f"seed {each}: log digest {played.digest}")
         elif (each - first) % 50 == 49:
             print(f"{each - first + 1} played, {failed} failed", flush=True)
     print(f"{last - first + 1} played, {failed} failed; facts: {dict(facts.most_common())}")
+    print(excused_share(excused, admitted))
     raise typer.Exit(bool(failed))
 
 

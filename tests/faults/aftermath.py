@@ -4,15 +4,17 @@ from collections import Counter
 
 from gangline_admission import replay
 from gangline_admission.core.core import Core
+from gangline_admission.tables.history import usage_rows
 from gangline_kube.resources import WORKLOADS
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
 from gangline_sim.objects import condition_holds
 from tests.faults import truth as real
-from tests.faults.checker import require
 from tests.faults.plan import NODE_GPUS
 from tests.faults.users import view_of
+from tests.faults.violation import require
 from tests.faults.world import LONGEST_JUMP_S
+from tests.support.scenario_manifests import GPU
 
 # Longer than any timer, even one that a clock running ahead has set.
 _QUIET_MS = (LONGEST_JUMP_S + 100) * 1000
@@ -139,6 +141,18 @@ def _check_all_ran(world):
         asked = real.annotation(first, keys.HOLD) or name in switched_off
         spent = world.checker.inactive.get(name, "User") != "User"
         require(asked or spent, f"fits but never ran: {name}")
+
+
+async def _check_bills(world):
+    billed, checker = Counter(), world.checker
+    async for row in usage_rows(world.log, world.clock.now_ms()):
+        for span in (span for span in row.spans if span.resource == GPU):
+            billed[row.ref.name.partition("-")[0]] += span.amount * (span.to_ms - span.from_ms)
+    for name in sorted({*billed, *checker.lives.names()}):
+        least, most = checker.lives.bounds(name, checker.log_began_s, world.skew_s, 0)
+        gpu_s = billed[name] / 1000
+        require(gpu_s <= most, f"billed too much: {name}, {gpu_s} GPU-seconds for {most:.3f}")
+        require(gpu_s >= least, f"billed too little: {name}, {gpu_s} GPU-seconds for {least:.3f}")
 
 
 async def _check_replay(world):

@@ -11,21 +11,17 @@ import orjson
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from tests.faults import truth as real
+from tests.faults.excuses import Excuses
+from tests.faults.lives import Lives
 from tests.faults.plan import NODE_GPUS
+from tests.faults.processes import now_s
+from tests.faults.reservations import Reservations
 from tests.faults.training_operator import PYTORCH_JOBS
+from tests.faults.violation import require
 from tests.support.scenario_manifests import GPU
 
 _TIMEOUTS = ("ReadyTimeout", "RecoveryTimeout", "UnscheduledTimeout")
 _MOST_ATTEMPTS = 40
-
-
-class Violation(AssertionError):
-    pass
-
-
-def require(holds, complaint):
-    if not holds:
-        raise Violation(complaint)
 
 
 @dataclass
@@ -56,16 +52,19 @@ class Checker:
         self._plan, self._truth, self._latest_ms, self._note = plan, truth, latest_ms, note
         # By gang and attempt. They outlast a log, as its delayed writes do.
         self._grants, self._causes = {}, {}
-        self._flavors = defaultdict(set)
+        self.admitted, self._timed_out = set(), defaultdict(set)
         self.counts = Counter()
         self.begin_log()
         for resource in (JOBS, PYTORCH_JOBS, PODS):
             truth.store.observe(resource, self._written)
+        # After our own observers, so that a stop is judged before it closes its excuse.
+        self.excuses, self.lives = Excuses(plan, truth), Lives(truth.store)
 
     def begin_log(self):
         self.holdings, self.inactive = {}, {}
         self._leader, self._number = (0, ""), 0
         self._priorities, self._victims, self._reported = {}, {}, {}
+        self.log_began_s, self.reservations, self._endings = now_s(), Reservations(), Counter()
         self._inherited = set(self._grants)
         self._running_before = {
             real.gang_of(w): real.stamp(w) for w in self._truth.workloads() if self._runs(w)
@@ -88,6 +87,7 @@ class Checker:
                 if "gang" in fact:
                     self._note(fact)
                     self._take(fact, fact["ref"]["name"], entry["positions"]["pods"])
+            self.reservations.follow(entry, self.holdings)
 
     def _take(self, fact, name, pods_read):
         uid, kind = fact["gang"], fact["type"]
@@ -107,6 +107,10 @@ class Checker:
             require(asked or self._inherited, f"deactivated unasked: {name}")
         elif kind in ("GangReactivated", "GangEnded"):
             self.inactive.pop(name, None)
+        if kind == "GangEnded":
+            self._endings[uid] += 1
+            # A group is its pods, so each that is added may begin another gang of its name.
+            require(self._endings[uid] <= 1 + self._truth.added[name], f"ended twice: {name}")
         if holding := self.holdings.get(uid):
             self._follow(holding, fact, pods_read)
 
@@ -131,9 +135,9 @@ class Checker:
         new = Holding(name, fact["attempt"], grant["clusterQueue"], grant["slices"], adopted)
         self.holdings[fact["gang"]] = new
         self._grants[name, new.attempt] = max(new.gpus(), self._grants.get((name, new.attempt), 0))
-        self._flavors[name] |= set(filter(new.gpus, self._plan.flavors))
         if adopted:
             return
+        self.admitted.add(name)
         self._check_quota(new)
         self._check_nodes(new)
         charged = {holding.name for holding in self.holdings.values()}
@@ -209,8 +213,6 @@ class Checker:
         if old is None:
             return
         name = real.gang_of(old)
-        if old["kind"] == "Pod":
-            self._notice_trouble(name, old, new)
         if new is None or real.stamp(old) == real.stamp(new):
             return
         (attempt, stopped), before = real.stamp(new), real.stamp(old)
@@ -226,24 +228,19 @@ class Checker:
             asked, granted = sum(real.wanted(new)), self._grants[name, attempt]
             require(asked <= granted, f"started beyond its grant: {name}, {asked} of {granted}")
 
-    def _notice_trouble(self, name, old, new):
-        """A gang that loses a pod, or has one with nowhere to go, may fairly time out."""
-        conditions = new["status"].get("conditions", ()) if new else ()
-        crashed = new and new["status"]["phase"] == "Failed" and not real.is_leaving(old)
-        if crashed or any(each.get("reason") == "Unschedulable" for each in conditions):
-            self._truth.excuses[name].add("Timeout")
-
     def _check_stop(self, name, attempt, old):
         cause = self._causes.get((name, attempt))
         require(cause, f"stopped with no order: {name}")
         excuses = self._truth.excuses[name]
         if cause in _TIMEOUTS:
-            fair = "Timeout" in excuses or self._flavors[name] & self._truth.lost
+            # A group's stop is a write to each pod, and the first of them is judged.
+            fair = attempt in self._timed_out[name] or self.excuses.covers(name, attempt)
+            self._timed_out[name].add(attempt)
             require(fair, f"a healthy gang timed out: {name}")
             ready = old["kind"] != "Pod" and not real.is_suspended(old) and real.is_ready(old)
             require(not ready, f"a ready gang timed out: {name}")
         elif cause == "Deactivated":
-            require(cause in excuses or "Timeout" in excuses, f"stopped as inactive: {name}")
+            require(cause in excuses or self._timed_out[name], f"stopped as inactive: {name}")
         elif cause == "Replaced":
             require(real.annotation(old, keys.REPLACE_AFTER), f"moved unasked: {name}")
         else:

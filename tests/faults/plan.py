@@ -10,6 +10,7 @@ from tests.support import scenario_manifests as build
 
 NODE_GPUS = 4
 TIMEOUT_S = 40
+_UNSCHEDULED_S = 30
 PRIORITIES = (1, 5, 9)
 _FAIR_STRATEGIES = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 _BEHAVIOURS = {
@@ -48,6 +49,7 @@ class Plan:
         cohort = random.choice([None, "all", "all"])
         self.queues = {name: self._queue(name, cohort) for name in "ab"[: random.randint(1, 2)]}
         self.views = random.random() < 0.25
+        self.shortest_timeout_s = random.choice([TIMEOUT_S, TIMEOUT_S, _UNSCHEDULED_S])
 
     def node_count(self, flavor):
         return list(self.nodes.values()).count(flavor)
@@ -73,7 +75,9 @@ class Plan:
             "recoveryTimeout": f"{TIMEOUT_S}s",
             "blockAdmission": pick([True, False]),
             "requeuingStrategy": {"backoffBaseSeconds": 5, "backoffLimitCount": 1},
-        } | pick([{}, {}, {"unscheduledTimeout": "30s"}])
+        }
+        if self.shortest_timeout_s == _UNSCHEDULED_S:
+            readiness["unscheduledTimeout"] = f"{_UNSCHEDULED_S}s"
         history = pick([{}, {"gangline": {"history": "20s"}}])
         fair = pick([{}, {}, {"fairSharing": {"preemptionStrategies": _FAIR_STRATEGIES}}])
         yield build.configuration(waitForPodsReady=readiness, **history, **fair)
@@ -108,7 +112,7 @@ class Plan:
         return build.manifest("MachinePool", "pool", spec={"machineTypes": [kind]})
 
     def gang(self, name):
-        """Whether nothing is wrong with it, and its manifests."""
+        """Its manifests."""
         pick, chance = self.random.choice, self.random.random
         health = "healthy" if chance() < 0.7 else pick(list(_BEHAVIOURS))
         fields = {
@@ -130,14 +134,15 @@ class Plan:
         if len(self.flavors) > 1 and chance() < 0.3:
             job = merged(job, {"metadata": {"annotations": {keys.REPLACE_AFTER: "10s"}}})
         if kind == "Job":
-            return health == "healthy", [merged(job, self._variant(pods))]
-        return health == "healthy", pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
+            return [merged(job, self._variant(pods))]
+        return pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
 
     def _variant(self, pods):
         def annotated(key, value):
             return {"metadata": {"annotations": {key: value}}}
 
         variants = [{}, {}, {"spec": {"completions": pods + 2}}, {"spec": {"completions": None}}]
+        variants.append({"spec": {"activeDeadlineSeconds": 25}})
         if pods > 1:
             variants.append(annotated(keys.MIN_PARALLELISM, "1"))
         if len(self.flavors) > 1:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from gangline_admission import retention
+from gangline_log.log import Log
 from gangline_sim import loop
 from tests.faults import aftermath
 from tests.faults.plan import Plan
@@ -27,6 +28,11 @@ class Played(NamedTuple):
     # Of every record that reached the log, in order.
     digest: str
     facts: Counter
+    # How many gangs were admitted, and how many of those ever had an excuse for a timeout.
+    admitted: int
+    excused: int
+    # The last log, untrimmed.
+    log: Log
 
 
 def play(seed, note=None, focus=()):
@@ -55,7 +61,14 @@ async def _play(seed, note, focus):
         await asyncio.sleep(random.uniform(0, 60))
         world.heal()
         await aftermath.check(world, plan, users)
-    return Played(world.digest.hexdigest(), world.checker.counts)
+    checker = world.checker
+    gangs = len(checker.admitted), len(checker.admitted & checker.excuses.excused)
+    return Played(world.digest.hexdigest(), checker.counts, *gangs, world.log.whole)
+
+
+def excused_share(excused, admitted):
+    share = excused / max(admitted, 1)
+    return f"{excused} of {admitted} admitted gangs ({share:.0%}) ever had an excuse for a timeout"
 
 
 def _some(random, choices, focus=()):

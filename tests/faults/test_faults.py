@@ -5,24 +5,33 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 import structlog
 
 from gangline_admission.applier.fairness import Fairness
+from gangline_admission.core.admit.decisions import Decisions
+from gangline_admission.core.books import Books
 from gangline_admission.core.cache import Cache
-from gangline_admission.core.rules import release
+from gangline_admission.core.rules import arrival, release
 from gangline_admission.core.rules.table import RULES
 from gangline_kube import objects
 from gangline_kube.kinds import suspendable
 from gangline_ledger.gang import Phase
-from tests.faults.checker import Violation
-from tests.faults.run import play
+from gangline_sim import loop
+from gangline_sim.what_if.history import read_history
+from gangline_sim.what_if.play import play as replay
+from tests.faults.run import excused_share, play
+from tests.faults.violation import Violation
+from tests.support import scenario_manifests as build
+from tests.support.what_if import report_on
 
 SAMPLE = range(40)
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
+played = cache(play)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +41,37 @@ def quiet():
 
 @pytest.mark.parametrize("seed", SAMPLE)
 def test_invariants_hold_under_faults_and_gangs_run_once_they_stop(seed):
-    assert play(seed).facts["GangQueued"]
+    assert played(seed).facts["GangQueued"]
+
+
+def test_under_a_quarter_of_the_gangs_ever_have_an_excuse_for_a_timeout(capsys):
+    excused = sum(played(seed).excused for seed in SAMPLE)
+    admitted = sum(played(seed).admitted for seed in SAMPLE)
+    with capsys.disabled():
+        print(f"\n{excused_share(excused, admitted)}")
+    assert 0 < excused < admitted / 4
+
+
+@pytest.mark.parametrize("seed", SAMPLE)
+def test_what_if_finds_no_difference_where_nothing_that_matters_is_changed(seed):
+    history = loop.run(read_history(played(seed).log))
+    unused = build.cluster_queue("unused", flavors={"elastic": {"gpus": 0}})
+    for change in ([], [unused]):
+        report = report_on(history, change)
+        assert report["affected"] == 0
+        assert all(row["actual"] == row["whatIf"] for row in (report["total"], *report["queues"]))
+
+
+def test_the_replay_that_what_if_rests_on_follows_most_gangs_through_faults():
+    """The rest met what it does not replay, such as a late write or a start past the hold."""
+    missed = gangs = 0
+    for seed in SAMPLE:
+        history = loop.run(read_history(played(seed).log))
+        again = replay(history, {}).gangs
+        for uid, fate in history.actual.gangs.items():
+            missed += uid not in again or fate.differs_from(again[uid])
+            gangs += 1
+    assert missed < gangs / 6
 
 
 def test_a_seed_writes_the_same_log_in_another_process():
@@ -90,6 +129,41 @@ def decide_before_listing(monkeypatch):
     monkeypatch.setattr(Cache, "unlisted", lambda self: [])
 
 
+def queue_an_ending_job(monkeypatch):
+    """A Job between FailureTarget and Failed must not be taken for a new gang."""
+    monkeypatch.setattr(arrival, "_is_over", lambda status: False)
+
+
+def keep_a_preemptor_waiting(monkeypatch):
+    """A preemptor must start once its victims have gone."""
+    fits_today = Decisions.fits_today
+
+    def unless_reserved(self, gang, grant):
+        return not gang.reservation and fits_today(self, gang, grant)
+
+    monkeypatch.setattr(Decisions, "fits_today", unless_reserved)
+
+
+def bill_until_noticed(monkeypatch):
+    """A bill must end when the pods did, however late that is seen."""
+    _shift_bills(monkeypatch, lambda bill, now_ms: {"at_ms": max(bill.at_ms, now_ms)})
+
+
+def bill_half(monkeypatch):
+    """A bill must cover all the time that the pods were seen to run."""
+    _shift_bills(monkeypatch, lambda bill, _: {"since_ms": (bill.since_ms + bill.at_ms) // 2})
+
+
+def _shift_bills(monkeypatch, changes):
+    billing = Books.billing
+
+    def shifted(self, *arguments, **options):
+        bill = billing(self, *arguments, **options)
+        return bill.model_copy(update=changes(bill, self.now_ms))
+
+    monkeypatch.setattr(Books, "billing", shifted)
+
+
 # Each break, the troubles that bring it out, and what the checker then says.
 BREAKS = [
     (release_on_the_stamp, "suspend", "released under a pod"),
@@ -97,6 +171,8 @@ BREAKS = [
     (time_out_at_once, "jump_clock outage lag slow reprioritize", "a healthy gang timed out"),
     (forget_deletions, "duplicate delete jump_clock", "charged for nothing|left charged"),
     (decide_before_listing, "lag empty_log reprioritize", "before adopting|uncharged"),
+    (queue_an_ending_job, "end_pod slow corrupt", "ended twice"),
+    (keep_a_preemptor_waiting, "reprioritize slow corrupt", "a preemptor did not start"),
 ]
 
 

@@ -44,10 +44,13 @@ class TrainingOperator:
                 for index in range(replicas["replicas"]):
                     self._phase(job, role, index, unwanted=True)
         conditions = job.get("status", {}).get("conditions")
+        now = timestamp(self._store.clock.now_ms())
         if not condition_holds(job, state):
-            now = timestamp(self._store.clock.now_ms())
             conditions = [{"type": state, "status": "True", "lastTransitionTime": now}]
-        self._store.put(job, job | {"status": {"conditions": conditions, "replicaStatuses": roles}})
+        status = {"conditions": conditions, "replicaStatuses": roles}
+        if not suspended:
+            status["startTime"] = job.get("status", {}).get("startTime", now)
+        self._store.put(job, job | {"status": status})
 
     def _phase(self, job, role, index, unwanted):
         """Make or delete one replica's pod. Only a ready one counts as running."""

@@ -19,11 +19,10 @@ class Truth:
 
     def __init__(self, store):
         self.store = store
-        # By gang, the causes for which it may be stopped, given what has been done to it.
+        # By gang, the causes but timeouts for which it may be stopped, given what was done to it.
         self.excuses = defaultdict(set)
-        # The flavors that lost a node, or had one taken past the queue,
-        # where gated pods may find no room.
-        self.lost = set()
+        # The uids of the pods that a user deleted, and by group, how many pods were added to it.
+        self.taken_away, self.added = set(), Counter()
 
     def workloads(self):
         return [*self.store.all(JOBS), *self.store.all(PYTORCH_JOBS)]

@@ -25,9 +25,7 @@ class Users:
 
     async def submit(self):
         name = next(self._names)
-        healthy, manifests = self._plan.gang(name)
-        if not healthy:
-            self._truth.excuses[name].add("Timeout")
+        manifests = self._plan.gang(name)
         if manifests[0]["kind"] == "Pod":
             self._groups[name] = manifests
         self._world.note(f"{name} is submitted")
@@ -59,8 +57,7 @@ class Users:
     async def unsuspend(self):
         """Past the hold, as where none is installed."""
         held = [w for w in self._unfinished() if real.is_suspended(w)]
-        if workload := self._pick("unsuspend", held, "NotAdmitted", "Timeout"):
-            self._truth.lost.update(self._plan.flavors)
+        if workload := self._pick("unsuspend", held, "NotAdmitted"):
             self._store.patch(workload, _suspension(workload, False))
 
     async def hold(self):
@@ -84,7 +81,6 @@ class Users:
             marks = {key: body["metadata"][key] for key in ("labels", "annotations")}
             body["metadata"] = marks | {"name": name}
             self._copies.add(name)
-            self._truth.excuses[name] |= self._truth.excuses[real.gang_of(job)] & {"Timeout"}
             if real.annotation(job, keys.HOLD):
                 self._truth.excuses[name].add("Deactivated")
             if self._random.random() < 0.5:
@@ -110,7 +106,8 @@ class Users:
 
     async def delete_pod(self):
         pods = [pod for pod in self._truth.pods() if real.is_live(pod)]
-        if pod := self._pick("delete", pods, "Timeout"):
+        if pod := self._pick("delete", pods):
+            self._truth.taken_away.add(pod["metadata"]["uid"])
             if real.label(pod, real.GROUP):  # A group is its pods, so this edits it.
                 self._truth.excuses[real.gang_of(pod)].add("SpecChanged")
             self._store.delete(pod)
@@ -126,12 +123,12 @@ class Users:
                 if any(pod["status"]["phase"] == "Succeeded" for pod in pods):
                     # It may stand for one that was done, whose share has been returned.
                     self._truth.excuses[name].add("SpecChanged")
+                self._truth.added[name] += 1
                 await self._world.cluster.create(PODS, manifest)
 
     async def lose_node(self):
         if node := self._pick("lose or regain", list(map(self._plan.node, self._plan.nodes))):
             if old := self._store.find(NODES, "", node["metadata"]["name"]):
-                self._truth.lost.add(self._plan.nodes[node["metadata"]["name"]])
                 self._excuse_loss(node["metadata"]["name"])
                 self._store.delete(old)
             else:

@@ -13,10 +13,11 @@ from gangline_schemas.topics import INPUTS, Topic
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.loop import VirtualClock
 from gangline_sim.world import SERVICES, Handles, World
-from tests.faults.checker import Checker, Violation
+from tests.faults.checker import Checker
 from tests.faults.processes import Process, allow_pauses, now_s
 from tests.faults.training_operator import TrainingOperator
 from tests.faults.truth import Truth
+from tests.faults.violation import Violation
 from tests.faults.wires import FaultyCluster, FaultyLog
 
 MISHAPS = ("kill", "pause", "outage", "jump_clock", "corrupt", "empty_log")
@@ -53,6 +54,8 @@ class FaultyWorld(World):
         self._replicas = {service: pick([1, 1, 2]) for service in SERVICES}
         self._processes = {service: [] for service in SERVICES}
         self._serials, self._ahead_ms = count(1), 0
+        # The furthest that any clock has been off.
+        self.skew_s = 0
         self._clocks = {service: VirtualClock() for service in SERVICES}
         self._wanted = asyncio.Event()
         self._awaited = (), None
@@ -114,6 +117,7 @@ class FaultyWorld(World):
             self.note(f"the {service}'s clock is off by {jump_ms} ms")
             self._clocks[service].offset_ms = jump_ms
             self._ahead_ms = max(self._ahead_ms, jump_ms)
+            self.skew_s = max(self.skew_s, abs(jump_ms) / 1000)
         elif mishap == "corrupt":
             junk = random.choice([b"", b"\xff{", b"[]", b'{"type":"Gone"}', b'{"type":"Other"}'])
             self._loop.create_task(self.log.append(random.choice(INPUTS), [junk]))

@@ -1,0 +1,115 @@
+"""When a timeout is the gang's own bad luck, and so no fault of Gangline's.
+
+An excuse belongs to one attempt. Its period opens when the attempt has had trouble and has lasted
+as long as the shortest timeout, and it closes once the gang is whole again or the attempt is over.
+"""
+
+import asyncio
+from math import inf
+
+from gangline_kube.resources import JOBS, NODES, PODS
+from gangline_schemas import keys
+from gangline_sim.objects import condition_holds
+from gangline_stack.pod_behaviour import behaviour_of
+from tests.faults import truth as real
+from tests.faults.plan import TIMEOUT_S
+from tests.faults.processes import now_s
+from tests.faults.training_operator import PYTORCH_JOBS
+
+# Kubernetes' times are in whole seconds.
+_ROUNDING_S = 1
+
+
+class Excuses:
+    def __init__(self, plan, truth):
+        self._plan, self._truth = plan, truth
+        # By gang and attempt. An attempt that Gangline did not start is number 0.
+        self._started_s, self._troubled = {}, set()
+        # The gangs that had an excuse at any time.
+        self.excused = set()
+        truth.store.observe(PODS, self._pod_written)
+        truth.store.observe(NODES, self._node_written)
+        for resource in (JOBS, PYTORCH_JOBS):
+            truth.store.observe(resource, self._workload_written)
+
+    def covers(self, name, attempt):
+        """Whether this attempt may be stopped for a timeout at this moment."""
+        return any(self._wait_s(run) <= 0 for run in self._troubled & {(name, attempt), (name, 0)})
+
+    def _wait_s(self, run):
+        shortest_s = self._plan.shortest_timeout_s - _ROUNDING_S
+        return self._started_s.get(run, -inf) + shortest_s - now_s()
+
+    def _workload_written(self, old, new):
+        name = real.gang_of(new or old)
+        if new is None or real.has_ended(new):
+            self._close(name)
+        elif old:
+            self._follow_stamp(name, old, new)
+
+    def _follow_stamp(self, name, old, new):
+        attempt, stopped = real.stamp(new)
+        if real.stamp(old) != (attempt, stopped):
+            if stopped:
+                self._troubled -= {(name, attempt), (name, 0)}
+            else:
+                self._started_s.setdefault((name, attempt), now_s())
+        if self._is_whole(name):
+            self._close(name)
+
+    def _pod_written(self, old, new):
+        if old and real.is_staying(old) and self._has_trouble(old, new):
+            self._open(old)
+        elif old and new:
+            self._follow_stamp(real.gang_of(new), old, new)
+        self._notice_lack_of_room()
+
+    def _node_written(self, old, new):
+        self._notice_lack_of_room()
+
+    def _has_trouble(self, old, new):
+        """Whether the pod crashed, was taken away, found no node or is sick."""
+        if new is None or real.is_leaving(new):
+            return old["metadata"]["uid"] in self._truth.taken_away
+        status = new["status"]
+        if status["phase"] == "Running" and not condition_holds(new, "Ready"):
+            slow = behaviour_of(new).ready_after_ms >= TIMEOUT_S * 1000
+            return slow or condition_holds(old, "Ready")
+        reasons = [each.get("reason") for each in status.get("conditions", ())]
+        return status["phase"] == "Failed" or "Unschedulable" in reasons
+
+    def _notice_lack_of_room(self):
+        """A gated pod may find no room while a node is lost, or is used past the queue."""
+        pods = [pod for pod in self._truth.pods() if real.is_live(pod)]
+        gated = [pod for pod in pods if pod["spec"].get("schedulingGates") and _attempt(pod)]
+        if gated and (
+            len(self._truth.store.all(NODES)) < len(self._plan.nodes)
+            or any(pod["spec"].get("nodeName") and not _attempt(pod) for pod in pods)
+        ):
+            for pod in gated:
+                self._open(pod)
+
+    def _is_whole(self, name):
+        pods = [pod for pod in self._truth.pods(name) if not real.is_leaving(pod)]
+        ready = sum(condition_holds(pod, "Ready") for pod in pods)
+        if workload := self._truth.workload(name):
+            return real.is_ready(workload) and ready >= len(real.wanted(workload))
+        done = sum(pod["status"]["phase"] == "Succeeded" for pod in pods)
+        return any(ready + done >= int(real.annotation(p, real.GROUP_SIZE) or 0) for p in pods)
+
+    def _open(self, pod):
+        run = real.gang_of(pod), _attempt(pod)
+        if run not in self._troubled:
+            self._troubled.add(run)
+            asyncio.get_running_loop().call_later(max(0, self._wait_s(run)), self._count, run)
+
+    def _count(self, run):
+        if run in self._troubled:
+            self.excused.add(run[0])
+
+    def _close(self, name):
+        self._troubled = {run for run in self._troubled if run[0] != name}
+
+
+def _attempt(pod):
+    return int(real.label(pod, keys.ATTEMPT) or 0)

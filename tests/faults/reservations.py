@@ -1,0 +1,42 @@
+"""A gang for which others were evicted starts as soon as they have gone."""
+
+from tests.faults.violation import require
+
+# What can rightly take away room that was reserved, whichever gang it happens to.
+_UPSETS = ("GangAdopted", "PodsStuck", "StopWithdrawn", "PolicyChanged")
+_OWN_UPSETS = ("GangChanged", "GangDeactivated", "GangEnded", "StopOrdered")
+_LEAVES = ("StopOrdered", "GangStopped", "GangEnded", "PodsTerminating")
+
+
+class Reservations:
+    def __init__(self):
+        # By uid, the name of each waiting preemptor, and the gangs whose pods are going.
+        self.owed, self._leaving = {}, set()
+        self._nodes_read = 0
+
+    def follow(self, step, holdings):
+        """`holdings` are as the step has left them."""
+        if step["positions"]["nodes"] != self._nodes_read:
+            self._nodes_read = step["positions"]["nodes"]
+            self.owed.clear()
+        dropped = {}
+        for fact in step["facts"]:
+            uid, kind = fact.get("gang"), fact["type"]
+            if kind in _LEAVES:
+                self._leaving.add(uid)
+            elif kind in ("GangReleased", "StopWithdrawn"):
+                self._leaving.discard(uid)
+            if kind == "CapacityReserved" and fact["victims"]:
+                self.owed[uid] = fact["ref"]["name"]
+            elif kind == "ReservationDropped" and uid in self.owed:
+                dropped[uid] = self.owed.pop(uid)
+            elif kind == "GangAdmitted" or kind in _OWN_UPSETS:
+                self.owed.pop(uid, None)
+                dropped.pop(uid, None)
+            elif kind in _UPSETS:
+                self.owed.clear()
+                dropped.clear()
+        require(not dropped, f"a preemptor lost its reservation: {[*dropped.values()]}")
+        self._leaving &= holdings.keys()
+        waits_for_nobody = self.owed and not self._leaving
+        require(not waits_for_nobody, f"a preemptor did not start: {[*self.owed.values()]}")
