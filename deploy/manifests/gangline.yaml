@@ -292,7 +292,7 @@ rules:
     verbs: [get, create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicybindings]
-    resourceNames: ["gangline-hold-labelled","gangline-hold-everything","gangline-hold-default-queue","gangline-hold-templates"]
+    resourceNames: ["gangline-hold-labelled","gangline-hold-everything","gangline-hold-default-queue","gangline-hold-templates","gangline-hold-users","gangline-hold-unlabelled-users","gangline-hold-disrupted-pods"]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -563,34 +563,86 @@ webhooks:
   matchConditions:
   - expression: '!(request.namespace in ["kube-system", "gangline-system"])'
     name: not-system
+  - expression: request.operation == 'CREATE' || !(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))
+    name: not-by-gangline
   - expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
-      owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/''
-      + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster",
-      "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob", "apps/DaemonSet", "v1/Node"])
+      owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/''
+      + owner.kind in ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0]
+      + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob",
+      "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+      in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
       : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-      "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-      "apps/DaemonSet", "v1/Node"]))'
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'
     name: has-no-exempt-owner
-  - expression: 'request.operation == ''CREATE'' || (!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || request.userInfo.username in []) && ((request.operation == ''CREATE'' ||
-      oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') ==
-      '''') || object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+  - expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
       || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
       || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
-      || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user'']
+      || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
       || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
       > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
       && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0)
       + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size() ==
-      0))))'
+      0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"])
+      && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+      && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+      "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+      && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+      entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+      && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind
+      in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
+      : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+      && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+      && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']
+      == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+      && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+      + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+      + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+      + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+      + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''')
+      == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20
+      && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
+      each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+      > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'':
+      dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+      ''status'': ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
+      (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+      was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed''))))) || (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+      == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+      < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+      rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget''))
+      && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+      was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+      > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'':
+      dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+      ''status'': ''True''}])}))))))))'
     name: joins-or-needs-mending
   matchPolicy: Equivalent
   name: labelled.hold.gangline.io
@@ -688,10 +740,20 @@ webhooks:
   matchConditions:
   - expression: '!(request.namespace in ["kube-system", "gangline-system"])'
     name: not-system
+  - expression: request.operation == 'CREATE' || !(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))
+    name: not-by-gangline
   - expression: (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
       && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'])
       || (object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue() &&
       object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/priority-class'])
+      || (!(request.operation == 'CREATE') && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
+      == object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name']) ||
+      (!(request.operation == 'CREATE') && !object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue()
+      && oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue() &&
+      oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'] == object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/priority-class'])
     name: template-lacks-a-label
   matchPolicy: Equivalent
   name: templates.hold.gangline.io
@@ -727,6 +789,147 @@ webhooks:
     scope: Namespaced
   sideEffects: None
   timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: gangline-webhook
+      namespace: gangline-system
+      path: /users
+      port: 443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!(request.namespace in ["kube-system", "gangline-system"])'
+    name: not-system
+  - expression: request.operation == 'CREATE' || !(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))
+    name: not-by-gangline
+  - expression: '!(request.userInfo.username in ["system:kube-controller-manager",
+      "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
+      "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
+      "system:serviceaccount:kube-system:job-controller"])'
+    name: not-by-a-controller
+  - expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation == ''CREATE''
+      ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec
+      || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
+      || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?jobTemplate.?spec.?template.?spec != oldObject.?spec.?jobTemplate.?spec.?template.?spec
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+      : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec ||
+      object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'
+    name: template-lacks-its-user
+  matchPolicy: Equivalent
+  name: users.hold.gangline.io
+  objectSelector: {}
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - batch
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cronjobs
+    scope: Namespaced
+  - apiGroups:
+    - apps
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - replicasets
+    scope: Namespaced
+  - apiGroups:
+    - apps
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - deployments
+    scope: Namespaced
+  - apiGroups:
+    - apps
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - statefulsets
+    scope: Namespaced
+  - apiGroups:
+    - batch
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobs
+    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: gangline-webhook
+      namespace: gangline-system
+      path: /disrupted-pods
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!(request.namespace in ["kube-system", "gangline-system"])'
+    name: not-system
+  - expression: object.?status.?phase.orValue('') == 'Failed' && object.status.?conditions.orValue([]).exists(each,
+      each.type == 'DisruptionTarget' && each.status == 'True')
+    name: ended-by-a-disruption
+  - expression: '''batch.kubernetes.io/job-tracking'' in object.metadata.?finalizers.orValue([])
+      && (object.spec.restartPolicy == ''OnFailure'' || object.metadata.?annotations[?''gangline.io/ignore-disruptions''].hasValue())'
+    name: would-be-counted
+  matchPolicy: Equivalent
+  name: disrupted-pods.hold.gangline.io
+  objectSelector:
+    matchExpressions:
+    - key: gangline.io/gang
+      operator: Exists
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - pods/status
+    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 3
 ---
 # Source: gangline/templates/hold.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -742,7 +945,8 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || request.userInfo.username in [])'
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
+      == ''gangline''))'
     name: not-by-gangline
   matchConstraints:
     matchPolicy: Equivalent
@@ -768,6 +972,13 @@ spec:
       - pods
       scope: Namespaced
   validations:
+  - expression: object.metadata.?annotations[?'gangline.io/stamp'] == oldObject.metadata.?annotations[?'gangline.io/stamp']
+      && object.metadata.?annotations[?'gangline.io/grant'] == oldObject.metadata.?annotations[?'gangline.io/grant']
+      && object.metadata.?annotations[?'gangline.io/undo'] == oldObject.metadata.?annotations[?'gangline.io/undo']
+      && object.metadata.?annotations[?'gangline.io/user'] == oldObject.metadata.?annotations[?'gangline.io/user']
+    message: Only Gangline changes the annotations gangline.io/stamp, gangline.io/grant,
+      gangline.io/undo, gangline.io/user.
+    reason: Forbidden
   - expression: object.metadata.?labels[?'gangline.io/gang'] == oldObject.metadata.?labels[?'gangline.io/gang']
     message: Only Gangline changes the label gangline.io/gang of a pod.
     reason: Forbidden
@@ -797,12 +1008,18 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || request.userInfo.username in [])'
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
+      == ''gangline''))'
     name: not-by-gangline
   - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-      "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-      "apps/DaemonSet", "v1/Node"])'
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
     name: has-no-exempt-owner
   matchConstraints:
     matchPolicy: Equivalent
@@ -897,14 +1114,36 @@ spec:
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
-      workload. Run `gangline hold` on it first, or create it again.
+      workload. Create it again.
+    messageExpression: '''The label kueue.x-k8s.io/queue-name cannot be added or changed
+      on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the pod
+      again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name
+      + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
+      run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
+      patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+      : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
-      on a running workload. Run `gangline hold` on it first, or create it again.
+      on a running workload. Create it again.
+    messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds cannot be
+      added or changed on a running workload. '' + ((request.kind.kind in ["Pod"])
+      ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name
+      + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
+      run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
+      patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+      : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
@@ -924,9 +1163,14 @@ spec:
       gangline.io/undo, gangline.io/user.
     reason: Forbidden
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-      "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-      "apps/DaemonSet", "v1/Node"])'
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
+      + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
     message: A queued workload cannot be given an owner that would take it out of
       its queue.
     reason: Forbidden
@@ -943,12 +1187,18 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || request.userInfo.username in [])'
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
+      == ''gangline''))'
     name: not-by-gangline
   - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-      "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-      "apps/DaemonSet", "v1/Node"])'
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
     name: has-no-exempt-owner
   matchConstraints:
     matchPolicy: Equivalent
@@ -1036,14 +1286,36 @@ spec:
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
-      workload. Run `gangline hold` on it first, or create it again.
+      workload. Create it again.
+    messageExpression: '''The label kueue.x-k8s.io/queue-name cannot be added or changed
+      on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the pod
+      again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name
+      + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
+      run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
+      patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+      : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
-      on a running workload. Run `gangline hold` on it first, or create it again.
+      on a running workload. Create it again.
+    messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds cannot be
+      added or changed on a running workload. '' + ((request.kind.kind in ["Pod"])
+      ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+      + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name
+      + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
+      run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
+      patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+      : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
@@ -1063,12 +1335,231 @@ spec:
       gangline.io/undo, gangline.io/user.
     reason: Forbidden
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-      "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-      "apps/DaemonSet", "v1/Node"])'
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
+      + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
     message: A queued workload cannot be given an owner that would take it out of
       its queue.
     reason: Forbidden
+---
+# Source: gangline/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
+  name: gangline-warnings
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+      && true)'
+    name: has-no-controller
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      - replicationcontrollers
+      scope: Namespaced
+    - apiGroups:
+      - apps
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - deployments
+      - statefulsets
+      - replicasets
+      - daemonsets
+      scope: Namespaced
+    - apiGroups:
+      - batch
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobs
+      - cronjobs
+      scope: Namespaced
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+  validations:
+  - expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')))'
+    message: The label kueue.x-k8s.io/queue-name has no effect on a CronJob itself,
+      so its Jobs do not join that queue. Put it in spec.jobTemplate.metadata.labels.
+  - expression: '!(request.kind.kind in [''ReplicaSet'', ''ReplicationController'']
+      && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+      '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != ''''))'
+    message: The label kueue.x-k8s.io/queue-name has no effect on this kind itself.
+      Put it in spec.template.metadata.labels.
+  - expression: '!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()))'
+    message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs.
+      Put it in the JobSet's own metadata.labels.
+  - expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      "PyTorchJob", "MPIJob", "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"])
+      || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'',
+      ''ReplicationController''])) || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')))'
+    message: The label kueue.x-k8s.io/queue-name has no effect on this kind, which
+      Gangline does not queue. Submit the work as a supported kind, such as a Job.
+  - expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job",
+      "JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+      || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
+      in ["Job"])) && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+      || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()))))'
+    message: 'The label kueue.x-k8s.io/queue-name has no effect here, so this runs
+      outside any quota: Gangline leaves out this namespace or kind. See managedJobsNamespaceSelector
+      and integrations.frameworks.'
+  - expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(''absent'')
+      == '''')'
+    message: The label kueue.x-k8s.io/queue-name is empty, so it has no effect. Name
+      a LocalQueue in it.
+  - expression: '!(!(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') && ((object.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) || (object.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && !(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && !(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != ''''))))'
+    message: kueue.x-k8s.io/queue-name has no effect as an annotation. Move it to
+      metadata.labels.
+  - expression: '!((request.operation == ''CREATE'' || !(request.kind.kind in ["Pod"]))
+      && (object.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+      && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?metadata.?labels.orValue({})[key] != object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+      && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
+      ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}).filter(key,
+      key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key]
+      != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))).size()
+      > 0)'
+    message: A label that resembles kueue.x-k8s.io/queue-name has no effect. Correct
+      its key.
+    messageExpression: '''The label '' + (object.?metadata.?labels.orValue({}).filter(key,
+      key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?metadata.?labels.orValue({})[key] != object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+      && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
+      ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}).filter(key,
+      key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key]
+      != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(''''))))[0]
+      + '' has no effect. To choose a queue, write kueue.x-k8s.io/queue-name.'''
 ---
 # Source: gangline/templates/rbac-watcher.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1116,6 +1607,19 @@ spec:
   policyName: gangline-guard-labelled
   validationActions:
   - Deny
+---
+# Source: gangline/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
+  name: gangline-warnings
+spec:
+  policyName: gangline-warnings
+  validationActions:
+  - Warn
 ---
 # Source: gangline/templates/rbac-watcher.yaml
 apiVersion: admissionregistration.k8s.io/v1

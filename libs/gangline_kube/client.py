@@ -24,10 +24,10 @@ from gangline_kube.cluster import (
 from gangline_kube.failures import failure, parse_status
 from gangline_kube.kubeconfig import Access, NoCluster, load_access
 from gangline_kube.outages import Outages
+from gangline_schemas.keys import FIELD_MANAGER
 
 __all__ = ["ApiCluster", "NoCluster", "connect"]
 
-FIELD_MANAGER = "gangline"
 PAGE_SIZE = 500
 _WATCH_S = 240
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)

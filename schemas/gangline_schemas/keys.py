@@ -3,6 +3,8 @@
 SYSTEM_NAMESPACE = "gangline-system"
 CONFIG_MAP = "gangline-config"
 CONFIG_KEY = "controller_manager_config.yaml"
+# Named in each of Gangline's writes.
+FIELD_MANAGER = "gangline"
 
 # Set by a submitter on a workload.
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -48,6 +50,8 @@ LOCAL_QUEUE = "kueue.x-k8s.io/local-queue-name"
 CLUSTER_QUEUE = "kueue.x-k8s.io/cluster-queue-name"
 WORKLOAD = "kueue.x-k8s.io/workload"
 SPAN = "gangline.io/span"
+# On the pods of a Job that cannot have a podFailurePolicy rule for disruptions.
+IGNORE_DISRUPTIONS = "gangline.io/ignore-disruptions"
 PLACEMENT_GATE = "gangline.io/placement"
 # Holds a plain pod from its creation until its gang is admitted.
 ADMISSION_GATE = "gangline.io/admission"

@@ -1,6 +1,9 @@
 import pytest
 
+from tests.kube.world import world
 from tests.support.cluster import running_control_plane
+
+__all__ = ["plane", "world"]
 
 
 @pytest.fixture(scope="module")

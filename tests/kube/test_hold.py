@@ -1,154 +1,25 @@
 """One suite for both forms of the hold, against a real API server."""
 
 import asyncio
+import shlex
 from base64 import b64decode
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 import pytest
-import pytest_asyncio
 
-from gangline_kube.client import connect
-from gangline_kube.cluster import ClusterError, Refused, Resource, Unreachable
+from gangline_kube.cluster import ClusterError, Refused, Unreachable
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
-from gangline_kube.hold.kinds import HELD_KINDS
+from gangline_kube.hold.kinds import has_exempt_owner
 from gangline_kube.hold.manifests import SECRETS
-from gangline_kube.hold.webhook import serve_webhook
-from gangline_kube.installation import holding
-from gangline_kube.installation.changes import Changes
-from gangline_kube.installation.definitions import CRDS
 from gangline_kube.installation.kueue import DEPLOYMENTS
 from gangline_kube.lookup import find
-from gangline_kube.resources import JOBS, NAMESPACES, PODS
-from gangline_runtime.clock import SystemClock
+from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from gangline_schemas.matching import Requirement
-from gangline_stack.processes import free_port
-from tests.support.cluster import Kubectl
+from tests.kube.world import CUSTOM, POD_SPEC, custom, gates_of, job, maker, metadata, owned_by, pod
 from tests.support.waiting import eventually_async
 
 pytestmark = [pytest.mark.real, pytest.mark.asyncio(loop_scope="module")]
-
-CUSTOM = [kind for kind in HELD_KINDS if "." in kind.group]
-POD_SPEC = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "busybox"}]}
-names = (f"w{number}" for number in count())
-
-
-def metadata(queue="team", namespace="default", labels=None, **more):
-    labels = ({keys.QUEUE: queue} if queue else {}) | (labels or {})
-    return {"name": next(names), "namespace": namespace, "labels": labels, **more}
-
-
-def job(*args, spec=None, **options):
-    spec = {"template": {"spec": POD_SPEC}} | (spec or {})
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": metadata(*args, **options),
-        "spec": spec,
-    }
-
-
-def pod(*args, gates=(), **options):
-    spec = POD_SPEC | {"schedulingGates": [{"name": gate} for gate in gates]}
-    return {"metadata": metadata(*args, **options), "spec": spec}
-
-
-def owned_by(api_version, kind):
-    return [{"apiVersion": api_version, "kind": kind, "name": "o", "uid": "1", "controller": True}]
-
-
-def gates_of(body):
-    return [gate["name"] for gate in body["spec"].get("schedulingGates", [])]
-
-
-def custom(kind):
-    return Resource(f"{kind.group}/v1", kind.kind, kind.plural)
-
-
-def open_definition(kind):
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    return {
-        "apiVersion": CRDS.api_version,
-        "kind": CRDS.kind,
-        "metadata": {"name": f"{kind.plural}.{kind.group}"},
-        "spec": {
-            "group": kind.group,
-            "scope": "Namespaced",
-            "names": {"kind": kind.kind, "plural": kind.plural},
-            "versions": [version],
-        },
-    }
-
-
-class MovableClock(SystemClock):
-    ahead_ms = 0
-
-    def now_ms(self):
-        return super().now_ms() + self.ahead_ms
-
-
-class World:
-    def __init__(self, form, gangline, alice, kubectl):
-        self.form, self.gangline, self.alice, self.kubectl = form, gangline, alice, kubectl
-        self.clock = MovableClock()
-        self.server = None
-
-    def start_server(self, **options):
-        serving = serve_webhook(self.gangline, self.clock, check_s=0.3, **options)
-        self.server = asyncio.create_task(serving)
-
-    async def stop_server(self):
-        self.server.cancel()
-        with suppress(asyncio.CancelledError):
-            await self.server
-
-    async def tried(self, resource, body):
-        """The object as it would be created, once the API server is ready to say."""
-
-        async def attempt():
-            with suppress(ClusterError):
-                return await self.alice.create(resource, body, dry_run=True)
-
-        return await eventually_async(attempt)
-
-    async def until_job(self, body, *, held):
-        async def agrees():
-            return (await self.tried(JOBS, body))["spec"]["suspend"] == held
-
-        await eventually_async(agrees)
-
-    async def edit(self, body, patch, by=None):
-        resource = PODS if body["kind"] == "Pod" else JOBS
-        where = body["metadata"]["namespace"], body["metadata"]["name"]
-        return await (by or self.alice).patch(resource, *where, patch)
-
-    async def started_job(self):
-        stamps = {keys.STAMP: "stamp", keys.GRANT: "grant", keys.UNDO: "undo"}
-        start = {"metadata": {"annotations": stamps}, "spec": {"suspend": False}}
-        return await self.edit(await self.alice.create(JOBS, job()), start, self.gangline)
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module", params=["policy", "webhook"])
-async def world(request, plane):
-    alices = plane.kubeconfig_for_user("alice")
-    async with connect(str(plane.kubeconfig)) as gangline, connect(str(alices)) as alice:
-        for name in (keys.SYSTEM_NAMESPACE, "research"):
-            await gangline.apply(NAMESPACES, manifests.manifest(NAMESPACES, name))
-        for kind in CUSTOM:
-            await gangline.apply(CRDS, open_definition(kind))
-        world = World(request.param, gangline, alice, Kubectl(plane, alices))
-        world.start_server()
-        url = f"https://127.0.0.1:{free_port()}" if request.param == "webhook" else ""
-        changes = Changes(gangline, print, dry_run=False)
-        await holding.install_hold(changes, await holding.choose_hold(gangline, url))
-        if url:
-            await asyncio.sleep(1.2)  # Until the API server has dropped the policies.
-        await world.until_job(job(), held=True)
-        yield world
-        await world.stop_server()
 
 
 async def test_a_labelled_job_is_born_suspended_and_names_its_user(world):
@@ -204,12 +75,33 @@ async def test_a_plain_pod_is_gated_and_loses_what_it_copied(world):
 
 
 @pytest.mark.parametrize(
-    ("owner", "gated"),
-    [("batch/v1 Job", False), ("ray.io/v1 RayCluster", False), ("apps/v1 ReplicaSet", True)],
+    ("owner", "labels", "gated"),
+    [
+        ("batch/v1 Job", {keys.GANG: "g"}, False),
+        ("batch/v1 Job", {keys.POD_SET: "main"}, False),
+        ("ray.io/v1 RayCluster", {keys.GANG: "g"}, False),
+        ("apps/v1 DaemonSet", {}, False),
+        ("batch/v1 Job", {}, True),
+        ("ray.io/v1 RayCluster", {}, True),
+        ("apps/v1 ReplicaSet", {}, True),
+    ],
 )
-async def test_a_pod_is_gated_unless_its_owner_is_held(world, owner, gated):
-    created = await world.alice.create(PODS, pod(ownerReferences=owned_by(*owner.split())))
+async def test_a_pod_is_gated_unless_its_owner_was_admitted(world, owner, labels, gated):
+    body = pod(labels=labels, ownerReferences=owned_by(*owner.split()))
+    created = await world.alice.create(PODS, body)
     assert gates_of(created) == [keys.ADMISSION_GATE] * gated
+    assert has_exempt_owner(created) != gated
+    if gated:
+        with pytest.raises(Refused, match="Only Gangline starts"):
+            await world.edit(created, {"spec": {"schedulingGates": None}})
+
+
+async def test_whoever_installed_the_hold_is_bound_by_it(world):
+    name = (await world.gangline.create(JOBS, job()))["metadata"]["name"]
+    start = ("patch", "job", name, "-p", '{"spec": {"suspend": false}}')
+    assert (await world.written(*start, user="admin"))["spec"]["suspend"] is True
+    with pytest.raises(AssertionError, match="cannot be removed"):
+        await world.run("label", "job", name, f"{keys.QUEUE}-", user="admin")
 
 
 async def test_a_deployments_queue_reaches_its_pod_template(world):
@@ -217,6 +109,11 @@ async def test_a_deployments_queue_reaches_its_pod_template(world):
     spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
     created = await world.alice.create(DEPLOYMENTS, {"metadata": metadata(), "spec": spec})
     assert created["spec"]["template"]["metadata"]["labels"] == {"a": "b", keys.QUEUE: "team"}
+    name = created["metadata"]["name"]
+    for priority in ("high", None):
+        patch = {"metadata": {"labels": {keys.PRIORITY_CLASS: priority}}}
+        edited = await world.alice.patch(DEPLOYMENTS, "default", name, patch)
+        assert edited["spec"]["template"]["metadata"]["labels"].get(keys.PRIORITY_CLASS) == priority
 
 
 @pytest.mark.parametrize("style", ["--server-side=false", "--server-side"])
@@ -272,7 +169,7 @@ async def test_a_waiting_job_cannot_be_stamped_by_its_user(world):
     [
         ({"labels": {keys.QUEUE: None}}, "cannot be removed"),
         ({"labels": {keys.QUEUE: ""}}, "cannot be removed"),
-        ({"labels": {keys.QUEUE: "other"}}, "on a running workload"),
+        ({"labels": {keys.QUEUE: "other"}}, r"Run `gangline hold jobs/w\d+ -n default`"),
         ({"labels": {keys.MAX_EXEC_SECONDS: "9"}}, "on a running workload"),
         ({"ownerReferences": owned_by("ray.io/v1", "RayJob")}, "out of its queue"),
     ],
@@ -292,9 +189,11 @@ async def test_a_late_queue_label_never_passes_for_an_admission(world):
     join = {"metadata": {"labels": {keys.QUEUE: "team"}}, "spec": {"suspend": False}}
     forged = {keys.STAMP: "s", keys.GRANT: "g"}
     running = await world.alice.create(JOBS, job(queue="", annotations=forged))
-    with pytest.raises(Refused, match="on a running workload"):
+    with pytest.raises(Refused, match="on a running workload") as refusal:
         await world.edit(running, join)
-    joined = await world.edit(await world.edit(running, {"spec": {"suspend": True}}), join)
+    program, *advice = shlex.split(str(refusal.value).split("`")[1])
+    assert program == "kubectl"
+    joined = await world.edit(await world.written(*advice), join)
     assert joined["spec"]["suspend"] is True
     assert joined["metadata"]["annotations"] == {keys.USER: "alice"}
 
@@ -327,6 +226,9 @@ async def test_the_hold_follows_its_settings(world, monkeypatch):
     defaulted = await world.tried(JOBS, job(queue="", namespace="research"))
     assert defaulted["metadata"]["labels"][keys.QUEUE] == "default"
     await world.until_job(job(queue=""), held=False)
+    unlabelled = maker("CronJob", queue="", namespace="research")
+    made = await world.written("create", "--dry-run=server", body=unlabelled)
+    assert made["spec"]["jobTemplate"]["metadata"]["annotations"] == {keys.USER: "alice"}
 
     only = Requirement(key="kubernetes.io/metadata.name", operator="NotIn", values=("research",))
     settings = replace(settings, manage_all=True, selector=(only,), frameworks=("batch/job",))
@@ -352,7 +254,8 @@ async def test_an_outage_blocks_at_most_the_creation_of_managed_objects(world):
     try:
         await world.alice.create(JOBS, job(queue=""))
         await world.alice.create(JOBS, job(namespace="kube-system"))
-        await world.alice.create(PODS, pod(ownerReferences=owned_by("batch/v1", "Job")))
+        admitted = pod(labels={keys.GANG: "g"}, ownerReferences=owned_by("batch/v1", "Job"))
+        await world.alice.create(PODS, admitted)
         await world.edit(waiting, {"metadata": {"labels": {"note": "x"}}})
         await world.edit(waiting, {"spec": {"suspend": False}}, world.gangline)
         if world.form == "policy":

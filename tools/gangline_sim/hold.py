@@ -16,7 +16,7 @@ USER = "user"
 def held(store: Store, settings: Settings, old: Object | None, new: Object) -> Object:
     """A user's create or update, as it is stored."""
     namespace = new["metadata"].get("namespace")
-    if namespace is None or has_exempt_owner(old or new):
+    if namespace is None or has_exempt_owner(old or new, creating=old is None):
         return new
     has_default = (namespace, DEFAULT_QUEUE) in store.tables[LOCAL_QUEUES.kind].objects
     hold = HoldSettings.of(settings, [namespace] if has_default else [])

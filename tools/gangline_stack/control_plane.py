@@ -69,9 +69,11 @@ class ControlPlane:
         self._clients: list[Process] = []
         if controllers:
             chosen = f"--controllers={','.join(controllers)}"
-            self._clients.append(self._client_process("kube-controller-manager", chosen))
+            # Under its usual name, by which the hold knows it.
+            own = self.kubeconfig_for_user("system:kube-controller-manager")
+            self._clients.append(self._client_process("kube-controller-manager", own, chosen))
         if scheduler:
-            self._clients.append(self._client_process("kube-scheduler"))
+            self._clients.append(self._client_process("kube-scheduler", self.kubeconfig))
         self._kubelet = self._kubelet_process() if kubelet else None
         if self._kubelet:
             self._clients.append(self._kubelet)
@@ -205,10 +207,10 @@ class ControlPlane:
         command = [sys.executable, "-Pum", "gangline_stack.kubelet", str(self.kubeconfig)]
         return Process(command, self.folder / "logs" / "kubelet.log")
 
-    def _client_process(self, program: str, *flags: str) -> Process:
+    def _client_process(self, program: str, kubeconfig: Path, *flags: str) -> Process:
         return self._process(
             program,
-            f"--kubeconfig={self.kubeconfig}",
+            f"--kubeconfig={kubeconfig}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",

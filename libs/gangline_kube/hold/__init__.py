@@ -2,7 +2,8 @@
 
 `mutation` states what is changed on the way in, once in CEL for a MutatingAdmissionPolicy and
 once in Python for clusters without that API. `guards` refuses what cannot be mended, in both
-forms. `scopes` says which objects each applies to, and `sync` keeps that up with the cluster.
+forms, and `warnings` speaks up for a label that has no effect.
+`scopes` says which objects each applies to, and `sync` keeps that up with the cluster.
 """
 
 from gangline_kube.hold.scopes import HoldSettings

@@ -1,13 +1,13 @@
 """The hold's objects, as pure functions.
 
-`users` are trusted to start workloads, as is every service account of Gangline's namespace.
+Gangline may start workloads as any service account of its namespace, or as one of `users`.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 
 from gangline_kube.cluster import Object, Resource
-from gangline_kube.hold import cel, guards, mutation
+from gangline_kube.hold import cel, guards, mutation, warnings
 from gangline_kube.hold.kinds import POD, HeldKind
 from gangline_kube.hold.scopes import (
     GUARDED_SCOPES,
@@ -26,6 +26,7 @@ POLICY_VERSIONS = ("v1", "v1beta1")
 LABELS = {"app.kubernetes.io/part-of": "gangline"}
 USERS = "gangline.io/trusted-users"
 POD_GUARD = "gangline-guard-pods"
+WARNINGS = "gangline-warnings"
 WEBHOOK_CONFIGURATION = "gangline-hold"
 WEBHOOK_SERVICE = "gangline-webhook"
 WEBHOOK_SECRET = "gangline-webhook-tls"
@@ -73,7 +74,23 @@ def guard_manifests(users: Sequence[str] = ()) -> list[Object]:
         objects.append(manifest(GUARDS, guard_name(scope), spec))
         if scope.standard:
             objects.append(binding(GUARD_BINDINGS, guard_name(scope)))
-    return objects
+    return objects + _warning_manifests()
+
+
+def _warning_manifests() -> list[Object]:
+    everywhere: Object = {
+        "matchPolicy": "Equivalent",
+        "namespaceSelector": {},
+        "objectSelector": {},
+    }
+    spec = {
+        "failurePolicy": "Ignore",
+        "matchConstraints": everywhere | {"resourceRules": warnings.RULES},
+        "matchConditions": named(warnings.CONDITIONS),
+        "validations": warnings.validations(),
+    }
+    warn = {"policyName": WARNINGS, "validationActions": ["Warn"]}
+    return [manifest(GUARDS, WARNINGS, spec), manifest(GUARD_BINDINGS, WARNINGS, warn)]
 
 
 def policy_manifests(version: str, users: Sequence[str] = ()) -> list[Object]:
@@ -83,6 +100,7 @@ def policy_manifests(version: str, users: Sequence[str] = ()) -> list[Object]:
         spec = _policy_spec(scope.kinds, scope.operations, scope.labels, conditions)
         patch = {"expression": mutation.patch_expression(scope)}
         spec["mutations"] = [{"patchType": "JSONPatch", "jsonPatch": patch}]
+        spec["failurePolicy"] = _failure_policy(scope)
         spec["reinvocationPolicy"] = "IfNeeded"
         objects.append(manifest(policies(version), hold_name(scope), spec))
         if scope.standard:
@@ -119,15 +137,19 @@ def webhook(scope: Scope, target: Object, users: Sequence[str]) -> Object:
         "name": webhook_name(scope),
         "admissionReviewVersions": ["v1"],
         "clientConfig": client,
-        "failurePolicy": "Fail",
+        "failurePolicy": _failure_policy(scope),
         "matchConditions": named(not_system | mutation.conditions(scope, users)),
         "matchPolicy": "Equivalent",
         "objectSelector": label_selector(scope.labels),
         "reinvocationPolicy": "IfNeeded",
         "rules": rules(scope.kinds, scope.operations),
         "sideEffects": "None",
-        "timeoutSeconds": 10,
+        "timeoutSeconds": 10 if scope.required else 3,
     }
+
+
+def _failure_policy(scope: Scope) -> str:
+    return "Fail" if scope.required else "Ignore"
 
 
 def binding(resource: Resource, policy: str) -> Object:

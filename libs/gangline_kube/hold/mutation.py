@@ -5,14 +5,17 @@ recorded, and stamps that it came with are dropped; only the way to undo a copie
 Later, a held object stays held and our annotations keep their values. These are mended rather
 than refused so that `kubectl apply` of the original manifest goes on working. A running
 Job that is scaled up is suspended in the same write, so that its new pods are never made.
+
+`disruptions`, `reapplying` and `users` each have a further step.
 """
 
 from collections.abc import Iterable
 
 from gangline_kube.cluster import Object
-from gangline_kube.hold import cel
+from gangline_kube.hold import cel, disruptions, reapplying, scopes, users
 from gangline_kube.hold.cel import CREATING, NEW, OLD
-from gangline_kube.hold.kinds import JOB, HeldKind
+from gangline_kube.hold.kinds import JOB, POD_TEMPLATE, HeldKind
+from gangline_kube.hold.patches import add, drop, ensure, joined, when
 from gangline_kube.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
 from gangline_kube.job_counts import completes_if_suspended, pods_at_once
 from gangline_kube.objects import section
@@ -28,17 +31,44 @@ _LABELS = ("metadata", "labels")
 _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
 
 
-def mutate(scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: str) -> None:
+def mutate(
+    scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: str, manager: str = ""
+) -> None:
     """Change `new` in place, for a request that passed `conditions`."""
-    labels = _read(new, _LABELS)
     if scope is TEMPLATES:
-        section(new, *_TEMPLATE_LABELS).update({k: labels[k] for k in CARRIED if k in labels})
-        return
+        _carry(new, old or {})
+        users.record_if_first(new, old, user)
+    elif scope is scopes.USERS:
+        users.record(kind, new, old, user)
+    elif scope is scopes.UNLABELLED_USERS:
+        users.record_unlabelled(kind, new, user)
+    elif scope is scopes.DISRUPTED:
+        disruptions.untrack(new)
+    else:
+        _hold(scope, kind, new, old, user, manager)
+
+
+def _carry(new: Object, old: Object) -> None:
+    """Copy labels to the pod template, and take a copy away with its label."""
+    own, copies = _read(new, _LABELS), section(new, *_TEMPLATE_LABELS)
+    for key in CARRIED:
+        if key in own:
+            copies[key] = own[key]
+        elif key in copies and copies[key] == _read(old, _LABELS).get(key):
+            del copies[key]
+
+
+def _hold(
+    scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: str, manager: str
+) -> None:
     if scope is DEFAULTED:
         section(new, *_LABELS)[keys.QUEUE] = DEFAULT_QUEUE
     if old is None or (scope is LABELLED and not _read(old, _LABELS).get(keys.QUEUE)):
-        wanted = dict.fromkeys(_DROPPED_ON_JOINING) | {keys.USER: user}
+        disruptions.tolerate(kind, new, old, joins=True)
+        wanted = dict.fromkeys(_DROPPED_ON_JOINING) | {keys.USER: users.user_of(new, user)}
     else:
+        disruptions.tolerate(kind, new, old, joins=False)
+        reapplying.keep_running(kind, new, old, manager)
         wanted = {key: _read(old, _ANNOTATIONS).get(key) for key in PROTECTED}
     for key, value in wanted.items():
         if value is None:
@@ -73,19 +103,28 @@ def _read(value: Object, path: Iterable[str]) -> Object:
     return value
 
 
-def conditions(scope: Scope, users: Iterable[str]) -> dict[str, str]:
+def conditions(scope: Scope, trusted: Iterable[str]) -> dict[str, str]:
     """When there is something to change, so that a webhook's outage blocks no other request."""
+    by_others = {"not-by-gangline": f"{CREATING} || !{cel.by_gangline(trusted)}"}
+    by_people = by_others | {"not-by-a-controller": f"!{users.BY_CONTROLLER}"}
     if scope is TEMPLATES:
-        return {"template-lacks-a-label": " || ".join(map(_template_lacks, CARRIED))}
+        differences = (*map(_template_lacks, CARRIED), *map(_template_keeps, CARRIED))
+        return by_others | {"template-lacks-a-label": " || ".join(differences)}
+    if scope is scopes.USERS:
+        return by_people | {"template-lacks-its-user": users.needs_recording()}
+    if scope is scopes.UNLABELLED_USERS:
+        return by_people
+    if scope is scopes.DISRUPTED:
+        return disruptions.POD_CONDITIONS
     altered = " || ".join(
         f"{cel.annotation(NEW, key)} != {cel.annotation(OLD, key)}" for key in PROTECTED
     )
     released = f"{cel.is_held(OLD)} && !{cel.is_held(NEW)} && request.kind.kind != 'Pod'"
-    owned = f"{CREATING} ? {cel.has_exempt_owner(NEW)} : {cel.has_exempt_owner(OLD)}"
-    return {
-        "has-no-exempt-owner": f"!({owned})",
-        "joins-or-needs-mending": f"{CREATING} || (!{cel.by_gangline(users)} && "
-        f"({joining(scope)} || {altered} || ({released}) || {_growing()}))",
+    born_owned = cel.has_exempt_owner(NEW, creating=True)
+    mended = (altered, released, _growing(), reapplying.is_disturbed(), disruptions.is_undone())
+    return by_others | {
+        "has-no-exempt-owner": f"!({CREATING} ? {born_owned} : {cel.has_exempt_owner(OLD)})",
+        "joins-or-needs-mending": " || ".join((joining(scope), *(f"({m})" for m in mended))),
     }
 
 
@@ -113,22 +152,35 @@ def patch_expression(scope: Scope) -> str:
     """`mutate`, as a list of JSONPatch. ApplyConfiguration would refuse some valid Jobs."""
     if scope is TEMPLATES:
         copies = (
-            _when(
-                _template_lacks(k), _add((*_TEMPLATE_LABELS, k), f"object.metadata.labels['{k}']")
-            )
+            when(_template_lacks(k), add((*_TEMPLATE_LABELS, k), f"object.metadata.labels['{k}']"))
             for k in CARRIED
         )
-        return " + ".join((_ensure(_TEMPLATE_LABELS), *copies))
-    on_joining = [_drop(_ANNOTATIONS, key) for key in _DROPPED_ON_JOINING]
-    on_joining.append(_add((*_ANNOTATIONS, keys.USER), "request.userInfo.username"))
+        drops = (when(_template_keeps(k), drop(_TEMPLATE_LABELS, k)) for k in CARRIED)
+        recorded = users.record_if_first_expression()
+        return joined((ensure(_TEMPLATE_LABELS), *copies, *drops, recorded))
+    if scope is scopes.USERS:
+        return users.record_expression()
+    if scope is scopes.UNLABELLED_USERS:
+        return users.record_unlabelled_expression()
+    if scope is scopes.DISRUPTED:
+        return disruptions.UNTRACK
+    on_joining = [drop(_ANNOTATIONS, key) for key in _DROPPED_ON_JOINING]
+    on_joining.append(add((*_ANNOTATIONS, keys.USER), users.USER_OF))
     restored = " + ".join(map(_restore, PROTECTED))
-    steps = [
-        _ensure(_ANNOTATIONS),
-        f"({joining(scope)} ? {' + '.join(on_joining)} : {restored})",
+    applies = f"!{joining(scope)} && {reapplying.applies()}"
+    spec = (
+        disruptions.patch_expression(joining(scope)),
+        when(applies, reapplying.patch_expression()),
         cel.by_kind({path: _suspend(path) if path else _gated() for path in cel.SUSPEND_PATHS}),
+    )
+    unchanged = f"{applies} && {reapplying.is_unchanged()}"
+    steps = [
+        ensure(_ANNOTATIONS),
+        f"({joining(scope)} ? {' + '.join(on_joining)} : {restored})",
+        when(unchanged, add(("spec",), "oldObject.spec"), joined(spec)),
     ]
     if scope is DEFAULTED:
-        steps += [_ensure(_LABELS), _add((*_LABELS, keys.QUEUE), cel.literal(DEFAULT_QUEUE))]
+        steps += [ensure(_LABELS), add((*_LABELS, keys.QUEUE), cel.literal(DEFAULT_QUEUE))]
     return " + ".join(steps)
 
 
@@ -137,17 +189,24 @@ def _template_lacks(key: str) -> str:
     return f"({own}.hasValue() && {own} != object.spec.template.?metadata.?labels[?'{key}'])"
 
 
+def _template_keeps(key: str) -> str:
+    was, copy = cel.label(OLD, key), cel.mark(NEW, POD_TEMPLATE, "labels", key)
+    removed = f"!({CREATING}) && !{cel.label(NEW, key)}.hasValue() && {was}.hasValue()"
+    return f"({removed} && {was} == {copy})"
+
+
 def _restore(key: str) -> str:
-    put_back = _add((*_ANNOTATIONS, key), f"oldObject.metadata.annotations['{key}']")
-    return f"({cel.annotation(OLD, key)}.hasValue() ? {put_back} : {_drop(_ANNOTATIONS, key)})"
+    put_back = add((*_ANNOTATIONS, key), f"oldObject.metadata.annotations['{key}']")
+    return f"({cel.annotation(OLD, key)}.hasValue() ? {put_back} : {drop(_ANNOTATIONS, key)})"
 
 
 def _suspend(path: tuple[str, ...]) -> str:
     full = ("spec", *path)
-    parents = (_ensure(full[:depth]) for depth in range(1, len(full)))
-    growing = [_growing()] if path == JOB.suspend_path else []
+    parents = (ensure(full[:depth]) for depth in range(1, len(full)))
+    regains = f"{reapplying.applies()} && {reapplying.restores('parallelism')}"
+    growing = [f"({_growing()} && !({regains}))"] if path == JOB.suspend_path else []
     condition = " || ".join((CREATING, cel.is_held(OLD), *growing))
-    return _when(condition, " + ".join((*parents, _add(full, "true"))))
+    return when(condition, " + ".join((*parents, add(full, "true"))))
 
 
 def _gated() -> str:
@@ -156,26 +215,5 @@ def _gated() -> str:
         f".filter(name, !(name in {cel.literal(GATES)})) + ['{keys.ADMISSION_GATE}'])"
         ".map(name, {'name': name})"
     )
-    drops = (_drop(_LABELS, key) for key in ATTEMPT_LABELS)
-    return _when(CREATING, " + ".join((_add(("spec", "schedulingGates"), gates), *drops)))
-
-
-def _when(condition: str, patches: str) -> str:
-    return f"({condition} ? {patches} : [])"
-
-
-def _ensure(path: tuple[str, ...]) -> str:
-    return _when(f"!object.?{'.?'.join(path)}.hasValue()", _add(path, "{}"))
-
-
-def _add(path: tuple[str, ...], value: str) -> str:
-    return f"[JSONPatch{{op: 'add', path: '{_pointer(path)}', value: {value}}}]"
-
-
-def _drop(path: tuple[str, ...], key: str) -> str:
-    removal = f"[JSONPatch{{op: 'remove', path: '{_pointer((*path, key))}'}}]"
-    return _when(f"object.?{'.?'.join(path)}[?'{key}'].hasValue()", removal)
-
-
-def _pointer(path: tuple[str, ...]) -> str:
-    return "".join("/" + field.replace("/", "~1") for field in path)
+    drops = (drop(_LABELS, key) for key in ATTEMPT_LABELS)
+    return when(CREATING, " + ".join((add(("spec", "schedulingGates"), gates), *drops)))

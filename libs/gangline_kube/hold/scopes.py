@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gangline_kube.cluster import Object
-from gangline_kube.hold.kinds import HELD_KINDS, POD_CARRIERS, HeldKind
+from gangline_kube.hold.kinds import HELD_KINDS, JOB, MAKERS, POD_CARRIERS, POD_STATUS, HeldKind
 from gangline_schemas import keys
 from gangline_schemas.matching import Requirement, Selector
 from gangline_schemas.policy import Settings
@@ -47,6 +47,8 @@ class Scope:
     kinds: tuple[HeldKind, ...] = HELD_KINDS
     # Whether it is in force as installed, before any settings are synced.
     standard: bool = True
+    # Whether a request is refused when the hold cannot be asked.
+    required: bool = True
 
     def kinds_on(self, settings: HoldSettings) -> tuple[HeldKind, ...]:
         return tuple(filter(settings.holds, self.kinds))
@@ -54,7 +56,7 @@ class Scope:
     def namespaces(self, settings: HoldSettings) -> Selector | None:
         """None when the scope is off."""
         selector: Selector | None = settings.selector
-        if self is DEFAULTED:
+        if self is DEFAULTED or (self is UNLABELLED_USERS and not settings.manage_all):
             names = tuple(sorted(settings.default_queue_namespaces))
             only = Requirement(key=_NAME, operator="In", values=names)
             selector = (*settings.selector, only) if names else None
@@ -77,8 +79,25 @@ DEFAULTED = Scope(
     standard=False,
 )
 TEMPLATES = Scope("templates", _HAS_QUEUE, kinds=POD_CARRIERS)
+USERS = Scope("users", (), kinds=MAKERS)
+# Where pods and Jobs are queued without a label. A Job there is queued itself.
+UNLABELLED_USERS = Scope(
+    "unlabelled-users",
+    (),
+    operations=("CREATE",),
+    kinds=tuple(kind for kind in MAKERS if kind.kind != JOB.kind),
+    standard=False,
+)
+# A kubelet must be able to report a pod's end while the webhook is down.
+DISRUPTED = Scope(
+    "disrupted-pods",
+    (Requirement(key=keys.GANG, operator="Exists"),),
+    operations=("UPDATE",),
+    kinds=(POD_STATUS,),
+    required=False,
+)
 
-SCOPES = (LABELLED, EVERYTHING, DEFAULTED, TEMPLATES)
+SCOPES = (LABELLED, EVERYTHING, DEFAULTED, TEMPLATES, USERS, UNLABELLED_USERS, DISRUPTED)
 GUARDED_SCOPES = (LABELLED, EVERYTHING)
 
 NOT_SYSTEM = (Requirement(key=_NAME, operator="NotIn", values=SYSTEM_NAMESPACES),)

@@ -36,7 +36,8 @@ def review(scope: Scope, admission_review: Object) -> Object:
     request = admission_review["request"]
     kind = {held.kind: held for held in scope.kinds}[request["kind"]["kind"]]
     changed = deepcopy(request["object"])
-    mutate(scope, kind, changed, request.get("oldObject"), request["userInfo"].get("username", ""))
+    user, options = request["userInfo"].get("username", ""), request.get("options") or {}
+    mutate(scope, kind, changed, request.get("oldObject"), user, options.get("fieldManager", ""))
     response = {"uid": request["uid"], "allowed": True}
     if patch := jsonpatch.make_patch(request["object"], changed).patch:
         response |= {"patchType": "JSONPatch", "patch": b64encode(orjson.dumps(patch)).decode()}

@@ -60,11 +60,6 @@ async def install(
         changes.say("Nothing to change.")
     if outcome:
         changes.say(outcome)
-    if hold and not for_chart:
-        changes.say(
-            f"As the installing user, {await cluster.who_am_i()} is exempt from the hold's guards: "
-            "it can unsuspend a waiting Job or remove its queue label."
-        )
 
 
 async def _configuration(changes: Changes) -> tuple[Object, bool]:

@@ -14,6 +14,7 @@ from gangline_schemas import keys
 _NAMES = {
     KEEPER,
     manifests.POD_GUARD,
+    manifests.WARNINGS,
     manifests.WEBHOOK_CONFIGURATION,
     *map(manifests.hold_name, SCOPES),
     *map(manifests.guard_name, SCOPES),

@@ -80,7 +80,7 @@ def remove_injection(template: Object, added: Added | None) -> None:
     """Also removes Kueue's labels, from a template that Kueue started."""
     spec, meta = template["spec"], template.pop("metadata", None) or {}
     _discard(meta, "labels", _LABELS)
-    _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO))
+    _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO, keys.IGNORE_DISRUPTIONS))
     if meta:
         template["metadata"] = meta
     remove_gates(spec, INJECTED_GATES)

@@ -1,14 +1,18 @@
 """Kubernetes' own Job."""
 
-from gangline_kube.cluster import Cluster, Object
+from contextlib import suppress
+
+from gangline_kube.cluster import Cluster, NotFound, Object
+from gangline_kube.hold.disruptions import has_rule
 from gangline_kube.job_counts import completes_if_suspended, pods_at_once, succeeded
+from gangline_kube.kinds.injection import Added, Injection
 from gangline_kube.kinds.submission import Part, invalid_value, whole_number
 from gangline_kube.kinds.suspendable import Outcome, Progress, Suspendable
-from gangline_kube.objects import annotations_of, dig, true_conditions
+from gangline_kube.objects import annotations_of, controller_of, dig, section, true_conditions
 from gangline_kube.pod_specs import MAIN
-from gangline_kube.resources import JOBS
+from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
-from gangline_schemas.gangs import Obstacle
+from gangline_schemas.gangs import Grant, Obstacle
 
 
 class Job(Suspendable):
@@ -69,6 +73,17 @@ class Job(Suspendable):
         spec.update(dict.fromkeys(fields, reduced[MAIN]))
         return lowered
 
+    def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
+        spec = draft["spec"]
+        if spec.get("podReplacementPolicy") == "Failed" and not has_rule(spec):
+            section(spec, "template", "metadata", "annotations")[keys.IGNORE_DISRUPTIONS] = "true"
+        return super().inject(draft, injection)
+
+    async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
+        if self.is_suspended(live):
+            await orphan_stuck_pods(cluster, live)
+        await super().start(cluster, live, attempt, grant)
+
     async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
         if not _is_finishing(live):
             await super().stop(cluster, live, attempt)
@@ -79,6 +94,27 @@ class Job(Suspendable):
 
     async def unlock(self, cluster: Cluster, live: Object) -> Object:
         return live if _is_finishing(live) else await super().unlock(cluster, live)
+
+
+async def orphan_stuck_pods(cluster: Cluster, job: Object) -> None:
+    """Take from a suspended Job the pods that are still terminating, as those of a lost node are.
+
+    Under `podReplacementPolicy: Failed` it would wait for them, and so start short of pods.
+    """
+    if job["spec"].get("podReplacementPolicy") != "Failed" or not dig(job, "status", "terminating"):
+        return
+    namespace, uid = job["metadata"]["namespace"], job["metadata"]["uid"]
+    labels = dig(job, "spec", "selector", "matchLabels") or {}
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    # With no owner, these marks would make the pod a gang of its own.
+    unmarked = {"labels": {keys.QUEUE: None}, "annotations": {keys.USER: None}}
+    async for page in cluster.list(PODS, namespace, labels=selector):
+        for pod in page.items:
+            meta = pod["metadata"]
+            if "deletionTimestamp" in meta and (controller_of(pod) or {}).get("uid") == uid:
+                patch = {"metadata": {"uid": meta["uid"], "ownerReferences": None, **unmarked}}
+                with suppress(NotFound):
+                    await cluster.patch(PODS, namespace, meta["name"], patch)
 
 
 def _is_finishing(live: Object) -> bool:

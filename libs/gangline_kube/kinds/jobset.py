@@ -3,7 +3,7 @@
 from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_kube.job_counts import pods_at_once
 from gangline_kube.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
-from gangline_kube.kinds.job import Job
+from gangline_kube.kinds.job import Job, orphan_stuck_pods
 from gangline_kube.kinds.submission import Part
 from gangline_kube.kinds.suspendable import Progress, Suspendable
 from gangline_kube.objects import (
@@ -87,7 +87,7 @@ async def _clean_children(cluster: Cluster, parent: Object) -> None:
                 unlocked = await jobs.unlock(cluster, child)
                 draft = draft_of(unlocked)
                 remove_injection(draft["spec"]["template"], next(iter(added.values())))
-                await write(cluster, JOBS, unlocked, draft)
+                await orphan_stuck_pods(cluster, await write(cluster, JOBS, unlocked, draft))
 
 
 def _replicas(job: Object) -> int:

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
 from gangline_kube.cluster import Cluster, Conflict, Object, Refused, Resource
+from gangline_kube.hold.reapplying import LOWERED
 from gangline_kube.kinds.injection import (
     Added,
     Injection,
@@ -22,6 +23,7 @@ from gangline_kube.kinds.kind import owner_reference
 from gangline_kube.kinds.stamps import grant_text, read_marks, stamp_text
 from gangline_kube.kinds.submission import Part, implied_deadline, read_spec, unreadable_spec
 from gangline_kube.lookup import find
+from gangline_kube.managed_fields import disown
 from gangline_kube.objects import (
     UNREADABLE,
     annotations_of,
@@ -148,7 +150,7 @@ class Suspendable(ABC):
         else:
             draft = draft_of(live)  # It runs already, so its templates must be left alone.
         draft["metadata"]["annotations"] |= marks
-        await write(cluster, self.resource, live, draft)
+        await self._disown(cluster, await write(cluster, self.resource, live, draft))
 
     async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
         if self.ending(live)[0]:
@@ -159,7 +161,7 @@ class Suspendable(ABC):
             draft["metadata"]["annotations"] |= {keys.STAMP: stamp}
             draft["metadata"]["annotations"].setdefault(keys.UNDO, Undo().text())
             section(draft, *self.policy_path)["suspend"] = True
-            live = await write(cluster, self.resource, live, draft)
+            live = await self._disown(cluster, await write(cluster, self.resource, live, draft))
         if keys.UNDO in annotations_of(live):
             await self._undo(cluster, await self.rewind(cluster, live), stamp)
 
@@ -174,6 +176,10 @@ class Suspendable(ABC):
 
     def is_suspended(self, live: Object) -> bool:
         return self._policy(live).get("suspend") is True
+
+    async def _disown(self, cluster: Cluster, live: Object) -> Object:
+        paths = ((*self.policy_path, "suspend"), *(("spec", count) for count in LOWERED))
+        return await disown(cluster, self.resource, live, paths)
 
     async def _undo(self, cluster: Cluster, live: Object, stamp: str) -> None:
         """The controller's answer to the rewind races with this write.

@@ -25,8 +25,14 @@
         scope: Namespaced
     matchConditions:
     - {name: not-by-gangline, expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in [])'}
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     validations:
+    - {expression: 'object.metadata.?annotations[?''gangline.io/stamp''] == oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        && object.metadata.?annotations[?''gangline.io/grant''] == oldObject.metadata.?annotations[?''gangline.io/grant'']
+        && object.metadata.?annotations[?''gangline.io/undo''] == oldObject.metadata.?annotations[?''gangline.io/undo'']
+        && object.metadata.?annotations[?''gangline.io/user''] == oldObject.metadata.?annotations[?''gangline.io/user'']',
+      message: 'Only Gangline changes the annotations gangline.io/stamp, gangline.io/grant, gangline.io/undo,
+        gangline.io/user.', reason: Forbidden}
     - {expression: 'object.metadata.?labels[?''gangline.io/gang''] == oldObject.metadata.?labels[?''gangline.io/gang'']',
       message: Only Gangline changes the label gangline.io/gang of a pod., reason: Forbidden}
     - {expression: 'object.metadata.?labels[?''gangline.io/attempt''] == oldObject.metadata.?labels[?''gangline.io/attempt'']',
@@ -103,11 +109,16 @@
         scope: Namespaced
     matchConditions:
     - {name: not-by-gangline, expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in [])'}
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"])'}
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'}
     validations:
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
@@ -116,14 +127,34 @@
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: 'The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload.
-        Run `gangline hold` on it first, or create it again.', reason: Forbidden}
+      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
+        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
+        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
+        '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
+        Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
+        + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+        + ''`, or create it again.'')'}
     - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: 'The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Run `gangline hold` on it first, or create it again.', reason: Forbidden}
+      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
+        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
+        the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
+        '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
+        Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
+        + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+        + ''`, or create it again.'')'}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
@@ -139,10 +170,15 @@
       message: 'Only Gangline changes the annotations gangline.io/stamp, gangline.io/grant, gangline.io/undo,
         gangline.io/user.', reason: Forbidden}
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-        && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob", "apps/DaemonSet",
-        "v1/Node"])', message: A queued workload cannot be given an owner that would take it out of its
-        queue., reason: Forbidden}
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
+        + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))', message: A
+        queued workload cannot be given an owner that would take it out of its queue., reason: Forbidden}
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata:
@@ -204,11 +240,16 @@
         scope: Namespaced
     matchConditions:
     - {name: not-by-gangline, expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in [])'}
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"])'}
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'}
     validations:
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
@@ -217,14 +258,34 @@
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: 'The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload.
-        Run `gangline hold` on it first, or create it again.', reason: Forbidden}
+      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
+        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
+        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
+        '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
+        Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
+        + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+        + ''`, or create it again.'')'}
     - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: 'The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Run `gangline hold` on it first, or create it again.', reason: Forbidden}
+      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
+        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
+        the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
+        '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
+        Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
+        + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+        + ''`, or create it again.'')'}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
@@ -239,7 +300,158 @@
         == oldObject.metadata.?annotations[?''gangline.io/user''])', message: 'Only Gangline changes the
         annotations gangline.io/stamp, gangline.io/grant, gangline.io/undo, gangline.io/user.', reason: Forbidden}
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-        && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob", "apps/DaemonSet",
-        "v1/Node"])', message: A queued workload cannot be given an owner that would take it out of its
-        queue., reason: Forbidden}
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
+        + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))', message: A
+        queued workload cannot be given an owner that would take it out of its queue., reason: Forbidden}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: gangline-warnings
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Ignore
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector: {}
+      objectSelector: {}
+      resourceRules:
+      - apiGroups: ['']
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [pods, replicationcontrollers]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [deployments, statefulsets, replicasets, daemonsets]
+        scope: Namespaced
+      - apiGroups: [batch]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [jobs, cronjobs]
+        scope: Namespaced
+      - apiGroups: [jobset.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+    matchConditions:
+    - {name: has-no-controller, expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && true)'}
+    validations:
+    - {expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on a CronJob itself,
+        so its Jobs do not join that queue. Put it in spec.jobTemplate.metadata.labels.'}
+    - {expression: '!(request.kind.kind in [''ReplicaSet'', ''ReplicationController''] && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))', message: The label kueue.x-k8s.io/queue-name has no effect on this kind itself. Put
+        it in spec.template.metadata.labels.}
+    - {expression: '!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()))',
+      message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs. Put it in the JobSet's
+        own metadata.labels.}
+    - {expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
+        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Pod"])
+        || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
+        || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind ==
+        ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which Gangline
+        does not queue. Submit the work as a supported kind, such as a Job.'}
+    - {expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet", "RayJob",
+        "RayCluster", "PyTorchJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+        || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["Job"]))
+        && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+        || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()))))',
+      message: 'The label kueue.x-k8s.io/queue-name has no effect here, so this runs outside any quota:
+        Gangline leaves out this namespace or kind. See managedJobsNamespaceSelector and integrations.frameworks.'}
+    - {expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(''absent'') == '''')',
+      message: 'The label kueue.x-k8s.io/queue-name is empty, so it has no effect. Name a LocalQueue in
+        it.'}
+    - {expression: '!(!(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
+        && ((object.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue() && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) || (object.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && !(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && !(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))))', message: kueue.x-k8s.io/queue-name has no effect as an annotation. Move it to metadata.labels.}
+    - {expression: '!((request.operation == ''CREATE'' || !(request.kind.kind in ["Pod"])) && (object.?metadata.?labels.orValue({}).filter(key,
+        key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?metadata.?labels.orValue({})[key] != object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))).size()
+        > 0)', message: A label that resembles kueue.x-k8s.io/queue-name has no effect. Correct its key.,
+      messageExpression: '''The label '' + (object.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?metadata.?labels.orValue({})[key] != object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
+        && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(''''))))[0]
+        + '' has no effect. To choose a queue, write kueue.x-k8s.io/queue-name.'''}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: gangline-warnings
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    policyName: gangline-warnings
+    validationActions: [Warn]

@@ -56,72 +56,194 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]) : oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]))'}
-    - {name: joins-or-needs-mending, expression: 'request.operation == ''CREATE'' || (!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in []) && ((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        == '''') || object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
+    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
-        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user'']
+        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
         || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
         : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-        == 0))))'}
+        == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+        + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+        + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
+        object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+        == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'':
+        ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
+        (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''') ==
+        ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+        was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))))) || (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+        == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+        && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+        > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
-          ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          == '''') ? (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op:
-          ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + (object.?metadata.?annotations[?''gangline.io/grant''].hasValue()
+      jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''') ? ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue())
           ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1grant''}] : []) + [JSONPatch{op:
-          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: request.userInfo.username}]
-          : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
-          : (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''remove'',
+          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
+          in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+          "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
+          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
+          : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1stamp''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/grant''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1grant'', value: oldObject.metadata.annotations[''gangline.io/grant'']}]
-          : (object.?metadata.?annotations[?''gangline.io/grant''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1grant''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/undo''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1undo'', value: oldObject.metadata.annotations[''gangline.io/undo'']}]
-          : (object.?metadata.?annotations[?''gangline.io/undo''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/undo''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1undo''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/user''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: oldObject.metadata.annotations[''gangline.io/user'']}]
-          : (object.?metadata.?annotations[?''gangline.io/user''].hasValue() ? [JSONPatch{op: ''remove'',
-          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? (request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + (!object.?spec.?runPolicy.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? (request.operation
+          : ((object.?metadata.?annotations[?''gangline.io/user''].hasValue()) ? [JSONPatch{op: ''remove'',
+          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE''
+          || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''') && (!(request.operation
+          == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
+          ["Job"])) ? ((((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''') || (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
+          == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}] : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+          == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})))) ? [JSONPatch{op: ''add'', path: ''/spec/podFailurePolicy'', value:
+          {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}] : [])) : (((request.kind.kind
+          in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index, job, (job.?template.?spec.hasValue()
+          && (!(job.template.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
+          + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))), JSONPatch{op:
+          ''add'', value: {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'':
+          ''DisruptionTarget'', ''status'': ''True''}])})] + job.template.spec.?podFailurePolicy.?rules.orValue([])},
+          path: ''/spec/replicatedJobs/'' + string(index) + ''/template/spec/podFailurePolicy''})) : []))
+          + ((!(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''') && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
+          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
+          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
+          : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+          + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
+          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
-          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
-          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
-          {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
-          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))'}
+          {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicyBinding
@@ -181,71 +303,191 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]) : oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]))'}
-    - {name: joins-or-needs-mending, expression: 'request.operation == ''CREATE'' || (!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in []) && ((request.operation == ''CREATE'') || object.metadata.?annotations[?''gangline.io/stamp'']
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
+    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
         != oldObject.metadata.?annotations[?''gangline.io/stamp''] || object.metadata.?annotations[?''gangline.io/grant'']
         != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
-        != oldObject.metadata.?annotations[?''gangline.io/user''] || ((request.kind.kind in ["PyTorchJob",
+        != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
         "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
         "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
         object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || (request.kind.kind
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-        == 0))))'}
+        == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+        + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+        + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
+        object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+        == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'':
+        ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
+        (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''') ==
+        ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+        was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))))) || (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+        == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+        && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+        > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
-          ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'') ? (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + (object.?metadata.?annotations[?''gangline.io/grant''].hasValue()
+      jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'') ? ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue())
           ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1grant''}] : []) + [JSONPatch{op:
-          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: request.userInfo.username}]
-          : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
-          : (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''remove'',
+          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
+          in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+          "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
+          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
+          : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1stamp''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/grant''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1grant'', value: oldObject.metadata.annotations[''gangline.io/grant'']}]
-          : (object.?metadata.?annotations[?''gangline.io/grant''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1grant''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/undo''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1undo'', value: oldObject.metadata.annotations[''gangline.io/undo'']}]
-          : (object.?metadata.?annotations[?''gangline.io/undo''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/undo''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1undo''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/user''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: oldObject.metadata.annotations[''gangline.io/user'']}]
-          : (object.?metadata.?annotations[?''gangline.io/user''].hasValue() ? [JSONPatch{op: ''remove'',
-          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? (request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + (!object.?spec.?runPolicy.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? (request.operation
+          : ((object.?metadata.?annotations[?''gangline.io/user''].hasValue()) ? [JSONPatch{op: ''remove'',
+          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
+          && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
+          ["Job"])) ? ((((request.operation == ''CREATE'') || (!(object.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'')))) ? [JSONPatch{op: ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}]
+          : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size()
+          < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
+          each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podFailurePolicy'', value: {''rules'': [dyn({''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}]
+          : [])) : (((request.kind.kind in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+          was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
+          + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))), JSONPatch{op:
+          ''add'', value: {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'':
+          ''DisruptionTarget'', ''status'': ''True''}])})] + job.template.spec.?podFailurePolicy.?rules.orValue([])},
+          path: ''/spec/replicatedJobs/'' + string(index) + ''/template/spec/podFailurePolicy''})) : []))
+          + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
+          in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+          '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
+          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
+          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
+          : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+          + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
+          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
-          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
-          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
-          {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
-          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))'}
+          {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicy
@@ -301,72 +543,192 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]) : oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]))'}
-    - {name: joins-or-needs-mending, expression: 'request.operation == ''CREATE'' || (!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in []) && ((request.operation == ''CREATE'') || object.metadata.?annotations[?''gangline.io/stamp'']
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
+    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
         != oldObject.metadata.?annotations[?''gangline.io/stamp''] || object.metadata.?annotations[?''gangline.io/grant'']
         != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
-        != oldObject.metadata.?annotations[?''gangline.io/user''] || ((request.kind.kind in ["PyTorchJob",
+        != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
         "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
         "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
         object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || (request.kind.kind
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-        == 0))))'}
+        == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+        + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+        + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
+        object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+        == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'':
+        ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
+        (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''') ==
+        ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+        was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))))) || (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+        == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+        && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+        > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(!object.?metadata.?annotations.hasValue() ? [JSONPatch{op: ''add'', path:
-          ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'') ? (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + (object.?metadata.?annotations[?''gangline.io/grant''].hasValue()
+      jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/metadata/annotations'', value: {}}] : []) + ((request.operation == ''CREATE'') ? ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue())
           ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1grant''}] : []) + [JSONPatch{op:
-          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: request.userInfo.username}]
-          : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
-          : (object.?metadata.?annotations[?''gangline.io/stamp''].hasValue() ? [JSONPatch{op: ''remove'',
+          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
+          in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+          "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
+          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
+          : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1stamp''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/grant''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1grant'', value: oldObject.metadata.annotations[''gangline.io/grant'']}]
-          : (object.?metadata.?annotations[?''gangline.io/grant''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1grant''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/undo''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1undo'', value: oldObject.metadata.annotations[''gangline.io/undo'']}]
-          : (object.?metadata.?annotations[?''gangline.io/undo''].hasValue() ? [JSONPatch{op: ''remove'',
+          : ((object.?metadata.?annotations[?''gangline.io/undo''].hasValue()) ? [JSONPatch{op: ''remove'',
           path: ''/metadata/annotations/gangline.io~1undo''}] : [])) + (oldObject.metadata.?annotations[?''gangline.io/user''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: oldObject.metadata.annotations[''gangline.io/user'']}]
-          : (object.?metadata.?annotations[?''gangline.io/user''].hasValue() ? [JSONPatch{op: ''remove'',
-          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? (request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + (!object.?spec.?runPolicy.hasValue() ? [JSONPatch{op: ''add'',
-          path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? (request.operation
+          : ((object.?metadata.?annotations[?''gangline.io/user''].hasValue()) ? [JSONPatch{op: ''remove'',
+          path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
+          && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
+          ["Job"])) ? ((((request.operation == ''CREATE'') || (!(object.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'')))) ? [JSONPatch{op: ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}]
+          : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size()
+          < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
+          each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podFailurePolicy'', value: {''rules'': [dyn({''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}]
+          : [])) : (((request.kind.kind in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+          was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
+          + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))), JSONPatch{op:
+          ''add'', value: {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'':
+          ''DisruptionTarget'', ''status'': ''True''}])})] + job.template.spec.?podFailurePolicy.?rules.orValue([])},
+          path: ''/spec/replicatedJobs/'' + string(index) + ''/template/spec/podFailurePolicy''})) : []))
+          + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
+          in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+          '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
+          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
+          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
+          : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+          + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+          + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
+          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-          == 0)) ? (!object.?spec.hasValue() ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] :
-          []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : (request.operation
-          == ''CREATE'' ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+          + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
-          {''name'': name})}] + (object.?metadata.?labels[?''gangline.io/gang''].hasValue() ? [JSONPatch{op:
-          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + (object.?metadata.?labels[?''gangline.io/attempt''].hasValue()
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))
-          + (!object.?metadata.?labels.hasValue() ? [JSONPatch{op: ''add'', path: ''/metadata/labels'',
+          {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))
+          + ((!object.?metadata.?labels.hasValue()) ? [JSONPatch{op: ''add'', path: ''/metadata/labels'',
           value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/metadata/labels/kueue.x-k8s.io~1queue-name'',
           value: "default"}]'}
     reinvocationPolicy: IfNeeded
@@ -402,20 +764,40 @@
         resources: [statefulsets]
         scope: Namespaced
     matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: template-lacks-a-label, expression: '(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
         && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
         || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
+        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']) || (!(request.operation
+        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(!object.?spec.?template.?metadata.?labels.hasValue() ? [JSONPatch{op:
-          ''add'', path: ''/spec/template/metadata/labels'', value: {}}] : []) + ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-          && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      jsonPatch: {expression: '(((!object.?spec.?template.?metadata.?labels.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/template/metadata/labels'', value: {}}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+          && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
           ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1queue-name'',
-          value: object.metadata.labels[''kueue.x-k8s.io/queue-name'']}] : []) + ((object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
-          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+          value: object.metadata.labels[''kueue.x-k8s.io/queue-name'']}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
           ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1priority-class'',
-          value: object.metadata.labels[''kueue.x-k8s.io/priority-class'']}] : [])'}
+          value: object.metadata.labels[''kueue.x-k8s.io/priority-class'']}] : []) + (((!(request.operation
+          == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+          ? ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1queue-name''}] : []) : [])
+          + (((!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+          == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])) ? ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1priority-class''}]
+          : []) : []) + ((request.operation == ''CREATE'' || (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' && !oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+          ? (((!object.?spec.?template.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'', path:
+          ''/spec/template/metadata/annotations'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}]) : []))'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicyBinding
@@ -423,3 +805,237 @@
     name: gangline-hold-templates
     labels: {app.kubernetes.io/part-of: gangline}
   spec: {policyName: gangline-hold-templates}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicy
+  metadata:
+    name: gangline-hold-users
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, gangline-system]
+      objectSelector: {}
+      resourceRules:
+      - apiGroups: [batch]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [cronjobs]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [replicasets]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [deployments]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [statefulsets]
+        scope: Namespaced
+      - apiGroups: [batch]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [jobs]
+        scope: Namespaced
+    matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
+    - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
+        "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
+        "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
+        "system:serviceaccount:kube-system:job-controller"])'}
+    - {name: template-lacks-its-user, expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation
+        == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
+        || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?jobTemplate.?spec.?template.?spec != oldObject.?spec.?jobTemplate.?spec.?template.?spec
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+        : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
+        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
+        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'}
+    mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: '((request.kind.kind in ["CronJob"]) ? ((((request.operation == ''CREATE''
+          ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?jobTemplate.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?jobTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations'', value: {}}] : [])
+          + [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user'',
+          value: (request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user''}]
+          : []))) + ((((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?jobTemplate.?spec.?template.?spec != oldObject.?spec.?jobTemplate.?spec.?template.?spec
+          || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?jobTemplate.?spec.?template.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/spec/template/metadata'', value: {}}] :
+          []) + ((!object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/jobTemplate/spec/template/metadata/annotations'', value: {}}] : []) +
+          [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/spec/template/metadata/annotations/gangline.io~1user'',
+          value: (request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?jobTemplate.?spec.?template.?spec != oldObject.?spec.?jobTemplate.?spec.?template.?spec
+          || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/jobTemplate/spec/template/metadata/annotations/gangline.io~1user''}]
+          : []))) : (((request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
+          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?template.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations'', value: {}}] : []) +
+          [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'', value:
+          (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
+          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/template/metadata/annotations/gangline.io~1user''}]
+          : [])))'}
+    reinvocationPolicy: IfNeeded
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicyBinding
+  metadata:
+    name: gangline-hold-users
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec: {policyName: gangline-hold-users}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicy
+  metadata:
+    name: gangline-hold-unlabelled-users
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, gangline-system]
+      objectSelector: {}
+      resourceRules:
+      - apiGroups: [batch]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [cronjobs]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [replicasets]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [deployments]
+        scope: Namespaced
+      - apiGroups: [apps]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [statefulsets]
+        scope: Namespaced
+    matchConditions:
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
+    - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
+        "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
+        "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
+        "system:serviceaccount:kube-system:job-controller"])'}
+    mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: '(((request.kind.kind in ["CronJob"])) ? (((!object.?spec.?jobTemplate.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?jobTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations'', value: {}}] : [])
+          + [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}]) : (((!object.?spec.?template.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations'', value: {}}] : []) +
+          [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'', value:
+          request.userInfo.username}]))'}
+    reinvocationPolicy: IfNeeded
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicy
+  metadata:
+    name: gangline-hold-disrupted-pods
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Ignore
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, gangline-system]
+      objectSelector:
+        matchExpressions:
+        - {key: gangline.io/gang, operator: Exists}
+      resourceRules:
+      - apiGroups: ['']
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [pods/status]
+        scope: Namespaced
+    matchConditions:
+    - {name: ended-by-a-disruption, expression: 'object.?status.?phase.orValue('''') == ''Failed'' &&
+        object.status.?conditions.orValue([]).exists(each, each.type == ''DisruptionTarget'' && each.status
+        == ''True'')'}
+    - {name: would-be-counted, expression: '''batch.kubernetes.io/job-tracking'' in object.metadata.?finalizers.orValue([])
+        && (object.spec.restartPolicy == ''OnFailure'' || object.metadata.?annotations[?''gangline.io/ignore-disruptions''].hasValue())'}
+    mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: '[JSONPatch{op: ''add'', path: ''/metadata/finalizers'', value: object.metadata.finalizers.filter(name,
+          name != ''batch.kubernetes.io/job-tracking'')}]'}
+    reinvocationPolicy: IfNeeded
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicyBinding
+  metadata:
+    name: gangline-hold-disrupted-pods
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec: {policyName: gangline-hold-disrupted-pods}

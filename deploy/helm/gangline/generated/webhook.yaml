@@ -13,30 +13,74 @@
     failurePolicy: Fail
     matchConditions:
     - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]) : oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
-        owner.?controller.orValue(false) && owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob",
-        "apps/DaemonSet", "v1/Node"]))'}
-    - {name: joins-or-needs-mending, expression: 'request.operation == ''CREATE'' || (!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || request.userInfo.username in []) && ((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        == '''') || object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
+    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
-        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user'']
+        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
         || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
         : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
         && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
         : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || (request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
-        == 0))))'}
+        == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
+        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
+        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
+        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
+        + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
+        + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
+        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
+        object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+        == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'':
+        ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
+        (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''') ==
+        ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+        was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+        == ''Failed''))))) || (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
+        == ''Never'' && job.template.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !job.template.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+        rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+        == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+        && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
+        > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
     matchPolicy: Equivalent
     objectSelector:
       matchExpressions:
@@ -90,10 +134,17 @@
     failurePolicy: Fail
     matchConditions:
     - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: template-lacks-a-label, expression: '(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
         && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
         || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
+        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']) || (!(request.operation
+        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
     matchPolicy: Equivalent
     objectSelector:
       matchExpressions:
@@ -115,3 +166,95 @@
       scope: Namespaced
     sideEffects: None
     timeoutSeconds: 10
+  - name: users.hold.gangline.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gangline-webhook, namespace: gangline-system, port: 443, path: /users}
+    failurePolicy: Fail
+    matchConditions:
+    - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
+    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
+    - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
+        "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
+        "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
+        "system:serviceaccount:kube-system:job-controller"])'}
+    - {name: template-lacks-its-user, expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation
+        == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
+        || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?jobTemplate.?spec.?template.?spec != oldObject.?spec.?jobTemplate.?spec.?template.?spec
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+        : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
+        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
+        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'}
+    matchPolicy: Equivalent
+    objectSelector: {}
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups: [batch]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [cronjobs]
+      scope: Namespaced
+    - apiGroups: [apps]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [replicasets]
+      scope: Namespaced
+    - apiGroups: [apps]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [deployments]
+      scope: Namespaced
+    - apiGroups: [apps]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [statefulsets]
+      scope: Namespaced
+    - apiGroups: [batch]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [jobs]
+      scope: Namespaced
+    sideEffects: None
+    timeoutSeconds: 10
+  - name: disrupted-pods.hold.gangline.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gangline-webhook, namespace: gangline-system, port: 443, path: /disrupted-pods}
+    failurePolicy: Ignore
+    matchConditions:
+    - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
+    - {name: ended-by-a-disruption, expression: 'object.?status.?phase.orValue('''') == ''Failed'' &&
+        object.status.?conditions.orValue([]).exists(each, each.type == ''DisruptionTarget'' && each.status
+        == ''True'')'}
+    - {name: would-be-counted, expression: '''batch.kubernetes.io/job-tracking'' in object.metadata.?finalizers.orValue([])
+        && (object.spec.restartPolicy == ''OnFailure'' || object.metadata.?annotations[?''gangline.io/ignore-disruptions''].hasValue())'}
+    matchPolicy: Equivalent
+    objectSelector:
+      matchExpressions:
+      - {key: gangline.io/gang, operator: Exists}
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups: ['']
+      apiVersions: ['*']
+      operations: [UPDATE]
+      resources: [pods/status]
+      scope: Namespaced
+    sideEffects: None
+    timeoutSeconds: 3
