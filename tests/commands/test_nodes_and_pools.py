@@ -76,6 +76,8 @@ async def pool_story(world):
 def test_pool_describe_lists_machines_requests_and_launch_failures(cli, tmp_path):
     args = "pool", "describe", "reserved", "--log", recorded(pool_story, tmp_path / "log.db")
     answer = cli.json(*args, "--at", minute(6.5))
+    by_option = cli.json(*args[:2], "--name", *args[2:], "--at", minute(6.5))
+    assert by_option["machines"] == answer["machines"]
     machines = [(m["state"], m.get("partition"), m.get("score")) for m in answer["machines"]]
     assert sorted(machines) == [("Allocated", "prod", 50)] * 2 + [("Idle", None, None)]
     scores = {request["gang"]["ref"]["name"]: request["scores"] for request in answer["requests"]}

@@ -27,7 +27,7 @@ from gangline_schemas.documents import Document, FieldPath, InvalidDocument, rea
 from gangline_schemas.policy import MachineType, Pool, QuotaHolder
 
 # Misspelt, they would be passed over as another project's.
-_BUILTIN_KINDS = ("ConfigMap", "CronJob", "Job", "LimitRange", "Namespace", "Pod")
+_BUILTIN_KINDS = ("ConfigMap", "CronJob", "Job", "LimitRange", "Namespace", "Pod", "ResourceQuota")
 _KIND_GROUPS = {model.__name__: model.group for model in MODELS}
 
 

@@ -42,7 +42,7 @@ async def _serve(
     process: Process, log: Log, options: watching.WatcherOptions, queries: Address | None
 ) -> None:
     recent = Recent(process.cluster)
-    watcher, turn = watching.new_watcher(log, recent, options), asyncio.Event()
+    watcher, turn = watching.new_watcher(process, log, recent, options), asyncio.Event()
     admitter = admitting.Admitter(process, log, recent, "standalone")
     admission = admitter.begin(identity(), turn)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -11,6 +12,7 @@ import structlog
 from gangline_cli.serving.process import Process, identity
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Cluster, ClusterError, NotFound, Refused, Unreachable
+from gangline_kube.dry_run import refusal_of
 from gangline_kube.hold import HoldSettings, manifests, sync_hold
 from gangline_kube.hold.scopes import LABELLED
 from gangline_kube.hold.webhook import serve_webhook
@@ -57,7 +59,7 @@ async def serve_watcher(process: Process, options: WatcherOptions) -> None:
             await persist(lambda: check_cluster(log, uid), LogUnavailable)
 
             def work() -> Coroutine[None, None, None]:
-                return watch(process, new_watcher(log, cluster, options), options)
+                return watch(process, new_watcher(process, log, cluster, options), options)
 
             await lead(cluster, SystemClock(), LEASE, identity(), work)
 
@@ -74,8 +76,14 @@ async def reach(process: Process, options: WatcherOptions) -> str:
     return uid
 
 
-def new_watcher(log: Log, cluster: Cluster, options: WatcherOptions) -> Watcher:
-    return Watcher(log, cluster, config_file=options.config_file, observe=options.observe)
+def new_watcher(process: Process, log: Log, cluster: Cluster, options: WatcherOptions) -> Watcher:
+    return Watcher(
+        log,
+        cluster,
+        config_file=options.config_file,
+        observe=options.observe,
+        dry_run=partial(refusal_of, process.cluster),
+    )
 
 
 async def watch(process: Process, watcher: Watcher, options: WatcherOptions) -> None:
