@@ -109,10 +109,6 @@ class Case:
             **self.about, cause=Cause(type=why, detail=detail, backoff_ms=backoff_ms)
         )
 
-    def pods_ended_ms(self) -> int:
-        """When its latest pod ended, or was last known to exist."""
-        return min(self._pods_end().at_ms, self.now_ms)
-
     def returning(self, kept: tuple[Slice, ...], latest_ms: int | None = None) -> f.Billing:
         """The bill for the pods that have gone, which they had by `latest_ms` if that is given."""
         gang, latest_ms = self.gang, min(latest_ms or self.now_ms, self.now_ms)
