@@ -1,5 +1,6 @@
 """A Workload's status says what Kueue's would."""
 
+from gangline_kube.resources import JOBS
 from gangline_schemas import keys
 from tests.support.scenario_async import simulated
 from tests.support.scenario_manifests import job
@@ -171,12 +172,14 @@ async def test_a_gang_that_waits_again_after_its_backoff_is_requeued_and_pending
 @simulated
 async def test_block_admission_is_shown_as_waiting():
     async with Viewed() as world:
-        await world.set_up(p={"cpu": 8}, q={"cpu": 8}, ready={"blockAdmission": True})
-        await world.apply([job("a", "p", cpu=1, **{"ready-after": "30s"})])
+        await world.set_up(p={"cpu": 120}, q={"cpu": 120}, ready={"blockAdmission": True})
+        await world.apply([job("a", "p", pods=2, cpu=60)])
         await world.until(1)
-        await world.apply([job("b", "q", cpu=1)])
+        await world.apply([job("b", "q", pods=2, cpu=30)])
         await world.until(2)
         assert world.shows("b", "QuotaReserved") == "False/Waiting"
+        await world.until(30)
+        await world.cluster.delete(JOBS, "default", "a")
         await world.until(31)
         assert since(world, "b", "QuotaReserved") == 30
 
