@@ -61,14 +61,18 @@ class JobController:
 
     def _pod_changed(self, old: Object | None, pod: Object | None) -> None:
         metadata = (old or pod or {})["metadata"]
-        owner = next((r["uid"] for r in metadata.get("ownerReferences", ())), "")
+        owner = _owner(old or pod or {})
         if (tally := self._tallies.get(owner)) is None:
             return
         uid = metadata["uid"]
         phase = pod["status"]["phase"] if pod else "Gone"
         live = phase in ("Pending", "Running")
         tally.terminating.discard(uid)
-        if pod and live and "deletionTimestamp" not in pod["metadata"]:
+        if pod and _owner(pod) != owner:
+            # An orphan is neither waited for nor counted.
+            tally.active.pop(uid, None)
+            tally.uncounted.discard(uid)
+        elif pod and live and "deletionTimestamp" not in pod["metadata"]:
             tally.active[uid] = pod
             tally.uncounted.add(uid)
         else:
@@ -227,6 +231,10 @@ def _set_condition(status: Object, kind: str, holds: bool, reason: str, now_ms: 
     if conditions.get(kind, {}).get("status") != str(holds):
         changed = {"status": str(holds), "reason": reason, "lastTransitionTime": timestamp(now_ms)}
         status["conditions"] = [*(conditions | {kind: {"type": kind, **changed}}).values()]
+
+
+def _owner(pod: Object) -> str:
+    return next((str(each["uid"]) for each in pod["metadata"].get("ownerReferences", ())), "")
 
 
 def _index(pod: Object) -> int | None:
