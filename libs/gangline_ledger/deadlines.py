@@ -70,8 +70,7 @@ def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
         case Timer.READY, Phase.STARTING:
             asked_ms, usual_ms = options.ready_timeout_ms, readiness.timeout_ms
         case Timer.RECOVERY, Phase.RECOVERING:
-            alive = gang.scheduled and times_out_only_without_a_node(gang)
-            if alive or exempt_from_recovery_timeout(gang) or options.recovery_timeout_ms == 0:
+            if is_left_alone(gang) or options.recovery_timeout_ms == 0:
                 return None
             asked_ms, usual_ms = options.recovery_timeout_ms, readiness.recovery_timeout_ms
         case _:
@@ -79,18 +78,22 @@ def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
     return capped_ms(asked_ms, usual_ms, readiness) if asked_ms else usual_ms
 
 
-def exempt_from_recovery_timeout(gang: Gang) -> bool:
-    """A service, or a lone pod, that did not ask for one. Deleting it would mend nothing."""
-    options = gang.request.spec.options
-    lone_pod = gang.ref.kind == "Pod"
-    return options.recovery_timeout_ms is None and (options.workload_type == "service" or lone_pod)
+def is_left_alone(gang: Gang) -> bool:
+    """Whether a gang that has turned unready is spared the recovery timeout for now."""
+    return _never_times_out(gang) or (gang.scheduled and times_out_only_without_a_node(gang))
+
+
+def _never_times_out(gang: Gang) -> bool:
+    """A lone pod that did not ask for one. Deleting it would mend nothing."""
+    return gang.request.spec.options.recovery_timeout_ms is None and gang.ref.kind == "Pod"
 
 
 def times_out_only_without_a_node(gang: Gang) -> bool:
-    """Any other gang of one that did not ask: a restart helps only if it has lost its pod."""
-    unasked = gang.request.spec.options.recovery_timeout_ms is None
+    """A service or another gang of one that did not ask: it is left alone while a pod runs."""
+    options = gang.request.spec.options
     single = sum(piece.count for piece in gang.grant.slices) == 1 if gang.grant else False
-    return unasked and single and not exempt_from_recovery_timeout(gang)
+    spared = options.recovery_timeout_ms is None and (single or options.workload_type == "service")
+    return spared and not _never_times_out(gang)
 
 
 def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:

@@ -86,15 +86,24 @@ def _check_holding(truth, holding):
     workload = truth.workload(name)
     if holding.ended:
         return
+    spared = _is_spared(holding, workload, pods)
     if workload is None:
         started = [pod for pod in pods if real.label(pod, keys.ATTEMPT)]
-        require(all(condition_holds(pod, "Ready") for pod in started), f"up in part: {name}")
+        ready = all(condition_holds(pod, "Ready") for pod in started)
+        require(ready or spared, f"up in part: {name}")
         return
     # Suspending a Job without completions that has a succeeded pod would complete it.
     evictable = "completions" in workload["spec"] or not workload["status"].get("succeeded")
     if evictable:
-        require(real.is_ready(workload), f"up in part: {name}")
+        require(real.is_ready(workload) or spared, f"up in part: {name}")
         require(holding.gpus() <= sum(real.wanted(workload)), f"charged too much: {name}")
+
+
+def _is_spared(holding, workload, pods):
+    """A service or a gang of one that has been ready is left alone while a pod of it runs."""
+    service = real.annotation(workload or pods[0], keys.WORKLOAD_TYPE) == "service"
+    running = any(pod["status"]["phase"] == "Running" for pod in pods)
+    return holding.was_ready and running and (service or holding.granted_pods == 1)
 
 
 def _waiting(world):

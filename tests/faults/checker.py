@@ -34,6 +34,8 @@ class Holding:
     billed: int = 0
     ended: bool = False
     loose: bool = False
+    was_ready: bool = False
+    granted_pods: int = 0
 
     def gpus(self, flavor=None):
         own = (piece for piece in self.slices if flavor in (None, piece["flavors"].get(GPU)))
@@ -116,6 +118,7 @@ class Checker:
 
     def _follow(self, holding, fact, pods_read):
         holding.ended |= fact["type"] == "GangEnded"
+        holding.was_ready |= fact["type"] == "GangReady"
         holding.loose |= fact.get("cause", {}).get("type") == "NotAdmitted"
         if "billing" not in fact:
             return
@@ -133,6 +136,7 @@ class Checker:
         require(fact["attempt"] < _MOST_ATTEMPTS, f"never at rest: {name} starts for ever")
         grant, adopted = fact["grant"], fact["type"] == "GangAdopted"
         new = Holding(name, fact["attempt"], grant["clusterQueue"], grant["slices"], adopted)
+        new.granted_pods = sum(piece["count"] for piece in new.slices)
         self.holdings[fact["gang"]] = new
         self._grants[name, new.attempt] = max(new.gpus(), self._grants.get((name, new.attempt), 0))
         if adopted:

@@ -11,7 +11,7 @@ from gangline_admission.core.sizes import STEP_BYTES
 from gangline_admission.core.state import State
 from gangline_admission.core.suppose import Suppose
 from gangline_ledger.charges import difference
-from gangline_ledger.deadlines import exempt_from_recovery_timeout
+from gangline_ledger.deadlines import is_left_alone
 from gangline_ledger.gang import EMPTYING, LIVE, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
@@ -176,8 +176,7 @@ def about(gang: Gang) -> f.About:
 
 def _may_block(gang: Gang) -> bool:
     """A service that no timeout would stop could hold others up for ever, so it does not."""
-    endless = gang.phase is Phase.RECOVERING and exempt_from_recovery_timeout(gang)
-    return gang.phase in _UNREADY and not endless
+    return gang.phase in _UNREADY and not (gang.phase is Phase.RECOVERING and is_left_alone(gang))
 
 
 def _frees_something(old: Gang, new: Gang | None) -> bool:

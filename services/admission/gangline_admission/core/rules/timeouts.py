@@ -32,12 +32,13 @@ def readiness(case: Case) -> f.Fact | None:
 def scheduled(case: Case) -> f.Fact | None:
     """Note when its pods have nodes, where a timeout depends on that."""
     gang = case.gang
-    lone = gang.phase is Phase.RECOVERING and times_out_only_without_a_node(gang)
+    spared = gang.phase is Phase.RECOVERING and times_out_only_without_a_node(gang)
     starting = gang.phase is Phase.STARTING and case.settings.readiness.unscheduled_timeout_ms
-    if not (lone or (starting and not gang.scheduled)):
+    if not (spared or (starting and not gang.scheduled)):
         return None
     bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in case.pods)
-    if gang.scheduled == (bound >= sum(case.status.needed.values())):
+    needed = sum(case.status.needed.values())
+    if gang.scheduled == (bound >= (min(needed, 1) if spared else needed)):
         return None
     return f.GangUnready(**case.about) if gang.scheduled else f.GangScheduled(**case.about)
 
