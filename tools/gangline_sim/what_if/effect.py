@@ -11,7 +11,7 @@ from dataclasses import replace
 from gangline_sim.what_if.changes import Changes
 from gangline_sim.what_if.history import History
 from gangline_sim.what_if.play import play
-from gangline_sim.what_if.tally import Fate, Level, Tally
+from gangline_sim.what_if.tally import Fate, Level, Levels, Tally
 
 _COUNTS = ("waited_ms", "preemptions", "stops")
 _STATES = ("queue", "waiting_since_ms", "starts_ms", "ended_ms")
@@ -30,11 +30,8 @@ def under(history: History, changes: Changes) -> Tally:
     }
     result.gangs = {uid: fate for uid, fate in fates.items() if fate}
     result.waiting = _moved_level(actual.waiting, unchanged.waiting, changed.waiting)
-    result.used = copy(actual.used)
-    for key in unchanged.used | changed.used:
-        levels = (tally.used.get(key, Level()) for tally in tallies)
-        if (moved := _moved_level(*levels)).points:
-            result.used[key] = moved
+    result.used = _moved_levels(actual.used, unchanged.used, changed.used)
+    result.quota = _moved_levels(actual.quota, unchanged.quota, changed.quota)
     return result
 
 
@@ -50,6 +47,15 @@ def _moved_fate(actual: Fate | None, unchanged: Fate | None, changed: Fate | Non
         if getattr(changed, name) != getattr(unchanged, name):
             setattr(moved, name, getattr(changed, name))
     return moved
+
+
+def _moved_levels(actual: Levels, unchanged: Levels, changed: Levels) -> Levels:
+    result = copy(actual)
+    for key in unchanged | changed:
+        levels = (each.get(key, Level()) for each in (actual, unchanged, changed))
+        if (moved := _moved_level(*levels)).points:
+            result[key] = moved
+    return result
 
 
 def _moved_level(actual: Level, unchanged: Level, changed: Level) -> Level:

@@ -35,6 +35,10 @@ class Level:
         return sum(level * (to - at) for (at, level), (to, _) in pairwise(self.points))
 
 
+# By ClusterQueue and resource, over all flavors.
+Levels = defaultdict[tuple[str, str], Level]
+
+
 @dataclass(slots=True)
 class Fate:
     ref: Ref
@@ -61,9 +65,8 @@ class Tally:
     def __init__(self, ledger: Ledger, began_ms: int) -> None:
         self.gangs: dict[str, Fate] = {}
         self.waiting = Level()
-        # By ClusterQueue and resource, over all flavors.
-        self.used: defaultdict[tuple[str, str], Level] = defaultdict(Level)
-        self.quota: defaultdict[tuple[str, str], Level] = defaultdict(Level)
+        self.used: Levels = defaultdict(Level)
+        self.quota: Levels = defaultdict(Level)
         self.waiting.add(began_ms, 0)
         for queue in ledger.policies.all(ClusterQueue):
             self._add_quota(queue, began_ms, 1)

@@ -10,7 +10,6 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
-from gangline_admission.core.capacity import is_placed
 from gangline_admission.core.core import Core
 from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_admission.core.state import Input, State
@@ -135,7 +134,7 @@ class Rehearsal:
             self._while_running(gang, course.start, partial(self._start, gang, course))
         for beat in course.beats:
             self._while_running(gang, beat.after, partial(self._beat, gang.uid, beat))
-        for binding in () if is_placed(gang.slices) else course.bindings:
+        for binding in course.bindings:
             self._while_running(gang, binding.after, partial(self._bind, gang.uid, binding))
         if course.end:
             self._while_running(gang, course.end, partial(self._end, gang, course))
@@ -169,11 +168,10 @@ class Rehearsal:
 
     def _bind(self, uid: str, binding: Binding) -> None:
         gang, pods = self._gangs[uid], self._pods.get(uid, {})
-        pod = stand_ins.bound_pod(gang, binding)
         if binding.node is None:
-            if pods.pop(pod.uid, None):
-                self.remove(pod)
-        elif len(pods) < sum(piece.count for piece in gang.slices):
+            if gone := pods.pop(binding.pod, None):
+                self.remove(gone)
+        elif pod := stand_ins.bound_pod(gang, binding, pods.values()):
             self.show(pod)
 
     def _end(self, gang: Gang, course: Course) -> None:

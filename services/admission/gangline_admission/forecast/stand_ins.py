@@ -1,8 +1,9 @@
 """The few pods that a rehearsal must make up, because the core reads something from them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from gangline_admission.core.capacity import pods_in
 from gangline_admission.forecast.course import Binding
 from gangline_ledger.gang import Gang
 from gangline_schemas.gangs import PodShape, Slice
@@ -21,13 +22,23 @@ def remaining_pods(gang: Gang, remaining: Sequence[Slice], now_ms: int) -> Itera
         yield _pod(gang, f"{now_ms}-{n}", pod_set, span).model_copy(update={"node": node})
 
 
-def bound_pod(gang: Gang, binding: Binding) -> PodSeen:
-    """A pod on the node that the scheduler chose for it."""
-    pod = _pod(gang, "", binding.pod_set, binding.span)
-    return pod.model_copy(update={"uid": binding.pod, "node": binding.node})
+def bound_pod(gang: Gang, binding: Binding, others: Collection[PodSeen]) -> PodSeen | None:
+    """A pod on the node that it really had or, if its gang has slots, in one that is free."""
+    if len(others) >= pods_in(gang.slices):
+        return None
+    span, node = binding.span, binding.node
+    if slots := _slots(piece for piece in gang.slices if piece.pod_set == binding.pod_set):
+        slots.subtract(
+            (p.member.pod_set, p.member.span, p.node) for p in others if p.member and p.node
+        )
+        if not (free := +slots):
+            return None
+        _, span, node = min(free, key=lambda slot: slot[1:] != (binding.span, binding.node))
+    pod = _pod(gang, "", binding.pod_set, span)
+    return pod.model_copy(update={"uid": binding.pod, "node": node})
 
 
-def _slots(slices: Sequence[Slice]) -> Counter[tuple[str, str | None, str]]:
+def _slots(slices: Iterable[Slice]) -> Counter[tuple[str, str | None, str]]:
     return Counter(
         (piece.pod_set, piece.span, node)
         for piece in slices
