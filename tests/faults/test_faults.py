@@ -1,5 +1,6 @@
 """A fixed sample of seeds, and proof that the checker can fail."""
 
+import asyncio
 import logging
 import os
 import re
@@ -19,12 +20,14 @@ from gangline_admission.core.rules import arrival, release
 from gangline_admission.core.rules.table import RULES
 from gangline_kube import objects
 from gangline_kube.kinds import suspendable
+from gangline_kube.resources import JOBS
 from gangline_ledger.gang import Phase
 from gangline_sim import loop
 from gangline_sim.what_if.history import read_history
 from gangline_sim.what_if.play import play as replay
 from tests.faults.run import excused_share, play
 from tests.faults.violation import Violation
+from tests.faults.wires import FaultyCluster
 from tests.support import scenario_manifests as build
 from tests.support.what_if import report_on
 
@@ -127,6 +130,20 @@ def forget_deletions(monkeypatch):
 def decide_before_listing(monkeypatch):
     """Nothing may be decided before every kind has been listed."""
     monkeypatch.setattr(Cache, "unlisted", lambda self: [])
+    _list_jobs_late(monkeypatch)
+
+
+def _list_jobs_late(monkeypatch):
+    """A fault that the weather seldom brings just when the log has been emptied."""
+    listing = FaultyCluster.list
+
+    async def late(self, resource, *arguments, **options):
+        if resource == JOBS and self._weather.odds:
+            await asyncio.sleep(40)
+        async for page in listing(self, resource, *arguments, **options):
+            yield page
+
+    monkeypatch.setattr(FaultyCluster, "list", late)
 
 
 def queue_an_ending_job(monkeypatch):
