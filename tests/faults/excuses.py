@@ -7,6 +7,7 @@ as long as the shortest timeout, and it closes once the gang is whole again or t
 import asyncio
 from math import inf
 
+from gangline_kube.objects import time_ms
 from gangline_kube.resources import JOBS, NODES, PODS
 from gangline_schemas import keys
 from gangline_sim.objects import condition_holds
@@ -73,8 +74,11 @@ class Excuses:
             return old["metadata"]["uid"] in self._truth.taken_away
         status = new["status"]
         if status["phase"] == "Running" and not condition_holds(new, "Ready"):
-            slow = behaviour_of(new).ready_after_ms >= TIMEOUT_S * 1000
-            return slow or condition_holds(old, "Ready")
+            behaviour = behaviour_of(new)
+            slow = behaviour.ready_after_ms >= TIMEOUT_S * 1000
+            # After an API outage, its first report can come once it has already sickened.
+            age_ms = self._truth.store.clock.now_ms() - time_ms(status["startTime"])
+            return slow or age_ms >= behaviour.unready_after_ms or condition_holds(old, "Ready")
         reasons = [each.get("reason") for each in status.get("conditions", ())]
         return status["phase"] == "Failed" or "Unschedulable" in reasons
 
