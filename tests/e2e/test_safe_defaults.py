@@ -126,7 +126,8 @@ def test_a_job_runs_on_when_it_is_applied_again_and_stops_when_it_is_told_to(gan
 
 def test_the_labelled_pods_of_a_job_with_no_queue_wait_one_by_one(gangline):
     kubectl, sweep = gangline.kubectl, job("sweep", "two", 4, gpus=1)
-    sweep["spec"]["template"]["metadata"]["labels"] = sweep["metadata"].pop("labels")
+    sweep["spec"]["template"]["metadata"]["labels"] = sweep["metadata"]["labels"]
+    sweep["metadata"]["labels"] = {"app": "sweep"}  # With none, it would take its template's.
     kubectl.apply(sweep, "--validate=false")
 
     def phases():
@@ -162,7 +163,7 @@ def test_usage_goes_to_whoever_made_a_deployment_a_stateful_set_or_a_cron_job(ga
 
     def users():
         gangs = [g for g in gangline.ledger().gangs.values() if g.phase == "Running"]
-        return {(g.ref.name.partition("-")[0], g.request.user) for g in gangs}
+        return {(g.ref.name.partition("-")[0], g.request.spec.user) for g in gangs}
 
     with gangline.explaining():
         eventually(lambda: users() >= {(user, user) for user in makers}, 90)

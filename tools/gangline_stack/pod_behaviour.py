@@ -140,6 +140,8 @@ def _status(
             "ready": ready,
             "started": phase == "Running",
             "restartCount": 0,
+            # The API server resizes a pod in place only if its kubelet reports these.
+            "resources": container.get("resources", {}),
             "state": state,
         }
         for container in pod["spec"].get("containers", [])
