@@ -1,4 +1,4 @@
-"""What one arrival and one finish cost the core, at two depths of backlog."""
+"""What one arrival and one finish cost the scheduler, at two depths of backlog."""
 
 import gc
 import time
@@ -9,9 +9,8 @@ from statistics import median
 
 from benchmarks import records
 from benchmarks.figures import Figure
-from gangline_admission.core.core import Core
-from gangline_admission.core.state import Input, State
 from gangline_ledger.gang import Phase
+from gangline_scheduler import Input, Scheduler, StoredState
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import AnyInput
 from gangline_schemas.topics import Topic
@@ -35,7 +34,7 @@ class Backlog:
     """Full queues, each with gangs of many sizes and priorities waiting."""
 
     def __init__(self, queues: int, policy: dict) -> None:
-        self._core, self._queues = Core(State()), queues
+        self._scheduler, self._queues = Scheduler(StoredState()), queues
         self._rng, self._numbers = Random(0), count()
         self._feed(records.policy(queues, _GPUS, **policy))
         top = records.PRIORITIES - 1
@@ -49,9 +48,9 @@ class Backlog:
         return self._feed([self._new_gang(self._rng.randrange(self._queues))])
 
     def finish_s(self) -> float:
-        state = self._core.state
-        running = [uid for uid, gang in state.ledger.gangs.items() if gang.phase is Phase.RUNNING]
-        return self._feed([records.finished(state.cache.gangs[self._rng.choice(running)])])
+        state = self._scheduler.reports
+        running = [uid for uid, gang in state.gangs.items() if gang.phase is Phase.RUNNING]
+        return self._feed([records.finished(state.workloads[self._rng.choice(running)])])
 
     def _new_gang(self, queue: int) -> AnyInput:
         size = {"pods": self._rng.randint(1, 8), "gpus": self._rng.randint(1, 8)}
@@ -59,12 +58,12 @@ class Backlog:
         return records.waiting(next(self._numbers), queue, priority=priority, **size)
 
     def _feed(self, seen: Iterable[AnyInput]) -> float:
-        """The processor time until the core rests. Its starts and stops then take effect."""
+        """The processor time until the scheduler rests. Its starts and stops then take effect."""
         inputs = [Input(Topic.JOBS, next(self._numbers), record) for record in seen]
-        began, facts = time.process_time(), self._core.step(inputs, 0)
-        while self._core.busy:
-            facts += self._core.step((), 0)
-        spent_s, gangs = time.process_time() - began, self._core.state.cache.gangs
+        began, facts = time.process_time(), self._scheduler.step(inputs, 0)
+        while self._scheduler.busy:
+            facts += self._scheduler.step((), 0)
+        spent_s, gangs = time.process_time() - began, self._scheduler.reports.workloads
         effects = {f.GangAdmitted: records.running, f.StopOrdered: records.stopped}
         after = [effects[type(x)](gangs[x.gang], x.attempt) for x in facts if type(x) in effects]
         if after:

@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import quantiles
 from typing import NamedTuple
 
-from gangline_admission.forecast import RunTimes, estimate_starts
 from gangline_runtime.logs import log_only_warnings
+from gangline_scheduler import RunTimes, estimate_starts
 from gangline_schemas.facts import GangAdmitted
 from gangline_schemas.journal import Step
 from gangline_sim.loop import run, running_loop

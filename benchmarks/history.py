@@ -18,11 +18,10 @@ from uuid import uuid4
 
 from benchmarks import records
 from benchmarks.figures import Figure
-from gangline_admission import replay
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
 from gangline_kube.resources import NAMESPACES
-from gangline_log import snapshots
+from gangline_log import replay, snapshots
 from gangline_log.connect import open_log
 from gangline_log.log import Log
 from gangline_runtime.clock import SystemClock

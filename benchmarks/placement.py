@@ -14,7 +14,7 @@ from itertools import count
 from random import Random
 
 from benchmarks.figures import Figure
-from gangline_admission.core.nodes import Need, Nodes, Role, Slots
+from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
 from gangline_schemas.gangs import Constraints, Container, PodShape
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import Packing

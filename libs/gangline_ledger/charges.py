@@ -1,12 +1,13 @@
 """What slices cost in quota."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from gangline_schemas.gangs import Charge, Slice
 
 # A flavor and a resource.
-Pair = tuple[str, str]
-Usage = dict[Pair, int]
+FlavorResource = tuple[str, str]
+Usage = dict[FlavorResource, int]
 
 
 def usage_of(slices: Iterable[Slice]) -> Usage:
@@ -33,3 +34,10 @@ def flavors_of(slices: Iterable[Slice]) -> tuple[str, ...]:
     """In the order in which the gang took them."""
     names = (name for piece in slices for name in sorted(piece.flavors.values()))
     return tuple(dict.fromkeys(names))
+
+
+def pod_counts(slices: Iterable[Slice]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for piece in slices:
+        total[piece.pod_set] += piece.count
+    return total

@@ -1,6 +1,6 @@
 """Every deadline, derived from journalled times, so that a restart neither resets nor loses one.
 
-The evictor reports each when it falls due. The core asks again before it acts on a report, so
+The evictor reports each when it falls due. The scheduler asks again before it acts on a report, so
 one that is late or repeated changes nothing.
 """
 
@@ -55,8 +55,8 @@ def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:
         yield Timer.EXECUTION, gang.admitted_ms + options.max_execution_ms - gang.ran_ms
     if options.replace_after_ms and gang.started_ms is not None:
         yield Timer.REPLACE, gang.started_ms + options.replace_after_ms
-    if (until_ms := shielded_until_ms(gang, policies)) is not None:
-        yield Timer.SHIELD, until_ms
+    if (until_ms := min_runtime_until_ms(gang, policies)) is not None:
+        yield Timer.MIN_RUNTIME, until_ms
 
 
 def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
@@ -101,7 +101,7 @@ def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:
     return min(asked_ms, max(readiness.max_timeout_ms, usual_ms))
 
 
-def shielded_until_ms(gang: Gang, policies: Policies) -> int | None:
+def min_runtime_until_ms(gang: Gang, policies: Policies) -> int | None:
     queue = policies.get(ClusterQueue, gang.cluster_queue)
     if queue is None or not queue.min_runtime_ms:
         return None

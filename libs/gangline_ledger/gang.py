@@ -1,14 +1,18 @@
-"""One gang as the journal has left it."""
+"""Gangs and their phases."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
-from gangline_schemas.facts import Outcome, Request
+from gangline_schemas.facts import About, Outcome, Request
 from gangline_schemas.gangs import Grant, Pin, Ref, Slice
+from gangline_schemas.inputs import PodSeen
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop
 
 
 class Phase(StrEnum):
+    """Where a gang is in its life."""
+
     WAITING = "Waiting"  # Holds nothing. It may be backing off or inactive.
     ADMITTED = "Admitted"  # Charged, and its start has not been seen yet.
     STARTING = "Starting"
@@ -24,12 +28,24 @@ LIVE = STARTED | {Phase.ADMITTED}
 LEAVING = frozenset({Phase.STOPPING, Phase.DRAINING})
 EMPTYING = frozenset({Phase.DRAINING, Phase.ENDING})
 
-# Higher priority first, then the queue timestamp, then the first position in the log.
-Place = tuple[int, int, int, str]
+# A pod that outlives its gang is charged as a gang of its own, under this and the pod's uid.
+ORPHAN_PREFIX = "stray-"
+
+
+class QueueKey(NamedTuple):
+    """A gang's place in its queue. The least goes first."""
+
+    negated_priority: int
+    queued_ms: int
+    # The offset at which the log first showed its workload.
+    position: int
+    uid: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gang:
+    """One gang as the journal has left it."""
+
     uid: str
     ref: Ref
     request: Request
@@ -81,8 +97,21 @@ class Gang:
     finished_ms: int | None = None
 
     @property
-    def place(self) -> Place:
-        return -self.request.priority, self.queued_ms, self.position, self.uid
+    def queue_key(self) -> QueueKey:
+        return QueueKey(-self.request.priority, self.queued_ms, self.position, self.uid)
+
+    @property
+    def about(self) -> About:
+        return {"gang": self.uid, "ref": self.ref, "attempt": self.attempt}
+
+    @property
+    def times_preempted(self) -> int:
+        return dict(self.stops).get(Stop.PREEMPTED, 0)
+
+    def owns(self, pod: PodSeen) -> bool:
+        """Whether a pod with its uid is of this attempt. Labels count only in its namespace."""
+        attempt = pod.member is not None and pod.member.attempt in (None, self.attempt)
+        return attempt and pod.namespace == self.ref.namespace
 
     @property
     def cluster_queue(self) -> str | None:

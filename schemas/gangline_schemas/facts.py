@@ -201,7 +201,7 @@ Outcome = Literal["Succeeded", "Failed", "Unknown", "Deleted", "Stray"]
 
 
 class GangEnded(GangFact):
-    """The ledger forgets it once it holds nothing. A stray is a pod that has lost its gang."""
+    """The ledger forgets it once it holds nothing. `Stray` is the outcome of an orphan pod."""
 
     type: Literal["GangEnded"] = "GangEnded"
     outcome: Outcome

@@ -85,7 +85,7 @@ class Options(Model):
     replace_after_ms: int | None = None
 
 
-class Obstacle(Model):
+class InadmissibleReason(Model):
     """Something on the object itself that keeps it from being queued."""
 
     type: Literal["Invalid", "Unsupported", "Gated", "Incomplete"]
@@ -107,7 +107,7 @@ class GangSpec(Model):
     # One for each pod set. None if the pods exist already, so that nothing can refuse them.
     templates: tuple[Template, ...] | None = None
     options: Options = Options()
-    obstacle: Obstacle | None = None
+    obstacle: InadmissibleReason | None = None
     # Fields that are set, not honoured, and harmless to ignore.
     ignored: tuple[str, ...] = ()
 

@@ -179,7 +179,7 @@ class GangSeen(Seen):
     status: GangStatus
 
 
-class SwitchSeen(Seen):
+class SpecActiveSeen(Seen):
     """A Workload that is inactive or bears our deactivation. `uid` is its gang's."""
 
     type: Literal["SwitchSeen"] = "SwitchSeen"
@@ -198,7 +198,7 @@ class Timer(StrEnum):
     STARTING = "Starting"
     REQUEUE = "Requeue"
     STUCK = "Stuck"
-    SHIELD = "Shield"
+    MIN_RUNTIME = "Shield"
     REPLACE = "Replace"
     ROLLOUT = "Rollout"
 
@@ -221,6 +221,6 @@ class WriteRefused(Input):
     message: str
 
 
-Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SwitchSeen
+Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SpecActiveSeen
 AnyInput = Watching | Restored | Listed | Passed | Gone | Observation | Due | WriteRefused
 INPUT: TypeAdapter[AnyInput] = TypeAdapter(Annotated[AnyInput, Field(discriminator="type")])

@@ -34,7 +34,7 @@ class Step(Entry):
     core: int
     # By input topic, the offset after the last record that this step observed.
     positions: dict[Topic, int]
-    # The core looked at every gang anew, so verifying can begin here.
+    # The scheduler looked at every gang anew, so verifying can begin here.
     fresh: bool = False
     facts: tuple[Fact, ...] = ()
 

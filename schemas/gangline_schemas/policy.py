@@ -1,4 +1,4 @@
-"""Policy objects in the one form that the core reads, whichever API version they came in."""
+"""Policy objects in the one form that the scheduler reads, whichever API version they came in."""
 
 from typing import Annotated, Literal
 
@@ -171,7 +171,7 @@ class Revision(Named):
     number: int
 
 
-class Rival(Named):
+class OtherController(Named):
     """Another admission controller that is live in the cluster. Admission pauses for it."""
 
     kind: Literal["Rival"] = "Rival"
@@ -257,7 +257,7 @@ Policy = Annotated[
     | RuntimeClass
     | Pool
     | Revision
-    | Rival
+    | OtherController
     | Settings,
     Field(discriminator="kind"),
 ]

@@ -89,3 +89,7 @@ def _with_suffix(amount: int, factors: Mapping[str, int]) -> str:
         if amount and amount % factor == 0:
             return f"{amount // factor}{suffix}"
     return str(amount)
+
+
+def is_device(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource

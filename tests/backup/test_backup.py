@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from gangline_admission.replay import state_at, verify
 from gangline_log import backup
 from gangline_log.connect import open_log
 from gangline_log.journal import DamagedJournal
 from gangline_log.log import LogUnavailable
 from gangline_log.memory import MemoryLog
+from gangline_log.replay import verify
 from gangline_schemas import facts as f
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import INPUTS, Topic
@@ -17,6 +17,7 @@ from gangline_sim.loop import run
 from gangline_sim.world import SERVICES, World
 from tests.support import billing as b
 from tests.support.billing import HOUR, MINUTE, gangline
+from tests.support.replay import state_at
 from tests.support.scenario_async import simulated
 
 

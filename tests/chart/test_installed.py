@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from gangline_cli.demo import SCENARIO
-from gangline_kube.kinds import KINDS
 from gangline_schemas import keys
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 from gangline_stack.nodes import default_nodes
 from gangline_stack.processes import free_port
+from gangline_workloads.kinds import KINDS
 from tests.support.chart import (
     CHART,
     ROOT,

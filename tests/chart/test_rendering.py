@@ -3,13 +3,13 @@
 import pytest
 import yaml
 
+from gangline_install import chart
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration
-from gangline_stack import chart
 from tests.support.chart import CHART, ROOT, helm, of_kind, render
 from tests.support.cluster import needs_programs
 
-REGENERATE = "Run `python -m gangline_stack.chart`."
+REGENERATE = "Run `python -m gangline_install.chart`."
 POLICIES = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
 NO_CRDS = {"crds": {"install": False}}
 BROKERS = {"brokers": ["a:9093", "b:9093"]}

@@ -1,8 +1,8 @@
 import pytest
 
-from gangline_cli.anyscale import convert
-from gangline_cli.checking import check_documents
-from gangline_cli.checking.workloads import gang_spec
+from gangline_check import check_documents
+from gangline_check.anyscale import convert
+from gangline_check.workloads import gang_spec
 from gangline_cli.commands.pool import import_pool
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.documents import read_documents

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gangline_cli.checking import ClusterObjects, check_documents
-from gangline_cli.checking.resource_names import meant_by
-from gangline_cli.checking.shapes import mappings_in
-from gangline_kube.kinds.pod_members import GROUP_NAME
+from gangline_check import ClusterObjects, check_documents
+from gangline_check.resource_names import meant_by
+from gangline_check.shapes import mappings_in
 from gangline_schemas import keys
 from gangline_schemas.documents import Document, read_documents, read_file
 from gangline_schemas.policy import Settings
+from gangline_workloads.kinds.pod_members import GROUP_NAME
 from tests.check.manifests import HAMI_JOB, job, pod
 from tests.check.refused_pods import quota
 from tests.support.policy_objects import HAMI_QUEUES, cluster_queue, group, kueue, pool

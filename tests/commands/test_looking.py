@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from gangline_cli.showing.words import amount
+from gangline_ledger.short_forms import amount
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
 from tests.commands.logs import job, minute, ms, node, queue, recorded, submit

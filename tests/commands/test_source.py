@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from gangline_admission.replay import state_at
 from gangline_admission.retention import trim
 from gangline_cli.queries import estimates, gang, moment
 from gangline_cli.queries.catalog import ask
@@ -19,14 +18,15 @@ from gangline_cli.queries.questions import (
 )
 from gangline_cli.queries.source import Source
 from gangline_cli.ui.server import StoppedClock
-from gangline_kube.kinds.pod_members import GROUP_NAME
 from gangline_kube.resources import JOBS
 from gangline_log import snapshots
 from gangline_log.connect import open_log
 from gangline_schemas import keys
 from gangline_schemas.inputs import Timer
+from gangline_workloads.kinds.pod_members import GROUP_NAME
 from tests.commands.logs import busy_morning, flavor, job, minute, ms, node, played, queue, submit
 from tests.support.kinds import examples
+from tests.support.replay import state_at
 
 
 async def set_up(world):

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 import pytest
 
-from gangline_admission.replay import verify
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
 from gangline_kube.client import connect
@@ -13,6 +12,7 @@ from gangline_kube.objects import true_conditions
 from gangline_kube.resources import JOBS, WORKLOADS
 from gangline_ledger.gang import Phase
 from gangline_log.connect import open_log
+from gangline_log.replay import verify
 from gangline_runtime.clock import SystemClock
 from gangline_runtime.tasks import run_together
 from gangline_sim.objects import resource_of
@@ -48,7 +48,7 @@ async def serve_and_play(kubeconfig, log_url):
 
 
 async def play_all(cluster, admission, results):
-    await eventually_async(lambda: admission.accepted and not admission.state.cache.unlisted())
+    await eventually_async(lambda: admission.committed and not admission.state.cache.unlisted())
 
     async def record(number, story):
         await asyncio.sleep(BETWEEN_STEPS_S * number / len(stories.STORIES))
@@ -90,9 +90,9 @@ async def first_difference(cluster, admission, story):
 
 def at_rest(admission, namespace, unfinished):
     # A long cycle goes on over several steps.
-    if admission.accepted.in_flight or admission.accepted.books.lines.awake:
+    if admission.committed.in_flight or admission.committed.scheduler.busy:
         return False
-    gangs = [gang for gang in admission.accepted.gangs.values() if gang.ref.namespace == namespace]
+    gangs = [gang for gang in admission.committed.gangs.values() if gang.ref.namespace == namespace]
     return {gang.ref.name for gang in gangs} == unfinished and all(
         gang.phase is Phase.STARTING or (gang.queued and gang.reason and not gang.reservation)
         for gang in gangs

@@ -8,11 +8,11 @@ import time
 
 import pytest
 
-from gangline_kube.kinds import workload_name
-from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from gangline_schemas import keys
 from gangline_schemas.gangs import Ref
 from gangline_stack.nodes import default_nodes
+from gangline_workloads.kinds import workload_name
+from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from tests.support.cluster import KubectlFailed, running_control_plane
 from tests.support.gangline import Gangline
 from tests.support.gangs import job, pod_phases, queue

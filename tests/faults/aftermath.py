@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from gangline_admission import replay
-from gangline_admission.core.core import Core
-from gangline_admission.tables.history import usage_rows
 from gangline_kube.resources import WORKLOADS
+from gangline_log import replay
+from gangline_log.history import usage_rows
+from gangline_scheduler import Scheduler
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
 from gangline_sim.objects import condition_holds
@@ -14,6 +14,7 @@ from tests.faults.plan import NODE_GPUS
 from tests.faults.users import view_of
 from tests.faults.violation import require
 from tests.faults.world import LONGEST_JUMP_S
+from tests.support.replay import state_at
 from tests.support.scenario_manifests import GPU
 
 # Longer than any timer, even one that a clock running ahead has set.
@@ -74,7 +75,7 @@ def _check_at_rest(world, plan):
     state = world.leader().state
     for gang in state.ledger.gangs.values():
         require(gang.reason or not gang.queued, f"waits with no reason: {gang.ref}")
-    missed = Core(state.copy()).step([], world.clock.now_ms())
+    missed = Scheduler(state.copy()).step([], world.clock.now_ms())
     missed = [f"{f.type} {getattr(f, 'ref', '')}" for f in missed if f.type != "GangDeferred"]
     require(not missed, f"a fresh look finds more to do: {missed}")
 
@@ -172,5 +173,5 @@ async def _check_replay(world):
         await replay.verify(log)
     live = list(world.leader().state.dump())
     for source, words in ((log, "a snapshot"), (whole, "a full replay")):
-        state, _ = await replay.state_at(source)
+        state, _ = await state_at(source)
         require(list(state.dump()) == live, f"state differs: the leader's and that from {words}")

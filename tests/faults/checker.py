@@ -1,6 +1,6 @@
 """The invariants, tested at each journal record and each write to the cluster.
 
-It reads the journal as plain JSON and keeps its own books, so it shares no logic with the core.
+It reads the journal as plain JSON, and shares no logic with the scheduler.
 """
 
 from collections import Counter, defaultdict

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from gangline_schemas import keys
 from gangline_sim.objects import merged
+from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from tests.support import scenario_manifests as build
 
 NODE_GPUS = 4
@@ -91,8 +91,10 @@ class Plan:
         for queue in self.queues.values():
             flavors = {name: {"gpus": _quota(quota)} for name, quota in queue.quotas.items()}
             fields = {"flavors": flavors, "cohortName": queue.cohort, **queue.options}
-            shield = {"metadata": {"annotations": pick([{}, {}, {}, {keys.MIN_RUNTIME: "20s"}])}}
-            yield merged(build.cluster_queue(queue.name, **fields), shield)
+            min_runtime = {
+                "metadata": {"annotations": pick([{}, {}, {}, {keys.MIN_RUNTIME: "20s"}])}
+            }
+            yield merged(build.cluster_queue(queue.name, **fields), min_runtime)
             yield build.manifest("LocalQueue", queue.name, spec={"clusterQueue": queue.name})
 
     def node(self, name):

@@ -12,19 +12,19 @@ from pathlib import Path
 import pytest
 import structlog
 
-from gangline_admission.applier.fairness import Fairness
-from gangline_admission.core.admit.decisions import Decisions
-from gangline_admission.core.books import Books
-from gangline_admission.core.cache import Cache
-from gangline_admission.core.rules import arrival, release
-from gangline_admission.core.rules.table import RULES
+from gangline_admission.applier.timeout_guard import TimeoutGuard
 from gangline_kube import objects
-from gangline_kube.kinds import suspendable
 from gangline_kube.resources import JOBS
 from gangline_ledger.gang import Phase
+from gangline_scheduler.cycle.decisions import Decisions
+from gangline_scheduler.lifecycle import arrival, release
+from gangline_scheduler.lifecycle.table import RULES
+from gangline_scheduler.state.buffer import StepBuffer
+from gangline_scheduler.state.cache import Cache
 from gangline_sim import loop
 from gangline_sim.what_if.history import read_history
 from gangline_sim.what_if.play import play as replay
+from gangline_workloads.kinds import suspendable
 from tests.faults.run import excused_share, play
 from tests.faults.violation import Violation
 from tests.faults.wires import FaultyCluster
@@ -112,7 +112,7 @@ def time_out_at_once(monkeypatch):
     async def always(self, gang):
         return True
 
-    monkeypatch.setattr(Fairness, "allows", always)
+    monkeypatch.setattr(TimeoutGuard, "allows", always)
 
 
 def forget_deletions(monkeypatch):
@@ -172,13 +172,13 @@ def bill_half(monkeypatch):
 
 
 def _shift_bills(monkeypatch, changes):
-    billing = Books.billing
+    billing = StepBuffer.billing
 
     def shifted(self, *arguments, **options):
         bill = billing(self, *arguments, **options)
         return bill.model_copy(update=changes(bill, self.now_ms))
 
-    monkeypatch.setattr(Books, "billing", shifted)
+    monkeypatch.setattr(StepBuffer, "billing", shifted)
 
 
 # Each break, the troubles that bring it out, and what the checker then says.

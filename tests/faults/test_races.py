@@ -8,7 +8,6 @@ import pytest
 
 from gangline_admission.journal_writer import Deposed, JournalWriter
 from gangline_kube.cluster import Conflict, Unreachable
-from gangline_kube.kinds import KINDS
 from gangline_kube.resources import NODES, PODS
 from gangline_ledger.fence import Fence
 from gangline_log import snapshots
@@ -22,6 +21,7 @@ from gangline_sim.cluster import MemoryCluster
 from gangline_sim.loop import VirtualClock
 from gangline_sim.objects import merged
 from gangline_sim.world import SERVICES, World
+from gangline_workloads.kinds import KINDS
 from tests.faults.plan import pod_group
 from tests.support import scenario_manifests as build
 from tests.support.scenario import Story

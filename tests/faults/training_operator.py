@@ -2,10 +2,10 @@
 
 import asyncio
 
-from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
 from gangline_ledger.wording import timestamp
 from gangline_sim.objects import condition_holds, merged
+from gangline_workloads.kinds import KINDS
 
 PYTORCH_JOBS = KINDS["PyTorchJob"].resource
 

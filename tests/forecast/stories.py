@@ -2,13 +2,13 @@
 
 import asyncio
 
-from gangline_admission.replay import state_at
 from gangline_log.connect import open_log
 from gangline_log.reading import read_range
 from gangline_schemas import facts as f
 from gangline_schemas.topics import INPUTS, Topic
 from gangline_sim.objects import merged
 from tests.support import scenario_manifests as build
+from tests.support.replay import state_at
 
 SECOND = 1000
 MINUTE = 60 * SECOND

@@ -14,7 +14,7 @@ QUOTA, NODES = 24, 3
 
 
 def reserved_start_ms(head, running, now_ms, fixed):
-    """Worked out apart from the core: the first limit to run out after which the head fits."""
+    """Worked out apart from the scheduler: the first limit to run out after which the head fits."""
 
     def end_ms(gang):
         return gang.admitted_ms + gang.request.spec.options.active_deadline_ms
@@ -40,7 +40,7 @@ async def late_heads_and_overtakers(seed, *, fixed, backfill):
 
         def promise(step):
             gangs = world.admission.ledger.gangs.values()
-            if head := min((g for g in gangs if g.queued), key=lambda g: g.place, default=None):
+            if head := min((g for g in gangs if g.queued), key=lambda g: g.queue_key, default=None):
                 running = [gang for gang in gangs if gang.grant]
                 at_ms = reserved_start_ms(head, running, step.time_ms, fixed)
                 promised[head.ref.name] = min(at_ms, promised.get(head.ref.name, at_ms))

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from gangline_cli.checking import ClusterObjects, check_documents
+from gangline_check import ClusterObjects, check_documents
 from gangline_cli.main import app
 from gangline_schemas import keys
 from gangline_schemas.documents import read_documents

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from gangline_admission.forecast import RunTimes, estimate_starts, estimate_submission
+from gangline_scheduler import RunTimes, estimate_starts, estimate_submission
 from gangline_schemas.gangs import Ref
 from gangline_sim.loop import START_MS
 from gangline_sim.world import World

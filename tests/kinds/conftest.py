@@ -3,9 +3,9 @@ from itertools import count
 
 import pytest
 
+from gangline_install.changes import Changes
+from gangline_install.install import install
 from gangline_kube.client import connect
-from gangline_kube.installation.changes import Changes
-from gangline_kube.installation.install import install
 from gangline_kube.resources import NAMESPACES
 from gangline_runtime.clock import SystemClock
 from gangline_stack.nodes import node_manifest

@@ -6,8 +6,6 @@ import orjson
 import pytest
 
 from gangline_kube.cluster import Refused
-from gangline_kube.kinds import KINDS, workload_name
-from gangline_kube.kinds.pod_members import GROUP_NAME, GROUP_SIZE, read_member
 from gangline_kube.resources import JOBS, NAMESPACES
 from gangline_ledger.wording import timestamp
 from gangline_runtime.clock import SystemClock
@@ -15,6 +13,8 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import Ref
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.store import Store
+from gangline_workloads.kinds import KINDS, workload_name
+from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE, read_member
 from tests.support.kinds import example, examples
 
 JOB = KINDS["Job"]

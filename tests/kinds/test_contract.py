@@ -7,19 +7,19 @@ import asyncio
 
 import pytest
 
-from gangline_admission.core.requests import pod_total, total_requests, with_defaults
 from gangline_kube.cluster import Conflict, Refused, Resource
-from gangline_kube.kinds import KINDS
-from gangline_kube.pod_specs import shape_of
-from gangline_kube.pods import project_pod
 from gangline_kube.resources import JOBS, PODS
-from gangline_kube.steering import pin
 from gangline_log.memory import MemoryLog
+from gangline_scheduler.capacity.requests import pod_total, total_requests, with_defaults
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin, Placement, Ref, Stamp
 from gangline_schemas.inputs import INPUT, GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_watcher.service import Watcher
+from gangline_workloads.kinds import KINDS
+from gangline_workloads.pod_specs import shape_of
+from gangline_workloads.pods import project_pod
+from gangline_workloads.steering import pin
 from tests.support.kinds import REPORTS, examples, grant_for
 from tests.support.waiting import eventually_async
 

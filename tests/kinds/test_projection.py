@@ -6,8 +6,6 @@ import hashlib
 import pytest
 
 from gangline_kube.cluster import Refused, Unreachable
-from gangline_kube.kinds import KINDS, kind_of, workload_name
-from gangline_kube.pods import project_pod
 from gangline_kube.resources import JOBS, NAMESPACES
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
@@ -15,6 +13,8 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import CardUse, Gone
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.store import Store
+from gangline_workloads.kinds import KINDS, kind_of, workload_name
+from gangline_workloads.pods import project_pod
 from tests.support.kinds import CUSTOM_KINDS, ENDED, conditions, example, examples, grant_for
 
 JOB = KINDS["Job"]

@@ -9,10 +9,10 @@ from contextlib import aclosing
 
 import pytest
 
+from gangline_install.definitions import CRDS
 from gangline_kube import client, watching
 from gangline_kube.client import NoCluster, connect
 from gangline_kube.cluster import Conflict, Expired, NotFound, Refused, Resource, Unreachable
-from gangline_kube.installation.definitions import CRDS
 from gangline_kube.proxies import proxy_for
 from gangline_kube.resources import CONFIG_MAPS, JOBS
 from gangline_kube.watching import Absent, Listed, follow

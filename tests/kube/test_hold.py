@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 
 from gangline_kube.cluster import ClusterError, Refused, Unreachable
-from gangline_kube.hold import HoldSettings, manifests, sync_hold
-from gangline_kube.hold.kinds import has_exempt_owner
-from gangline_kube.hold.manifests import SECRETS
-from gangline_kube.installation.kueue import DEPLOYMENTS
 from gangline_kube.lookup import find
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from gangline_schemas.matching import Requirement
+from gangline_workloads.hold import HoldSettings, manifests, sync_hold
+from gangline_workloads.hold.kinds import has_exempt_owner
+from gangline_workloads.hold.manifests import SECRETS
+from gangline_workloads.kueue import DEPLOYMENTS
 from tests.kube.world import CUSTOM, POD_SPEC, custom, gates_of, job, maker, metadata, owned_by, pod
 from tests.support.waiting import eventually_async
 

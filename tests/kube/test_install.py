@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 import pytest
 
 from gangline_cli.commands.install import install, uninstall
-from gangline_kube.installation.uninstall import in_v1beta2_spelling
+from gangline_install.uninstall import in_v1beta2_spelling
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT
 from gangline_schemas.errors import GanglineError

@@ -1,7 +1,7 @@
 import pytest
 
-from gangline_kube.hold import HoldSettings
-from gangline_kube.hold.kinds import POD, POD_CARRIERS
+from gangline_workloads.hold import HoldSettings
+from gangline_workloads.hold.kinds import POD, POD_CARRIERS
 
 
 @pytest.mark.parametrize(

@@ -8,18 +8,18 @@ from itertools import count
 
 import pytest_asyncio
 
+from gangline_install import holding
+from gangline_install.changes import Changes
+from gangline_install.definitions import CRDS
 from gangline_kube.client import connect
 from gangline_kube.cluster import ClusterError, Resource
-from gangline_kube.hold import manifests
-from gangline_kube.hold.kinds import HELD_KINDS
-from gangline_kube.hold.webhook import serve_webhook
-from gangline_kube.installation import holding
-from gangline_kube.installation.changes import Changes
-from gangline_kube.installation.definitions import CRDS
 from gangline_kube.resources import JOBS, NAMESPACES, PODS
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
 from gangline_stack.processes import free_port
+from gangline_workloads.hold import manifests
+from gangline_workloads.hold.kinds import HELD_KINDS
+from gangline_workloads.hold.webhook import serve_webhook
 from tests.support.cluster import Kubectl
 from tests.support.waiting import eventually_async
 

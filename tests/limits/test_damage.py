@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from gangline_admission import replay
 from gangline_admission.service import Admission
 from gangline_evictor.service import Evictor
-from gangline_log import snapshots
+from gangline_log import replay, snapshots
 from gangline_log.journal import DamagedJournal
 from gangline_schemas.topics import INPUTS, Topic
 from gangline_sim.cluster import MemoryCluster
@@ -15,6 +14,7 @@ from gangline_sim.world import World
 from tests.support import scenario_manifests as m
 from tests.support.billing import values
 from tests.support.gangs import queue
+from tests.support.replay import state_at
 from tests.support.scenario_async import simulated
 
 NOT_OURS = [
@@ -46,7 +46,7 @@ async def test_corrupt_and_foreign_inputs_are_counted_by_a_leader_and_by_its_suc
         await spoil()
         world.start("admission")
         await run_gang(world, "second")
-        state, _ = await replay.state_at(world.log)
+        state, _ = await state_at(world.log)
         counts = {topic: fact.count for topic, fact in state.ledger.set_aside.items()}
         assert counts == dict.fromkeys(INPUTS, 2 * len(NOT_OURS))
         assert (await replay.verify(world.log)).skipped == 0
@@ -106,7 +106,7 @@ async def test_a_bad_snapshot_is_passed_over_or_else_reported(spoil):
     async with World() as world:
         await run_gang(world, "train")
     log = world.log
-    state, fence = await replay.state_at(log)
+    state, fence = await state_at(log)
     await snapshots.write(log, fence, state.dump())
     [chunk] = await values(log, Topic.SNAPSHOTS)
     await log.append(Topic.SNAPSHOTS, [spoil(json.loads(chunk)).encode()])
@@ -114,8 +114,8 @@ async def test_a_bad_snapshot_is_passed_over_or_else_reported(spoil):
 
     await log.trim(Topic.SNAPSHOTS, 1)
     assert not (await snapshots.latest(log)).data
-    assert list((await replay.state_at(log))[0].dump()) == list(state.dump())
+    assert list((await state_at(log))[0].dump()) == list(state.dump())
 
     await log.trim(Topic.JOURNAL, fence.offset)
     with pytest.raises(DamagedJournal, match=r"no snapshot covers .* restore a backup"):
-        await replay.state_at(log)
+        await state_at(log)

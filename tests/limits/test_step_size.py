@@ -4,9 +4,8 @@ from itertools import count
 
 import pytest
 
-from gangline_admission.core.core import Core
-from gangline_admission.core.state import Input, State
 from gangline_ledger.wording import describe
+from gangline_scheduler import Input, Scheduler, StoredState
 from gangline_schemas import inputs as i
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.gangs import (
@@ -31,10 +30,10 @@ STARTED = {"suspended": False, "stamp": Stamp(attempt=1, phase="start")}
 
 
 class Bench:
-    """The core alone, since these clusters are too large to simulate cheaply."""
+    """The scheduler alone, since these clusters are too large to simulate cheaply."""
 
     def __init__(self, gpus=10_000, fixed=False):
-        self._core, self._versions = Core(State()), count(1)
+        self._scheduler, self._versions = Scheduler(StoredState()), count(1)
         manifests = [
             m.flavor("default", fixed),
             m.cluster_queue("q", gpus=gpus, within="LowerPriority"),
@@ -48,8 +47,8 @@ class Bench:
         """The facts that follow, by type, from steps that each fit in a record."""
         versioned = (r.model_copy(update={"version": next(self._versions)}) for r in records)
         inputs, facts = [Input(Topic.JOBS, 0, record) for record in versioned], {}
-        while inputs or self._core.busy:
-            step, inputs = self._core.step(inputs, 1_000_000), []
+        while inputs or self._scheduler.busy:
+            step, inputs = self._scheduler.step(inputs, 1_000_000), []
             assert sum(len(fact.encode()) + 1 for fact in step) < MAX_RECORD_BYTES - 1000
             for fact in step:
                 facts.setdefault(fact.type, []).append(fact)

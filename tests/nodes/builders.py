@@ -1,5 +1,5 @@
-from gangline_admission.core.nodes import Need, Nodes
-from gangline_admission.core.requests import pod_total
+from gangline_scheduler.capacity.nodes import Need, Nodes
+from gangline_scheduler.capacity.requests import pod_total
 from gangline_schemas.gangs import Constraints, Container, PodShape
 from gangline_schemas.inputs import Card, Membership, NodeSeen, PodSeen
 from gangline_schemas.policy import Packing

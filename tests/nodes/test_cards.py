@@ -1,6 +1,6 @@
 import pytest
 
-from gangline_admission.core.nodes import Misfit, Role, Slots
+from gangline_scheduler.capacity.nodes import Misfit, Role, Slots
 from gangline_schemas.inputs import CardUse
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, card, cluster, need, node, pod
 
@@ -18,7 +18,7 @@ def test_the_one_card_gang_is_told_that_the_card_holds_one_of_its_three_pods(cou
     nodes = cluster(node("n", 0, has={count_name: 10}, cards=[card("GPU-a")]))
     share = need({count_name: 1, CORES: 80, MEMORY: 4096})
     misfit = Misfit(1, {f"Insufficient {CORES}": 1}, "card GPU-a holds 1 of the 3 pods")
-    assert nodes.place("g", share, 3, PACK) == nodes.could_ever_fit(share, 3) == misfit
+    assert nodes.place("g", share, 3, PACK) == misfit
 
 
 def test_r22_a_two_card_container_takes_its_share_of_two_distinct_cards():

@@ -1,6 +1,6 @@
 import pytest
 
-from gangline_admission.core.nodes import Misfit
+from gangline_scheduler.capacity.nodes import Misfit
 from gangline_schemas.matching import NodeTerm, Requirement, Taint, Toleration
 from gangline_schemas.policy import Packing
 from tests.nodes.builders import GPU, PACK, SPREAD, cluster, need, node, pod
@@ -117,12 +117,11 @@ def test_a_preferred_topology_falls_back_to_few_domains():
     assert "bare" in nodes.place("g", whole, 7, PACK)
 
 
-def test_could_ever_fit_ignores_pods_and_follows_the_nodes():
+def test_counts_and_room_follow_the_nodes():
     nodes = cluster(node("a"), pod("p", "a"))
-    assert nodes.could_ever_fit(need(), 8) is None
-    assert nodes.could_ever_fit(need(), 9).fitting == 8
+    assert nodes.place("g", need(), 9, PACK).fitting < 9
     assert nodes.count({"k": "v"}) == 0
     assert nodes.set_node(node("a", 16, labels={"k": "v"}))
-    assert nodes.could_ever_fit(need(), 9) is None
+    assert nodes.place("g", need(), 9, PACK) == {"a": 9}
     assert nodes.count({"k": "v"}) == 1
     assert not nodes.set_node(nodes.get("a").model_copy(update={"version": 2}))

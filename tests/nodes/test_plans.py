@@ -1,4 +1,4 @@
-from gangline_admission.core.nodes import Role, Slots
+from gangline_scheduler.capacity.nodes import Role, Slots
 from tests.nodes.builders import GPU, PACK, SPREAD, cluster, free_gpus, need, node, pod
 
 

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from gangline_admission.core.nodes import Misfit, Nodes, Role, Slots
-from gangline_admission.core.requests import pod_total
+from gangline_scheduler.capacity.nodes import Misfit, Nodes, Role, Slots
+from gangline_scheduler.capacity.requests import pod_total
 from gangline_schemas.matching import Taint, Toleration
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, SPREAD, card, cluster, need, node, pod
 
@@ -141,7 +141,7 @@ def any_update(rng, needs):
 
 def answers(nodes, needs):
     places = [nodes.place(gang, like, n, PACK) for gang in "gz" for like in needs for n in (3, 99)]
-    return repr([places, nodes.could_ever_fit(needs[0], 99), nodes.count({"kind": "x"})])
+    return repr([places, nodes.overlap(needs[0], needs[-1]), nodes.count({"kind": "x"})])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

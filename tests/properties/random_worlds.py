@@ -2,8 +2,8 @@
 
 from random import Random
 
-from gangline_admission.replay import verify
 from gangline_kube.resources import JOBS
+from gangline_log.replay import verify
 from gangline_sim.world import World
 from tests.support import scenario_manifests as build
 

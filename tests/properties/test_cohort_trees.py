@@ -1,4 +1,4 @@
-"""The invariants over random cohort trees, checked by arithmetic that the core does not share."""
+"""The invariants over random cohort trees, checked by independent arithmetic."""
 
 from collections import Counter
 from random import Random

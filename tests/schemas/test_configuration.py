@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from gangline_kube.hold.kinds import HELD_KINDS
 from gangline_schemas.api import frameworks
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT, parse_configuration
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.matching import selects
 from gangline_schemas.policy import Settings, Transformation
+from gangline_workloads.hold.kinds import HELD_KINDS
 
 
 def settings(text="", version="v1beta2"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gangline_admission.replay import verify
+from gangline_log.replay import verify
 from gangline_schemas.errors import GanglineError
 from gangline_sim import report
 from gangline_sim.loop import run

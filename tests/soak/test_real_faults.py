@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from gangline_admission import replay
 from gangline_kube.lease import LEASE_S
 from gangline_stack.nodes import default_nodes
 from tests.soak.trial import QUEUES, Trial
 from tests.support.cluster import running_control_plane
 from tests.support.gangline import SERVICES, Gangline
 from tests.support.kafka import fresh_url, running_broker
+from tests.support.replay import state_at
 
 pytestmark = [pytest.mark.real, pytest.mark.soak, pytest.mark.timeout(900)]
 
@@ -103,12 +103,12 @@ class TestTwoOfEachOnThreeBrokers:
             first.start().wait_ready()
             second.pause()
             expect_takeover(trial, first)
-            epoch = trial.gangline.read(replay.state_at)[1].epoch
+            epoch = trial.gangline.read(state_at)[1].epoch
             second.resume()
             trial.until(lambda: not second.leads and second.get("/readyz")[0] == 200)
             trial.expect_service()
             assert first.leads
-            assert trial.gangline.read(replay.state_at)[1].epoch == epoch
+            assert trial.gangline.read(state_at)[1].epoch == epoch
 
     @pytest.mark.parametrize("role", ["evictor", "tables"])
     def test_either_replica_is_enough_while_the_other_is_killed_or_paused(self, trial, role):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from gangline_admission.tables import history
+from gangline_log import history
 from gangline_log.log import LogUnavailable
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gangline_admission.replay import verify
 from gangline_ledger.wording import describe
+from gangline_log.replay import verify
 from gangline_schemas.facts import GangFact
 from gangline_sim import loop
 from gangline_sim.world import World

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
+from gangline_install import chart
 from gangline_schemas.keys import SYSTEM_NAMESPACE
-from gangline_stack import chart
 from gangline_stack.processes import free_port
 from tests.support.cluster import needs_programs
 

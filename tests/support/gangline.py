@@ -22,14 +22,15 @@ from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gangline_admission import replay
 from gangline_ledger.fence import Fence
+from gangline_log import replay
 from gangline_log.connect import open_log
 from gangline_log.journal import Cursor
 from gangline_schemas import keys
 from gangline_schemas.facts import Fact, GangFact
 from gangline_stack.processes import Process, free_port
 from tests.support.cluster import Kubectl
+from tests.support.replay import state_at
 from tests.support.waiting import eventually
 
 GANGLINE = str(Path(sys.executable).with_name("gangline"))
@@ -190,7 +191,7 @@ class Gangline:
             return eventually(lambda: self.facts(type, name, attempt), timeout)[0]
 
     def ledger(self):
-        return self.read(replay.state_at)[0].ledger
+        return self.read(state_at)[0].ledger
 
     def gang(self, name):
         """As the ledger has it, or None."""

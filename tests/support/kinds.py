@@ -4,9 +4,9 @@ from pathlib import Path
 
 import yaml
 
-from gangline_kube.kinds import KINDS
 from gangline_schemas.gangs import Grant, Slice
 from gangline_schemas.matching import Toleration
+from gangline_workloads.kinds import KINDS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
 CUSTOM_KINDS = ("JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob")

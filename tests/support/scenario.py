@@ -15,9 +15,9 @@ from fnmatch import fnmatch
 
 import yaml
 
-from gangline_admission.replay import verify
 from gangline_kube.resources import JOBS, PODS, WORKLOADS
 from gangline_ledger.wording import describe
+from gangline_log.replay import verify
 from gangline_schemas import facts, keys
 from gangline_schemas.quantities import to_amounts
 from gangline_sim.objects import merged

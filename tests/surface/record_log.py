@@ -11,17 +11,17 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from gangline_admission.replay import state_at
-from gangline_admission.tables.history import save_rows
 from gangline_kube.resources import JOBS
 from gangline_log import backup, snapshots
 from gangline_log.connect import open_log
+from gangline_log.history import save_rows
 from gangline_log.reading import read_range
 from gangline_schemas import inputs, keys, policy
 from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
 from gangline_sim.world import World
 from tests.support import scenario_manifests as build
+from tests.support.replay import state_at
 from tests.support.scenario import Story
 from tests.surface import stored
 
@@ -32,7 +32,7 @@ UNSIMULATED = (
     policy.ResourceQuota(name="other/cap", pods=4, requests={"cpu": 1}),
     policy.RuntimeClass(name="sandbox", overhead={"cpu": 250}),
     policy.Revision(name="other/web-1", family="web", number=1),
-    policy.Rival(name="kueue"),
+    policy.OtherController(name="kueue"),
 )
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from gangline_admission.replay import replica
-from gangline_admission.tables.history import audit_trail, usage_rows
+from gangline_log.history import audit_trail, usage_rows
+from gangline_log.replay import replica
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -6,15 +6,15 @@ from typing import get_args
 
 import pytest
 
-from gangline_admission.core.state import decode
-from gangline_admission.tables.history import saved_rows
-from gangline_kube.kinds import KINDS
 from gangline_log import backup, snapshots
 from gangline_log.connect import open_log
+from gangline_log.history import saved_rows
 from gangline_log.journal import decode_entry
 from gangline_log.reading import read_range
+from gangline_scheduler import decode
 from gangline_schemas import facts, inputs, journal, keys, policy
 from gangline_schemas.topics import INPUTS, Topic
+from gangline_workloads.kinds import KINDS
 from tests.surface import stored
 
 FOLDERS = sorted(stored.DATA.glob("format-*"))

@@ -4,15 +4,14 @@ from contextlib import suppress
 import pytest
 
 from gangline_admission import retention
-from gangline_admission.tables import history
-from gangline_admission.tables.publisher import Publisher
-from gangline_admission.tables.totals import DailyUsage
-from gangline_log import snapshots
+from gangline_ledger.usage.totals import DailyUsage
+from gangline_log import history, snapshots
 from gangline_log.memory import MemoryLog
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import USAGE_KEPT_MS, DayUsage, Progress
 from gangline_sim.loop import START_MS
+from gangline_tables.publisher import Publisher
 from tests.support import billing as b
 
 
@@ -58,7 +57,7 @@ async def published(log):
 
 
 async def test_a_writer_killed_at_any_point_leaves_the_same_tables(source, monkeypatch):
-    monkeypatch.setattr("gangline_admission.tables.publisher._STEPS_PER_MARK", 7)
+    monkeypatch.setattr("gangline_tables.publisher._STEPS_PER_MARK", 7)
     await published(clean := await copy_of(source))
     assert json.loads(clean.tables[Topic.QUOTAS]["main"])["used"][0]["amount"] == 2
     written = sum([(await clean.bounds(topic)).end for topic in clean.tables])

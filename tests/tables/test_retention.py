@@ -1,14 +1,14 @@
 import pytest
 
 from gangline_admission import retention
-from gangline_admission.replay import state_at
-from gangline_admission.tables import history
+from gangline_log import history
 from gangline_log.log import LogUnavailable
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import USAGE_KEPT_MS, Progress
 from gangline_sim.loop import START_MS
 from tests.support import billing as b
 from tests.support.billing import DAY
+from tests.support.replay import state_at
 
 
 @pytest.fixture

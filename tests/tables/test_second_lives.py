@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gangline_admission.tables import history
-from gangline_log import backup
+from gangline_log import backup, history
 from gangline_schemas.topics import Topic
 from gangline_schemas.totals import DayUsage
 from gangline_sim.loop import START_MS

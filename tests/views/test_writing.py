@@ -4,10 +4,10 @@ from collections import Counter
 
 from gangline_admission.views.pace import LONGEST_HOLD_S
 from gangline_kube.cluster import Refused, Unreachable
-from gangline_kube.kinds import workload_name
 from gangline_kube.resources import EVENTS, JOBS, WORKLOADS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Ref
+from gangline_workloads.kinds import workload_name
 from tests.support import scenario_manifests as m
 from tests.support.scenario_async import simulated
 from tests.support.scenario_manifests import job

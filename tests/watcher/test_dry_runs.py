@@ -3,13 +3,13 @@
 import asyncio
 
 from gangline_kube.cluster import Unreachable
-from gangline_kube.dry_run import Refusal
-from gangline_kube.kinds import KINDS
 from gangline_runtime.clock import SystemClock
 from gangline_schemas.inputs import INPUT
 from gangline_watcher.dry_runs import DryRuns
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import WorkloadRelay
+from gangline_workloads.dry_run import Refusal
+from gangline_workloads.kinds import KINDS
 from tests.check.manifests import job
 from tests.support.scenario_async import simulated
 

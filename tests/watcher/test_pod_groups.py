@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from gangline_kube.kinds import KINDS
 from gangline_kube.resources import PODS
 from gangline_ledger.wording import timestamp
 from gangline_schemas import keys
 from gangline_schemas.inputs import GangSeen
 from gangline_schemas.topics import Topic
+from gangline_workloads.kinds import KINDS
 from tests.support.kinds import examples, grant_for
 from tests.watcher.test_watcher import simulated
 

@@ -8,7 +8,6 @@ from inspect import signature
 import pytest
 
 from gangline_kube import resources as r
-from gangline_kube.kinds import KINDS
 from gangline_ledger.wording import timestamp
 from gangline_log.log import LogUnavailable
 from gangline_log.memory import MemoryLog
@@ -22,6 +21,7 @@ from gangline_sim.store import Store
 from gangline_stack.nodes import node_manifest
 from gangline_watcher.nodes import project_node
 from gangline_watcher.service import Watcher
+from gangline_workloads.kinds import KINDS
 from tests.support.kinds import examples, grant_for
 
 HEADER = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
@@ -328,10 +328,10 @@ async def test_kueue_is_a_rival_until_its_lease_runs_out(rig):
     spec = {"holderIdentity": "kueue-0", "renewTime": timestamp(rig.clock.now_ms())}
     await rig.cluster.create(r.LEASES, {"metadata": metadata, "spec": spec})
     await rig.start()
-    rival, _ = await rig.news(Topic.POLICY, "Rival")
-    assert rival.policy.kind == "Rival"
+    kueue, _ = await rig.news(Topic.POLICY, "Rival")
+    assert kueue.policy.kind == "Rival"
     [marker] = await rig.news(Topic.POLICY, "Rival", wait_s=30)
-    assert isinstance(marker, Listed) and marker.version > rival.version
+    assert isinstance(marker, Listed) and marker.version > kueue.version
 
 
 CARD = {"id": "GPU-a", "count": 10, "devmem": 24576, "devcore": 100, "type": "A10", "health": True}

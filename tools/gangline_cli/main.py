@@ -22,7 +22,7 @@ from gangline_cli.commands import (
     usage,
     what_if,
 )
-from gangline_cli.showing.words import printable
+from gangline_ledger.short_forms import printable
 from gangline_schemas.errors import GanglineError
 
 app = typer.Typer(

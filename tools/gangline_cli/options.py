@@ -1,5 +1,6 @@
 """Options that several commands share. Flags that kubectl has are spelt as kubectl spells them."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
@@ -94,3 +95,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flat}
     return run
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

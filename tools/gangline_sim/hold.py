@@ -1,14 +1,14 @@
 """The hold, played by its own mutations. Its refusals are in CEL, which only a real server runs."""
 
 from gangline_kube.cluster import Object
-from gangline_kube.hold.kinds import has_exempt_owner
-from gangline_kube.hold.mutation import mutate
-from gangline_kube.hold.scopes import DEFAULT_QUEUE, NOT_SYSTEM, SCOPES, HoldSettings
 from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES
 from gangline_schemas.matching import selects
 from gangline_schemas.policy import Settings
 from gangline_sim.objects import copied
 from gangline_sim.store import Store
+from gangline_workloads.hold.kinds import has_exempt_owner
+from gangline_workloads.hold.mutation import mutate
+from gangline_workloads.hold.scopes import DEFAULT_QUEUE, NOT_SYSTEM, SCOPES, HoldSettings
 
 USER = "user"
 

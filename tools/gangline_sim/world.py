@@ -176,7 +176,7 @@ class World:
         log, cluster, clock = handles
         if service == "watcher":
             # No Kueue runs here, and polling for one would be most of a long run.
-            return Watcher(log, cluster, clock=clock, look_for_rival=False).run()
+            return Watcher(log, cluster, clock=clock, look_for_kueue=False).run()
         if service == "evictor":
             return Evictor(log, clock).run()
         nonce = f"a{self._starts[service]}"

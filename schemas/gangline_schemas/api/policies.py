@@ -1,4 +1,4 @@
-"""Turns an object of either API version into the one form that the core reads."""
+"""Turns an object of either API version into the one form that the scheduler reads."""
 
 from collections.abc import Callable, Iterable
 from math import ceil

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from gangline_admission.accepted import Accepted
 from gangline_admission.applier.applier import Applier
 from gangline_admission.applier.replicas import WaitingReplicas
-from gangline_admission.core.state import Input
+from gangline_admission.committed import CommittedState
 from gangline_admission.views import Views
 from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
@@ -13,6 +12,7 @@ from gangline_kube.rate_limit import Limited, RateLimiter
 from gangline_log.log import Log
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
+from gangline_scheduler import Input
 from gangline_schemas.journal import Step
 
 
@@ -22,26 +22,28 @@ class Effects:
         cluster: Cluster,
         log: Log,
         clock: Clock,
-        accepted: Accepted,
+        committed: CommittedState,
         outages: Outages,
         *,
         views: bool,
     ) -> None:
-        self._accepted = accepted
-        settings = accepted.books.policies.settings
+        self._committed = committed
+        settings = committed.reports.policies.settings
         self._limiter = limiter = RateLimiter(settings.qps, settings.burst)
-        applier = Applier(Limited(cluster, limiter, urgent=True), log, accepted, outages)
+        applier = Applier(Limited(cluster, limiter, urgent=True), log, committed, outages)
         self._writers: list[Applier | Views] = [applier]
-        self._replicas = WaitingReplicas(Limited(cluster, limiter), accepted)
+        self._replicas = WaitingReplicas(Limited(cluster, limiter), committed)
         if views:
-            self._writers.append(Views(Limited(cluster, limiter), clock, accepted, applier.is_busy))
+            self._writers.append(
+                Views(Limited(cluster, limiter), clock, committed, applier.is_busy)
+            )
 
     async def run(self) -> None:
         await run_together(self._replicas.run(), *(writer.run() for writer in self._writers))
 
     def follow(self, step: Step, inputs: Sequence[Input]) -> None:
-        before = self._accepted.publish(step)
-        settings, limiter = self._accepted.books.policies.settings, self._limiter
+        before = self._committed.publish(step)
+        settings, limiter = self._committed.reports.policies.settings, self._limiter
         if (limiter.qps, limiter.burst) != (settings.qps, settings.burst):
             limiter.configure(settings.qps, settings.burst)
         for writer in self._writers:

@@ -1,4 +1,4 @@
-"""The metrics that are worked out from the core's books at each scrape."""
+"""The metrics that are worked out from the scheduler's reports at each scrape."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from gangline_admission.core.books import Books
-from gangline_admission.core.quota import Queue
 from gangline_ledger.gang import Gang
+from gangline_scheduler import QueueReport, Reports
 from gangline_schemas.policy import LocalQueue
 from gangline_schemas.reasons import Wait
 from gangline_schemas.topics import INPUTS
@@ -24,10 +23,10 @@ _RESOURCE_GAUGES = {
 }
 
 
-def gauges(books: Books, role: str) -> Iterator[Metric]:
-    yield from _gang_gauges(books, role)
-    yield from _queue_gauges(books, role)
-    yield from _problems(books)
+def gauges(reports: Reports, role: str) -> Iterator[Metric]:
+    yield from _gang_gauges(reports, role)
+    yield from _queue_gauges(reports, role)
+    yield from _problems(reports)
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -43,14 +42,14 @@ def _standing(gang: Gang) -> str | None:
     return "active" if gang.queued and untried else "inadmissible"
 
 
-def _gang_gauges(books: Books, role: str) -> Iterator[Metric]:
+def _gang_gauges(reports: Reports, role: str) -> Iterator[Metric]:
     tally: Counter[tuple[str | None, ...]] = Counter()
-    for gang in books.ledger.gangs.values():
+    for gang in reports.gangs.values():
         standing = _standing(gang)
         tally[gang.cluster_queue, standing] += 1
         tally[gang.request.spec.queue, gang.ref.namespace, standing] += 1
-    cluster_queues = [(name,) for name in books.capacity.forest.queues]
-    local_queues = [tuple(q.name.split("/")[::-1]) for q in books.policies.all(LocalQueue)]
+    cluster_queues = [(name,) for name in reports.queues()]
+    local_queues = [tuple(q.name.split("/")[::-1]) for q in reports.policies.all(LocalQueue)]
     for prefix, labels, queues in (
         ("", ["cluster_queue"], cluster_queues),
         ("local_queue_", ["name", "namespace"], local_queues),
@@ -66,45 +65,44 @@ def _gang_gauges(books: Books, role: str) -> Iterator[Metric]:
         yield from (pending, reserving, admitted)
 
 
-def _queue_gauges(books: Books, role: str) -> Iterator[Metric]:
+def _queue_gauges(reports: Reports, role: str) -> Iterator[Metric]:
     status = _gauge("cluster_queue_status", "1 for a queue's status.", "cluster_queue", "status")
     share = _gauge("cluster_queue_weighted_share", "Its fair share.", "cluster_queue", "cohort")
     labels = ("cohort", "cluster_queue", "flavor", "resource")
     resources = [_gauge(f"cluster_queue_{n}", t, *labels) for n, t in _RESOURCE_GAUGES.items()]
-    for queue in books.capacity.forest.queues.values():
+    for queue in reports.queues().values():
         cohort = queue.policy.cohort or ""
         for each in ("pending", "active", "terminating"):
-            status.add_metric([queue.name, each, role], each == _status(queue))
-        share.add_metric([queue.name, cohort, role], queue.share())
+            status.add_metric([queue.policy.name, each, role], each == _status(queue))
+        share.add_metric([queue.policy.name, cohort, role], queue.share)
         for (flavor, resource), quota in queue.quotas.items():
             used = queue.used.get((flavor, resource), 0)
             amounts = (quota.nominal, quota.borrowing_limit, quota.lending_limit, used, used)
             for gauge, amount in zip(resources, amounts, strict=True):
                 if amount is not None:
                     value = amount / 1000 if resource == "cpu" else amount
-                    gauge.add_metric([cohort, queue.name, flavor, resource, role], value)
+                    gauge.add_metric([cohort, queue.policy.name, flavor, resource, role], value)
     yield from (status, share, *resources)
 
 
-def _status(queue: Queue) -> str:
+def _status(queue: QueueReport) -> str:
     return "terminating" if queue.policy.terminating else "pending" if queue.inactive else "active"
 
 
-def _problems(books: Books) -> Iterator[Metric]:
+def _problems(reports: Reports) -> Iterator[Metric]:
     set_aside = CounterMetricFamily(
         "gangline_records_set_aside", "Input records that could not be read.", labels=["topic"]
     )
     for topic in INPUTS:
-        latest = books.ledger.set_aside.get(topic)
-        set_aside.add_metric([topic], latest.count if latest else 0)
+        set_aside.add_metric([topic], reports.set_aside().get(topic, 0))
     yield set_aside
     yield GaugeMetricFamily(
         "gangline_policies_refused",
         "Queues and configurations whose latest version is bad, so that an older one applies.",
-        len(books.policies.refused),
+        len(reports.policies.refused),
     )
     yield GaugeMetricFamily(
         "gangline_admission_paused",
         "1 while another controller is live, or Gangline only observes.",
-        books.pause() is not None,
+        reports.pause() is not None,
     )

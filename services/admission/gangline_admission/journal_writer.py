@@ -2,11 +2,11 @@
 
 import asyncio
 
-from gangline_admission.core.core import VERSION
 from gangline_ledger.fence import Fence
 from gangline_log.journal import Cursor
 from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.retrying import persist
+from gangline_scheduler import VERSION
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.facts import Fact
 from gangline_schemas.journal import Step

@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
-from gangline_admission.accepted import Accepted
-from gangline_admission.core.core import Core
-from gangline_admission.core.state import Input, State, decode
+from gangline_admission.committed import CommittedState
 from gangline_admission.effects import Effects
 from gangline_admission.journal_writer import JournalWriter
-from gangline_admission.retention import Keeper
+from gangline_admission.retention import Retention
 from gangline_ledger.fence import Fence
 from gangline_log.log import Log, LogUnavailable, Record
 from gangline_runtime.clock import Clock
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
+from gangline_scheduler import Input, Scheduler, StoredState, decode
 from gangline_schemas.facts import Fact
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import INPUTS
@@ -30,40 +29,43 @@ class Leader:
         self,
         log: Log,
         clock: Clock,
-        state: State,
+        state: StoredState,
         fence: Fence,
-        keeper: Keeper,
+        retention: Retention,
         on_step: Callable[[Step], None] | None,
     ) -> None:
         """`fence` stands just after this process's claim."""
         self._log, self._clock, self._state = log, clock, state
-        self._keeper, self._on_step = keeper, on_step
+        self._retention, self._on_step = retention, on_step
         self._journal = JournalWriter(log, fence)
         self._batches: asyncio.Queue[list[Record]] = asyncio.Queue(maxsize=_BATCHES_AHEAD)
         self.fence = fence
-        self.accepted: Accepted | None = None
+        self.committed: CommittedState | None = None
         self.step_seconds = 0.0
 
-    async def run(self, effects_of: Callable[[Accepted], Effects]) -> None:
+    async def run(self, effects_of: Callable[[CommittedState], Effects]) -> None:
         """Until deposed."""
         try:
             await run_together(
-                self._journal.read_back(), self._pump(), self._lead(effects_of), self._keeper.run()
+                self._journal.read_back(),
+                self._pump(),
+                self._lead(effects_of),
+                self._retention.run(),
             )
         finally:
-            self.accepted = None
+            self.committed = None
 
     async def _pump(self) -> None:
         async with self._log.follow(self.fence.positions) as reader:
             while True:
                 await self._batches.put(await persist(reader.read, LogUnavailable))
 
-    async def _lead(self, effects_of: Callable[[Accepted], Effects]) -> None:
+    async def _lead(self, effects_of: Callable[[CommittedState], Effects]) -> None:
         await self._observe_backlog()
-        core = Core(self._state)
-        self.accepted = Accepted(core)
-        effects = effects_of(self.accepted)
-        await run_together(self._decide(core, self.accepted, effects), effects.run())
+        scheduler = Scheduler(self._state)
+        self.committed = CommittedState(scheduler)
+        effects = effects_of(self.committed)
+        await run_together(self._decide(scheduler, self.committed, effects), effects.run())
 
     async def _observe_backlog(self) -> None:
         """Nothing is decided from part of what happened while nobody led."""
@@ -74,21 +76,23 @@ class Leader:
                 facts = self._state.observe(_decoded(records))
                 await self._commit(self._now_ms(), records, facts, fresh=False)
 
-    async def _decide(self, core: Core, accepted: Accepted, effects: Effects) -> None:
+    async def _decide(
+        self, scheduler: Scheduler, committed: CommittedState, effects: Effects
+    ) -> None:
         fresh_ms = None
         while True:
-            records = await self._next_records(wait=not core.busy)
+            records = await self._next_records(wait=not scheduler.busy)
             inputs, now_ms = _decoded(records), self._now_ms()
             if fresh_ms and now_ms - fresh_ms > _FRESH_EVERY_MS:
-                core, fresh_ms = Core(self._state), None
-                accepted.core = core
-            accepted.in_flight, began = True, perf_counter()
-            facts = core.step(inputs, now_ms)
+                scheduler, fresh_ms = Scheduler(self._state), None
+                committed.scheduler = scheduler
+            committed.in_flight, began = True, perf_counter()
+            facts = scheduler.step(inputs, now_ms)
             self.step_seconds = perf_counter() - began
             step = await self._commit(now_ms, records, facts, fresh=fresh_ms is None)
             fresh_ms = fresh_ms or now_ms
             effects.follow(step, inputs)
-            if core.busy:
+            if scheduler.busy:
                 await asyncio.sleep(0)
 
     async def _commit(
@@ -98,7 +102,7 @@ class Leader:
         step = self._journal.draft(now_ms, positions, facts, fresh)
         size = await self._journal.commit(step) + sum(len(record.value) for record in records)
         self.fence = self._journal.fence
-        self._keeper.after_step(self._state, self.fence, size)
+        self._retention.after_step(self._state, self.fence, size)
         if self._on_step:
             self._on_step(step)
         return step

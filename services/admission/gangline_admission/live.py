@@ -1,9 +1,9 @@
 """Reads the workload of one of the ledger's gangs."""
 
 from gangline_kube.cluster import Cluster, Object
-from gangline_kube.kinds import KINDS
-from gangline_kube.kinds.plain_pods import PodGroup
 from gangline_ledger.gang import Gang
+from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.plain_pods import PodGroup
 
 
 async def read_live(cluster: Cluster, gang: Gang) -> Object | None:

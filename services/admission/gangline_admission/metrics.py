@@ -52,7 +52,7 @@ class Metrics(Collector):
         self._ready_wait = self._wait("ready", "From queueing until all pods are ready.")
         self._start_wait = self._wait("admitted_until_ready", "From admission until ready.")
         self._step_time = Histogram(
-            "gangline_step_duration_seconds", "How long the core took to decide a step.",
+            "gangline_step_duration_seconds", "How long the scheduler took to decide a step.",
             buckets=_STEP_BUCKETS, registry=registry,
         )  # fmt: skip
         registry.register(self)
@@ -60,9 +60,9 @@ class Metrics(Collector):
     def observe(self, step: Step) -> Callable[[], None]:
         """Call it before the step is published. What it returns does the counting, at leisure."""
         admission = self.admission
-        if admission is None or admission.accepted is None:
+        if admission is None or admission.committed is None:
             return lambda: None
-        before, after = admission.accepted.gangs, admission.ledger.gangs
+        before, after = admission.committed.gangs, admission.ledger.gangs
         changes = [
             (fact, before.get(fact.gang), after.get(fact.gang))
             for fact in step.facts
@@ -82,8 +82,8 @@ class Metrics(Collector):
                 self._count(fact, gang, after or gang, step.time_ms)
 
     def collect(self) -> Iterator[Metric]:
-        if self.admission and self.admission.accepted:
-            yield from gauges(self.admission.accepted.books, self._role)
+        if self.admission and self.admission.committed:
+            yield from gauges(self.admission.committed.reports, self._role)
 
     def _count(self, fact: f.GangFact, before: Gang, after: Gang, now_ms: int) -> None:
         priority = _priority_class(after)

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 
 import structlog
 
-from gangline_admission.core.state import State
-from gangline_admission.tables import history
 from gangline_ledger.fence import Fence
-from gangline_log import snapshots
+from gangline_log import history, snapshots
 from gangline_log.log import Log, LogGap, LogUnavailable
+from gangline_scheduler import StoredState
 from gangline_schemas.topics import Topic
 
 _LEAST_BYTES_BETWEEN = 4_000_000
 _LONGEST_MS_BETWEEN = 86_400_000
 
 
-class Keeper:
+class Retention:
     """It snapshots once the log has grown by twice the state, so each step pays a fixed share."""
 
     def __init__(self, log: Log, snapshot_ms: int, replayed_bytes: int) -> None:
@@ -24,7 +23,7 @@ class Keeper:
         self._last_ms, self._grown_bytes, self._state_bytes = snapshot_ms, replayed_bytes, 0
         self._wanted: asyncio.Queue[tuple[Fence, Iterator[bytes], int]] = asyncio.Queue(maxsize=1)
 
-    def after_step(self, state: State, fence: Fence, size: int) -> None:
+    def after_step(self, state: StoredState, fence: Fence, size: int) -> None:
         """Call only between steps, when all of the state is accepted."""
         self._grown_bytes += size
         self._last_ms = self._last_ms or fence.time_ms

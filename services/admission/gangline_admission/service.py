@@ -6,23 +6,22 @@ from contextlib import suppress
 
 import structlog
 
-from gangline_admission import replay
-from gangline_admission.accepted import Accepted
-from gangline_admission.core.state import State
+from gangline_admission.committed import CommittedState
 from gangline_admission.effects import Effects
 from gangline_admission.journal_writer import Deposed
 from gangline_admission.leader import Leader
-from gangline_admission.retention import Keeper
+from gangline_admission.retention import Retention
 from gangline_kube.cluster import Cluster, Unreachable
 from gangline_kube.outages import Outages
 from gangline_kube.resources import NAMESPACES
 from gangline_ledger.fence import Fence
 from gangline_ledger.ledger import Ledger
-from gangline_log import snapshots
+from gangline_log import replay, snapshots
 from gangline_log.journal import check_cluster
 from gangline_log.log import Log, LogGap, LogUnavailable
 from gangline_runtime.clock import Clock
 from gangline_runtime.retrying import persist
+from gangline_scheduler import StoredState
 from gangline_schemas.journal import Claim, Step
 from gangline_schemas.topics import Topic
 
@@ -47,7 +46,7 @@ class Admission:
         self._nonce, self._views, self._on_step = nonce, views, on_step
         # The whole process's, since a standby often takes over just as an outage ends.
         self._outages = outages or Outages()
-        self.state = State()
+        self.state = StoredState()
         # Whether it has replayed the journal, and so could lead at once.
         self.caught_up = False
         self._followed = Fence()
@@ -58,9 +57,9 @@ class Admission:
         return self._leader.fence if self._leader else self._followed
 
     @property
-    def accepted(self) -> Accepted | None:
+    def committed(self) -> CommittedState | None:
         """Set while it leads and has read its backlog."""
-        return self._leader.accepted if self._leader else None
+        return self._leader.committed if self._leader else None
 
     @property
     def step_seconds(self) -> float:
@@ -75,23 +74,25 @@ class Admission:
         system = await persist(
             lambda: self._cluster.get(NAMESPACES, "", "kube-system"), Unreachable
         )
-        keeper = None
-        while keeper is None:
+        retention = None
+        while retention is None:
             # Trimming can pass a slow standby, which then begins again from a later snapshot.
             with suppress(_LeftBehind):
-                keeper = await persist(
+                retention = await persist(
                     lambda: self._take_over(system["metadata"]["uid"], turn), LogUnavailable
                 )
         structlog.get_logger().info("leading", epoch=self.fence.epoch, gangs=len(self.ledger.gangs))
-        self._leader = Leader(self._log, self._clock, self.state, self.fence, keeper, self._on_step)
+        self._leader = Leader(
+            self._log, self._clock, self.state, self.fence, retention, self._on_step
+        )
         await self._leader.run(self._effects)
 
-    def _effects(self, accepted: Accepted) -> Effects:
+    def _effects(self, committed: CommittedState) -> Effects:
         return Effects(
-            self._cluster, self._log, self._clock, accepted, self._outages, views=self._views
+            self._cluster, self._log, self._clock, committed, self._outages, views=self._views
         )
 
-    async def _take_over(self, cluster: str, turn: asyncio.Event | None) -> Keeper:
+    async def _take_over(self, cluster: str, turn: asyncio.Event | None) -> Retention:
         await check_cluster(self._log, cluster)
         snapshot = await snapshots.latest(self._log)
         try:
@@ -111,7 +112,7 @@ class Admission:
                 raise _LeftBehind from None
             raise
         replayed = self.fence.number - snapshot.fence.number
-        return Keeper(self._log, snapshot.fence.time_ms, replayed * _TYPICAL_STEP_BYTES)
+        return Retention(self._log, snapshot.fence.time_ms, replayed * _TYPICAL_STEP_BYTES)
 
     async def _claim(self, copy: replay.Replica, cluster: str) -> None:
         claim = Claim(

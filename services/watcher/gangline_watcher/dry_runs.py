@@ -16,14 +16,14 @@ from math import inf
 import structlog
 
 from gangline_kube.cluster import ClusterError, Object, Unreachable
-from gangline_kube.dry_run import Refusal, likeness, trial_pod
-from gangline_kube.kinds import Kind
-from gangline_kube.kinds.suspendable import Suspendable
 from gangline_kube.objects import UNREADABLE
-from gangline_schemas.gangs import Obstacle
+from gangline_schemas.gangs import InadmissibleReason
 from gangline_schemas.inputs import GangSeen
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
+from gangline_workloads.dry_run import Refusal, likeness, trial_pod
+from gangline_workloads.kinds import Kind
+from gangline_workloads.kinds.suspendable import Suspendable
 
 logger = structlog.get_logger()
 
@@ -99,7 +99,7 @@ class DryRuns:
         self._records[seen.uid] = seen.model_copy(update={"spec": seen.spec.shared()})
         for pod_set in seen.spec.pod_sets:
             if pod_set.count and (trial := trials.get(pod_set.name)) and trial.refusal:
-                obstacle = Obstacle(type="Invalid", message=trial.refusal.message)
+                obstacle = InadmissibleReason(type="Invalid", message=trial.refusal.message)
                 spec = seen.spec.model_copy(update={"obstacle": obstacle})
                 return seen.model_copy(update={"spec": spec})
         return seen

@@ -5,9 +5,6 @@ import asyncio
 import structlog
 
 from gangline_kube.cluster import Object
-from gangline_kube.kinds.pod_gang import SOURCE, PodGang
-from gangline_kube.kinds.pod_groups import gangs_of
-from gangline_kube.kinds.pod_members import Member, group_of, read_member
 from gangline_kube.objects import UNREADABLE, describe, version_of
 from gangline_log.log import Log
 from gangline_log.reading import read_range
@@ -16,6 +13,9 @@ from gangline_schemas.inputs import INPUT, Ending, GangSeen, GangStatus
 from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
+from gangline_workloads.kinds.pod_gang import SOURCE, PodGang
+from gangline_workloads.kinds.pod_groups import gangs_of
+from gangline_workloads.kinds.pod_members import Member, group_of, read_member
 
 logger = structlog.get_logger()
 

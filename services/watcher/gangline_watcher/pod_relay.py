@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from gangline_kube import watching
 from gangline_kube.cluster import Change, Object, Page
 from gangline_kube.objects import labels_of, time_ms, version_of
-from gangline_kube.pods import ended_ms, is_finished, project_pod
 from gangline_runtime.clock import Clock
 from gangline_schemas import keys
 from gangline_schemas.inputs import Gone, PodSeen
 from gangline_watcher.feed import Feed, OneToOne
+from gangline_workloads.pods import ended_ms, is_finished, project_pod
 
 _Event = Page | watching.Listed | watching.Absent | Change
 _LEAST_MS_BETWEEN_HEARTBEATS = 10_000

@@ -7,10 +7,7 @@ from pathlib import Path
 
 import structlog
 
-from gangline_kube import pods
 from gangline_kube.cluster import Cluster, ClusterError, Resource
-from gangline_kube.hold.kinds import POD
-from gangline_kube.kinds import KINDS, Kind, pod_gang
 from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLICA_SETS, WORKLOADS
 from gangline_kube.watching import follow
 from gangline_log.log import Log
@@ -21,25 +18,28 @@ from gangline_schemas import keys
 from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
-from gangline_watcher import configuration, nodes, pod_gangs, policy, rival, workloads
+from gangline_watcher import configuration, nodes, other_controller, pod_gangs, policy, workloads
 from gangline_watcher.dry_runs import Ask, DryRuns
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
 from gangline_watcher.pod_relay import PodRelay
 from gangline_watcher.stranded import StrandedPods
+from gangline_workloads import pods
+from gangline_workloads.hold.kinds import POD
+from gangline_workloads.kinds import KINDS, Kind, pod_gang
 
 logger = structlog.get_logger()
 
 _WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource != PODS]
 _TOPICS = {
     configuration.SOURCE: Topic.POLICY,
-    rival.SOURCE: Topic.POLICY,
+    other_controller.SOURCE: Topic.POLICY,
     **{resource.kind: Topic.POLICY for resource in policy.RESOURCES},
     nodes.SOURCE: Topic.NODES,
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
     pod_gang.SOURCE: Topic.JOBS,
-    workloads.SWITCH_SOURCE: Topic.JOBS,
+    workloads.SPEC_ACTIVE_SOURCE: Topic.JOBS,
 }
 
 
@@ -52,14 +52,14 @@ class Watcher:
         config_file: Path | None = None,
         observe: bool = False,
         clock: Clock | None = None,
-        look_for_rival: bool = True,
+        look_for_kueue: bool = True,
         dry_run: Ask | None = None,
     ) -> None:
         self._log = log
         self._cluster = cluster
         self._config_file = config_file
         self._observe = observe
-        self._look_for_rival = look_for_rival and not observe
+        self._look_for_kueue = look_for_kueue and not observe
         self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
         self._outboxes: dict[Topic, Outbox] = {}
@@ -107,7 +107,7 @@ class Watcher:
             for outbox in self._outboxes.values():
                 tasks.create_task(outbox.run())
             tasks.create_task(self._follow_configuration(session))
-            tasks.create_task(self._follow_rival(session))
+            tasks.create_task(self._follow_other_controller(session))
             for resource in policy.RESOURCES:
                 tasks.create_task(self._follow_policy(resource))
             tasks.create_task(self._follow_nodes())
@@ -115,8 +115,8 @@ class Watcher:
             for kind in _WORKLOAD_KINDS:
                 follower = partial(self._follow_kind, kind)
                 tasks.create_task(self._with_frameworks((kind.framework,), follower))
-            switches = workloads.switch_relay(self._feeds[workloads.SWITCH_SOURCE])
-            tasks.create_task(self._follow(WORKLOADS, switches))
+            spec_active = workloads.spec_active_relay(self._feeds[workloads.SPEC_ACTIVE_SOURCE])
+            tasks.create_task(self._follow(WORKLOADS, spec_active))
 
     async def _identify(self) -> tuple[str, int]:
         """The uid of kube-system, which names the cluster, and the cluster's version now."""
@@ -136,10 +136,12 @@ class Watcher:
         else:
             await source.follow_config_map(self._cluster, session)
 
-    async def _follow_rival(self, session: int) -> None:
-        feed = self._feeds[rival.SOURCE]
-        if self._look_for_rival:
-            await rival.follow_rival(feed, self._cluster, self._clock, session)
+    async def _follow_other_controller(self, session: int) -> None:
+        feed = self._feeds[other_controller.SOURCE]
+        if self._look_for_kueue:
+            await other_controller.follow_other_controller(
+                feed, self._cluster, self._clock, session
+            )
         else:
             await feed.list_nothing()
 

@@ -10,12 +10,12 @@ import asyncio
 import structlog
 
 from gangline_kube.cluster import Cluster, ClusterError, Object
-from gangline_kube.installation.kueue import MANAGED, kueue_is_live
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, write
 from gangline_kube.resources import PODS
-from gangline_kube.steering import KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
 from gangline_runtime.clock import Clock
+from gangline_workloads.kueue import MANAGED, kueue_is_live
+from gangline_workloads.steering import KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
 
 logger = structlog.get_logger()
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from gangline_kube.cluster import Object
-from gangline_kube.hold.kinds import has_exempt_owner
-from gangline_kube.kinds import Kind
 from gangline_kube.objects import annotations_of, count_in, dig, labels_of, version_of
 from gangline_runtime.clock import Clock
 from gangline_schemas import keys
-from gangline_schemas.inputs import GangSeen, SwitchSeen
+from gangline_schemas.inputs import GangSeen, SpecActiveSeen
 from gangline_watcher.feed import Feed, OneToOne
+from gangline_workloads.hold.kinds import has_exempt_owner
+from gangline_workloads.kinds import Kind
 
-SWITCH_SOURCE = "Workload"
+SPEC_ACTIVE_SOURCE = "Workload"
 
 
 def is_managed(obj: Object) -> bool:
@@ -35,21 +35,21 @@ class WorkloadRelay(OneToOne):
         return self._clock.now_ms()
 
 
-def switch_relay(feed: Feed) -> OneToOne:
-    return OneToOne(feed, _project_switch, key=_gang_of)
+def spec_active_relay(feed: Feed) -> OneToOne:
+    return OneToOne(feed, _project_spec_active, key=_gang_of)
 
 
 def _gang_of(workload: Object) -> str:
     return labels_of(workload).get(keys.JOB_UID, "")
 
 
-def _project_switch(workload: Object) -> SwitchSeen | None:
+def _project_spec_active(workload: Object) -> SpecActiveSeen | None:
     active = dig(workload, "spec", "active") is not False
     deactivation = count_in(annotations_of(workload), keys.DEACTIVATION)
     if not _gang_of(workload) or (active and deactivation is None):
         return None
-    return SwitchSeen(
-        source=SWITCH_SOURCE,
+    return SpecActiveSeen(
+        source=SPEC_ACTIVE_SOURCE,
         uid=_gang_of(workload),
         version=version_of(workload),
         namespace=workload["metadata"]["namespace"],

@@ -10,11 +10,11 @@ from gangline_cli.options import (
     Output,
     Where,
     grouped,
+    print_json,
 )
-from gangline_cli.showing.words import print_json
 
 if TYPE_CHECKING:
-    from gangline_cli.checking import ClusterObjects, Finding, Surroundings
+    from gangline_check import CheckContext, ClusterObjects, Finding
     from gangline_schemas.documents import Document
 
 _CLUSTER_TIMEOUT_S = 30
@@ -34,15 +34,15 @@ def check(
     """Find mistakes in manifests before they are submitted. Exits 1 on an error."""
     from dataclasses import asdict
 
-    from gangline_cli.checking import Surroundings, check_documents
-    from gangline_cli.checking.sources import read_paths
+    from gangline_check import CheckContext, check_documents
+    from gangline_check.sources import read_paths
     from gangline_ledger.wording import counted
 
     documents, unreadable = read_paths(paths)
     cluster, scope = (None, "no cluster was asked") if offline else _ask(where, documents)
     findings = sorted([*unreadable, *check_documents(documents, cluster)])
     if not offline and (cluster or where.log or where.server):
-        notes, lacking = _forecast(Surroundings(documents, cluster), findings, where)
+        notes, lacking = _forecast(CheckContext(documents, cluster), findings, where)
         findings, scope = sorted([*findings, *notes]), scope + lacking
     errors = sum(each.severity == "error" for each in findings)
     warnings = sum(each.severity == "warning" for each in findings)
@@ -59,10 +59,10 @@ def check(
 
 
 def _forecast(
-    around: "Surroundings", findings: "list[Finding]", where: Where
+    around: "CheckContext", findings: "list[Finding]", where: Where
 ) -> "tuple[list[Finding], str]":
     """The notes, or else what to tell the user. The other findings stand without them."""
-    from gangline_cli.checking.prospects import prospects
+    from gangline_cli.prospects import prospects
     from gangline_schemas.errors import GanglineError
 
     try:
@@ -75,8 +75,8 @@ def _ask(where: Where, documents: "list[Document]") -> tuple["ClusterObjects | N
     """The cluster's objects if it answers, and what to tell the user about that."""
     import asyncio
 
-    from gangline_cli.checking.refusals import try_pods
-    from gangline_cli.checking.surroundings import read_cluster
+    from gangline_check.context import read_cluster
+    from gangline_check.refusals import try_pods
     from gangline_kube.client import connect
     from gangline_kube.cluster import ClusterError
     from gangline_kube.kubeconfig import NoCluster

@@ -10,8 +10,8 @@ from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
     from gangline_kube.cluster import Cluster, Object
-    from gangline_kube.kinds import Kind
     from gangline_schemas.gangs import Ref
+    from gangline_workloads.kinds import Kind
 
 
 def hold(
@@ -77,8 +77,8 @@ def _refuse_if_started(kind: "Kind", ref: "Ref", live: "Object") -> None:
 def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
     """A name with no kind is a Job's, since its user may have no right to look for others."""
     from gangline_cli.queries.naming import is_kind, maker_in, no_such, not_a_gang
-    from gangline_kube.kinds import KINDS
     from gangline_schemas.gangs import Ref
+    from gangline_workloads.kinds import KINDS
 
     if maker := maker_in(text):
         raise GanglineError(f"{not_a_gang(maker)}; name one of those, as `gangline status` does")

@@ -8,7 +8,7 @@ import typer
 from gangline_cli.options import Context, Kubeconfig
 
 if TYPE_CHECKING:
-    from gangline_kube.installation.changes import Changes
+    from gangline_install.changes import Changes
 
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
 
@@ -32,7 +32,7 @@ def install(
     context: Context = None,
 ) -> None:
     """Install the CRDs and the hold on new Jobs, taking over from a stopped Kueue."""
-    from gangline_kube.installation.install import install as run
+    from gangline_install.install import install as run
     from gangline_runtime.clock import SystemClock
 
     _change(
@@ -47,7 +47,7 @@ def uninstall(
     dry_run: _DryRun = False, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Remove the hold on new Jobs. Queues, CRDs and the configuration are kept."""
-    from gangline_kube.installation.uninstall import uninstall as run
+    from gangline_install.uninstall import uninstall as run
 
     _change(run, dry_run, kubeconfig, context)
 
@@ -60,8 +60,8 @@ def _change(
 ) -> None:
     import asyncio
 
+    from gangline_install.changes import Changes
     from gangline_kube.client import connect
-    from gangline_kube.installation.changes import Changes
 
     async def connected() -> None:
         async with connect(kubeconfig, context) as cluster:

@@ -12,12 +12,13 @@ from gangline_cli.options import (
     Output,
     Where,
     grouped,
+    print_json,
 )
-from gangline_cli.showing.words import print_json, printable
+from gangline_ledger.short_forms import printable
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
-    from gangline_cli.anyscale import Conversion
+    from gangline_check.anyscale import Conversion
 
 app = typer.Typer(help="Look into a machine pool, or import one.", no_args_is_help=True)
 
@@ -59,7 +60,7 @@ def import_pool(
     output: Output = Format.TEXT,
 ) -> None:
     """Print manifests for an Anyscale pool file, or Job annotations for a compute config."""
-    from gangline_cli.anyscale import convert
+    from gangline_check.anyscale import convert
     from gangline_schemas.documents import read_file
 
     documents = read_file(file)
@@ -81,7 +82,7 @@ def _as_yaml(result: "Conversion") -> str:
     """All but the manifests are comments, if there are any, so that it can be piped to kubectl."""
     import yaml
 
-    from gangline_cli.anyscale import MACHINE_TYPE_LABEL
+    from gangline_check.anyscale import MACHINE_TYPE_LABEL
 
     text = ""
     if result.manifests:

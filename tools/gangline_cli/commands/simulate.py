@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gangline_cli.options import Format, Output
-from gangline_cli.showing.words import print_json, printable
+from gangline_cli.options import Format, Output, print_json
+from gangline_ledger.short_forms import printable
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from gangline_cli.options import (
     Where,
     grouped,
 )
-from gangline_cli.showing.words import printable
+from gangline_ledger.short_forms import printable
 
 if TYPE_CHECKING:
     from gangline_cli.queries.answers import Usage

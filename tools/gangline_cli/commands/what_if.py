@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gangline_cli.options import Format, LogUrl, Output
-from gangline_cli.showing.words import print_json, span
+from gangline_cli.options import Format, LogUrl, Output, print_json
+from gangline_ledger.short_forms import span
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
@@ -72,9 +72,9 @@ async def _history(url: str | None, since: str | None) -> "History":
 
 def _checked_changes(files: list[Path], known: "set[Key]") -> "Changes":
     """They are checked as `check` would, with the log's objects in place of the cluster's."""
-    from gangline_cli.checking import ClusterObjects, check_documents
-    from gangline_cli.checking.shapes import mapping_at, pod_specs
-    from gangline_cli.checking.sources import read_paths
+    from gangline_check import ClusterObjects, check_documents
+    from gangline_check.shapes import mapping_at, pod_specs
+    from gangline_check.sources import read_paths
     from gangline_schemas.api.policies import POLICY_KINDS
     from gangline_sim.what_if.changes import read_changes
 

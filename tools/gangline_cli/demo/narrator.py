@@ -47,7 +47,7 @@ class Narrator:
 
     async def conclude(self, log: Log) -> None:
         """Fail unless the story went as promised, and deciding it again gives the same."""
-        from gangline_admission.replay import verify
+        from gangline_log.replay import verify
 
         stops = [(e.ref.name, e.cause.type) for e in self._told if isinstance(e, f.GangStopped)]
         waits = [(e.ref.name, e.reason.type) for e in self._told if isinstance(e, f.GangDeferred)]

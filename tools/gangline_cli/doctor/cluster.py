@@ -2,14 +2,10 @@
 
 from gangline_cli.doctor.findings import Failed, Skipped, Warned, listed
 from gangline_cli.queries.answers import Status
+from gangline_install import holding
+from gangline_install.definitions import CRDS, is_kueues, stored_resource
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Unreachable
-from gangline_kube.hold import HoldSettings
-from gangline_kube.hold.kinds import JOB
-from gangline_kube.hold.manifests import GUARDS, POD_GUARD
-from gangline_kube.installation import holding
-from gangline_kube.installation.definitions import CRDS, is_kueues, stored_resource
-from gangline_kube.installation.kueue import DEPLOYMENTS, is_held, kueue_is_live
 from gangline_kube.lookup import find
 from gangline_kube.resources import CONFIG_MAPS, JOBS, LEASES
 from gangline_runtime.clock import SystemClock
@@ -19,6 +15,10 @@ from gangline_schemas.api.crds import crds
 from gangline_schemas.api.frameworks import SUPPORTED, describe_unsupported
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Settings
+from gangline_workloads.hold import HoldSettings
+from gangline_workloads.hold.kinds import JOB
+from gangline_workloads.hold.manifests import GUARDS, POD_GUARD
+from gangline_workloads.kueue import DEPLOYMENTS, is_held, kueue_is_live
 
 CHART_LABELS = "app.kubernetes.io/name=gangline"
 CONFIG_MAP_SOURCE = f"ConfigMap {keys.SYSTEM_NAMESPACE}/{keys.CONFIG_MAP}"

@@ -5,10 +5,10 @@ from gangline_cli.doctor.findings import Failed, listed
 from gangline_kube import resources as r
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Object, Resource
-from gangline_kube.hold.manifests import GUARDS, POD_GUARD, trusted_users
-from gangline_kube.kinds import KINDS
 from gangline_kube.lookup import find
 from gangline_schemas.keys import SYSTEM_NAMESPACE
+from gangline_workloads.hold.manifests import GUARDS, POD_GUARD, trusted_users
+from gangline_workloads.kinds import KINDS
 
 _ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 _REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", False)

@@ -5,15 +5,15 @@ from contextlib import aclosing
 from fractions import Fraction
 from weakref import WeakKeyDictionary
 
-from gangline_admission.tables import history
-from gangline_admission.tables.fold import audit_events, fold
-from gangline_admission.tables.hours import Sum, by_day, decimal, hours, unit_of
 from gangline_cli.queries.answers import AuditPage, Usage, UsageTotal
 from gangline_cli.queries.questions import AskAudit, AskUsage, BadQuestion
 from gangline_cli.queries.source import Source
 from gangline_cli.queries.times import parse_time_ms
 from gangline_ledger.tally import Tally
+from gangline_ledger.usage.fold import audit_events, fold
+from gangline_ledger.usage.hours import Sum, by_day, decimal, hours, unit_of
 from gangline_ledger.wording import timestamp
+from gangline_log import history
 from gangline_log.journal import Cursor
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.topics import Topic

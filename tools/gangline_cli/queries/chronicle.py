@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gangline_admission.forecast import RunTimes
 from gangline_ledger.charges import flavors_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
@@ -12,6 +11,7 @@ from gangline_log.journal import Cursor, decode_entry
 from gangline_log.log import Log
 from gangline_log.reading import read_range
 from gangline_log.snapshots import Snapshot
+from gangline_scheduler import RunTimes
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Ref
 from gangline_schemas.journal import Step
@@ -72,7 +72,7 @@ class Life:
     ended_ms: int | None = None
 
 
-class Chronicle:
+class GangHistory:
     def __init__(self, log: Log, snapshot: Snapshot) -> None:
         self.start = snapshot.fence
         self._log, self._cursor = log, Cursor(log, snapshot.fence)

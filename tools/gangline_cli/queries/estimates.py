@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from gangline_admission.forecast import RunTimes, estimate_starts
 from gangline_cli.queries.answers import Estimate, GangRow
-from gangline_cli.queries.moment import Estimates, Moment
+from gangline_cli.queries.moment import Estimates, StateAt
 from gangline_cli.queries.source import Source
 from gangline_ledger.deadlines import time_limit_ms
+from gangline_scheduler import RunTimes, estimate_starts
 
 A = TypeVar("A")
 
@@ -32,7 +32,7 @@ def aside(forecast: Callable[[], A]) -> asyncio.Future[A]:
 
 
 async def with_estimates(
-    source: Source, moment: Moment, rows: Sequence[GangRow], answer: Callable[[list[GangRow]], A]
+    source: Source, moment: StateAt, rows: Sequence[GangRow], answer: Callable[[list[GangRow]], A]
 ) -> Awaitable[A]:
     """The answer for these rows with their estimates, to be awaited after the turn."""
     now_ms, known = moment.now_ms, moment.estimates
@@ -61,7 +61,7 @@ async def with_estimates(
     return later()
 
 
-async def run_times(source: Source, moment: Moment) -> RunTimes:
+async def run_times(source: Source, moment: StateAt) -> RunTimes:
     """As they were known at that moment. With a time limit on every gang, none is needed."""
     past = RunTimes()
     if all(time_limit_ms(gang, moment.policies) is not None for gang in moment.gangs.values()):

@@ -4,16 +4,16 @@ from collections.abc import Awaitable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gangline_cli.queries import answers as a
-from gangline_cli.queries.chronicle import Chronicle, Life
+from gangline_cli.queries.chronicle import GangHistory, Life
 from gangline_cli.queries.estimates import with_estimates
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.naming import no_such_gang, pick, pod_in
-from gangline_cli.queries.pod_sets import readable_fact
 from gangline_cli.queries.questions import AboutGang, AskHistory, AskWhy
 from gangline_cli.queries.source import Source
 from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
+from gangline_ledger.pod_set_names import readable_fact
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Ref
@@ -33,12 +33,12 @@ _WHEN_DUE = {
     Timer.STARTING: "its starting timeout ends this wait",
     Timer.REQUEUE: "its requeue timeout ends this wait",
     Timer.STUCK: "pods that are still terminating count as stuck, and its quota is returned",
-    Timer.SHIELD: "its minimum runtime ends, and it can be preempted",
+    Timer.MIN_RUNTIME: "its minimum runtime ends, and it can be preempted",
     Timer.REPLACE: "it may be restarted on better capacity",
     Timer.ROLLOUT: "it may take the place of an old replica",
 }
 # These only open a possibility, which is no news once they have passed.
-_OPENINGS = (Timer.SHIELD, Timer.REPLACE, Timer.ROLLOUT)
+_OPENINGS = (Timer.MIN_RUNTIME, Timer.REPLACE, Timer.ROLLOUT)
 
 
 class _Member(NamedTuple):
@@ -57,7 +57,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     if row.state == "Inactive":
         times_ms = (at_ms for at_ms, fact in facts if isinstance(fact, f.GangDeactivated))
         row = row.model_copy(update={"since_ms": max(times_ms, default=row.since_ms)})
-    ahead = moment.lines[gang.cluster_queue][: row.position - 1] if row.position else []
+    ahead = moment.pending[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(moment, gang, row.reason) if row.reason else []
     pods = sorted(moment.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
     found = a.Why(
@@ -94,7 +94,7 @@ def _events(facts: Facts) -> Iterator[a.Event]:
         yield a.Event(at_ms=at_ms, type=fact.type, attempt=fact.attempt, message=message)
 
 
-async def _find(source: Source, moment: Moment, ask: AboutGang[Any]) -> tuple[Chronicle, Life]:
+async def _find(source: Source, moment: StateAt, ask: AboutGang[Any]) -> tuple[GangHistory, Life]:
     """A gang of the ledger spares us the history from before it was made."""
     present = sorted(moment.gangs.values(), key=lambda gang: gang.position)
     name = _gang_of_pod(moment, ask) or ask.gang
@@ -108,7 +108,7 @@ async def _find(source: Source, moment: Moment, ask: AboutGang[Any]) -> tuple[Ch
     raise no_such_gang(ask.gang, ask.namespace, chronicle.lives_at(moment.now_ms))
 
 
-def _gang_of_pod(moment: Moment, ask: AboutGang[Any]) -> str | None:
+def _gang_of_pod(moment: StateAt, ask: AboutGang[Any]) -> str | None:
     """The uid of the gang that a started pod is part of, if the question names one."""
     members = (
         _Member(uid, Ref(kind="Pod", namespace=pod.namespace, name=pod.name))
@@ -167,10 +167,9 @@ def _attempts(facts: Facts) -> list[a.Attempt]:
     return list(attempts.values())
 
 
-def _holders(moment: Moment, gang: Gang, reason: Reason) -> list[Gang]:
+def _holders(moment: StateAt, gang: Gang, reason: Reason) -> list[Gang]:
     """Those it names, then those that hold what it is short of, the largest first."""
-    queue = moment.books.capacity.forest.queues.get(gang.cluster_queue or "")
-    tree = {each.name for each in queue.root.queues()} if queue else set()
+    tree = moment.reports.neighbours(gang.cluster_queue)
     quota = {(s.flavor, s.resource) for s in reason.shortfalls if s.cause == "Quota"}
     nodes = {s.flavor for s in reason.shortfalls if s.cause in ("Nodes", "Pool")}
 
@@ -200,7 +199,7 @@ def _pod_row(pod: PodSeen) -> a.PodRow:
     return a.PodRow(name=pod.name, pod_set=pod.member.pod_set, state=state, node=node)
 
 
-def _deadlines(moment: Moment, gang: Gang) -> Iterator[a.Deadline]:
+def _deadlines(moment: StateAt, gang: Gang) -> Iterator[a.Deadline]:
     for timer, at_ms in sorted(deadlines(gang, moment.policies).items(), key=lambda due: due[1]):
         if at_ms > moment.now_ms or timer not in _OPENINGS:
             yield a.Deadline(timer=timer, at_ms=at_ms, message=_WHEN_DUE[timer])

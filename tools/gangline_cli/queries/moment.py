@@ -1,4 +1,4 @@
-"""The state at one moment, with the core's indexes and everybody's place in line."""
+"""The state at one moment, with the scheduler's indexes and everybody's place in line."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gangline_admission.core.admit.explanation import Explainer
-from gangline_admission.core.books import Books
-from gangline_admission.core.state import State
-from gangline_admission.forecast import Estimate
 from gangline_cli.queries.answers import GangRow
-from gangline_cli.queries.pod_sets import readable
 from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.fence import Fence
 from gangline_ledger.gang import Gang, Phase
+from gangline_ledger.pod_set_names import readable
 from gangline_ledger.wording import counted, describe_cause, describe_reason, describe_slices
+from gangline_scheduler import Estimate, Reports, StoredState, reports_on
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Ref
 from gangline_schemas.reasons import Reason
@@ -41,15 +38,15 @@ class Estimates:
     forecasts: dict[str, asyncio.Future[dict[str, Estimate]]] = field(default_factory=dict)
 
 
-class Moment:
+class StateAt:
     """Good only while the state stands still. `now_ms` may move on."""
 
-    def __init__(self, state: State, fence: Fence, now_ms: int) -> None:
+    def __init__(self, state: StoredState, fence: Fence, now_ms: int) -> None:
         self.state, self.fence, self.now_ms = state, fence, now_ms
         self.gangs, self.policies = state.ledger.gangs, state.ledger.policies
         self.estimates = Estimates(now_ms)
 
-    def inherit_estimates(self, earlier: "Moment") -> None:
+    def inherit_estimates(self, earlier: "StateAt") -> None:
         """Costly ones may be a few steps old, or a busy log would keep a server forecasting."""
         known = earlier.estimates
         running = not all(forecast.done() for forecast in known.forecasts.values())
@@ -72,37 +69,28 @@ class Moment:
     def waiting(self) -> list[Gang]:
         """In order. One that has capacity reserved goes first, and one that backs off last."""
         gangs = (gang for gang in self.gangs.values() if gang.phase is Phase.WAITING)
-        return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, g.place))
+        return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, g.queue_key))
 
     @cached_property
-    def books(self) -> Books:
-        books = Books(self.state)
-        for gang in self.waiting:
-            books.line_up(gang)
-        return books
+    def reports(self) -> Reports:
+        return reports_on(self.state)
 
     @cached_property
-    def lines(self) -> dict[str | None, list[Gang]]:
+    def pending(self) -> dict[str | None, list[Gang]]:
         """By ClusterQueue, the gangs that it could admit now, in order."""
-        lines = defaultdict(list)
+        pending = defaultdict(list)
         for gang in self.waiting:
-            if gang.reservation or gang.uid in self.books.lines:
-                lines[gang.cluster_queue].append(gang)
-        return dict(lines)
+            if gang.reservation or (gang.queued and self.reports.is_admissible(gang)):
+                pending[gang.cluster_queue].append(gang)
+        return dict(pending)
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        return {g.uid: n for line in self.lines.values() for n, g in enumerate(line, start=1)}
+        return {g.uid: n for each in self.pending.values() for n, g in enumerate(each, start=1)}
 
     def rows(self, gangs: Sequence[Gang]) -> tuple[GangRow, ...]:
-        reasons = self._explain([gang for gang in gangs if gang.phase is Phase.WAITING])
+        reasons = self.reports.explain((g for g in gangs if g.phase is Phase.WAITING), self.now_ms)
         return tuple(self._row(gang, reasons.get(gang.uid)) for gang in gangs)
-
-    def _explain(self, gangs: Sequence[Gang]) -> dict[str, Reason]:
-        self.books.begin(self.now_ms)
-        with self.books.planning() as scene:
-            explainer = Explainer(self.books, scene)
-            return {gang.uid: explainer.reason(gang) for gang in gangs}
 
     def _row(self, gang: Gang, reason: Reason | None) -> GangRow:
         request = gang.request

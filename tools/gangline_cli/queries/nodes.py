@@ -3,20 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gangline_admission.core.nodes import NodeReport
-from gangline_admission.core.nodes.cards import CORES, MEMORY
-from gangline_admission.core.nodes.room import is_device
-from gangline_admission.core.nodes.views import has_labels
 from gangline_cli.queries import answers as a
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.questions import AskNodes
 from gangline_cli.queries.source import Source
 from gangline_ledger.gang import Gang
+from gangline_scheduler import NodeReport
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.keys import GPU_PRODUCT_LABELS
 from gangline_schemas.policy import Flavor, Pool
+from gangline_schemas.quantities import is_device
 
 _HOLDERS = 16
 # Node Feature Discovery and the GPU operator set these whether or not a device plugin runs.
@@ -25,7 +23,7 @@ _GPU_PRESENT_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci
 
 async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
     moment = await source.moment(ask.at)
-    reports = moment.books.capacity.nodes.report()
+    reports = moment.reports.nodes()
     usable = [report for report in reports if node_state(report.node) == "Ready"]
     # A list that is cut short keeps the nodes with problems, then those with devices.
     listed = sorted(reports, key=lambda r: (not _problem(r.node), not devices(r.node.allocatable)))
@@ -75,8 +73,8 @@ def _problem(node: NodeSeen) -> str | None:
     return "it is labelled as a GPU node and advertises none: is the device plugin running there?"
 
 
-def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
-    node, pools = report.node, moment.books.capacity.pools
+def _row(moment: StateAt, report: NodeReport) -> a.NodeRow:
+    node, held = report.node, moment.reports.machine_held
     holders = [
         a.Holding(name=str(gang.ref), uid=key, resources=amounts)
         if (gang := moment.gangs.get(key))
@@ -84,10 +82,9 @@ def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
         for key, amounts in report.holders.items()
     ]
     holders.sort(key=lambda each: (not devices(each.resources), not each.uid, each.name))
-    machine = next(filter(None, (pools.held(key, node.name) for key in report.holders)), None)
-    pool = next(
-        (name for flavor, (name, _) in pools.types.items() if is_of(moment, flavor, node)), None
-    )
+    machine = next(filter(None, (held(key, node.name) for key in report.holders)), None)
+    kinds = ((p.name, k.flavor) for p in moment.policies.all(Pool) for k in p.machine_types)
+    pool = next((name for name, flavor in kinds if is_of(moment, flavor, node)), None)
     others, state = occupants(moment, report) if pool else (), node_state(node)
     return a.NodeRow(
         name=node.name,
@@ -117,33 +114,31 @@ def _row(moment: Moment, report: NodeReport) -> a.NodeRow:
     )
 
 
-def occupants(moment: Moment, report: NodeReport) -> tuple[Ref, ...]:
+def occupants(moment: StateAt, report: NodeReport) -> tuple[Ref, ...]:
     """The gangs on a pool's machine that the pool has neither given nor promised it to."""
-    pools, name = moment.books.capacity.pools, report.node.name
+    reports, name = moment.reports, report.node.name
 
     def is_entitled(gang: Gang) -> bool:
         promised = gang.reservation.slices if gang.reservation else ()
-        return any(node == name for _, node, _ in pools.machines(promised)) or bool(
-            pools.held(gang.uid, name)
-        )
+        return name in reports.machines(promised) or bool(reports.machine_held(gang.uid, name))
 
     gangs = filter(None, map(moment.gangs.get, report.holders))
     return tuple(sorted((gang.ref for gang in gangs if not is_entitled(gang)), key=str))
 
 
-def is_of(moment: Moment, flavor: str, node: NodeSeen) -> bool:
+def is_of(moment: StateAt, flavor: str, node: NodeSeen) -> bool:
     policy = moment.policies.get(Flavor, flavor)
-    return policy is not None and has_labels(node, policy.node_labels)
+    return policy is not None and policy.node_labels.items() <= node.labels.items()
 
 
-def _rooms(moment: Moment, usable: Sequence[NodeReport]) -> list[tuple[str, Amounts]]:
+def _rooms(moment: StateAt, usable: Sequence[NodeReport]) -> list[tuple[str, Amounts]]:
     """What each node could give one more pod."""
-    pools = moment.books.capacity.pools
+    held = moment.reports.machine_held
     return [
-        (report.node.name, _for_one_pod(report))
+        (report.node.name, report.for_one_pod())
         for report in usable
         if report.free.get("pods", 1)
-        and not any(pools.held(holder, report.node.name) for holder in report.holders)
+        and not any(held(holder, report.node.name) for holder in report.holders)
     ]
 
 
@@ -155,22 +150,3 @@ def _largest(rooms: list[tuple[str, Amounts]], resources: list[str]) -> Iterator
             node, room = best
             free = {name: room[name] for name in (*devices(room), "cpu", "memory") if name in room}
             yield a.Room(resource=resource, node=node, free=free)
-
-
-def _for_one_pod(report: NodeReport) -> Amounts:
-    """A container can have each shared card only once, and its memory and cores are per card."""
-    if report.node.cards is None:
-        return report.free
-    left = [
-        (use.card.memory_mib - use.memory_mib, use.card.cores - use.cores)
-        for use in report.cards
-        if use.card.healthy and use.slots < use.card.slots
-    ]
-    left = [(memory_mib, cores) for memory_mib, cores in left if memory_mib > 0 and cores > 0]
-    most = {
-        MEMORY: max((memory_mib for memory_mib, _ in left), default=0),
-        CORES: max((cores for _, cores in left), default=0),
-    }
-    return report.free | {
-        name: min(report.free[name], most.get(name, len(left))) for name in devices(report.free)
-    }

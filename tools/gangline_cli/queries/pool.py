@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from gangline_admission.core.admit.flavors import flavor_order
 from gangline_cli.queries import answers as a
-from gangline_cli.queries.chronicle import Chronicle
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.chronicle import GangHistory
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.naming import no_such
 from gangline_cli.queries.nodes import is_of, node_state, occupants
 from gangline_cli.queries.questions import AskPool, BadQuestion
 from gangline_cli.queries.source import Source
-from gangline_ledger.gang import LIVE, Gang
+from gangline_ledger.gang import LIVE
 from gangline_ledger.wording import describe_cause
 from gangline_schemas.policy import MachineType, Pool
 from gangline_schemas.reasons import Stop
@@ -26,9 +25,11 @@ async def pool(source: Source, ask: AskPool) -> a.Pool:
         if problem:
             raise BadQuestion(f"MachinePool {ask.name} was refused: {problem}")
         raise no_such("MachinePool", ask.name, (each.name for each in moment.policies.all(Pool)))
-    kinds, pools = found.machine_types, moment.books.capacity.pools
+    kinds, reports = found.machine_types, moment.reports
     machines = [row for kind in kinds for row in _machines(moment, kind)]
-    wanting = [(gang, k) for gang in moment.waiting for k in kinds if _may_use(moment, gang, k)]
+    wanting = [
+        (g, k) for g in moment.waiting for k in kinds if k.flavor in reports.flavors_open_to(g)
+    ]
     listed = wanting[: ask.limit]
     chronicle = await source.chronicle(moment.now_ms - _RECENT_MS)
     failures = [each for kind in kinds for each in _failures(chronicle, kind, moment.now_ms)]
@@ -37,23 +38,14 @@ async def pool(source: Source, ask: AskPool) -> a.Pool:
         at_ms=moment.now_ms,
         name=found.name,
         problem=problem,
-        partitions=tuple(
-            a.PartitionRow(
-                machine_type=kind.name,
-                name=part.name,
-                size=pools.size(kind.flavor, part),
-                used=pools.used[kind.flavor, part.name],
-            )
-            for kind in kinds
-            for part in kind.partitions
-        ),
+        partitions=tuple(a.PartitionRow(**each._asdict()) for each in reports.partitions(found)),
         machines=tuple(machines[: ask.limit]),
         requests=tuple(
             a.PoolRequest(
                 gang=row,
                 machine_type=kind.name,
                 user=gang.request.spec.user,
-                scores={name: m.priority for name, m in pools.scores(gang, kind.flavor).items()},
+                scores=reports.pool_priorities(gang, kind.flavor),
             )
             for (gang, kind), row in zip(listed, moment.rows([g for g, _ in listed]), strict=True)
         ),
@@ -66,15 +58,14 @@ async def pool(source: Source, ask: AskPool) -> a.Pool:
     )
 
 
-def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
+def _machines(moment: StateAt, kind: MachineType) -> Iterator[a.MachineRow]:
     """A machine that is held is listed even when its node has gone."""
     held = {
         node: (gang, machine)
         for gang in moment.gangs.values()
-        for (flavor, _), node, machine in moment.books.capacity.pools.machines(gang.slices)
-        if flavor == kind.flavor
+        for node, machine in moment.reports.machines(gang.slices, kind.flavor).items()
     }
-    reports = moment.books.capacity.nodes.report()
+    reports = moment.reports.nodes()
     nodes = {each.node.name: each for each in reports if is_of(moment, kind.flavor, each.node)}
     for name in sorted(nodes.keys() | held.keys()):
         usable = name in nodes and node_state(nodes[name].node) == "Ready"
@@ -101,13 +92,7 @@ def _machines(moment: Moment, kind: MachineType) -> Iterator[a.MachineRow]:
         yield row
 
 
-def _may_use(moment: Moment, gang: Gang, kind: MachineType) -> bool:
-    queue = moment.books.capacity.forest.queues.get(gang.cluster_queue or "")
-    groups = queue.policy.groups if queue and not gang.inactive else ()
-    return any(kind.flavor in flavor_order(gang, group)[0] for group in groups)
-
-
-def _failures(chronicle: Chronicle, kind: MachineType, now_ms: int) -> Iterator[a.LaunchFailure]:
+def _failures(chronicle: GangHistory, kind: MachineType, now_ms: int) -> Iterator[a.LaunchFailure]:
     for life in chronicle.lives.values():
         for stop in life.stops:
             failed = stop.cause.type in _LAUNCH_FAILURES and not stop.scheduled

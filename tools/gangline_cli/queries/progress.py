@@ -5,7 +5,7 @@ it looks like an idle one, so no answer here says that the services run.
 """
 
 from gangline_cli.queries.answers import Progress
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.questions import AskProgress
 from gangline_cli.queries.source import Source
 from gangline_ledger.wording import counted, timestamp
@@ -19,7 +19,7 @@ async def progress(source: Source, _: AskProgress) -> Progress:
     return await progress_at(source, await source.moment(), present=True)
 
 
-async def progress_at(source: Source, moment: Moment, *, present: bool) -> Progress:
+async def progress_at(source: Source, moment: StateAt, *, present: bool) -> Progress:
     fence, unread = moment.fence, 0
     for topic in INPUTS if present else ():
         unread += (await source.log.bounds(topic)).end - fence.positions[topic]
@@ -35,7 +35,7 @@ async def progress_at(source: Source, moment: Moment, *, present: bool) -> Progr
     )
 
 
-def _problem(moment: Moment, unread: int) -> str | None:
+def _problem(moment: StateAt, unread: int) -> str | None:
     fence, late_ms = moment.fence, moment.now_ms - _LATE_MS
     if not fence.number:
         return "Admission has decided nothing yet. Is `gangline run` or its pod running?"

@@ -27,12 +27,12 @@ from gangline_cli.queries.questions import (
 )
 from gangline_kube.client import ApiCluster, NoCluster, connect
 from gangline_kube.cluster import Refused
-from gangline_kube.kinds import KINDS
-from gangline_kube.kinds.pod_members import group_of
 from gangline_kube.resources import PODS
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.gangs import Ref
 from gangline_schemas.keys import SYSTEM_NAMESPACE
+from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.pod_members import group_of
 
 POD_LABELS = "app.kubernetes.io/name=gangline,gangline.io/queries=true"
 # The first question after a restart may have a month of history to read.

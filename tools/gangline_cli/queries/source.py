@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
-from gangline_admission.replay import Replica
-from gangline_cli.queries.chronicle import Chronicle
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.chronicle import GangHistory
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.questions import BadQuestion
 from gangline_cli.queries.times import parse_time_ms
 from gangline_ledger.wording import timestamp
@@ -15,6 +14,7 @@ from gangline_log import snapshots
 from gangline_log.journal import decode_entry
 from gangline_log.log import Log
 from gangline_log.reading import read_range
+from gangline_log.replay import Replica
 from gangline_log.snapshots import Snapshot
 from gangline_runtime.clock import Clock, SystemClock
 from gangline_schemas.topics import Topic
@@ -26,13 +26,13 @@ class _Follower:
     def __init__(self, log: Log, snapshot: Snapshot) -> None:
         self.readers = AsyncExitStack()
         self.replica = Replica(log, snapshot, self.readers)
-        self._moment: Moment | None = None
+        self._moment: StateAt | None = None
 
-    async def moment(self, now_ms: int, until_ms: int | None) -> Moment:
+    async def moment(self, now_ms: int, until_ms: int | None) -> StateAt:
         await self.replica.catch_up(until_ms)
         fence = self.replica.fence
         if self._moment is None or self._moment.fence.offset != fence.offset:
-            earlier, self._moment = self._moment, Moment(self.replica.state, fence, now_ms)
+            earlier, self._moment = self._moment, StateAt(self.replica.state, fence, now_ms)
             if earlier and until_ms is None:
                 self._moment.inherit_estimates(earlier)
         self._moment.now_ms = max(now_ms, fence.time_ms)
@@ -49,7 +49,7 @@ class Source:
         self._first = -1
         self._present: _Follower | None = None
         self._past: _Follower | None = None
-        self._chronicle: Chronicle | None = None
+        self._chronicle: GangHistory | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,7 +84,7 @@ class Source:
             )
         return at_ms if at_ms < now_ms else None
 
-    async def moment(self, at: str | None = None) -> Moment:
+    async def moment(self, at: str | None = None) -> StateAt:
         if (at_ms := self.time_ms(at)) is None:
             self._present = self._present or _Follower(self.log, await snapshots.latest(self.log))
             return await self._present.moment(self.clock.now_ms(), None)
@@ -95,11 +95,11 @@ class Source:
             past = self._past = _Follower(self.log, snapshot)
         return await past.moment(at_ms, at_ms)
 
-    async def chronicle(self, since_ms: int = 0) -> Chronicle:
+    async def chronicle(self, since_ms: int = 0) -> GangHistory:
         """It reaches back at least so far, if the log does, and no further than it must."""
         known = self._chronicle
         if known is None or known.start.time_ms > max(since_ms, self.kept_from_ms):
-            known = self._chronicle = Chronicle(self.log, await self._snapshot_before(since_ms))
+            known = self._chronicle = GangHistory(self.log, await self._snapshot_before(since_ms))
         await known.catch_up()
         return known
 

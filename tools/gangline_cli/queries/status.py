@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Awaitable, Iterator, Sequence
 from hashlib import sha256
 
-from gangline_admission.core.quota import Holder, Queue
-from gangline_admission.replay import verify
 from gangline_cli.queries import answers as a
 from gangline_cli.queries.estimates import with_estimates
-from gangline_cli.queries.moment import Moment
+from gangline_cli.queries.moment import StateAt
 from gangline_cli.queries.naming import no_such
 from gangline_cli.queries.progress import progress_at
 from gangline_cli.queries.questions import AskStatus
 from gangline_cli.queries.source import Source
-from gangline_ledger.charges import Pair
+from gangline_ledger.charges import FlavorResource
 from gangline_ledger.gang import Gang
+from gangline_log.replay import verify
+from gangline_scheduler import QueueReport
 
 # A queue's name, with a flavor and a resource.
-Lent = dict[tuple[str, Pair], int]
+Lent = dict[tuple[str, FlavorResource], int]
 
 
 async def status(source: Source, ask: AskStatus) -> a.Status | Awaitable[a.Status]:
@@ -33,7 +33,7 @@ async def status(source: Source, ask: AskStatus) -> a.Status | Awaitable[a.Statu
     return await with_estimates(source, moment, found.waiting.items, answer)
 
 
-async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
+async def _status(source: Source, moment: StateAt, ask: AskStatus) -> a.Status:
     ledger, limit = moment.state.ledger, ask.limit
     queues = _queues(moment, ask.queue)
 
@@ -55,7 +55,7 @@ async def _status(source: Source, moment: Moment, ask: AskStatus) -> a.Status:
         a.Refusal(kind=kind, name=name, problem=problem)
         for (kind, name), problem in sorted(moment.policies.refused.items())
     ]
-    pause = moment.books.pause()
+    pause = moment.reports.pause()
     return a.Status(
         at_ms=moment.now_ms,
         log=await progress_at(source, moment, present=ask.at is None),
@@ -80,14 +80,11 @@ async def replayed(source: Source, ask: AskStatus, *, decide_again: bool) -> a.R
     return a.Replayed(**dict(answer), digest=digest, verified=verified)
 
 
-def _queues(moment: Moment, only: str | None) -> list[a.QueueRow]:
-    capacity = moment.books.capacity
-    queues = capacity.forest.queues
+def _queues(moment: StateAt, only: str | None) -> list[a.QueueRow]:
+    queues, lent = moment.reports.queues(), moment.reports.lent()
     if only and only not in queues:
         raise no_such("ClusterQueue", only, queues)
     waiting = Counter(gang.cluster_queue for gang in moment.waiting)
-    roots = dict.fromkeys(queue.root for queue in queues.values() if queue.parent)
-    lent = {key: amount for root in roots for key, amount in _lent_under(root)}
     return [
         a.QueueRow(
             name=name,
@@ -95,7 +92,7 @@ def _queues(moment: Moment, only: str | None) -> list[a.QueueRow]:
             strategy=queue.policy.strategy,
             problem=queue.inactive[1] if queue.inactive else None,
             waiting=waiting[name],
-            running=len(capacity.holders.get(name, ())),
+            running=queue.running,
             quotas=tuple(_quota_uses(queue, lent)),
         )
         for name, queue in queues.items()
@@ -103,39 +100,15 @@ def _queues(moment: Moment, only: str | None) -> list[a.QueueRow]:
     ]
 
 
-def _quota_uses(queue: Queue, lent: Lent) -> Iterator[a.QuotaUse]:
-    for pair in queue.total | {pair: n for pair, n in queue.used.items() if n}:
-        used, nominal = queue.used.get(pair, 0), queue.total.get(pair, 0)
+def _quota_uses(queue: QueueReport, lent: Lent) -> Iterator[a.QuotaUse]:
+    total = {pair: quota.nominal for pair, quota in queue.quotas.items()}
+    for pair in total | {pair: n for pair, n in queue.used.items() if n}:
+        used, nominal = queue.used.get(pair, 0), total.get(pair, 0)
         yield a.QuotaUse(
             flavor=pair[0],
             resource=pair[1],
             used=used,
             nominal=nominal,
-            borrowed=_borrowed(queue, pair) if queue.parent else 0,
-            lent=lent.get((queue.name, pair), 0),
+            borrowed=max(0, used - nominal) if queue.cohorts else 0,
+            lent=lent.get((queue.policy.name, pair), 0),
         )
-
-
-def _borrowed(queue: Queue, pair: Pair) -> int:
-    return max(0, queue.used.get(pair, 0) - queue.total.get(pair, 0))
-
-
-def _lent_under(root: Holder) -> Iterator[tuple[tuple[str, Pair], int]]:
-    """Nobody borrows from anyone in particular, so each lender bears its share of the whole."""
-    queues = list(root.queues())
-    cohorts = {holder for queue in queues for holder in queue.path() if holder is not queue}
-    for pair in root.total:
-        idle = {
-            q.name: max(
-                0, q.total.get(pair, 0) - max(q.used.get(pair, 0), q.guaranteed.get(pair, 0))
-            )
-            for q in queues
-        }
-        shared = sum(cohort.quotas[pair].nominal for cohort in cohorts if pair in cohort.quotas)
-        left = sum(idle.values())
-        owed = min(left, sum(_borrowed(queue, pair) for queue in queues) - shared)
-        for name, amount in idle.items():
-            if owed > 0 and amount:
-                share = owed * amount // left
-                owed, left = owed - share, left - amount
-                yield (name, pair), share

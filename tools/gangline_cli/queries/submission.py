@@ -4,11 +4,11 @@ from collections.abc import Awaitable
 
 from pydantic import ValidationError
 
-from gangline_admission.forecast import estimate_submission
 from gangline_cli.queries.answers import Estimate, Prospect
 from gangline_cli.queries.estimates import aside, run_times
 from gangline_cli.queries.questions import AskProspect, BadQuestion, explain_invalid
 from gangline_cli.queries.source import Source
+from gangline_scheduler import estimate_submission
 from gangline_schemas.gangs import MAX_PODS, GangSpec, Ref
 
 

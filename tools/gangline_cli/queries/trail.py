@@ -15,7 +15,7 @@ _POLL_S = 1.0
 
 async def audit_events(where: Where, follow: bool) -> AsyncGenerator[AuditEvent, None]:
     if not where.server and (url := await log_url(where)):
-        from gangline_admission.tables.history import audit_trail
+        from gangline_log.history import audit_trail
 
         async with open_log(url) as log:
             async for event in audit_trail(log, follow=follow):

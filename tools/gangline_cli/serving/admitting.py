@@ -45,7 +45,7 @@ class Admitter:
         def waiting_for() -> list[str]:
             if not admission.caught_up:
                 return ["the journal to be replayed"]
-            return ["the backlog to be read"] if turn.is_set() and not admission.accepted else []
+            return ["the backlog to be read"] if turn.is_set() and not admission.committed else []
 
         admission = Admission(
             self._log,
@@ -58,7 +58,7 @@ class Admitter:
         self._metrics.admission = admission
         self._process.health.waits["admission"] = waiting_for
         self._process.positions["admission"] = lambda: admission.fence.positions
-        self._process.leader.labels("admission").set_function(lambda: bool(admission.accepted))
+        self._process.leader.labels("admission").set_function(lambda: bool(admission.committed))
         return admission
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from gangline_admission.tables import run_tables
 from gangline_cli.serving.process import Process
 from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_schemas.errors import GanglineError
+from gangline_tables import run_tables
 
 
 async def serve_tables(process: Process) -> None:

@@ -50,7 +50,7 @@ async def _serve(
         # Until then the log shows the cluster as it was when the last process stopped.
         await admitting.until(lambda: not watcher.waiting_for())
         turn.set()
-        await admitting.until(lambda: admission.accepted)
+        await admitting.until(lambda: admission.committed)
         structlog.get_logger().info("ready", cluster=str(process.cluster), log=process.log_url)
         children = admitting.query_server(process, queries)
         if isinstance(parse_log_url(process.log_url), KafkaUrl):

@@ -12,10 +12,6 @@ import structlog
 from gangline_cli.serving.process import Process, identity
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Cluster, ClusterError, NotFound, Refused, Unreachable
-from gangline_kube.dry_run import refusal_of
-from gangline_kube.hold import HoldSettings, manifests, sync_hold
-from gangline_kube.hold.scopes import LABELLED
-from gangline_kube.hold.webhook import serve_webhook
 from gangline_kube.lease import lead
 from gangline_kube.lookup import find
 from gangline_kube.resources import CLUSTER_QUEUES
@@ -27,6 +23,10 @@ from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas.errors import GanglineError
 from gangline_watcher.service import Watcher
+from gangline_workloads.dry_run import refusal_of
+from gangline_workloads.hold import HoldSettings, manifests, sync_hold
+from gangline_workloads.hold.scopes import LABELLED
+from gangline_workloads.hold.webhook import serve_webhook
 
 logger = structlog.get_logger()
 

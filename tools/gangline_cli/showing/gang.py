@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gangline_cli.queries import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
-from gangline_cli.showing.words import amounts, relative, span
+from gangline_ledger.short_forms import amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas import keys
 

@@ -9,8 +9,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gangline_cli.options import Format
-from gangline_cli.showing.words import print_json, printable
+from gangline_cli.options import Format, print_json
+from gangline_ledger.short_forms import printable
 
 if TYPE_CHECKING:
     from gangline_schemas.base import Model

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangline_cli.queries import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
-from gangline_cli.showing.words import amount, amounts, relative, span
+from gangline_ledger.short_forms import amount, amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.durations import format_duration

@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from gangline_admission.core.rules.case import belongs
-from gangline_admission.core.rules.resizing import counts
-from gangline_admission.forecast.course import Beat, Binding, Course, Lag
-from gangline_admission.forecast.run_times import RunTimes
+from gangline_ledger.charges import pod_counts
 from gangline_ledger.deadlines import TIMEOUTS, timeout_ms
 from gangline_ledger.gang import LIVE, STARTED, Gang, Phase
 from gangline_ledger.ledger import Ledger
+from gangline_scheduler import AttemptProfile, Binding, Lag, RunTimes, StatusChange
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
 from gangline_schemas.inputs import PodSeen
@@ -37,7 +35,7 @@ class Attempt:
     admitted_ms: int
     # How long the gang had run in earlier attempts.
     earlier_ms: int
-    course: Course = field(default_factory=lambda: Course(beats=()))
+    profile: AttemptProfile = field(default_factory=lambda: AttemptProfile(status_changes=()))
     bindings: list[Binding] = field(default_factory=list)
     ready: bool = False
     failed: bool = False
@@ -48,15 +46,15 @@ class Attempt:
     over_ms: int | None = None
 
     def note(self, **fields: object) -> None:
-        self.course = self.course._replace(**fields)  # type: ignore[arg-type]
+        self.profile = self.profile._replace(**fields)  # type: ignore[arg-type]
 
-    def beat(
+    def status_change(
         self, at_ms: int, order: int, remaining: tuple[Slice, ...] = (), **status: object
     ) -> None:
         self.note(
-            beats=(
-                *self.course.beats,
-                Beat(Lag(at_ms - self.admitted_ms, order), status, remaining),
+            status_changes=(
+                *self.profile.status_changes,
+                StatusChange(Lag(at_ms - self.admitted_ms, order), status, remaining),
             )
         )
         self.ready = bool(status.get("ready", self.ready))
@@ -73,7 +71,7 @@ class Attempts:
         attempt = Attempt(gang.admitted_ms, gang.ran_ms)
         self.by_gang[gang.uid].append(attempt)
         if gang.phase is Phase.RUNNING:
-            attempt.beat(gang.admitted_ms, 0, ready=True)
+            attempt.status_change(gang.admitted_ms, 0, ready=True)
         if gang.phase is Phase.DRAINING:
             attempt.over_ms = gang.stopped_ms
 
@@ -91,14 +89,14 @@ class Attempts:
             case f.GangStarted():
                 attempt.note(start=since_admission)
             case f.GangReady() | f.GangUnready():
-                attempt.beat(at_ms, order, ready=isinstance(fact, f.GangReady))
+                attempt.status_change(at_ms, order, ready=isinstance(fact, f.GangReady))
             case f.GangReshaped() if gang.phase in STARTED:
-                needed = dict.fromkeys(counts(gang.grant.slices), 0) | counts(fact.slices)
-                attempt.beat(at_ms, order, fact.slices, needed=needed)
+                needed = dict.fromkeys(pod_counts(gang.grant.slices), 0) | pod_counts(fact.slices)
+                attempt.status_change(at_ms, order, fact.slices, needed=needed)
             case f.StopOrdered() | f.StopProposed():
                 attempt.ordered_ms = at_ms
                 if fact.cause.type in (Stop.SUSPENDED, Stop.NODE_DRAINING):
-                    attempt.beat(at_ms, order, suspended=True)
+                    attempt.status_change(at_ms, order, suspended=True)
             case f.GangStopped():
                 attempt.note(stop=Lag(at_ms - (attempt.ordered_ms or at_ms), order))
                 attempt.over_ms = at_ms
@@ -114,13 +112,13 @@ class Attempts:
 
     def bind(self, gang: Gang, pod: PodSeen, node: str | None, at_ms: int, order: int) -> None:
         """A pod of the gang got a node, or with None left it."""
-        if gang.phase in LIVE and pod.member and belongs(pod, gang):
+        if gang.phase in LIVE and pod.member and gang.owns(pod):
             attempt, member = self.by_gang[gang.uid][-1], pod.member
             after = Lag(at_ms - attempt.admitted_ms, order)
             attempt.bindings.append(Binding(after, pod.uid, member.pod_set, member.span, node))
 
     def finished(self, uid: str) -> bool:
-        return any(a.course.end and not a.withdrawn for a in self.by_gang.get(uid, [])[-1:])
+        return any(a.profile.end and not a.withdrawn for a in self.by_gang.get(uid, [])[-1:])
 
     def close(self, ledger: Ledger) -> None:
         """Whatever was still under way at the end takes just longer than it had so far."""
@@ -132,49 +130,59 @@ class Attempts:
             elif not last.ready:
                 last.failed = self._length_ms(last) > ledger.policies.settings.readiness.timeout_ms
 
-    def course(self, gang: Gang, number: int) -> Course:
+    def profile(self, gang: Gang, number: int) -> AttemptProfile:
         """For the gang's attempt of this number, counting from 0 where the history begins."""
         real = self.by_gang.get(gang.uid)
         if not real:
             run_ms = self.run_times.typical_ms(gang.cluster_queue or "")
             limits = (run_ms, gang.request.spec.options.active_deadline_ms)
-            return Course(end=min((Lag(ms) for ms in limits if ms), default=None))
+            return AttemptProfile(end=min((Lag(ms) for ms in limits if ms), default=None))
         like, last = real[min(number, len(real) - 1)], real[-1]
         if like.failed:
-            return like.course._replace(bindings=like.bindings)
-        course = like.course._replace(
+            return like.profile._replace(bindings=like.bindings)
+        profile = like.profile._replace(
             bindings=like.bindings or last.bindings,
-            beats=tuple(_within_grant(beat, gang) for beat in self._beats(like, last)),
+            status_changes=tuple(
+                _within_grant(status_change, gang) for status_change in self._beats(like, last)
+            ),
             end=self._end(gang, real),
-            linger=last.course.linger,
+            linger=last.profile.linger,
         )
-        if like.ordered_ms is None and last.course.linger:
+        if like.ordered_ms is None and last.profile.linger:
             # It was never stopped, so its pods take as long to go as they did at its end.
-            return course._replace(drain=Lag(last.course.linger.ms))
-        return course
+            return profile._replace(drain=Lag(last.profile.linger.ms))
+        return profile
 
     def keeps_progress(self, real: list[Attempt]) -> bool:
         """One that finished in less time than an earlier attempt ran cannot have started over."""
-        end = None if real[-1].withdrawn else real[-1].course.end
+        end = None if real[-1].withdrawn else real[-1].profile.end
         return bool(end and any(not a.failed and self._length_ms(a) >= end.ms for a in real[:-1]))
 
-    def _beats(self, like: Attempt, last: Attempt) -> tuple[Beat, ...]:
+    def _beats(self, like: Attempt, last: Attempt) -> tuple[StatusChange, ...]:
         """Past the point where it was really cut short, it goes on as the last attempt did."""
         if like.withdrawn:
             # Its pods turned unready as they were deleted, which also came at its real time.
-            beats = like.course.beats
-            return beats[:-1] if beats and beats[-1].status == {"ready": False} else beats
-        if like.course.end:
-            return like.course.beats
+            status_changes = like.profile.status_changes
+            return (
+                status_changes[:-1]
+                if status_changes and status_changes[-1].status == {"ready": False}
+                else status_changes
+            )
+        if like.profile.end:
+            return like.profile.status_changes
         length_ms = self._length_ms(like)
-        later = [beat for beat in last.course.beats if beat.after.ms > length_ms]
-        if not (like.ready or any(beat.status.get("ready") for beat in later)):
-            later.append(Beat(Lag(length_ms + 1), {"ready": True}))
-        return (*like.course.beats, *later)
+        later = [
+            status_change
+            for status_change in last.profile.status_changes
+            if status_change.after.ms > length_ms
+        ]
+        if not (like.ready or any(status_change.status.get("ready") for status_change in later)):
+            later.append(StatusChange(Lag(length_ms + 1), {"ready": True}))
+        return (*like.profile.status_changes, *later)
 
     def _end(self, gang: Gang, real: list[Attempt]) -> Lag | None:
         last = real[-1]
-        if (end := last.course.end) is None:
+        if (end := last.profile.end) is None:
             limit_ms = gang.request.spec.options.active_deadline_ms
             return Lag(max(limit_ms, *(self._length_ms(a) + 1 for a in real))) if limit_ms else None
         if last.withdrawn:
@@ -191,7 +199,9 @@ def _is_withdrawn(attempt: Attempt, gang: Gang, ended: f.GangEnded) -> bool:
     """A service has no work to finish, and one that was never ready had done none."""
     if gang.request.spec.options.workload_type == "service":
         return ended.outcome != "Succeeded"
-    was_ready = any(beat.status.get("ready") for beat in attempt.course.beats)
+    was_ready = any(
+        status_change.status.get("ready") for status_change in attempt.profile.status_changes
+    )
     return ended.outcome == "Deleted" and not was_ready
 
 
@@ -208,11 +218,13 @@ def _leave_out_our_delay(
     allowed = (timeout_ms(timed, timer, settings.readiness) for timer in TIMEOUTS)
     allowed_ms = min(filter(None, allowed), default=at_ms)
     began_ms = max(gang.clock_ms, at_ms - allowed_ms + (not isinstance(fact, f.StopProposed)))
-    lag, course = Lag(began_ms - attempt.admitted_ms), attempt.course
+    lag, profile = Lag(began_ms - attempt.admitted_ms), attempt.profile
     if gang.phase is not Phase.RECOVERING:
-        attempt.note(start=max(course.start, lag))
-    elif course.beats and (last := course.beats[-1]).status == {"ready": False}:
-        attempt.note(beats=(*course.beats[:-1], last._replace(after=max(last.after, lag))))
+        attempt.note(start=max(profile.start, lag))
+    elif profile.status_changes and (last := profile.status_changes[-1]).status == {"ready": False}:
+        attempt.note(
+            status_changes=(*profile.status_changes[:-1], last._replace(after=max(last.after, lag)))
+        )
 
 
 def _note_cause(attempt: Attempt, gang: Gang, cause: Cause, settings: Settings) -> None:
@@ -227,16 +239,16 @@ def _note_release(attempt: Attempt, gang: Gang, at_ms: int, order: int) -> None:
     lag = Lag(at_ms - (attempt.over_ms or at_ms), order)
     if gang.outcome == "Stray" or (gang.outcome and attempt.over_ms is None):
         attempt.note(end=Lag(at_ms - attempt.admitted_ms, order))
-    elif attempt.course.end and attempt.course.end.order != order:
+    elif attempt.profile.end and attempt.profile.end.order != order:
         attempt.note(linger=lag)
-    elif not attempt.course.end:
+    elif not attempt.profile.end:
         attempt.note(drain=lag)
 
 
-def _within_grant(beat: Beat, gang: Gang) -> Beat:
+def _within_grant(status_change: StatusChange, gang: Gang) -> StatusChange:
     """A gang admitted in part may have fewer pods than it really had."""
-    needed = beat.status.get("needed")
+    needed = status_change.status.get("needed")
     if not isinstance(needed, dict) or not gang.grant:
-        return beat
-    fewer = Counter(needed) & counts(gang.grant.slices)
-    return beat._replace(status={"needed": {name: fewer[name] for name in needed}})
+        return status_change
+    fewer = Counter(needed) & pod_counts(gang.grant.slices)
+    return status_change._replace(status={"needed": {name: fewer[name] for name in needed}})

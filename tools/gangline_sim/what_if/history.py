@@ -3,13 +3,11 @@
 from contextlib import aclosing
 from typing import NamedTuple
 
-from gangline_admission.core.cache import Change
-from gangline_admission.core.nodes import Nodes
-from gangline_admission.core.rules.case import STRAY_PREFIX
-from gangline_admission.core.state import State
-from gangline_admission.replay import Replica, replica
+from gangline_ledger.gang import ORPHAN_PREFIX
 from gangline_log import snapshots
 from gangline_log.log import Log
+from gangline_log.replay import Replica, replica
+from gangline_scheduler import Change, Nodes, StoredState
 from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
 from gangline_schemas.errors import GanglineError
@@ -23,12 +21,12 @@ class Happening(NamedTuple):
 
     at_ms: int
     order: int
-    # None when a gang's pod left room on a node, which has the core look again.
+    # None when a gang's pod left room on a node, which has the scheduler look again.
     change: Change | None
 
 
 class History:
-    def __init__(self, state: State, began_ms: int) -> None:
+    def __init__(self, state: StoredState, began_ms: int) -> None:
         self.opening, self.began_ms, self.ended_ms = state.copy(), began_ms, began_ms
         # The state at the end, once it has been read.
         self.closing = state
@@ -55,7 +53,7 @@ class History:
                 self._last_seen[new.uid] = new
                 if isinstance(old, i.GangSeen) and not self._edited(step, old, new):
                     return
-            case Change(_, i.SwitchSeen(active=False, deactivation=int())):
+            case Change(_, i.SpecActiveSeen(active=False, deactivation=int())):
                 return  # Our own deactivation.
             case _ if isinstance(pod := change.new or change.old, i.PodSeen) and pod.member:
                 self._notice_room(step, pod, gone=change.new is None)
@@ -73,7 +71,7 @@ class History:
 
     def _notice_orphan(self, step: Step, uid: str) -> None:
         """A pod that outlived its gang is charged as it really was, and joins no attempt."""
-        pod = self.closing.cache.pods[uid.removeprefix(STRAY_PREFIX)]
+        pod = self.closing.cache.pods[uid.removeprefix(ORPHAN_PREFIX)]
         assert pod.member
         orphan = pod.model_copy(update={"member": pod.member.model_copy(update={"gang": uid})})
         self.happenings.append(Happening(step.time_ms, step.number, Change(None, orphan)))
@@ -82,7 +80,7 @@ class History:
         before, after = old.status, new.status
         if before.evictable != after.evictable and new.uid in self.attempts.by_gang:
             attempt = self.attempts.by_gang[new.uid][-1]
-            attempt.beat(step.time_ms, step.number, evictable=after.evictable)
+            attempt.status_change(step.time_ms, step.number, evictable=after.evictable)
         return (old.spec, before.held, before.release) != (new.spec, after.held, after.release)
 
     def follow(self, step: Step) -> None:
@@ -92,7 +90,7 @@ class History:
             if gang:
                 settings = ledger.policies.settings
                 self.attempts.follow(gang, fact, step.time_ms, step.number, settings)
-            if isinstance(fact, f.GangQueued) and fact.gang.startswith(STRAY_PREFIX):
+            if isinstance(fact, f.GangQueued) and fact.gang.startswith(ORPHAN_PREFIX):
                 self._notice_orphan(step, fact.gang)
             self.closing.apply(fact, step.time_ms)
             self.actual.count(fact, step.time_ms)

@@ -3,13 +3,11 @@
 from collections import Counter
 from functools import partial
 
-from gangline_admission.core.cache import Change
-from gangline_admission.forecast.course import Course, Lag
-from gangline_admission.forecast.rehearsal import Rehearsal
 from gangline_ledger.gang import Gang
+from gangline_scheduler import AttemptProfile, Change, ForwardSimulation, Lag
 from gangline_schemas import inputs as i
 from gangline_schemas.errors import GanglineError
-from gangline_schemas.policy import Rival, Settings
+from gangline_schemas.policy import OtherController, Settings
 from gangline_sim.what_if.changes import Changes, Key, key_of
 from gangline_sim.what_if.history import History
 from gangline_sim.what_if.tally import Tally
@@ -25,12 +23,12 @@ def known_objects(history: History) -> set[Key]:
 
 def play(history: History, changes: Changes) -> Tally:
     player = _Player(history, changes)
-    rehearsal = player.rehearsal
+    simulation = player.simulation
     tally = Tally(history.opening.ledger, history.began_ms)
-    for facts in rehearsal.steps(history.ended_ms):
+    for facts in simulation.steps(history.ended_ms):
         for fact in facts:
-            tally.count(fact, rehearsal.now_ms)
-    refused = rehearsal.state.ledger.policies.refused
+            tally.count(fact, simulation.now_ms)
+    refused = simulation.state.ledger.policies.refused
     for key in sorted(refused.keys() & changes.keys()):
         raise GanglineError(f"{' '.join(key)} would be refused: {refused[key]}")
     tally.close(history.ended_ms)
@@ -41,23 +39,25 @@ class _Player:
     def __init__(self, history: History, changes: Changes) -> None:
         self._history, self._changes = history, changes
         self._attempts: Counter[str] = Counter()
-        self.rehearsal = Rehearsal(history.opening.copy(), history.began_ms, self._course_of)
+        self.simulation = ForwardSimulation(
+            history.opening.copy(), history.began_ms, self._profile_of
+        )
         cache = history.opening.cache
         present: list[i.PolicySeen | i.NodeSeen] = [*cache.policies.values(), *cache.nodes.values()]
         for seen in present:
             if key_of(seen) in changes:
-                self.rehearsal.remove(seen)
+                self.simulation.remove(seen)
             elif history.observed and isinstance(seen, i.PolicySeen):
                 self._show(seen)
         for changed in filter(None, changes.values()):
-            self.rehearsal.show(changed)
+            self.simulation.show(changed)
         for at_ms, order, change in history.happenings:
-            action = partial(self._happen, change) if change else self.rehearsal.ask_again
-            self.rehearsal.after(at_ms, Lag(0, order), action)
+            action = partial(self._happen, change) if change else self.simulation.ask_again
+            self.simulation.after(at_ms, Lag(0, order), action)
 
-    def _course_of(self, gang: Gang) -> Course:
+    def _profile_of(self, gang: Gang) -> AttemptProfile:
         self._attempts[gang.uid] += 1
-        return self._history.attempts.course(gang, self._attempts[gang.uid] - 1)
+        return self._history.attempts.profile(gang, self._attempts[gang.uid] - 1)
 
     def _happen(self, change: Change) -> None:
         seen = change.new or change.old
@@ -66,22 +66,22 @@ class _Player:
             return
         match change:
             case Change(i.GangSeen(), None):
-                self.rehearsal.delete(seen.uid)
+                self.simulation.delete(seen.uid)
             case Change(_, None):
-                self.rehearsal.remove(seen)
+                self.simulation.remove(seen)
             case Change(i.GangSeen() as old, i.GangSeen(spec=spec, status=status)):
-                self.rehearsal.edit(seen.uid, spec=spec)
-                self.rehearsal.report(seen.uid, held=status.held, release=status.release)
+                self.simulation.edit(seen.uid, spec=spec)
+                self.simulation.report(seen.uid, held=status.held, release=status.release)
                 if old.spec.pod_sets != spec.pod_sets:
-                    self.rehearsal.report(seen.uid, needed=status.needed)
+                    self.simulation.report(seen.uid, needed=status.needed)
             case _:
                 self._show(seen)
 
     def _show(self, seen: i.Observation) -> None:
         """In an observed history, Gangline takes the other controller's place."""
         match seen if self._history.observed else None:
-            case i.PolicySeen(policy=Rival()):
-                self.rehearsal.remove(seen)
+            case i.PolicySeen(policy=OtherController()):
+                self.simulation.remove(seen)
                 return
             case i.PolicySeen(policy=Settings() as settings):
                 deciding = settings.model_copy(update={"observe": False})
@@ -89,4 +89,4 @@ class _Player:
             case i.GangSeen(status=status):
                 unstarted = i.GangStatus(suspended=True, needed=status.needed, held=status.held)
                 seen = seen.model_copy(update={"status": unstarted})
-        self.rehearsal.show(seen)
+        self.simulation.show(seen)

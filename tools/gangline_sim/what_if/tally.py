@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from gangline_admission.core.rules.case import STRAY_PREFIX
 from gangline_ledger.charges import usage_of
+from gangline_ledger.gang import ORPHAN_PREFIX
 from gangline_ledger.ledger import Ledger
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Ref
@@ -71,7 +71,7 @@ class Tally:
         for queue in ledger.policies.all(ClusterQueue):
             self._add_quota(queue, began_ms, 1)
         for gang in ledger.gangs.values():
-            if not gang.uid.startswith(STRAY_PREFIX):
+            if not gang.uid.startswith(ORPHAN_PREFIX):
                 fate = self.gangs[gang.uid] = Fate(gang.ref, gang.cluster_queue or "")
                 self._set_waiting(fate, began_ms, not gang.grant and not gang.inactive)
                 for (_, resource), amount in usage_of(gang.slices).items():
@@ -85,7 +85,7 @@ class Tally:
             for policy, sign in ((fact.old, -1), (fact.new, 1)):
                 if isinstance(policy, ClusterQueue):
                     self._add_quota(policy, at_ms, sign)
-        elif isinstance(fact, f.GangFact) and not fact.gang.startswith(STRAY_PREFIX):
+        elif isinstance(fact, f.GangFact) and not fact.gang.startswith(ORPHAN_PREFIX):
             fate = self.gangs.setdefault(fact.gang, Fate(fact.ref, ""))
             self._follow(fate, fact, at_ms)
             busy = (self._holding, self._inactive, self._ending)

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Iterator
 
-from gangline_kube import steering
 from gangline_kube.cluster import Cluster, Conflict, NotFound, Object
 from gangline_kube.resources import PODS
 from gangline_ledger.gang import Gang
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin
+from gangline_workloads import steering
 
 _AT_ONCE = 8
 

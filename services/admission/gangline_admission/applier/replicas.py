@@ -8,17 +8,17 @@ from contextlib import suppress
 
 import structlog
 
-from gangline_admission.accepted import Accepted
+from gangline_admission.committed import CommittedState
 from gangline_kube.cluster import Change, Cluster, ClusterError, NotFound, Object, Page, Resource
-from gangline_kube.kinds.stamps import read_stamp
 from gangline_kube.lookup import find
 from gangline_kube.objects import controller_of, dig, labels_of, patch_unchanged
 from gangline_kube.resources import PODS
-from gangline_kube.steering import ADMISSION_GATES, has_gate
 from gangline_kube.watching import follow
 from gangline_runtime.tasks import run_together
 from gangline_runtime.work_queue import WorkQueue
 from gangline_schemas import keys
+from gangline_workloads.kinds.stamps import read_stamp
+from gangline_workloads.steering import ADMISSION_GATES, has_gate
 
 _STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
@@ -29,8 +29,8 @@ _Key = tuple[Resource, str, str]
 
 
 class WaitingReplicas:
-    def __init__(self, cluster: Cluster, accepted: Accepted) -> None:
-        self._cluster, self._accepted = cluster, accepted
+    def __init__(self, cluster: Cluster, committed: CommittedState) -> None:
+        self._cluster, self._committed = cluster, committed
         self._queue: WorkQueue[_Key] = WorkQueue(self._work, 1)
 
     async def run(self) -> None:
@@ -49,8 +49,8 @@ class WaitingReplicas:
                     self._queue.add((resource, meta["namespace"], meta["name"]))
 
     async def _work(self, key: _Key) -> bool:
-        books, (resource, namespace, name) = self._accepted.books, key
-        if books.cache.unlisted() or books.pause():
+        reports, (resource, namespace, name) = self._committed.reports, key
+        if reports.unlisted() or reports.pause():
             return False
         try:
             service = await find(self._cluster, resource, name, namespace)

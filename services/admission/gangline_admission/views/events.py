@@ -3,18 +3,18 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from gangline_admission.accepted import Accepted
+from gangline_admission.committed import CommittedState
 from gangline_admission.views.mirror import only
 from gangline_admission.views.notices import PENDING, Notice, event, policy_notice, standing_notice
 from gangline_admission.views.pace import Backlog, Pace, report
 from gangline_admission.views.workload_spec import address
 from gangline_kube import resources
 from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Refused, Resource
-from gangline_kube.kinds import KINDS
 from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
+from gangline_workloads.kinds import KINDS
 
 _WORKERS = 4
 # Beyond this many unwritten Events, the oldest are dropped. The journal has them all.
@@ -42,8 +42,10 @@ class _Unwritten(NamedTuple):
 
 
 class Events:
-    def __init__(self, cluster: Cluster, clock: Clock, accepted: Accepted, pace: Pace) -> None:
-        self._cluster, self._clock, self._accepted = cluster, clock, accepted
+    def __init__(
+        self, cluster: Cluster, clock: Clock, committed: CommittedState, pace: Pace
+    ) -> None:
+        self._cluster, self._clock, self._committed = cluster, clock, committed
         self._unwritten: dict[_Key, _Unwritten] = {}
         self._gangs: Backlog[_Key] = Backlog(pace, self._write_for_gang, _WORKERS)
         self._policies: Backlog[tuple[str, str]] = Backlog(pace, self._write_for_policy, 1)
@@ -66,7 +68,7 @@ class Events:
 
     def check_all(self) -> None:
         self._unwritten.clear()
-        policies = self._accepted.books.policies
+        policies = self._committed.reports.policies
         for key in (*policies.refused, *((policy.kind, policy.name) for policy in policies)):
             self.check_policy(*key)
 
@@ -77,7 +79,7 @@ class Events:
         if (unwritten := self._unwritten.get(key)) is None:
             return
         gang, notice, at_ms = unwritten
-        current = self._accepted.gangs.get(gang.uid)
+        current = self._committed.gangs.get(gang.uid)
         if notice.reason != PENDING or (current and current.reason):
             await self._create(event(notice, await self._subject(gang), at_ms))
         if self._unwritten.get(key) is unwritten:
@@ -92,12 +94,12 @@ class Events:
             try:
                 metadata = (await self._cluster.get(resource, *address(gang)))["metadata"]
             except NotFound:
-                if gang.uid in self._accepted.gangs:
+                if gang.uid in self._committed.gangs:
                     raise Conflict("its Workload is yet to be written") from None
         return _reference(resource, metadata)
 
     def _policy_notice(self, kind: str, name: str) -> Notice | None:
-        policies = self._accepted.books.policies
+        policies = self._committed.reports.policies
         policy, problem = policies.named(kind, name), policies.refused.get((kind, name))
         # A configuration that came from a file has no object to report on.
         if kind == "Configuration" and keys.CONFIG_MAP not in (problem or policies.settings.source):

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
-from gangline_admission.core.books import Books
-from gangline_admission.core.quota import Holder, Queue
 from gangline_admission.views.conditions import Conditions
 from gangline_admission.views.notices import policy_notice
 from gangline_kube.cluster import Object
-from gangline_ledger.charges import Pair, usage_of
+from gangline_ledger.charges import FlavorResource, usage_of
 from gangline_ledger.gang import Gang, Phase
+from gangline_scheduler import QueueReport, Reports
 from gangline_schemas.policy import ClusterQueue, Cohort, LocalQueue, Pool
 from gangline_schemas.quantities import format_amount
 
@@ -24,7 +23,7 @@ _LARGEST_SHARE = 2**63 - 1
 class Tally:
     pending: int = 0
     admitted: int = 0
-    usage: Counter[Pair] = field(default_factory=Counter)
+    usage: Counter[FlavorResource] = field(default_factory=Counter)
 
 
 class Tallies:
@@ -60,26 +59,26 @@ class _Active(NamedTuple):
 
 
 def status_of(
-    key: PolicyKey, books: Books, tallies: Tallies, previous: Object, at_ms: int
+    key: PolicyKey, reports: Reports, tallies: Tallies, previous: Object, at_ms: int
 ) -> Object | None:
-    """None for an object that the core has yet to read."""
-    policy, problem = books.policies.named(*key), books.policies.refused.get(key)
+    """None for an object that the scheduler has yet to read."""
+    policy, problem = reports.policies.named(*key), reports.policies.refused.get(key)
     if policy is None and problem is None:
         return None
-    forest, conditions = books.capacity.forest, Conditions(previous, at_ms)
+    conditions = Conditions(previous, at_ms)
     fields: Object = {}
     if isinstance(policy, LocalQueue):
-        queue = forest.queues.get(policy.cluster_queue)
+        queue = reports.queue(policy.cluster_queue)
         conditions.put("Active", *_local_queue_active(policy, queue))
         fields = _counts(tallies.of(*key), queue, borrowed=False)
         fields["flavorUsage"] = fields["flavorsUsage"]
     elif isinstance(policy, Pool):
-        fields = _pool(policy, books, tallies)
+        fields = _pool(policy, reports, tallies)
     elif isinstance(policy, Cohort):
-        fields = _share(forest.cohorts.get(policy.name), books)
-    elif policy and (queue := forest.queues.get(policy.name)):
+        fields = _share(reports.cohort_share(policy.name), reports)
+    elif policy and (queue := reports.queue(policy.name)):
         conditions.put("Active", *_cluster_queue_active(queue))
-        fields = _counts(tallies.of(*key), queue, borrowed=True) | _share(queue, books)
+        fields = _counts(tallies.of(*key), queue, borrowed=True) | _share(queue.share, reports)
         fields["queueingStrategy"] = queue.policy.strategy
     elif problem and key[0] in ("ClusterQueue", "LocalQueue"):
         conditions.put("Active", False, "Refused", problem)
@@ -92,14 +91,14 @@ def status_of(
     return fields | {"conditions": conditions.listed()}
 
 
-def _cluster_queue_active(queue: Queue) -> _Active:
+def _cluster_queue_active(queue: QueueReport) -> _Active:
     if queue.inactive is None:
         return _Active(True, "Ready", "Can admit new workloads")
     reason, words = queue.inactive
     return _Active(False, reason, f"Can't admit new workloads: it {words}")
 
 
-def _local_queue_active(local: LocalQueue, queue: Queue | None) -> _Active:
+def _local_queue_active(local: LocalQueue, queue: QueueReport | None) -> _Active:
     if local.stop_policy != "None":
         return _Active(False, "Stopped", "LocalQueue is stopped")
     if queue and not queue.inactive:
@@ -109,13 +108,13 @@ def _local_queue_active(local: LocalQueue, queue: Queue | None) -> _Active:
     return _Active(False, reason, f"ClusterQueue {local.cluster_queue} {words}")
 
 
-def _counts(tally: Tally, queue: Queue | None, *, borrowed: bool) -> Object:
+def _counts(tally: Tally, queue: QueueReport | None, *, borrowed: bool) -> Object:
     flavors: dict[str, list[Object]] = {}
     for (flavor, resource), quota in queue.quotas.items() if queue else ():
         used = tally.usage[flavor, resource]
         entry = {"name": resource, "total": format_amount(resource, used)}
         if borrowed:
-            excess = max(0, used - quota.nominal) if queue and queue.parent else 0
+            excess = max(0, used - quota.nominal) if queue and queue.cohorts else 0
             entry["borrowed"] = format_amount(resource, excess)
         flavors.setdefault(flavor, []).append(entry)
     usage = [{"name": name, "resources": resources} for name, resources in flavors.items()]
@@ -128,27 +127,21 @@ def _counts(tally: Tally, queue: Queue | None, *, borrowed: bool) -> Object:
     }
 
 
-def _share(holder: Holder | None, books: Books) -> Object:
-    if holder is None or not books.policies.settings.fair_strategies:
+def _share(share: float | None, reports: Reports) -> Object:
+    if share is None or not reports.policies.settings.fair_strategies:
         return {}
-    return {"fairSharing": {"weightedShare": ceil(min(holder.share(), _LARGEST_SHARE))}}
+    return {"fairSharing": {"weightedShare": ceil(min(share, _LARGEST_SHARE))}}
 
 
-def _pool(pool: Pool, books: Books, tallies: Tallies) -> Object:
-    pools, flavors = books.capacity.pools, {kind.flavor for kind in pool.machine_types}
+def _pool(pool: Pool, reports: Reports, tallies: Tallies) -> Object:
+    flavors = {kind.flavor for kind in pool.machine_types}
     partitions: list[Object] = [
-        {
-            "machineType": kind.name,
-            "name": partition.name,
-            "size": pools.size(kind.flavor, partition),
-            "used": pools.used[kind.flavor, partition.name],
-        }
-        for kind in pool.machine_types
-        for partition in kind.partitions
+        {"machineType": each.machine_type, "name": each.name, "size": each.size, "used": each.used}
+        for each in reports.partitions(pool)
     ]
     waiting = (
-        tallies.of("ClusterQueue", queue.name).pending
-        for queue in books.capacity.forest.queues.values()
+        tallies.of("ClusterQueue", queue.policy.name).pending
+        for queue in reports.queues().values()
         if any(flavor in flavors for flavor, _ in queue.quotas)
     )
     return {

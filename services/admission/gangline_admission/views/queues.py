@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from gangline_admission.accepted import Accepted
-from gangline_admission.core.policy_changes import STRUCTURAL
+from gangline_admission.committed import CommittedState
 from gangline_admission.views.mirror import Mirror, identity, key_of, only
 from gangline_admission.views.pace import REFUSED_RETRY_S, Pace, now_s, report
 from gangline_admission.views.queue_status import PolicyKey, Tallies, status_of
@@ -15,6 +14,8 @@ from gangline_kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, MACHI
 from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
+from gangline_scheduler import STRUCTURAL
+from gangline_schemas.policy import Pool
 
 _BETWEEN_ROUNDS_S = 1.0
 _LANES = 4
@@ -24,14 +25,16 @@ _Update = tuple[PolicyKey, Object, Object]
 
 
 class Queues:
-    def __init__(self, cluster: Cluster, clock: Clock, accepted: Accepted, pace: Pace) -> None:
-        self._cluster, self._clock, self._accepted, self._pace = cluster, clock, accepted, pace
+    def __init__(
+        self, cluster: Cluster, clock: Clock, committed: CommittedState, pace: Pace
+    ) -> None:
+        self._cluster, self._clock, self._committed, self._pace = cluster, clock, committed, pace
         self._mirrors = {
             resource.kind: Mirror(cluster, resource, _trimmed, partial(self._seen, resource.kind))
             for resource in (CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, MACHINE_POOLS)
         }
         self._tallies = Tallies()
-        for gang in accepted.gangs.values():
+        for gang in committed.gangs.values():
             self._tallies.count(gang, 1)
         self._stale: dict[PolicyKey, None] = {}
         self._stale_kinds: set[str] = set()
@@ -51,7 +54,7 @@ class Queues:
             self._check([(kind, name)])
 
     def check_pools(self) -> None:
-        if self._accepted.books.capacity.pools.types:
+        if any(self._committed.reports.policies.all(Pool)):
             self._stale_kinds.add(MACHINE_POOLS.kind)
             self._wanted.set()
 
@@ -60,7 +63,7 @@ class Queues:
         self._wanted.set()
 
     def between_steps(self) -> None:
-        """The core's books can be read only now, and a busy core leaves no other gap."""
+        """Reports can be read only now, and a busy scheduler leaves no other gap."""
         if self._next_round and not self._next_round.done():
             self._next_round.set_result(list(self._updates()))
 
@@ -79,7 +82,7 @@ class Queues:
             await self._wanted.wait()
             await self._pace.turn(now_s())
             self._next_round = asyncio.get_running_loop().create_future()
-            if not self._accepted.in_flight:
+            if not self._committed.in_flight:
                 self.between_steps()
             if updates := await self._next_round:
                 todo = iter(updates)
@@ -87,21 +90,20 @@ class Queues:
                 await asyncio.sleep(_BETWEEN_ROUNDS_S)
 
     def _updates(self) -> Iterator[_Update]:
-        books, now_ms = self._accepted.books, self._clock.now_ms()
+        reports, now_ms = self._committed.reports, self._clock.now_ms()
         for key in self._take_stale():
             namespace, _, name = key[1].rpartition("/")
             if not self._pace.silent and (live := self._mirrors[key[0]].get((namespace, name))):
                 previous = live.get("status") or {}
-                status = status_of(key, books, self._tallies, previous, now_ms)
+                status = status_of(key, reports, self._tallies, previous, now_ms)
                 if status and status != previous:
                     yield key, live, status
 
     def _take_stale(self) -> dict[PolicyKey, None]:
         stale, self._stale = self._stale, {}
-        queues = self._accepted.books.capacity.forest.queues
         for name in [name for kind, name in stale if kind == CLUSTER_QUEUES.kind]:
-            if (queue := queues.get(name)) and queue.parent:
-                stale.update(dict.fromkeys((COHORTS.kind, up.name) for up in queue.parent.path()))
+            if queue := self._committed.reports.queue(name):
+                stale.update(dict.fromkeys((COHORTS.kind, cohort) for cohort in queue.cohorts))
         for kind in sorted(self._stale_kinds):
             stale.update(dict.fromkeys((kind, _name(*key)) for key in self._mirrors[kind]))
         self._stale_kinds.clear()

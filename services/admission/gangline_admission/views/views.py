@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from gangline_admission.accepted import Accepted
-from gangline_admission.core.state import Input
+from gangline_admission.committed import CommittedState
 from gangline_admission.views.events import Events
 from gangline_admission.views.notices import notice_of
 from gangline_admission.views.pace import Pace
@@ -14,8 +13,9 @@ from gangline_kube.cluster import Cluster
 from gangline_ledger.gang import Gang, Phase
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
+from gangline_scheduler import Input
 from gangline_schemas import facts as f
-from gangline_schemas.inputs import SwitchSeen
+from gangline_schemas.inputs import SpecActiveSeen
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
 
@@ -25,20 +25,20 @@ class Views:
         self,
         cluster: Cluster,
         clock: Clock,
-        accepted: Accepted,
+        committed: CommittedState,
         applier_is_busy: Callable[[], bool],
     ) -> None:
-        self._accepted = accepted
+        self._committed = committed
         pace = self._pace = Pace(applier_is_busy)
-        self._events = Events(cluster, clock, accepted, pace)
-        self._workloads = Workloads(cluster, clock, accepted, pace, self._events.repair)
-        self._queues = Queues(cluster, clock, accepted, pace)
+        self._events = Events(cluster, clock, committed, pace)
+        self._workloads = Workloads(cluster, clock, committed, pace, self._events.repair)
+        self._queues = Queues(cluster, clock, committed, pace)
 
     def notice(
         self, step: Step, inputs: Sequence[Input], before: Mapping[str, Gang | None]
     ) -> None:
         for uid, old in before.items():
-            self._queues.follow(old, self._accepted.gangs.get(uid))
+            self._queues.follow(old, self._committed.gangs.get(uid))
         self._wake_or_fall_silent()
         if not self._pace.silent:
             self._notice_gangs(step, before)
@@ -51,10 +51,10 @@ class Views:
 
     def _wake_or_fall_silent(self) -> None:
         """While another controller decides, these objects are its own."""
-        books, was_silent = self._accepted.books, self._pace.silent
-        if was_silent and books.cache.unlisted():
+        reports, was_silent = self._committed.reports, self._pace.silent
+        if was_silent and reports.unlisted():
             return
-        self._pace.silent = books.pause() is not None
+        self._pace.silent = reports.pause() is not None
         if was_silent and not self._pace.silent:
             for view in (self._workloads, self._events, self._queues):
                 view.check_all()
@@ -63,7 +63,7 @@ class Views:
         endings = {fact.gang: fact for fact in step.facts if isinstance(fact, f.GangEnded)}
         lively = 0
         for uid, old in before.items():
-            gang = self._accepted.gangs.get(uid)
+            gang = self._committed.gangs.get(uid)
             if gang is None and old and (end := endings.get(uid)):
                 gang = replace(
                     old, phase=Phase.ENDING, outcome=end.outcome, finished_ms=end.finished_ms
@@ -79,13 +79,13 @@ class Views:
                 self._queues.check_policy(fact.kind, fact.name)
                 self._events.check_policy(fact.kind, fact.name)
             elif isinstance(fact, f.GangFact):
-                gang = self._accepted.gangs.get(fact.gang) or before[fact.gang]
+                gang = self._committed.gangs.get(fact.gang) or before[fact.gang]
                 if gang and gang.outcome != "Stray" and (notice := notice_of(fact, gang)):
                     self._events.tell(gang, notice, step.time_ms)
 
     def _notice_inputs(self, inputs: Sequence[Input]) -> None:
         for topic, _, record in inputs:
-            if isinstance(record, SwitchSeen):
+            if isinstance(record, SpecActiveSeen):
                 self._workloads.check(record.uid)
             elif topic is Topic.NODES:
                 self._queues.check_pools()

@@ -4,13 +4,13 @@ from hashlib import blake2s
 
 from gangline_admission.views.mirror import Key, identity, only
 from gangline_kube.cluster import Object
-from gangline_kube.kinds import KINDS, workload_name
 from gangline_kube.objects import annotations_of, labels_of
 from gangline_kube.resources import WORKLOADS
 from gangline_ledger.gang import Gang
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, PodSet
-from gangline_schemas.inputs import SwitchSeen
+from gangline_schemas.inputs import SpecActiveSeen
+from gangline_workloads.kinds import KINDS, workload_name
 
 KUEUE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
 _OPTIONAL = (
@@ -85,10 +85,10 @@ def set_fields(draft: Object, gang: Gang) -> None:
         spec["maximumExecutionTimeSeconds"] = max(1, limit_ms // 1000)
 
 
-def set_switch(draft: Object, gang: Gang, seen: SwitchSeen | None, released: bool) -> None:
+def set_active(draft: Object, gang: Gang, seen: SpecActiveSeen | None, released: bool) -> None:
     """`spec.active` is the user's, but for one `false` at each deactivation of ours.
 
-    `seen` is the switch as the core knows it, and `released` whether `gangline release` has been
+    `seen` is `spec.active` as last observed, and `released` whether `gangline release` has been
     run since the last deactivation.
     """
     spec, annotations = draft["spec"], draft["metadata"]["annotations"]

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gangline_admission.accepted import Accepted
+from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
 from gangline_admission.views.workload_status import finished, status_of
 from gangline_kube.cluster import Cluster, Conflict, Object
-from gangline_kube.kinds import KINDS, kind_of
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
 from gangline_kube.resources import WORKLOADS
@@ -19,6 +18,7 @@ from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Ref
+from gangline_workloads.kinds import KINDS, kind_of
 
 _WORKERS = 8
 _STATES_KEPT = 8
@@ -38,11 +38,11 @@ class Workloads:
         self,
         cluster: Cluster,
         clock: Clock,
-        accepted: Accepted,
+        committed: CommittedState,
         pace: Pace,
         repaired: Callable[[Gang], None],
     ) -> None:
-        self._cluster, self._clock, self._accepted = cluster, clock, accepted
+        self._cluster, self._clock, self._committed = cluster, clock, committed
         self._repaired = repaired
         self._mirror = Mirror(cluster, WORKLOADS, _worth_keeping, self._changed)
         self._gangs: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS)
@@ -61,13 +61,13 @@ class Workloads:
                 self._forget(next(iter(self._endings)))
 
     def check(self, uid: str) -> None:
-        if (gang := self._accepted.gangs.get(uid)) and gang.outcome != "Stray":
+        if (gang := self._committed.gangs.get(uid)) and gang.outcome != "Stray":
             self._gangs.add(uid)
 
     def check_all(self) -> None:
         self._unwritten.clear()
         self._endings.clear()
-        for uid in self._accepted.gangs:
+        for uid in self._committed.gangs:
             self.check(uid)
         for key in self._mirror:
             self._changed(self._mirror.get(key) or {})
@@ -86,14 +86,14 @@ class Workloads:
             self._orphans.add(key_of(workload))
 
     def _is_known(self, uid: str) -> bool:
-        return uid in self._accepted.gangs or uid in self._unwritten
+        return uid in self._committed.gangs or uid in self._unwritten
 
     def _forget(self, uid: str) -> None:
         self._unwritten.pop(uid, None)
         self._endings.pop(uid, None)
 
     async def _write_gang(self, uid: str) -> None:
-        unwritten, current = self._unwritten.get(uid), self._accepted.gangs.get(uid)
+        unwritten, current = self._unwritten.get(uid), self._committed.gangs.get(uid)
         states = unwritten or ([_State(current, self._clock.now_ms())] if current else [])
         if not states:
             return
@@ -123,7 +123,11 @@ class Workloads:
     async def _write_over(self, live: Object | None, gang: Gang) -> Object | None:
         holder = specs.gang_of(live) if live else ""
         # A pod group chooses its Workload's name, which may be taken.
-        if holder != gang.uid and (other := self._accepted.gangs.get(holder)) and not other.outcome:
+        if (
+            holder != gang.uid
+            and (other := self._committed.gangs.get(holder))
+            and not other.outcome
+        ):
             return None
         draft = draft_of(live or specs.blank(gang))
         if not (live and specs.shows_pod_sets(live, gang)):
@@ -133,7 +137,7 @@ class Workloads:
                 return None
         specs.set_fields(draft, gang)
         specs.drop_finalizer(draft)
-        self._set_switch(draft, gang.uid)
+        self._set_active(draft, gang.uid)
         if live:
             answer = await write(self._cluster, WORKLOADS, live, draft)
         else:
@@ -147,12 +151,12 @@ class Workloads:
             return await self._read(key_of(answer))
         return answer
 
-    def _set_switch(self, draft: Object, uid: str) -> None:
+    def _set_active(self, draft: Object, uid: str) -> None:
         """From the gang as it is now, not as it was when this write began."""
-        cache = self._accepted.books.cache
-        if (gang := self._accepted.gangs.get(uid)) and (seen := cache.gangs.get(uid)):
+        reports = self._committed.reports
+        if (gang := self._committed.gangs.get(uid)) and (seen := reports.workloads.get(uid)):
             released = seen.status.release != gang.release
-            specs.set_switch(draft, gang, cache.switches.get(uid), released)
+            specs.set_active(draft, gang, reports.spec_active.get(uid), released)
 
     async def _write_status(self, live: Object, status: Object) -> bool:
         if status == (live.get("status") or {}):

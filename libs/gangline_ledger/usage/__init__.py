@@ -1,0 +1,1 @@
+"""Audit records, quota use and usage, folded from the journal."""

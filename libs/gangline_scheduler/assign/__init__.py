@@ -1,0 +1,1 @@
+"""Flavor assignment: the best that one waiting gang can be given."""

@@ -1,0 +1,195 @@
+"""The best that a waiting gang can do now: a search of its sizes, and of each one's flavors."""
+
+from collections.abc import Iterator, Sequence
+
+from gangline_ledger.gang import Gang
+from gangline_scheduler.assign.assignment import Assignment, Mode
+from gangline_scheduler.assign.evaluator import AssignmentEvaluator, BackfillCheck
+from gangline_scheduler.assign.flavors import flavor_order, mismatch
+from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.state.snapshot import Snapshot
+from gangline_schemas.policy import Flavor, ResourceGroup
+from gangline_schemas.reasons import Shortfall
+
+
+class FlavorAssigner:
+    """Chooses a flavor for each pod set and resource group, as Kueue's flavor assigner does."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        gang: Gang,
+        queue: Queue,
+        *,
+        preempt: bool = True,
+        backfill_check: BackfillCheck | None = None,
+    ) -> None:
+        self._snapshot, self._gang, self._queue = snapshot, gang, queue
+        self._fitter = Fitter(snapshot.capacity, gang, queue)
+        self._evaluate = AssignmentEvaluator(snapshot, self._fitter, preempt, backfill_check)
+
+    def assign(self) -> Assignment:
+        """The full size if it can be had, preemption included; else the largest that can."""
+        demands = self._gang.request.demands
+        full = self._at([demand.count for demand in demands])
+        slack = [0 if d.min_count is None else d.count - d.min_count for d in demands]
+        if full.viable or not (total := sum(slack)):
+            return full
+
+        def cut_by(pods: int) -> Assignment:
+            cuts = zip(demands, slack, strict=True)
+            return self._at([demand.count - spare * pods // total for demand, spare in cuts])
+
+        best, too_little, enough = cut_by(total), 0, total
+        while best.viable and enough - too_little > 1:
+            middle = (too_little + enough) // 2
+            if (trial := cut_by(middle)).viable:
+                best, enough = trial, middle
+            else:
+                too_little = middle
+        return best
+
+    def _at(self, counts: Sequence[int]) -> Assignment:
+        if uncovered := tuple(self._uncovered(counts)):
+            return Assignment(Mode.NEVER, {}, shortfalls=uncovered)
+        order = list(range(len(counts)))
+        found, stuck = self._in_turn(counts, order)
+        if found.mode is Mode.NEVER and stuck:
+            # An earlier pod set may have taken part of the only flavor that can hold this one.
+            again, _ = self._in_turn(counts, [order.pop(stuck), *order])
+            return found if again.mode is Mode.NEVER else again
+        return found
+
+    def _in_turn(self, counts: Sequence[int], order: list[int]) -> tuple[Assignment, int | None]:
+        """Choose each pod set's flavors, and evaluate them together. Also gives one with none."""
+        choices: list[PodSetAssignment] = []
+        parts: list[Assignment] = []
+        self._fitter.prior = {}
+        with Overlay(self._snapshot.capacity) as earlier:
+            for index in order:
+                choice = PodSetAssignment(index, counts[index], (Option({}),), ())
+                for group in self._groups(index):
+                    chosen, part = self._choose(choice, group)
+                    if part.mode <= Mode.NO_FIT:
+                        return part, index
+                    choice = chosen._replace(resources=(*choice.resources, *chosen.resources))
+                    parts.append(part)
+                choices.append(choice)
+                if choice.resources and index != order[-1]:
+                    self._fitter.prior |= self._fitter.wanted([choice])
+                    earlier.add(self._gang, "", parts[-1].slices)
+        if len(parts) == len(choices) == 1:
+            return parts[0], None
+        self._fitter.prior = {}
+        whole = self._evaluate(sorted(choices, key=lambda choice: choice.pod_set))
+        passed_over = tuple(short for part in parts for short in part.shortfalls)
+        shortfalls = tuple({repr(s): s for s in passed_over + whole.shortfalls}.values())
+        return whole._replace(shortfalls=shortfalls), None
+
+    def _groups(self, index: int) -> Iterator[ResourceGroup]:
+        charged = self._gang.request.demands[index].charged
+        return (g for g in self._queue.policy.groups if any(r in charged for r in g.resources))
+
+    def _uncovered(self, counts: Sequence[int]) -> Iterator[Shortfall]:
+        if self._snapshot.capacity.policies.settings.ignore_undeclared:
+            return
+        request = self._gang.request
+        for pod_set, demand, count in zip(
+            request.spec.pod_sets, request.demands, counts, strict=True
+        ):
+            for resource, each in demand.charged.items():
+                if each * count and resource not in self._queue.covered:
+                    yield Shortfall(
+                        cause="Uncovered",
+                        pod_set=pod_set.name,
+                        resource=resource,
+                        needed=each * count,
+                    )
+
+    def _choose(
+        self, choice: PodSetAssignment, group: ResourceGroup
+    ) -> tuple[PodSetAssignment, Assignment]:
+        """Scan one resource group's flavors, stopping as flavorFungibility says."""
+        best = choice, Assignment(Mode.NEVER, {})
+        shortfalls: list[Shortfall] = []
+        objection = None
+        for trial in self._trials(choice, group, shortfalls):
+            assignment = self._evaluate([trial])
+            shortfalls += assignment.shortfalls
+            objection = objection or assignment.objection
+            if self._stops_at(assignment):
+                best = trial, assignment
+                break
+            if self._merit(assignment) > self._merit(best[1]):
+                best = trial, assignment
+        trial, assignment = best
+        return trial, assignment._replace(shortfalls=tuple(shortfalls), objection=objection)
+
+    def _trials(
+        self, choice: PodSetAssignment, group: ResourceGroup, skipped: list[Shortfall]
+    ) -> Iterator[PodSetAssignment]:
+        """The choice extended by each suitable flavor in turn, or by all of them when spanning."""
+        pod_set = self._gang.request.spec.pod_sets[choice.pod_set]
+        charged = self._gang.request.demands[choice.pod_set].charged
+        resources = tuple(name for name in group.resources if name in charged)
+        names, spans = flavor_order(self._gang, group)
+        # A pod set spans in one resource group, and only if its pods can be gated.
+        spans = spans and len(choice.options) == 1 and not pod_set.constraints.node_name
+        beside = [self._flavor(name) for o in choice.options for name in o.flavors.values()]
+        if len(names) > 1:
+            skipped += (
+                Shortfall(cause="TimedOut", pod_set=pod_set.name, flavor=name)
+                for name in names[1:]
+                if name in self._gang.avoid
+            )
+        spanned: list[Option] = []
+        for name in names:
+            why = mismatch(self._flavor(name), pod_set.constraints, beside)
+            if why := why or self._lacks_topology(choice, group, name):
+                skipped.append(
+                    Shortfall(cause="Mismatch", pod_set=pod_set.name, flavor=name, detail=why)
+                )
+                continue
+            options = tuple(
+                Option(o.flavors | dict.fromkeys(resources, name), name if spans else o.span)
+                for o in choice.options
+            )
+            if spans:
+                spanned += options
+            else:
+                yield choice._replace(options=options, resources=resources)
+        if spanned:
+            yield choice._replace(options=tuple(spanned), resources=resources)
+
+    def _lacks_topology(
+        self, choice: PodSetAssignment, group: ResourceGroup, flavor: str
+    ) -> str | None:
+        """A required topology needs a fixed flavor: this one, or one in another resource group."""
+        level = self._gang.request.spec.pod_sets[choice.pod_set].constraints.required_topology
+        if level is None:
+            return None
+        groups = list(self._groups(choice.pod_set))
+        later = [entry.flavor for g in groups[groups.index(group) + 1 :] for entry in g.flavors]
+        if self._snapshot.capacity.fixed_flavor(
+            [flavor, *choice.options[0].flavors.values(), *later]
+        ):
+            return None
+        return f"they require one {level}, and it is elastic; give it a topologyName"
+
+    def _flavor(self, name: str) -> Flavor:
+        return self._snapshot.capacity.policies.get(Flavor, name) or Flavor(name=name)
+
+    def _stops_at(self, assignment: Assignment) -> bool:
+        policy = self._queue.policy
+        return (
+            assignment.viable
+            and (assignment.mode is Mode.FIT or policy.stop_at_preempting)
+            and (assignment.borrowing_height == 0 or policy.stop_at_borrowing)
+        )
+
+    def _merit(self, assignment: Assignment) -> tuple[int, int, int]:
+        if assignment.viable and self._queue.policy.prefer_preempting:
+            return 1, -assignment.borrowing_height, assignment.mode
+        return assignment.viable, assignment.mode, -assignment.borrowing_height

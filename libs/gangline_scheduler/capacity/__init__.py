@@ -1,0 +1,1 @@
+"""Quota, pools and nodes: what is held, and whether more fits."""

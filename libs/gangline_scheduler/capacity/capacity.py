@@ -1,0 +1,142 @@
+"""Quota, pools and nodes as one account."""
+
+from collections.abc import Iterable, Sequence
+
+from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import planned_end_ms
+from gangline_ledger.gang import EMPTYING, Gang
+from gangline_ledger.ledger import Ledger
+from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
+from gangline_scheduler.capacity.pools import Pools
+from gangline_scheduler.capacity.quota import CohortTrees, Queue
+from gangline_schemas.gangs import Constraints, Slice
+from gangline_schemas.policy import Flavor, RuntimeClass, Topology
+
+
+class Capacity:
+    """What admitted gangs hold now. Reservations are laid over it while deciding."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.policies = ledger.policies
+        self.nodes = Nodes()
+        self.rebuild()
+        for gang in ledger.gangs.values():
+            self.plan(gang.uid, gang, gang.slices)
+
+    def rebuild(self) -> None:
+        """Follow a change in policy."""
+        self.trees = CohortTrees(self.policies)
+        self.pools = Pools(self.policies, self.nodes)
+        default = self.policies.settings.default_capacity
+        flavors = self.policies.all(Flavor)
+        self._fixed = {f.name for f in flavors if (f.capacity or default) == "fixed"}
+        self._fixed |= self.pools.types.keys()
+        # By ClusterQueue, the uids of the gangs that are charged to it.
+        self.holders: dict[str, set[str]] = {}
+        # When each should end, kept only where some queue backfills.
+        self.ends_ms: dict[str, float] = {}
+        for gang in self.ledger.gangs.values():
+            self._enter(gang)
+            self._note_end(gang)
+
+    def update(self, old: Gang | None, new: Gang | None) -> None:
+        if old:
+            self.ends_ms.pop(old.uid, None)
+        if new:
+            self._note_end(new)
+        if old and new and old.slices is new.slices and old.request is new.request:
+            if old.phase not in EMPTYING and new.phase in EMPTYING:
+                self.plan(new.uid, new, new.slices)
+            return
+        if old and old.grant:
+            self.holders[old.grant.cluster_queue].discard(old.uid)
+            self.charge(old.uid, old, old.grant.cluster_queue, old.slices, -1)
+            if is_placed(old.slices):
+                self.nodes.set_plan(old.uid, ())
+        if new and new.grant:
+            self._enter(new)
+            self.plan(new.uid, new, new.slices)
+
+    def _note_end(self, gang: Gang) -> None:
+        if gang.grant and self.trees.backfilling:
+            self.ends_ms[gang.uid] = planned_end_ms(gang, self.policies)
+
+    def _enter(self, gang: Gang) -> None:
+        if gang.grant:
+            self.holders.setdefault(gang.grant.cluster_queue, set()).add(gang.uid)
+            self.charge(gang.uid, gang, gang.grant.cluster_queue, gang.slices, 1)
+
+    def charge(
+        self, owner: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int
+    ) -> None:
+        if node := self.trees.queues.get(queue):
+            node.use(usage_of(slices), sign)
+        if self.pools.types:
+            self.pools.use(owner, gang, slices, sign)
+
+    def plan(self, key: str, gang: Gang, slices: Sequence[Slice]) -> None:
+        if is_placed(slices):
+            slots = [
+                Slots(Role(piece.pod_set, piece.span), self.need_of(gang, piece), place.nodes)
+                for piece in slices
+                if (place := piece.placement)
+            ]
+            emptying = key == gang.uid and gang.phase in EMPTYING
+            self.nodes.set_plan(key, slots, gang.attempt if emptying else None)
+
+    def holding(self, queue: str) -> list[Gang]:
+        return [self.ledger.gangs[uid] for uid in sorted(self.holders.get(queue, ()))]
+
+    def fixed_flavor(self, names: Iterable[str]) -> str | None:
+        """The one of these that ties pods to today's nodes, a pool's before any other."""
+        fixed = [name for name in names if name in self._fixed]
+        return (self.pools.flavor_in(fixed) or fixed[0]) if fixed else None
+
+    def has_fixed_flavor(self, queue: Queue) -> bool:
+        return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)
+
+    def need_of(self, gang: Gang, piece: Slice, *, pooled: bool = False) -> Need:
+        """One pod as the scheduler will see it, with what its flavors and RuntimeClass add."""
+        index = [pod_set.name for pod_set in gang.request.spec.pod_sets].index(piece.pod_set)
+        pod_set = gang.request.spec.pod_sets[index]
+        selector = {**pod_set.constraints.node_selector, **piece.node_labels}
+        tolerations = pod_set.constraints.tolerations + piece.tolerations
+        if runtime := self.policies.get(RuntimeClass, pod_set.shape.runtime_class):
+            selector, tolerations = (
+                selector | runtime.node_selector,
+                tolerations + runtime.tolerations,
+            )
+        constraints = pod_set.constraints.model_copy(
+            update={"node_selector": selector, "tolerations": tolerations}
+        )
+        real, exclusive = gang.request.demands[index].real, pooled or is_pooled([piece])
+        return Need(real, pod_set.shape, constraints, exclusive, self._levels(piece, constraints))
+
+    def _levels(self, piece: Slice, constraints: Constraints) -> tuple[str, ...]:
+        if constraints.required_topology or constraints.preferred_topology:
+            for name in sorted(piece.flavors.values()):
+                flavor = self.policies.get(Flavor, name)
+                if topology := self.policies.get(Topology, flavor.topology if flavor else None):
+                    return topology.levels
+        return ()
+
+
+def pods_in(slices: Iterable[Slice]) -> int:
+    return sum(piece.count for piece in slices)
+
+
+def nodes_of(slices: Iterable[Slice]) -> set[str]:
+    return {node for piece in slices if piece.placement for node in piece.placement.nodes}
+
+
+def is_pinned(slices: Iterable[Slice]) -> bool:
+    return all(piece.placement and piece.placement.pinned for piece in slices if piece.count)
+
+
+def is_placed(slices: Iterable[Slice]) -> bool:
+    return any(piece.placement for piece in slices)
+
+
+def is_pooled(slices: Iterable[Slice]) -> bool:
+    return any(piece.placement and piece.placement.machine for piece in slices)

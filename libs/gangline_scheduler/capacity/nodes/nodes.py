@@ -1,0 +1,193 @@
+"""The cluster's nodes, with caches that only ever save time."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gangline_scheduler.capacity.nodes.needs import CardReport, Misfit, Need, NodeReport, Slots
+from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, empty_room, total
+from gangline_scheduler.capacity.nodes.room import Gauge, Room
+from gangline_scheduler.capacity.nodes.survey import Survey
+from gangline_scheduler.capacity.nodes.views import (
+    Site,
+    View,
+    domain_of,
+    has_labels,
+    refusal,
+    site_of,
+)
+from gangline_schemas.inputs import NodeSeen, PodSeen
+from gangline_schemas.policy import Packing
+
+_MAX_VIEWS = 64
+
+
+class Nodes:
+    """The four methods that set or drop a node or a pod say whether room may have grown."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, NodeSeen] = {}
+        self._occupancy = Occupancy(self._touch)
+        self._rooms: dict[str, Room] = {}
+        # By encoded constraints, least recently used first.
+        self._views: dict[bytes, View] = {}
+        self._empty_views: dict[bytes, View] = {}
+        self._counts: dict[frozenset[tuple[str, str]], int] = {}
+
+    def set_node(self, node: NodeSeen) -> bool:
+        old = self._nodes.get(node.name)
+        self._nodes[node.name] = node
+        if old is not None and old.model_copy(update={"version": node.version}) == node:
+            return False
+        self._node_changed(node.name)
+        return True
+
+    def drop_node(self, name: str) -> bool:
+        if self._nodes.pop(name, None) is None:
+            return False
+        self._node_changed(name)
+        # Its pods no longer tie their gangs to its topology domain.
+        return self._occupancy.has_pods(name)
+
+    def set_pod(self, pod: PodSeen) -> bool:
+        """The pod uses room on the node that it is bound to, or else pinned to."""
+        return self._occupancy.set_pod(pod)
+
+    def drop_pod(self, uid: str) -> bool:
+        return self._occupancy.drop_pod(uid)
+
+    def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
+        """Holds room under a gang's uid until its pods come, or in full under "uid:suffix".
+
+        `emptying` is the attempt whose pods are going for good, and so need no room beside them.
+        """
+        self._occupancy.set_plan(key, slots, emptying)
+
+    def hide(self, gang: str, attempt: int | None = None) -> None:
+        """Supposes that the gang's pods and admitted plan are gone, until `show`."""
+        self._occupancy.set_hidden(gang, True, attempt)
+
+    def show(self, gang: str) -> None:
+        self._occupancy.set_hidden(gang, False)
+
+    def place(
+        self, gang: str, need: Need, count: int, packing: Packing, prefer: Iterable[str] = ()
+    ) -> dict[str, int] | Misfit:
+        """Nodes for all the pods, on top of every plan, the gang's own too. Holds nothing."""
+        if count <= 0:
+            return {}
+        self._occupancy.settle()
+        view = self._view(self._views, need)
+        view.refresh(self._nodes, self._room)
+        own = {
+            name: self._occupancy.room(self._nodes[name], gang)
+            for name in self._occupancy.nodes_of(gang)
+            if name in view.eligible
+        }
+        survey = Survey(view, need, own, set(prefer), self._anchors(gang, need))
+        answer = survey.choose(count, packing) or survey.misfit(count, self._nodes)
+        assert answer is not None
+        return answer
+
+    def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
+        """Whether exactly these pods fit, on top of every plan, the gang's own too."""
+        self._occupancy.settle()
+        gauge, domains = Gauge(need), set()
+        for name, pods in nodes.items():
+            if pods <= 0:
+                continue
+            node = self._nodes.get(name)
+            if node is None or refusal(node, need.constraints):
+                return False
+            if gauge.capacity(self._occupancy.room(node, gang)) < pods:
+                return False
+            domains.add(site_of(node, need).required)
+        homes = {site.required for site in self._anchors(gang, need)} - {None}
+        return len(domains) <= 1 and (not homes or domains <= homes)
+
+    def overlap(self, first: Need, second: Need) -> bool:
+        """Whether some node could take a pod of each, if it were empty.
+
+        Where one has no such node yet, an autoscaler gives equal selectors the same new ones.
+        """
+        ours, theirs = self._hosts(first), self._hosts(second)
+        if ours and theirs:
+            return not ours.isdisjoint(theirs)
+        return first.constraints.node_selector == second.constraints.node_selector
+
+    def overcommitted(self, name: str, need: Need) -> str | None:
+        """A resource of this need that the node has less of than is requested and planned."""
+        self._occupancy.settle()
+        room = self._room(self._nodes[name])
+        asked = (r for r, n in need.real.items() if n and r in room.allocatable)
+        return next((r for r in asked if room.requested.get(r, 0) > room.allocatable[r]), None)
+
+    def required_labels(self, name: str, need: Need) -> dict[str, str]:
+        """The labels that select the node's domain at the need's required level, if it has one."""
+        return domain_of(self._nodes[name], need.constraints.required_topology, need.levels)
+
+    def get(self, name: str) -> NodeSeen | None:
+        return self._nodes.get(name)
+
+    def count(self, labels: Mapping[str, str]) -> int:
+        key = frozenset(labels.items())
+        if key not in self._counts:
+            self._counts[key] = sum(has_labels(node, labels) for node in self._nodes.values())
+        return self._counts[key]
+
+    def report(self) -> list[NodeReport]:
+        self._occupancy.settle()
+        return [self._report(self._nodes[name]) for name in sorted(self._nodes)]
+
+    def _report(self, node: NodeSeen) -> NodeReport:
+        room = self._room(node)
+        uses: dict[str, list[Use]] = {}
+        for use in self._occupancy.uses(node.name):
+            uses.setdefault(use.holder, []).append(use)
+        return NodeReport(
+            node,
+            requested=dict(sorted(room.requested.items())),
+            free={
+                name: max(0, size - room.requested.get(name, 0))
+                for name, size in sorted(node.allocatable.items())
+            },
+            holders={holder: dict(sorted(total(uses[holder]).items())) for holder in sorted(uses)},
+            cards=tuple(
+                CardReport(card, state.used_slots, state.used_mib, state.used_cores)
+                for card, state in zip(node.cards or (), room.deck or (), strict=True)
+            ),
+        )
+
+    def _hosts(self, need: Need) -> set[str]:
+        view, gauge = self._view(self._empty_views, need), Gauge(need)
+        view.refresh(self._nodes, empty_room)
+        fitting = (sites for room, sites in view.groups.items() if gauge.capacity(room))
+        return {name for sites in fitting for names in sites.values() for name in names}
+
+    def _anchors(self, gang: str, need: Need) -> set[Site]:
+        constraints = need.constraints
+        if not (constraints.required_topology or constraints.preferred_topology):
+            return set()
+        names = self._occupancy.anchors(gang, need)
+        return {site_of(self._nodes[name], need) for name in names if name in self._nodes}
+
+    def _room(self, node: NodeSeen) -> Room:
+        if node.name not in self._rooms:
+            self._rooms[node.name] = self._occupancy.room(node)
+        return self._rooms[node.name]
+
+    def _view(self, views: dict[bytes, View], need: Need) -> View:
+        key = need.constraints.encode() + " ".join(need.levels).encode()
+        views[key] = views.pop(key) if key in views else View(need, self._nodes)
+        if len(views) > _MAX_VIEWS:
+            del views[next(iter(views))]
+        return views[key]
+
+    def _touch(self, name: str) -> None:
+        self._rooms.pop(name, None)
+        for view in self._views.values():
+            view.stale.add(name)
+
+    def _node_changed(self, name: str) -> None:
+        self._touch(name)
+        self._counts.clear()
+        for view in self._empty_views.values():
+            view.stale.add(name)

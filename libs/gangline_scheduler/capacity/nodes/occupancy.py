@@ -1,0 +1,306 @@
+"""Who is on which node: pods, and planned slots that no pod has filled.
+
+Updates only file things and mark nodes as changed. Sums are made when somebody asks, always from
+the current contents, so an update is cheap and its order leaves no trace.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from gangline_scheduler.capacity.nodes.cards import Ask, Deck, asks_of, deck_of
+from gangline_scheduler.capacity.nodes.needs import Need, Role, Slots
+from gangline_scheduler.capacity.nodes.room import Room
+from gangline_scheduler.capacity.requests import pod_total
+from gangline_schemas.base import Amounts
+from gangline_schemas.gangs import PodShape
+from gangline_schemas.inputs import CardUse, NodeSeen, PodSeen
+
+T = TypeVar("T")
+
+
+class Resident:
+    """A pod that is bound or pinned."""
+
+    def __init__(self, pod: PodSeen, node: str) -> None:
+        self.pod = pod
+        self.node = node
+        self.gang = pod.member.gang if pod.member else None
+        self._role = Role(pod.member.pod_set, pod.member.span) if pod.member else None
+        # A terminating pod uses room and fills no slot.
+        self.fills = self._role if pod.gone_by_ms is None else None
+
+    @cached_property
+    def amounts(self) -> Amounts:
+        return pod_total(self.pod.shape)
+
+    def slot(self, emptying: int | None) -> Role | None:
+        """The role whose slot it takes. Nothing replaces a pod of an emptying attempt."""
+        member = self.pod.member
+        if member and emptying is not None and member.attempt in (None, emptying):
+            return self._role
+        return self.fills
+
+    @property
+    def footprint(self) -> object:
+        return self.node, self.pod.member, self.pod.cards, self.pod.shape
+
+
+class Hold(NamedTuple):
+    """A plan's unfilled slots on one node. With none left it still claims the machine."""
+
+    need: Need
+    pods: int
+
+
+class Use(NamedTuple):
+    """What pods or planned slots of one holder take on a node."""
+
+    holder: str
+    amounts: Amounts
+    pods: int
+    shape: PodShape
+    cards: tuple[CardUse, ...] | None = None
+
+
+def gang_of(plan_key: str) -> str:
+    return plan_key.partition(":")[0]
+
+
+class Occupancy:
+    """What bound pods and planned slots take on each node."""
+
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
+        self._pods: dict[str, Resident] = {}
+        self._pods_by_node: dict[str, dict[str, Resident]] = {}
+        self._pods_by_gang: dict[str, dict[str, Resident]] = {}
+        # By gang, then by role and node: its live pods less its admitted slots, and in all how
+        # many pods are off the plan. Kept so that a pod event need not walk the gang.
+        self._surplus: dict[str, Counter[tuple[Role, str]]] = {}
+        self._off_plan: Counter[str] = Counter()
+        self._plans: dict[str, dict[str, tuple[Slots, ...]]] = {}
+        self._holds_by_key: dict[str, dict[str, list[Hold]]] = {}
+        self._holds_by_node: dict[str, dict[str, list[Hold]]] = {}
+        self._unsettled: set[str] = set()
+        # By gang, the attempt that has stopped or ended and whose pods are going.
+        self._emptying: dict[str, int] = {}
+        # Each gang that is supposed gone, with the attempt that is. None stands for all.
+        self._hidden: dict[str, int | None] = {}
+
+    def set_pod(self, pod: PodSeen) -> bool:
+        node = pod.node or pod.pinned_to
+        if node is None:
+            return self.drop_pod(pod.uid)
+        old, new = self._pods.get(pod.uid), Resident(pod, node)
+        same = old is not None and old.footprint == new.footprint
+        if old and same and old.fills == new.fills:
+            return False
+        self.drop_pod(pod.uid)
+        self._pods[pod.uid] = self._pods_by_node.setdefault(node, {})[pod.uid] = new
+        if new.gang is not None:
+            self._pods_by_gang.setdefault(new.gang, {})[pod.uid] = new
+        self._count(new, 1)
+        return (old is not None and not same) or self._frees_a_slot(new)
+
+    def drop_pod(self, uid: str) -> bool:
+        old = self._pods.pop(uid, None)
+        if old is None:
+            return False
+        _unfile(self._pods_by_node, old.node, uid)
+        if old.gang is not None:
+            _unfile(self._pods_by_gang, old.gang, uid)
+        self._count(old, -1)
+        return True
+
+    def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
+        self._emptying.pop(key, None)
+        if emptying is not None:
+            self._emptying[key] = emptying
+        if slots:
+            own = tuple(each._replace(nodes=dict(each.nodes)) for each in slots)
+            self._plans.setdefault(gang_of(key), {})[key] = own
+        else:
+            _unfile(self._plans, gang_of(key), key)
+        self._recount(key)
+        self._hold(key)
+
+    def set_hidden(self, gang: str, hidden: bool, attempt: int | None = None) -> None:
+        if hidden:
+            self._hidden[gang] = attempt
+        else:
+            self._hidden.pop(gang, None)
+        for resident in self._pods_by_gang.get(gang, {}).values():
+            self._on_change(resident.node)
+        self._hold(gang)
+
+    def settle(self) -> None:
+        """Brings held slots up to date with the pods. Call it before reading."""
+        while self._unsettled:
+            self._hold(self._unsettled.pop())
+
+    def has_pods(self, node: str) -> bool:
+        return node in self._pods_by_node
+
+    def nodes_of(self, gang: str) -> set[str]:
+        nodes = {resident.node for resident in self._visible_pods(gang)}
+        for key in self._plans.get(gang, ()):
+            nodes.update(self._holds_by_key.get(key, ()))
+        return nodes
+
+    def anchors(self, gang: str, need: Need) -> set[str]:
+        """The nodes where the gang already has pods of this need."""
+        live = [resident for resident in self._visible_pods(gang) if resident.fills is not None]
+        planned = [slots for plan in self._plans.get(gang, {}).values() for slots in plan]
+        if roles := {slots.role for slots in planned if slots.need == need}:
+            return {resident.node for resident in live if resident.fills in roles}
+        others = {slots.role for slots in planned if slots.need.shape != need.shape}
+        return {
+            resident.node
+            for resident in live
+            if resident.fills not in others
+            and (resident.pod.shape == need.shape or resident.amounts == need.real)
+        }
+
+    def uses(self, node: str) -> Iterator[Use]:
+        for resident in self._residents(node):
+            pod = resident.pod
+            holder = resident.gang or f"{pod.namespace}/{pod.name}"
+            yield Use(holder, resident.amounts, 1, pod.shape, pod.cards)
+        for key, holds in self._holds_by_node.get(node, {}).items():
+            for need, pods in holds:
+                if pods:
+                    yield Use(gang_of(key), need.real, pods, need.shape)
+
+    def room(self, node: NodeSeen, gang: str | None = None) -> Room:
+        """The node's room as this gang finds it, or as a stranger to the node does."""
+        uses = list(self.uses(node.name))
+        claimed = False
+        shared = any(
+            (member := resident.pod.member) and member.attempt is not None and member.gang != gang
+            for resident in self._residents(node.name)
+        )
+        for key, holds in self._holds_by_node.get(node.name, {}).items():
+            if gang_of(key) != gang:
+                shared = True
+                claimed |= any(hold.need.exclusive for hold in holds)
+        return Room(node.allocatable, total(uses), _deck(node, uses), claimed, shared)
+
+    def _residents(self, node: str) -> list[Resident]:
+        residents = self._pods_by_node.get(node, {}).values()
+        return [resident for resident in residents if not self._is_hidden(resident)]
+
+    def _is_hidden(self, resident: Resident) -> bool:
+        """Evicting a gang does nothing about the pods that are stuck from its earlier attempts."""
+        member = resident.pod.member
+        if member is None or member.gang not in self._hidden:
+            return False
+        attempt = self._hidden[member.gang]
+        return attempt is None or member.attempt in (None, attempt)
+
+    def _visible_pods(self, gang: str) -> list[Resident]:
+        return [] if gang in self._hidden else list(self._pods_by_gang.get(gang, {}).values())
+
+    def _count(self, resident: Resident, change: int) -> None:
+        self._on_change(resident.node)
+        if resident.gang not in self._surplus:
+            return
+        self._unsettled.add(resident.gang)
+        if resident.fills is None:
+            return
+        surplus, slot = self._surplus[resident.gang], (resident.fills, resident.node)
+        self._off_plan[resident.gang] += max(0, surplus[slot] + change) - max(0, surplus[slot])
+        surplus[slot] += change
+
+    def _recount(self, gang: str) -> None:
+        self._surplus.pop(gang, None)
+        del self._off_plan[gang]
+        if plan := self._admitted(gang):
+            pods = self._pods_by_gang.get(gang, {}).values()
+            surplus = Counter((pod.fills, pod.node) for pod in pods if pod.fills is not None)
+            for role, _, nodes in plan:
+                surplus.subtract({(role, node): planned for node, planned in nodes.items()})
+            self._surplus[gang], self._off_plan[gang] = surplus, (+surplus).total()
+
+    def _admitted(self, gang: str) -> tuple[Slots, ...]:
+        return self._plans.get(gang, {}).get(gang, ())
+
+    def _frees_a_slot(self, new: Resident) -> bool:
+        """Whether the pod ends a hold without simply taking its place."""
+        plan = [slots for slots in self._admitted(new.gang or "") if slots.role == new.fills]
+        if not plan:
+            return False
+        return (
+            self._off_plan[new.gang or ""] > 0
+            or bool(new.pod.cards)
+            or any(slots.need.real != new.amounts for slots in plan)
+        )
+
+    def _hold(self, key: str) -> None:
+        old, new = self._holds_by_key.pop(key, {}), self._holds_of(key)
+        for node in old.keys() - new.keys():
+            _unfile(self._holds_by_node, node, key)
+            self._on_change(node)
+        for node, holds in new.items():
+            if holds != old.get(node):
+                self._holds_by_node.setdefault(node, {})[key] = holds
+                self._on_change(node)
+        if new:
+            self._holds_by_key[key] = new
+
+    def _holds_of(self, key: str) -> dict[str, list[Hold]]:
+        if key in self._hidden:
+            return {}
+        plan = self._plans.get(gang_of(key), {}).get(key, ())
+        # No pod belongs to a suffixed key, so such plans count in full.
+        live = self._pods_by_gang.get(key, {}).values() if plan else ()
+        taken = [(resident.slot(self._emptying.get(key)), resident.node) for resident in live]
+        unmatched, missing = Counter(taken), Counter[Role | None]()
+        missing.subtract(role for role, _ in taken)
+        for slots in plan:
+            missing[slots.role] += sum(slots.nodes.values())
+        holds: dict[str, list[Hold]] = {}
+        for role, need, nodes in plan:
+            for node, planned in sorted(nodes.items()):
+                filled = min(planned, unmatched[role, node])
+                unmatched[role, node] -= filled
+                held = max(0, min(planned - filled, missing[role]))
+                missing[role] -= held
+                if planned:
+                    holds.setdefault(node, []).append(Hold(need, held))
+        return holds
+
+
+def total(uses: Sequence[Use]) -> Amounts:
+    amounts: Amounts = {}
+    for use in uses:
+        for name, amount in use.amounts.items():
+            if amount and name != "pods":
+                amounts[name] = amounts.get(name, 0) + amount * use.pods
+        amounts["pods"] = amounts.get("pods", 0) + use.pods
+    return amounts
+
+
+def empty_room(node: NodeSeen) -> Room:
+    return Room(node.allocatable, {}, _deck(node, ()))
+
+
+def _deck(node: NodeSeen, uses: Sequence[Use]) -> Deck | None:
+    if node.cards is None:
+        return None
+    assigned: list[CardUse] = []
+    pending: list[Ask] = []
+    for use in uses:
+        if use.cards:
+            assigned += use.cards
+        else:
+            pending += asks_of(use.shape) * use.pods
+    return deck_of(node.cards, assigned, pending)
+
+
+def _unfile(index: dict[str, dict[str, T]], outer: str, inner: str) -> None:
+    entries = index.get(outer, {})
+    entries.pop(inner, None)
+    if not entries:
+        index.pop(outer, None)

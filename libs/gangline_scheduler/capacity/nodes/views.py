@@ -1,0 +1,106 @@
+"""The nodes as one set of constraints sees them, filtered once and grouped by equal state."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gangline_scheduler.capacity.nodes.needs import Need
+from gangline_scheduler.capacity.nodes.room import Room
+from gangline_schemas.gangs import Constraints
+from gangline_schemas.inputs import NodeSeen
+from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
+
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+def has_labels(node: NodeSeen, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= node.labels.items()
+
+
+def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
+    """Why the node would not take such a pod even if it were empty."""
+    if constraints.node_name not in (None, node.name):
+        return "node(s) didn't match the requested node name"
+    if node.cordoned and untolerated([CORDON], constraints.tolerations):
+        return "node(s) were unschedulable"
+    if not node.ready:
+        return "node(s) were not ready"
+    if taint := untolerated(node.taints, constraints.tolerations):
+        return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
+    options = constraints.affinity
+    if not has_labels(node, constraints.node_selector) or (
+        options is not None and not any(_matches(term, node) for term in options)
+    ):
+        return "node(s) didn't match Pod's node affinity/selector"
+    if constraints.required_topology and constraints.required_topology not in node.labels:
+        return f"node(s) didn't have the label {constraints.required_topology}"
+    return None
+
+
+def _matches(term: NodeTerm, node: NodeSeen) -> bool:
+    return (
+        bool(term.labels or term.fields)
+        and selects(term.labels, node.labels)
+        and selects(term.fields, {"metadata.name": node.name})
+    )
+
+
+class Site(NamedTuple):
+    """A node's domains at the required and the preferred topology level."""
+
+    required: str | None
+    preferred: str | None
+
+
+def site_of(node: NodeSeen, need: Need) -> Site:
+    asked = need.constraints.required_topology, need.constraints.preferred_topology
+    paths = (domain_of(node, level, need.levels) for level in asked)
+    return Site(*("/".join(path.values()) if path else None for path in paths))
+
+
+def domain_of(node: NodeSeen, level: str | None, levels: Sequence[str]) -> dict[str, str]:
+    """A domain is its whole path of labels, since two blocks may each have a rack of one name."""
+    if level is None or level not in node.labels:
+        return {}
+    above = levels[: levels.index(level)] if level in levels else ()
+    return {key: node.labels[key] for key in (*above, level) if key in node.labels}
+
+
+class View:
+    """The nodes that one set of constraints allows, grouped by their room."""
+
+    def __init__(self, need: Need, names: Iterable[str]) -> None:
+        """Only the need's constraints and levels count."""
+        self._need = need
+        self.stale = set(names)
+        self.refusals: Counter[str] = Counter()
+        # Each list of names is sorted. The dictionaries' own order means nothing.
+        self.groups: dict[Room, dict[Site, list[str]]] = {}
+        self.eligible: dict[str, tuple[Room, Site]] = {}
+        self._refused: dict[str, str] = {}
+
+    def refresh(self, nodes: Mapping[str, NodeSeen], room_of: Callable[[NodeSeen], Room]) -> None:
+        for name in self.stale:
+            self._remove(name)
+            if (node := nodes.get(name)) is None:
+                continue
+            if cause := refusal(node, self._need.constraints):
+                self._refused[name] = cause
+                self.refusals[cause] += 1
+            else:
+                room, site = self.eligible[name] = room_of(node), site_of(node, self._need)
+                insort(self.groups.setdefault(room, {}).setdefault(site, []), name)
+        self.stale.clear()
+
+    def _remove(self, name: str) -> None:
+        if cause := self._refused.pop(name, None):
+            self.refusals -= Counter([cause])
+        elif entry := self.eligible.pop(name, None):
+            room, site = entry
+            sites = self.groups[room]
+            del sites[site][bisect_left(sites[site], name)]
+            if not sites[site]:
+                del sites[site]
+            if not sites:
+                del self.groups[room]

@@ -1,0 +1,103 @@
+"""The one way to suppose a change to capacity. It is made in place, and always undone."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import Self
+
+from gangline_ledger.charges import Usage
+from gangline_ledger.gang import Gang
+from gangline_scheduler.capacity.capacity import Capacity, is_placed
+from gangline_scheduler.capacity.quota import Queue
+from gangline_schemas.gangs import Slice
+
+
+class Overlay:
+    """Gangs taken away, and slices or usage added, until the `with` block ends."""
+
+    # Only tells the changes of nested overlays apart: no decision depends on it.
+    _serials = count()
+
+    def __init__(self, capacity: Capacity, without: Iterable[Gang] = ()) -> None:
+        self._capacity = capacity
+        self.removed: dict[str, Gang] = {}
+        # Each makes its change when called with 1, and undoes it with -1.
+        self._changes: dict[str, Callable[[int], None]] = {}
+        for gang in without:
+            self.remove(gang)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._apply_all(-1)
+
+    def remove(self, gang: Gang) -> None:
+        if gang.uid not in self.removed:
+            self.removed[gang.uid] = gang
+            self._make(gang.uid, partial(self._removal, gang))
+
+    def restore(self, gang: Gang) -> None:
+        self.drop(self.removed.pop(gang.uid).uid)
+
+    def add(self, gang: Gang, queue: str, slices: Sequence[Slice]) -> str:
+        """Returns the key for `drop`. With no queue, only nodes and machines are taken."""
+        key = f"{gang.uid}:{next(self._serials)}"
+        self._make(key, partial(self._addition, key, gang, queue, slices))
+        return key
+
+    def use(self, queue: Queue, usage: Usage, sign: int = 1) -> Self:
+        """Take quota alone, or with a negative sign return it."""
+        return self._make(str(next(self._serials)), lambda on: queue.use(usage, sign * on))
+
+    def keep_only(self, gang: Gang, slices: Sequence[Slice]) -> Self:
+        """Free the slots on nodes that an admitted gang holds, but for these."""
+
+        def replan(sign: int) -> None:
+            self._capacity.nodes.set_plan(gang.uid, ())
+            self._capacity.plan(gang.uid, gang, slices if sign > 0 else gang.slices)
+
+        return self._make(str(next(self._serials)), replan)
+
+    def drop(self, key: str) -> None:
+        self._changes.pop(key)(-1)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Things as they are without this overlay."""
+        self._apply_all(-1)
+        try:
+            yield
+        finally:
+            self._apply_all(1)
+
+    def _make(self, key: str, change: Callable[[int], None]) -> Self:
+        self._changes[key] = change
+        change(1)
+        return self
+
+    def _apply_all(self, sign: int) -> None:
+        for change in self._changes.values():
+            change(sign)
+
+    def _removal(self, gang: Gang, sign: int) -> None:
+        self._capacity.charge(gang.uid, gang, gang.cluster_queue or "", gang.slices, -sign)
+        if sign > 0:
+            self._capacity.nodes.hide(gang.uid, gang.attempt)
+        else:
+            self._capacity.nodes.show(gang.uid)
+
+    def _addition(
+        self, key: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int
+    ) -> None:
+        self._capacity.charge(supposed_owner(gang), gang, queue, slices, sign)
+        if sign > 0:
+            self._capacity.plan(key, gang, slices)
+        elif is_placed(slices):
+            self._capacity.nodes.set_plan(key, ())
+
+
+def supposed_owner(gang: Gang) -> str:
+    """Whose name a gang's supposed machines go under, apart from those that it holds."""
+    return gang.uid + ":"

@@ -1,0 +1,197 @@
+"""Quota tables: cohort trees, with borrowing and lending.
+
+For each flavor and resource, a node (a queue or a cohort) has a `total`: its own nominal quota
+and what its children lend. It keeps `guaranteed` of that to itself and lends the rest. Its use
+beyond `guaranteed` counts as its parent's use.
+"""
+
+from collections.abc import Iterable, Iterator
+from math import inf
+
+from gangline_ledger.charges import FlavorResource, Usage
+from gangline_ledger.policies import Policies
+from gangline_schemas.policy import ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
+
+
+class QuotaNode:
+    """A cohort or a queue in a cohort tree, with its quota and its use."""
+
+    def __init__(self, policy: QuotaHolder) -> None:
+        self.name = policy.name
+        self.policy = policy
+        self.parent: QuotaNode | None = None
+        self.root = self
+        self.children: list[QuotaNode] = []
+        self.height = 0
+        # On a cohort that is a root: the StrictFIFO queues beneath it.
+        self.strict: list[Queue] = []
+        self.quotas: dict[FlavorResource, Quota] = {
+            (entry.flavor, resource): quota
+            for group in policy.groups
+            for entry in group.flavors
+            for resource, quota in entry.quotas.items()
+        }
+        self.total: Usage = {pair: quota.nominal for pair, quota in self.quotas.items()}
+        self.guaranteed: Usage = {}
+        self.used: Usage = {}
+
+    def path(self) -> Iterator["QuotaNode"]:
+        """This node, then each cohort above it."""
+        node: QuotaNode | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def queues(self) -> Iterator["Queue"]:
+        for child in self.children:
+            yield from child.queues()
+
+    def use(self, usage: Usage, sign: int = 1) -> None:
+        for pair, amount in usage.items():
+            node: QuotaNode | None = self
+            amount *= sign
+            while node and amount:
+                before = node.used.get(pair, 0)
+                node.used[pair] = before + amount
+                kept = node.guaranteed.get(pair, 0)
+                amount = max(0, before + amount - kept) - max(0, before - kept)
+                node = node.parent
+
+    def available(self, pair: FlavorResource) -> int:
+        """Negative when a limit was lowered under running gangs."""
+        total, used = self.total.get(pair, 0), self.used.get(pair, 0)
+        if self.parent is None:
+            return total - used
+        above = self.parent.available(pair)
+        if (limit := self._borrowing_limit(pair)) is not None:
+            kept = self.guaranteed.get(pair, 0)
+            above = min(above, total - kept - max(0, used - kept) + limit)
+        return self.unused_guarantee(pair) + above
+
+    def potential(self, pair: FlavorResource) -> int:
+        """What would be available if nothing ran."""
+        total = self.total.get(pair, 0)
+        if self.parent is None:
+            return total
+        reach = self.guaranteed.get(pair, 0) + self.parent.potential(pair)
+        limit = self._borrowing_limit(pair)
+        return reach if limit is None else min(reach, total + limit)
+
+    def unused_guarantee(self, pair: FlavorResource) -> int:
+        return max(0, self.guaranteed.get(pair, 0) - self.used.get(pair, 0))
+
+    def borrows(self, pair: FlavorResource, more: int = 0) -> bool:
+        return self.used.get(pair, 0) + more > self.total.get(pair, 0)
+
+    def borrows_any(self, pairs: Iterable[FlavorResource]) -> bool:
+        return any(self.borrows(pair) for pair in pairs)
+
+    def lender(self, pair: FlavorResource, amount: int) -> "QuotaNode":
+        """The lowest node, from this one up, whose own subtree has room; else the root."""
+        for node in self.path():
+            if not node.borrows(pair, amount):
+                return node
+            amount -= node.unused_guarantee(pair)
+        return self.root
+
+    def share(self) -> float:
+        """Fair sharing's measure: what it borrows, over its weight."""
+        borrowed = self.unweighted_share()
+        return borrowed and (borrowed / self.policy.weight if self.policy.weight else inf)
+
+    def unweighted_share(self) -> float:
+        """Its largest borrowed fraction of a resource, per mille."""
+        if self.parent is None:
+            return 0
+        borrowed: dict[str, int] = {}
+        for pair, used in self.used.items():
+            if (excess := used - self.total.get(pair, 0)) > 0:
+                borrowed[pair[1]] = borrowed.get(pair[1], 0) + excess
+        largest = 0.0
+        for resource, amount in borrowed.items():
+            pairs = (pair for pair in self.root.total if pair[1] == resource)
+            if lendable := sum(self.parent.potential(pair) for pair in pairs):
+                largest = max(largest, 1000 * amount / lendable)
+        return largest
+
+    def _borrowing_limit(self, pair: FlavorResource) -> int | None:
+        quota = self.quotas.get(pair)
+        return quota.borrowing_limit if quota else None
+
+    def settle(self, root: "QuotaNode") -> None:
+        self.root = root
+        for child in self.children:
+            child.settle(root)
+            self.height = max(self.height, child.height + 1)
+            for pair, total in child.total.items():
+                self.total[pair] = self.total.get(pair, 0) + total - child.guaranteed.get(pair, 0)
+        for pair, quota in self.quotas.items():
+            if quota.lending_limit is not None and self.parent:
+                self.guaranteed[pair] = max(0, self.total[pair] - quota.lending_limit)
+
+
+class Queue(QuotaNode):
+    """A ClusterQueue, which is a leaf of its tree."""
+
+    policy: ClusterQueue
+
+    def __init__(self, policy: ClusterQueue, policies: Policies) -> None:
+        super().__init__(policy)
+        self.covered = {resource for group in policy.groups for resource in group.resources}
+        # Kueue's reason for a false Active condition, and the words for it.
+        self.inactive = _why_inactive(policy, policies)
+
+    def queues(self) -> Iterator["Queue"]:
+        yield self
+
+    def borrowing_height(self, usage: Usage) -> int:
+        """How far up the tree this much more would borrow: 0 within nominal quota."""
+        return max((self.lender(pair, n).height for pair, n in usage.items() if n), default=0)
+
+
+class CohortTrees:
+    """Every queue and cohort, with nothing used yet."""
+
+    def __init__(self, policies: Policies) -> None:
+        self.queues = {q.name: Queue(q, policies) for q in policies.all(ClusterQueue)}
+        self.cohorts = {cohort.name: QuotaNode(cohort) for cohort in policies.all(Cohort)}
+        for node in [*self.cohorts.values(), *self.queues.values()]:
+            if (name := node.policy.cohort) and name not in self.cohorts:
+                self.cohorts[name] = QuotaNode(Cohort(name=name))
+        nodes = [*self.cohorts.values(), *self.queues.values()]
+        for node in nodes:
+            if not node.policy.cohort:
+                continue
+            if not self._loops(node):
+                node.parent = self.cohorts[node.policy.cohort]
+                node.parent.children.append(node)
+            elif isinstance(node, Queue):
+                node.inactive = ("CohortCycle", "is under cohorts whose parents form a cycle")
+        for node in nodes:
+            if node.parent is None:
+                node.settle(node)
+        for queue in self.queues.values():
+            if queue.parent and queue.policy.strategy == "StrictFIFO":
+                queue.root.strict.append(queue)
+        self.backfilling = [q for q in self.queues.values() if q.policy.strategy == "Backfill"]
+
+    def _loops(self, node: QuotaNode) -> bool:
+        visited: set[str] = set()
+        name = node.policy.cohort
+        while name and name not in visited:
+            visited.add(name)
+            name = self.cohorts[name].policy.cohort
+        return bool(name)
+
+
+def _why_inactive(queue: ClusterQueue, policies: Policies) -> tuple[str, str] | None:
+    if queue.terminating:
+        return "Terminating", "is being deleted"
+    if queue.stop_policy != "None":
+        return "Stopped", f"is stopped (stopPolicy: {queue.stop_policy})"
+    names = (entry.flavor for group in queue.groups for entry in group.flavors)
+    if missing := [name for name in names if policies.get(Flavor, name) is None]:
+        return "FlavorNotFound", f"names a ResourceFlavor that is missing: {', '.join(missing)}"
+    if queue.unsupported:
+        return "Unsupported", f"uses what Gangline does not support: {queue.unsupported}"
+    return None

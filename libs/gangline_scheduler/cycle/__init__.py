@@ -1,0 +1,1 @@
+"""The scheduling cycle: who is asked next, and what is decided. Start at `cycle`."""

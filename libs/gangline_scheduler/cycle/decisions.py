@@ -1,0 +1,120 @@
+"""Carries out assignments: a start if it fits today, and otherwise a reservation.
+
+Assignments are made as if the evictions under way were over, so each is checked here against what
+is held now.
+"""
+
+from collections.abc import Sequence
+
+from gangline_ledger.gang import LIVE, Gang
+from gangline_scheduler.assign.assignment import MAX_SHORTFALLS, Assignment
+from gangline_scheduler.capacity.fitting import FitOptions, Fitter
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.cycle import explanation
+from gangline_scheduler.cycle.backfill import Bookings
+from gangline_scheduler.cycle.blocking import BlockAdmission
+from gangline_scheduler.preempt.victims import Victim, outranked
+from gangline_scheduler.state.buffer import StepBuffer
+from gangline_scheduler.state.snapshot import Snapshot
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.reasons import Reason, Shortfall
+
+
+class Decisions:
+    """Records a cycle's admissions, reservations and preemptions."""
+
+    def __init__(self, step: StepBuffer, snapshot: Snapshot, bookings: Bookings) -> None:
+        self._step, state = step, step.state
+        self._state, self._snapshot, self._planning = state, snapshot, snapshot.planning
+        self._bookings, self._blocking = bookings, BlockAdmission(state, snapshot)
+        self.count = 0
+
+    def honour_reservations(self) -> None:
+        """Start each gang whose victims have gone, and drop what no longer fits at all."""
+        state = self._state
+        for gang, grant in sorted(state.reservations(), key=lambda each: each[0].queue_key):
+            if not gang.queued or self._step.full:
+                continue
+            self._snapshot.drop_reservation(gang)
+            if not self._fitter(gang).accepts(grant.slices):
+                self._step.record(f.ReservationDropped(**gang.about))
+                state.enqueue(state.ledger.gangs[gang.uid])
+            elif self.fits_today(gang, grant) and not self.held_up(gang, grant.slices):
+                self.admit(gang, grant)
+            else:
+                self._set_aside(gang, grant)
+
+    def still_viable(self, gang: Gang, queue: Queue, assignment: Assignment) -> bool:
+        """Whether earlier heads of this round have left what it was assigned."""
+        victims = [victim.gang for victim in assignment.victims]
+        if any(victim.uid in self._planning.removed for victim in victims):
+            return False
+        check = self._bookings.prepare(gang, queue)
+        if check and check(assignment.slices, assignment.victims):
+            return False
+        with Overlay(self._state.capacity, without=victims):
+            return self._fitter(gang).accepts(
+                assignment.slices, FitOptions(outranked(assignment.victims))
+            )
+
+    def held_up(
+        self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim] = ()
+    ) -> Reason | None:
+        gone = [victim.gang for victim in victims]
+        return explanation.held_up(self._state, self._blocking, gang, slices, gone)
+
+    def fits_today(self, gang: Gang, grant: Grant) -> bool:
+        """Quota and nodes are held until a victim's pods are gone, whatever is planned."""
+        planning, fitter = self._planning, self._fitter(gang)
+        if not planning.removed:
+            return True
+        # While its own victims remain, it may not take what another's have freed.
+        own = [planning.removed[uid] for uid in gang.victims if uid in planning.removed]
+        for victim in own:
+            planning.restore(victim)
+        beside_them = not own or fitter.accepts(grant.slices)
+        for victim in own:
+            planning.remove(victim)
+        with planning.lifted():
+            return beside_them and fitter.accepts(grant.slices)
+
+    def admit(self, gang: Gang, grant: Grant, shortfalls: Sequence[Shortfall] = ()) -> None:
+        state = self._state
+        used = {flavor for piece in grant.slices for flavor in piece.flavors.values()}
+        self._step.record(
+            f.GangAdmitted(
+                gang=gang.uid,
+                ref=gang.ref,
+                attempt=state.next_attempt(gang),
+                grant=grant,
+                billing=self._step.billing(gang, grant.slices, grant.cluster_queue),
+                skipped=tuple(s for s in shortfalls if s.flavor not in used)[:MAX_SHORTFALLS],
+            )
+        )
+        self._note_one()
+
+    def reserve(self, gang: Gang, grant: Grant, victims: Sequence[Victim]) -> None:
+        state = self._state
+        uids = tuple(victim.gang.uid for victim in victims)
+        self._step.record(f.CapacityReserved(**gang.about, grant=grant, victims=uids))
+        self._set_aside(gang, grant)
+        for victim in victims:
+            if victim.gang.phase in LIVE:
+                cloud = state.policies.settings.cloud
+                self._step.record(victim.stop_order(gang, grant.cluster_queue, cloud))
+            self._planning.remove(victim.gang)
+        self._note_one()
+
+    def _set_aside(self, gang: Gang, grant: Grant) -> None:
+        self._snapshot.add_reservation(gang, grant)
+        self._state.pending.unexplained[gang.uid] = None
+
+    def _note_one(self) -> None:
+        self.count += 1
+        self._bookings.forget()
+
+    def _fitter(self, gang: Gang) -> Fitter:
+        capacity = self._state.capacity
+        return Fitter(capacity, gang, capacity.trees.queues[gang.cluster_queue or ""])

@@ -1,0 +1,130 @@
+"""Why a gang waits, with today's numbers. The journal and `why` both ask an `Explainer`."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from heapq import nsmallest
+
+from gangline_ledger.gang import Gang, Phase
+from gangline_ledger.wording import describe_deactivation
+from gangline_scheduler.assign.assignment import Assignment, Mode
+from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
+from gangline_scheduler.cycle.backfill import Bookings
+from gangline_scheduler.cycle.blocking import BlockAdmission
+from gangline_scheduler.state.buffer import StepBuffer
+from gangline_scheduler.state.indexed import SchedulerState
+from gangline_scheduler.state.snapshot import Snapshot
+from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.reasons import Reason, Wait
+
+_NAMED = 3
+_MAX_ANSWERS_A_STEP = 400
+
+
+class Explainer:
+    """Gives each waiting gang's reason, and works it out once for gangs that are alike."""
+
+    def __init__(self, state: SchedulerState, snapshot: Snapshot) -> None:
+        self._state, self._snapshot = state, snapshot
+        self._bookings = Bookings(snapshot, state.pending)
+        self._blocking = BlockAdmission(state, snapshot)
+        self._answers: dict[Hashable, Reason] = {}
+
+    def journal_the_rest(self, step: StepBuffer) -> bool:
+        """Journal a reason for the gangs that no round asked. Returns whether it finished."""
+        state = self._state
+        for uid in list(state.pending.unexplained):
+            if step.full or len(self._answers) > _MAX_ANSWERS_A_STEP:
+                return False
+            gang = state.ledger.gangs.get(uid)
+            if gang is None or not gang.queued:
+                del state.pending.unexplained[uid]
+            else:
+                step.defer(gang, self.reason(gang))
+        return True
+
+    def reason(self, gang: Gang) -> Reason:
+        key: Hashable = gang.uid
+        if gang.uid in self._state.pending:
+            waiting = self._state.pending.by_name[gang.cluster_queue or ""]
+            alike = waiting.class_of[gang.uid]
+            # Under backfill the answer also depends on the gang's own time limit.
+            limit_ms = waiting.limits_ms.get(gang.uid)
+            backfill = bool(self._state.capacity.trees.backfilling)
+            key = alike, alike.members[0] == gang.queue_key, limit_ms if backfill else None
+        if key not in self._answers:
+            self._answers[key] = self._work_out(gang)
+        return self._answers[key]
+
+    def _work_out(self, gang: Gang) -> Reason:
+        state = self._state
+        if gang.inactive:
+            detail = f"inactive: {describe_deactivation(gang.inactive)}"
+            return Reason(type=Wait.INACTIVE, detail=detail)
+        if gang.requeue_at_ms is not None:
+            return Reason(type=Wait.BACKOFF, count=gang.failures, until_ms=gang.requeue_at_ms)
+        if reason := state.inadmissible_reason(gang):
+            return reason
+        if gang.reservation:
+            return self._why_reserved(gang, gang.reservation)
+        queue = state.capacity.trees.queues[gang.cluster_queue or ""]
+        check = self._bookings.prepare(gang, queue)
+        assignment = FlavorAssigner(self._snapshot, gang, queue, backfill_check=check).assign()
+        if assignment.mode is not Mode.NEVER and (ahead := strictly_ahead(state, gang)):
+            return behind(ahead, assignment)
+        if not assignment.viable:
+            return assignment.reason()
+        victims = [victim.gang for victim in assignment.victims]
+        if reason := held_up(state, self._blocking, gang, assignment.slices, victims):
+            return reason
+        # It fits, so an earlier head of its cohort is withholding the quota.
+        heads = (state.pending.by_name[other.name].heads[:1] for other in queue.root.queues())
+        first = min((head for some in heads for head in some if head.uid != gang.uid), default=None)
+        if first is None:
+            return Reason(type=Wait.PAUSED, detail="it fits, and is next to be admitted")
+        return behind(state.ledger.gangs[first.uid], assignment)
+
+    def _why_reserved(self, gang: Gang, grant: Grant) -> Reason:
+        snapshot, going = self._snapshot, self._snapshot.planning.removed
+        if victims := [going[uid] for uid in gang.victims if uid in going]:
+            return _naming(Wait.VICTIMS_STOPPING, victims)
+        snapshot.drop_reservation(gang)
+        reason = held_up(self._state, self._blocking, gang, grant.slices)
+        snapshot.add_reservation(gang, grant)
+        return reason or _naming(Wait.VICTIMS_STOPPING, going.values())
+
+
+def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:
+    """The gang that StrictFIFO puts first, unless it is this one."""
+    waiting = state.pending.by_name[gang.cluster_queue or ""]
+    if not waiting.strict:
+        return None
+    # A head that waits for its victims stays first, whatever arrives.
+    for other, _ in state.reservations():
+        if other.cluster_queue == waiting.name and other.phase is Phase.WAITING:
+            return other
+    first = waiting.heads[0] if waiting.heads else gang.queue_key
+    return state.ledger.gangs[first.uid] if first < gang.queue_key else None
+
+
+def behind(head: Gang, assignment: Assignment) -> Reason:
+    shortfalls = () if assignment.viable else assignment.reason().shortfalls
+    return Reason(type=Wait.BEHIND_HEAD, gangs=(head.ref,), count=1, shortfalls=shortfalls)
+
+
+def held_up(
+    state: SchedulerState,
+    blocking: BlockAdmission,
+    gang: Gang,
+    slices: Sequence[Slice],
+    victims: Sequence[Gang] = (),
+) -> Reason | None:
+    """Why a gang that fits may still not start, nor evict anyone in order to."""
+    if pause := state.pause():
+        return pause
+    blockers = blocking.blockers(gang, slices, victims)
+    return _naming(Wait.OTHERS_NOT_READY, blockers) if blockers else None
+
+
+def _naming(wait: Wait, gangs: Iterable[Gang]) -> Reason:
+    ordered = [(gang.admitted_order, gang.uid, gang.ref) for gang in gangs]
+    refs = tuple(ref for *_, ref in nsmallest(_NAMED, ordered))
+    return Reason(type=wait, gangs=refs, count=len(ordered))

@@ -1,0 +1,33 @@
+"""Which workloads become gangs."""
+
+from gangline_scheduler.queues.eligibility import is_managed, resolve
+from gangline_scheduler.state.indexed import SchedulerState
+from gangline_schemas.facts import GangQueued
+from gangline_schemas.inputs import GangStatus
+
+
+def queued(state: SchedulerState, uid: str) -> GangQueued | None:
+    seen = state.cache.gangs.get(uid)
+    if seen is None or not is_managed(seen.ref.namespace, state.policies):
+        return None
+    # With no queue, only one that the hold has suspended is ours.
+    if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
+        return None
+    if _is_over(seen.status):
+        return None
+    return GangQueued(
+        gang=uid,
+        ref=seen.ref,
+        attempt=0,
+        created_ms=seen.created_ms,
+        position=state.cache.first_offsets[uid],
+        request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, state.policies),
+    )
+
+
+def _is_over(status: GangStatus) -> bool:
+    """Whether it has run, has no pod left, and only lacks the condition that says how it ended.
+
+    A Job shows this between FailureTarget and Failed, when its gang may already be forgotten.
+    """
+    return status.started_ms is not None and not (status.evictable or status.active)

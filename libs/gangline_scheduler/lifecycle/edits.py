@@ -1,0 +1,100 @@
+"""What users change while a gang waits or runs."""
+
+from gangline_ledger.gang import Phase
+from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.lifecycle.timeouts import deactivate
+from gangline_scheduler.queues.eligibility import priority_of, resolve
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import GangSpec
+from gangline_schemas.reasons import Stop
+
+
+def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
+    if not ctx.reread:
+        return None
+    gang, old = ctx.gang, ctx.gang.request
+    new = resolve(gang.ref.namespace, ctx.seen.spec, ctx.status.needed, ctx.state.policies)
+    if new == old:
+        ctx.reread = False
+        return None
+    if gang.reservation and _asks_for(new) != _asks_for(old):
+        return f.ReservationDropped(**ctx.about)
+    return f.GangChanged(**ctx.about, request=new)
+
+
+def _asks_for(request: f.Request) -> object:
+    return request.cluster_queue, request.demands, request.spec.pod_sets
+
+
+def edited_while_live(ctx: GangContext) -> f.Fact | None:
+    """A gang gets nothing that it was not admitted for. Priority and timeouts may change."""
+    if not ctx.reread:
+        return None
+    gang, spec, old = ctx.gang, ctx.seen.spec, ctx.gang.request
+    if gang.phase is Phase.ADMITTED:
+        changed = not admits(old.spec, spec)
+    else:
+        # Even if it is inadmissible, what it needs is still compared with what it was granted.
+        changed = _outgrown(ctx) or (not spec.obstacle and _differs(spec, old.spec))
+    if changed:
+        return ctx.stop(Stop.SPEC_CHANGED)
+    priority = priority_of(spec, ctx.state.policies)
+    if (
+        spec.obstacle
+        or priority is None
+        or (priority, spec.options) == (old.priority, old.spec.options)
+    ):
+        return None
+    editable = {"options": spec.options, "priority_class": spec.priority_class}
+    new = old.model_copy(
+        update={"priority": priority, "spec": old.spec.model_copy(update=editable)}
+    )
+    return f.GangChanged(**ctx.about, request=new)
+
+
+def admits(admitted: GangSpec, live: GangSpec) -> bool:
+    """Whether a start decided for one spec may be written on another."""
+    return (live.queue, live.pod_sets, live.obstacle) == (admitted.queue, admitted.pod_sets, None)
+
+
+def _differs(live: GangSpec, admitted: GangSpec) -> bool:
+    """One that has only lost its queue label gains nothing by it, so it runs on, charged."""
+    ours, theirs = ([(s.name, s.count, s.shape) for s in x.pod_sets] for x in (admitted, live))
+    return ours != theirs or live.queue not in (admitted.queue, "")
+
+
+def _outgrown(ctx: GangContext) -> bool:
+    granted = ctx.gang.grant.slices if ctx.gang.grant else ()
+    return any(
+        needed > sum(piece.count for piece in granted if piece.pod_set == name)
+        for name, needed in ctx.status.needed.items()
+    )
+
+
+def active_changed(ctx: GangContext) -> f.Fact | None:
+    """`spec.active` and `gangline hold`. Our own `false` bears a mark, and a user's does not."""
+    gang, spec_active = ctx.gang, ctx.state.cache.spec_active.get(ctx.gang.uid)
+    if spec_active and spec_active.namespace not in (None, gang.ref.namespace):
+        spec_active = None
+    # A mark that this log did not make, as after losing the last one, is respected as a user's.
+    ours = (
+        spec_active and spec_active.deactivation and gang.deactivations and gang.inactive != "User"
+    )
+    if ctx.status.held or (spec_active and not spec_active.active and not ours):
+        return None if gang.inactive else deactivate(ctx, "User")
+    if gang.inactive is None:
+        return None
+    turned_on = (
+        spec_active and spec_active.active and spec_active.deactivation == gang.deactivations
+    )
+    if gang.inactive == "User" or turned_on or ctx.status.release != gang.release:
+        return f.GangReactivated(**ctx.about)
+    return None
+
+
+def reservation_void(ctx: GangContext) -> f.Fact | None:
+    gang = ctx.gang
+    if gang.reservation is None:
+        return None
+    void = gang.inactive or gang.phase is Phase.RUNNING or ctx.state.inadmissible_reason(gang)
+    return f.ReservationDropped(**ctx.about) if void else None

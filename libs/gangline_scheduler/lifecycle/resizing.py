@@ -1,0 +1,131 @@
+"""A gang's charge follows its pods: finished ones return their share, and extra ones add to it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from gangline_ledger.charges import pod_counts
+from gangline_scheduler.capacity.capacity import is_pooled, nodes_of
+from gangline_scheduler.capacity.fitting import FitOptions, Fitter
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.lifecycle import release
+from gangline_scheduler.lifecycle.context import GangContext
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Slice
+from gangline_schemas.inputs import PodSeen
+from gangline_schemas.reasons import Stop
+
+
+def resized(ctx: GangContext) -> f.Fact | None:
+    gang, needed = ctx.gang, ctx.status.needed
+    if gang.pins:
+        return None  # A pin that is on its way needs its slice.
+    held = pod_counts(gang.slices)
+    granted = gang.grant.slices if gang.grant else ()
+    if any(
+        min(needed.get(name, 0), count) > held[name] for name, count in pod_counts(granted).items()
+    ):
+        return _regrown(ctx, granted)
+    if all(needed.get(name, count) >= count for name, count in held.items()):
+        return None
+    kept = {name: needed.get(name, count) for name, count in held.items()}
+    # A terminating pod holds back a finished one's share, and may never go.
+    return _shrunk(ctx, kept, gang.slices) or release.time_some(ctx)
+
+
+def _regrown(ctx: GangContext, granted: tuple[Slice, ...]) -> f.Fact | None:
+    """Its own restart brought finished pods back, and what they returned may be another's now."""
+    billing = ctx.step.billing(ctx.gang, granted)
+    taken = is_pooled(granted) or _lacks_quota(ctx, billing)
+    if not taken and ctx.state.reservations():
+        with ctx.state.snapshot(ctx.now_ms):
+            taken = _lacks_quota(ctx, billing) or _lacks_nodes(ctx, granted)
+    if taken:
+        return ctx.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
+    return f.GangReshaped(**ctx.about, slices=granted, billing=billing)
+
+
+def _lacks_quota(ctx: GangContext, billing: f.Billing) -> bool:
+    queue = ctx.state.capacity.trees.queues.get(billing.cluster_queue)
+    return queue is not None and any(
+        charge.amount > queue.available((charge.flavor, charge.resource))
+        for charge in billing.charges
+    )
+
+
+def _lacks_nodes(ctx: GangContext, granted: Sequence[Slice]) -> bool:
+    """Whether a preemptor has been promised the nodes that its returning pods had."""
+    gang, capacity = ctx.gang, ctx.state.capacity
+    promised = nodes_of(piece for _, grant in ctx.state.reservations() for piece in grant.slices)
+    queue = capacity.trees.queues.get(gang.cluster_queue or "")
+    if queue is None or promised.isdisjoint(nodes_of(granted)):
+        return False
+    with Overlay(capacity, without=[gang]):
+        return not Fitter(capacity, gang, queue).accepts(granted, FitOptions(quota=False))
+
+
+def scaled_up(ctx: GangContext) -> f.Fact | None:
+    """Its controller made more pods before our stop landed, and they hold quota until they go."""
+    gang = ctx.gang
+    if not (gang.cause and gang.cause.type is Stop.SPEC_CHANGED):
+        return None
+    loose = Counter(pod.member.pod_set for pod in ctx.pods if pod.member and not pod.gated)
+    extra = loose - pod_counts(gang.slices)
+    slices = tuple(
+        piece.model_copy(update={"count": piece.count + extra.pop(piece.pod_set, 0)})
+        for piece in gang.slices
+    )
+    if slices == gang.slices:
+        return None
+    return f.GangReshaped(**ctx.about, slices=slices, billing=ctx.step.billing(gang, slices))
+
+
+def orphans_left(ctx: GangContext) -> f.Fact | None:
+    running_on = ctx.gang.outcome == "Deleted" and any(p.gone_by_ms is None for p in ctx.pods)
+    if not (running_on and ctx.gang.grant):
+        return None
+    # The pod watch may have been behind when it shrank, and what is seen late is charged again.
+    late = len(ctx.pods) > pod_counts(ctx.gang.slices).total()
+    return _shrunk(ctx, {}, ctx.gang.grant.slices if late else ctx.gang.slices)
+
+
+def _shrunk(ctx: GangContext, needed: Mapping[str, int], whole: Sequence[Slice]) -> f.Fact | None:
+    gang, pods = ctx.gang, ctx.pods
+    slices: list[Slice] = []
+    for name in pod_counts(whole):
+        own = [pod for pod in pods if pod.member and pod.member.pod_set == name]
+        pieces = [piece for piece in whole if piece.pod_set == name]
+        slices += _keep(pieces, own, max(needed.get(name, 0), len(own)))
+    if pod_counts(slices).total() == pod_counts(gang.slices).total():
+        return None
+    billing = ctx.returning(tuple(slices))
+    return f.GangReshaped(**ctx.about, slices=tuple(slices), billing=billing)
+
+
+def _keep(pieces: Sequence[Slice], pods: Sequence[PodSeen], count: int) -> list[Slice]:
+    """The slots where pods still are, and then the earliest, up to a count."""
+    slots: Counter[tuple[int, str | None]] = Counter()
+    for index, piece in enumerate(pieces):
+        nodes = piece.placement.nodes if piece.placement else {}
+        slots.update({(index, node): n for node, n in nodes.items()})
+        slots[index, None] = piece.count - sum(nodes.values())
+    present = Counter((pod.member and pod.member.span, pod.node or pod.pinned_to) for pod in pods)
+    by_span = Counter(pod.member and pod.member.span for pod in pods)
+    kept: Counter[tuple[int, str | None]] = Counter()
+    for (index, node), size in slots.items():
+        span = pieces[index].span
+        kept[index, node] = here = min(size, present[span, node] if node else by_span[span])
+        by_span[span] -= here
+    left = count - kept.total()
+    for slot, size in slots.items():
+        more = max(0, min(left, size - kept[slot]))
+        kept[slot], left = kept[slot] + more, left - more
+    result = []
+    for index, piece in enumerate(pieces):
+        own = {node: n for (owner, node), n in kept.items() if owner == index and n}
+        nodes = {node: n for node, n in own.items() if node}
+        placement = piece.placement and piece.placement.model_copy(update={"nodes": nodes})
+        if own:
+            result.append(
+                piece.model_copy(update={"count": sum(own.values()), "placement": placement})
+            )
+    return result

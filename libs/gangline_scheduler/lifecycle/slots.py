@@ -1,0 +1,79 @@
+"""Nodes for a started gang's gated pods: their planned slots, or new ones if those are lost."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from gangline_scheduler.capacity.fitting import assign_machines, split_by_machine
+from gangline_scheduler.capacity.nodes import Misfit
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.sizes import fits_one_decision
+from gangline_schemas import facts as f
+from gangline_schemas.gangs import Machine, Slice
+from gangline_schemas.inputs import PodSeen
+
+
+def nodes_for(
+    ctx: GangContext, group: Sequence[Slice], placed: Sequence[PodSeen], count: int
+) -> Sequence[str | None] | f.GangReshaped:
+    """A node for each of `count` pods, a new plan if the old slots are lost, or nothing yet."""
+    if group[0].placement is None or not group[0].placement.pinned:
+        return [None] * count
+    gang, nodes = ctx.gang, ctx.state.capacity.nodes
+    need = ctx.state.capacity.need_of(gang, group[0])
+    filled = Counter(node for pod in placed if (node := pod.node or pod.pinned_to))
+    unfilled = _planned(group) - filled
+    slots = sorted(unfilled.elements())
+    others = [piece for piece in gang.slices if not any(piece is own for own in group)]
+    # The gang's own slots are free meanwhile, or its pods would compete with them.
+    with Overlay(ctx.state.capacity).keep_only(gang, others) as overlay:
+        if len(slots) >= count and nodes.accepts(gang.uid, need, Counter(slots[:count])):
+            return slots[:count]
+        # A replacement pod may not take what a preemption has freed for another gang.
+        for other, reservation in ctx.state.reservations():
+            if other.uid != gang.uid:
+                overlay.add(other, "", reservation.slices)
+        found = nodes.place(gang.uid, need, count, ctx.settings.packing, slots)
+        moved = None if isinstance(found, Misfit) else _replanned(ctx, group, filled, found)
+    if isinstance(found, Misfit) or moved is None or not fits_one_decision([*others, *moved]):
+        ctx.unplaced = True
+        return []
+    if Counter(found) <= unfilled:
+        return sorted(Counter(found).elements())
+    order = list(dict.fromkeys((piece.pod_set, piece.span) for piece in gang.slices))
+    merged = tuple(sorted((*others, *moved), key=lambda p: order.index((p.pod_set, p.span))))
+    return f.GangReshaped(**ctx.about, slices=merged, billing=ctx.step.billing(gang, merged))
+
+
+def _planned(slices: Sequence[Slice]) -> Counter[str]:
+    return sum((Counter(p.placement.nodes) for p in slices if p.placement), Counter[str]())
+
+
+def _replanned(
+    ctx: GangContext, group: Sequence[Slice], filled: Counter[str], found: dict[str, int]
+) -> tuple[Slice, ...] | None:
+    """The same pods on new nodes, unless a pool has no place for those."""
+    nodes = filled + Counter(found)
+    machines: Mapping[str, Machine | None] = dict.fromkeys(nodes)
+    if flavor := ctx.state.capacity.pools.flavor_in(group[0].flavors.values()):
+        machines = _machines(ctx, group, flavor, nodes)
+    if len(machines) < len(nodes):
+        return None
+    first, *rest = split_by_machine(group[0], nodes, machines, pinned=True)
+    # Pods that do not exist yet stay charged, and are planned when they appear.
+    missing = sum(piece.count for piece in group) - nodes.total()
+    return (first.model_copy(update={"count": first.count + missing}), *rest)
+
+
+def _machines(
+    ctx: GangContext, group: Sequence[Slice], flavor: str, nodes: Counter[str]
+) -> dict[str, Machine]:
+    """A lost machine's place in its partition goes to the new one."""
+    gang, pools = ctx.gang, ctx.state.capacity.pools
+    held = {node: machine for _, node, machine in pools.machines(gang.slices)}
+    own = {node: machine for _, node, machine in pools.machines(group)}
+    shared = {node for _, node, _ in pools.machines(p for p in gang.slices if p not in group)}
+    in_use = nodes.keys() | shared
+    lost = [(machine, 1) for node, machine in own.items() if node not in in_use]
+    kept = {node: held[node] for node in nodes if node in held}
+    return assign_machines(nodes, kept, [*lost, *pools.open_to(gang, flavor)])

@@ -1,0 +1,65 @@
+"""Victims under a machine pool's rules: the lowest priority first, and then the newest."""
+
+from collections.abc import Iterator, Sequence
+
+from gangline_ledger.gang import LIVE, Gang
+from gangline_scheduler.capacity.fitting import FitOptions, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.preempt.victims import Preemption, Victim, VictimSearch, outranked
+from gangline_scheduler.state.snapshot import Snapshot
+
+
+def preempt(
+    snapshot: Snapshot, fitter: Fitter, choices: Sequence[PodSetAssignment]
+) -> Preemption | None:
+    """The victims that free enough machines, or else all that it outranks.
+
+    Where they are not enough, the fit has shortfalls, and the queue's policy may add to them.
+    """
+    pools = snapshot.capacity.pools
+    flavors = {pools.flavor_in(option.flavors.values()) for p in choices for option in p.options}
+    if flavors == {None}:
+        return None
+    spanning = any(len(choice.options) > 1 for choice in choices)
+    # Quota only caps a pool's users: nobody is evicted to make quota.
+    if not spanning and not fitter.fit(choices, FitOptions(quota=False)).shortfalls:
+        return None
+    ranked = sorted(_outranked(snapshot, fitter.gang, flavors), key=lambda entry: entry[0])
+    victims = tuple(Victim(gang, "InMachinePool") for _, gang in ranked)
+    if not victims:
+        return None
+    with Overlay(snapshot.capacity) as overlay:
+        search = VictimSearch(fitter, choices, overlay, FitOptions(quota=spanning))
+        if not search.take_until_it_fits(victims):
+            return Preemption(search.last, victims)
+        found = search.spare()
+        options = FitOptions(outranked(found.victims))
+        if fitter.accepts(found.fit.slices, options):
+            return found
+        return found._replace(fit=fitter.fit(choices, options))
+
+
+def _outranked(
+    snapshot: Snapshot, gang: Gang, flavors: set[str | None]
+) -> Iterator[tuple[tuple[bool, int, int], Gang]]:
+    pools = snapshot.capacity.pools
+    for uid in pools.owners():
+        other = snapshot.capacity.ledger.gangs.get(uid)
+        if other is None or not snapshot.can_remove(other):
+            continue
+        parts = {part for part, _, _ in pools.machines(other.slices)}
+        theirs = [
+            priority
+            for part in parts
+            if part[0] in flavors
+            and (priority := pools.priority(other, part)) < pools.priority(gang, part)
+        ]
+        if theirs and not (len(parts) > 1 and _has_preempted_since(other, gang)):
+            yield (other.phase in LIVE, min(theirs), -other.admitted_order), other
+
+
+def _has_preempted_since(other: Gang, evicted: Gang) -> bool:
+    """Three gangs that each span two partitions could otherwise evict each other in a cycle."""
+    if not (evicted.cause and evicted.cause.by) or other.preempted_others_ms is None:
+        return False
+    return other.preempted_others_ms >= (evicted.stopped_ms or 0)

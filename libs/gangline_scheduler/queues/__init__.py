@@ -1,0 +1,1 @@
+"""Which gangs may wait in which queue, and in what order."""

@@ -1,0 +1,189 @@
+"""What others may ask about the scheduler's state. Nothing here changes it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from gangline_ledger import lifecycle
+from gangline_ledger.charges import FlavorResource
+from gangline_ledger.gang import Gang
+from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
+from gangline_scheduler.assign.flavors import flavor_order
+from gangline_scheduler.capacity.nodes import NodeReport
+from gangline_scheduler.capacity.quota import Queue, QuotaNode
+from gangline_scheduler.cycle.explanation import Explainer
+from gangline_scheduler.lifecycle.edits import admits
+from gangline_scheduler.lifecycle.stops import jumped_the_start
+from gangline_scheduler.queues import refusals
+from gangline_scheduler.queues.eligibility import pod_of, resolve
+from gangline_scheduler.state.indexed import SchedulerState
+from gangline_scheduler.state.stored import StoredState
+from gangline_schemas import inputs as i
+from gangline_schemas.facts import GangQueued, Request
+from gangline_schemas.gangs import GangSpec, Machine, Ref, Slice
+from gangline_schemas.policy import ClusterQueue, Pool, Quota
+from gangline_schemas.reasons import Reason
+
+
+class QueueReport(NamedTuple):
+    """A ClusterQueue's quota and use."""
+
+    policy: ClusterQueue
+    # Kueue's reason for a false Active condition, and the words for it.
+    inactive: tuple[str, str] | None
+    # The cohorts above it, from the nearest up.
+    cohorts: tuple[str, ...]
+    share: float
+    quotas: Mapping[FlavorResource, Quota]
+    used: Mapping[FlavorResource, int]
+    running: int
+
+
+class PartitionReport(NamedTuple):
+    """How many machines a pool's partition has, and has given out."""
+
+    machine_type: str
+    name: str
+    size: int
+    used: int
+
+
+class Reports:
+    """A read-only view of a scheduler, which is good only between its steps."""
+
+    def __init__(self, state: SchedulerState) -> None:
+        self._state, self._capacity, cache = state, state.capacity, state.cache
+        self.policies, self.pause, self.unlisted = state.policies, state.pause, cache.unlisted
+        self.gangs: Mapping[str, Gang] = state.ledger.gangs
+        self.workloads: Mapping[str, i.GangSeen] = cache.gangs
+        self.pods: Mapping[str, i.PodSeen] = cache.pods
+        self.spec_active: Mapping[str, i.SpecActiveSeen] = cache.spec_active
+
+    def set_aside(self) -> dict[str, int]:
+        """By topic, how many records could not be read."""
+        return {topic: fact.count for topic, fact in self._state.ledger.set_aside.items()}
+
+    def is_admissible(self, gang: Gang) -> bool:
+        return self._state.inadmissible_reason(gang) is None
+
+    def may_start(self, gang: Gang, live: i.GangSeen) -> bool:
+        """Whether the start that was decided for a gang may be written on its live workload."""
+        unchanged = admits(gang.request.spec, live.spec)
+        return unchanged and not jumped_the_start(live.status, self._state)
+
+    def explain(self, gangs: Iterable[Gang], now_ms: int) -> dict[str, Reason]:
+        """By uid, why each of these waits, with today's numbers."""
+        with self._state.snapshot(now_ms) as snapshot:
+            explainer = Explainer(self._state, snapshot)
+            return {gang.uid: explainer.reason(gang) for gang in gangs}
+
+    def would_fit(self, ref: Ref, spec: GangSpec) -> tuple[Request, Reason | None]:
+        """What a new gang would request, and what it would lack if it preempted nobody."""
+        request = resolve(ref.namespace, spec, {}, self.policies)
+        queue = self._capacity.trees.queues.get(request.cluster_queue or "")
+        if queue is None or queue.inactive or request.problem:
+            return request, None
+        fact = GangQueued(gang="new", ref=ref, attempt=0, created_ms=0, position=0, request=request)
+        with self._state.snapshot(0) as snapshot:
+            found = FlavorAssigner(
+                snapshot, lifecycle.begin(fact, 0), queue, preempt=False
+            ).assign()
+        return request, None if found.viable else found.reason()
+
+    def refusal(self, namespace: str, spec: GangSpec, *, likely: bool) -> str | None:
+        """Why the API server is sure to refuse a gang's pods, or else is `likely` to."""
+        policies = self.policies
+        pods = [pod_of(each, policies.limits(namespace), policies) for each in spec.pod_sets]
+        demands = resolve(namespace, spec, {}, policies).demands
+        others = refusals.likely(namespace, spec, policies) if likely else iter(())
+        return refusals.certain(namespace, spec, pods, demands, policies) or next(others, None)
+
+    def queue(self, name: str | None) -> QueueReport | None:
+        queue = self._capacity.trees.queues.get(name or "")
+        return self._report(queue) if queue else None
+
+    def queues(self) -> dict[str, QueueReport]:
+        return {name: self._report(queue) for name, queue in self._capacity.trees.queues.items()}
+
+    def cohort_share(self, name: str) -> float | None:
+        cohort = self._capacity.trees.cohorts.get(name)
+        return cohort.share() if cohort else None
+
+    def neighbours(self, name: str | None, *, on_nodes: bool = False) -> set[str]:
+        """The queues that share quota with one or, with `on_nodes`, may also share its nodes."""
+        queues = self._capacity.trees.queues
+        if (queue := queues.get(name or "")) is None:
+            return set()
+        if on_nodes and self._capacity.has_fixed_flavor(queue):
+            return set(queues)
+        return {each.name for each in queue.root.queues()}
+
+    def lent(self) -> dict[tuple[str, FlavorResource], int]:
+        """By queue, flavor and resource, how much others are using."""
+        roots = dict.fromkeys(q.root for q in self._capacity.trees.queues.values() if q.parent)
+        return {key: amount for root in roots for key, amount in _lent_under(root)}
+
+    def flavors_open_to(self, gang: Gang) -> set[str]:
+        queue = self.policies.get(ClusterQueue, gang.cluster_queue)
+        groups = queue.groups if queue and not gang.inactive else ()
+        return {name for group in groups for name in flavor_order(gang, group)[0]}
+
+    def nodes(self) -> list[NodeReport]:
+        return self._capacity.nodes.report()
+
+    def partitions(self, pool: Pool) -> list[PartitionReport]:
+        pools = self._capacity.pools
+        return [
+            PartitionReport(k.name, p.name, pools.size(k.flavor, p), pools.used[k.flavor, p.name])
+            for k in pool.machine_types
+            for p in k.partitions
+        ]
+
+    def machines(self, slices: Iterable[Slice], flavor: str | None = None) -> dict[str, Machine]:
+        """By node, the machines of pools that these slices take, of one flavor or of any."""
+        taken = self._capacity.pools.machines(slices)
+        return {node: machine for (of, _), node, machine in taken if flavor in (None, of)}
+
+    def machine_held(self, uid: str, node: str) -> Machine | None:
+        return self._capacity.pools.held(uid, node)
+
+    def pool_priorities(self, gang: Gang, flavor: str) -> dict[str, int]:
+        """A gang's priority in each partition that is open to it."""
+        return {name: m.priority for name, m in self._capacity.pools.scores(gang, flavor).items()}
+
+    def _report(self, queue: Queue) -> QueueReport:
+        cohorts = tuple(node.name for node in queue.path())[1:]
+        running = len(self._capacity.holders.get(queue.name, ()))
+        quotas, used = queue.quotas, dict(queue.used)
+        return QueueReport(
+            queue.policy, queue.inactive, cohorts, queue.share(), quotas, used, running
+        )
+
+
+def reports_on(stored: StoredState) -> Reports:
+    """Reports on a state that no scheduler is running on."""
+    state = SchedulerState(stored)
+    for gang in stored.ledger.gangs.values():
+        state.enqueue(gang)
+    return Reports(state)
+
+
+def _lent_under(root: QuotaNode) -> Iterator[tuple[tuple[str, FlavorResource], int]]:
+    """Nobody borrows from anyone in particular, so each lender bears its share of the whole."""
+    queues = list(root.queues())
+    cohorts = {node for queue in queues for node in queue.path() if node is not queue}
+    for pair in root.total:
+        idle = {
+            q.name: max(
+                0, q.total.get(pair, 0) - max(q.used.get(pair, 0), q.guaranteed.get(pair, 0))
+            )
+            for q in queues
+        }
+        shared = sum(cohort.quotas[pair].nominal for cohort in cohorts if pair in cohort.quotas)
+        borrowed = sum(max(0, q.used.get(pair, 0) - q.total.get(pair, 0)) for q in queues)
+        left = sum(idle.values())
+        owed = min(left, borrowed - shared)
+        for name, amount in idle.items():
+            if owed > 0 and amount:
+                share = owed * amount // left
+                owed, left = owed - share, left - amount
+                yield (name, pair), share

@@ -1,0 +1,205 @@
+"""One step: observe the inputs, and return the facts that follow from them.
+
+Each stage returns whether it finished. One that did not has filled the step, and the next step
+goes on from there.
+"""
+
+from collections.abc import Sequence
+
+from gangline_ledger.gang import ORPHAN_PREFIX, Phase
+from gangline_scheduler import policy_changes
+from gangline_scheduler.capacity.limits import check_admission
+from gangline_scheduler.cycle.cycle import Cycle
+from gangline_scheduler.cycle.replacement import replace_if_better
+from gangline_scheduler.lifecycle import adoption, timeouts
+from gangline_scheduler.lifecycle.arrival import queued
+from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.lifecycle.stops import drain_taints
+from gangline_scheduler.lifecycle.table import next_fact
+from gangline_scheduler.reports import Reports
+from gangline_scheduler.state.buffer import StepBuffer
+from gangline_scheduler.state.cache import Change
+from gangline_scheduler.state.indexed import SchedulerState
+from gangline_scheduler.state.stored import Input, StoredState, set_aside
+from gangline_scheduler.todo import Todo
+from gangline_schemas import facts as f
+from gangline_schemas import inputs as i
+
+# Raised when the same inputs may give other facts, since only its own steps can be verified.
+VERSION = 2
+_MAX_REVIEWS = 2000
+# Deadlines after which a preemption that was not allowed may be.
+_OPENINGS = (i.Timer.MIN_RUNTIME, i.Timer.ROLLOUT)
+_MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned)
+
+
+class Scheduler:
+    """Decides from the stored state, which it changes as it goes. It does no I/O."""
+
+    def __init__(self, stored: StoredState) -> None:
+        self._gangs, self._cache, self._todo = stored.ledger.gangs, stored.cache, Todo(stored)
+        self._state = SchedulerState(stored, on_room=self._todo.review_unplaced)
+        self._step = StepBuffer(self._state, 0)
+        self.reports = Reports(self._state)
+        self._finished = False
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has more to decide, even with no new input."""
+        return not self._finished and not self._cache.unlisted()
+
+    @property
+    def now_ms(self) -> int:
+        """The time of its latest step."""
+        return self._step.now_ms
+
+    def notice_room(self) -> bool:
+        """Reconsider the gangs that wait for room on nodes. Returns whether any is awake."""
+        self._state.pending.announce("room")
+        return bool(self._state.pending.awake)
+
+    def has_reviewed(self, uid: str) -> bool:
+        """Whether it has acted on all that it has observed of a gang."""
+        return uid not in self._todo.gangs
+
+    def step(self, inputs: Sequence[Input], now_ms: int) -> list[f.Fact]:
+        self._step = StepBuffer(self._state, now_ms)
+        self._observe(inputs)
+        self._finished = (
+            not self._cache.unlisted()
+            and self._follow_policy()
+            and self._review_gangs()
+            and self._charge_orphans()
+            and self._admit()
+            and self._expire_waits()
+        )
+        return self._step.facts
+
+    def _observe(self, inputs: Sequence[Input]) -> None:
+        gangs = self._gangs
+        for _, offset, record in inputs:
+            if isinstance(record, str):
+                continue
+            for change in self._cache.observe(record, offset):
+                self._notice(change)
+            if isinstance(record, i.Due | i.WriteRefused):
+                self._todo.review(record.gang)
+            if isinstance(record, i.Due) and record.timer in _OPENINGS and record.gang in gangs:
+                self._state.wake_for(gangs[record.gang])
+        for fact in set_aside(inputs):
+            self._step.record(fact)
+
+    def _notice(self, change: Change) -> None:
+        nodes, todo, room = self._state.capacity.nodes, self._todo, False
+        match seen := change.new or change.old:
+            case i.GangSeen():
+                todo.gangs[seen.uid] = True
+                self._state.notice_scheduling(seen.uid)
+            case i.SpecActiveSeen():
+                todo.review(seen.uid)
+            case i.PolicySeen():
+                todo.policies.add((seen.source, seen.uid))
+            case i.PodSeen():
+                room = nodes.set_pod(seen) if change.new else nodes.drop_pod(seen.uid)
+                todo.review_pod(seen)
+                if seen.member and seen.node:
+                    self._state.notice_scheduling(seen.member.gang)
+                if isinstance(change.old, i.PodSeen):
+                    todo.review_pod(change.old)
+            case i.NodeSeen():
+                node = self._cache.nodes.get(seen.name)
+                room = nodes.set_node(node) if node else nodes.drop_node(seen.name)
+                if node and drain_taints(node, self._state.policies.settings):
+                    todo.review_node(node.name)
+        if room:
+            self._state.announce_room()
+
+    def _follow_policy(self) -> bool:
+        state, todo = self._state, self._todo
+        todo.policies |= policy_changes.dependants(todo.policies, self._cache.policies)
+        for key in sorted(todo.policies, key=policy_changes.order):
+            if self._step.full:
+                return False
+            todo.policies.discard(key)
+            for fact in policy_changes.policy_facts(state, key):
+                self._step.record(fact)
+                todo.changed_policies.append(key)
+        if todo.changed_policies:
+            todo.reread(policy_changes.take_effect(state, todo.changed_policies))
+            todo.changed_policies.clear()
+        return True
+
+    def _review_gangs(self) -> bool:
+        for count, uid in enumerate(list(self._todo.gangs)):
+            if self._step.full or count >= _MAX_REVIEWS:
+                return False
+            reread = self._todo.gangs.pop(uid)
+            if uid in self._gangs:
+                self._review(GangContext(self._step, self._gangs[uid], reread))
+            elif fact := queued(self._state, uid):
+                self._step.record(fact)
+                self._review(GangContext(self._step, self._gangs[uid], latest=fact))
+        return not self._todo.gangs
+
+    def _review(self, ctx: GangContext) -> None:
+        """Follow a gang's rules until none has more to say."""
+        todo, uid = self._todo, ctx.gang.uid
+        for uids in (todo.unplaced, todo.overdue, todo.replaceable):
+            uids.discard(uid)
+        while fact := next_fact(ctx):
+            before = self._state.ledger.backoffs.of(ctx.gang)
+            self._step.record(fact)
+            if self._state.ledger.backoffs.of(ctx.gang) not in (None, before):
+                todo.review_siblings(ctx.gang)
+            if uid not in self._gangs:
+                return
+            ctx.follow(fact)
+            if self._step.full and isinstance(fact, _MAY_BE_LARGE):
+                todo.gangs[uid] = ctx.reread
+                return
+        if ctx.gang.phase is Phase.WAITING:
+            self._state.enqueue(ctx.gang)
+        if ctx.unplaced:
+            todo.unplaced.add(uid)
+        if ctx.due(i.Timer.STARTING, i.Timer.REQUEUE):
+            todo.overdue.add(uid)
+        if ctx.due(i.Timer.REPLACE):
+            todo.replaceable.add(uid)
+
+    def _charge_orphans(self) -> bool:
+        for uid in sorted(self._todo.pods):
+            if self._step.full:
+                return False
+            self._todo.pods.discard(uid)
+            if pod := self._cache.pods.get(uid):
+                for fact in adoption.orphan_facts(self._step, pod):
+                    self._step.record(fact)
+                if orphan := self._gangs.get(ORPHAN_PREFIX + uid):
+                    self._review(GangContext(self._step, orphan))
+        return True
+
+    def _admit(self) -> bool:
+        state, todo = self._state, self._todo
+        pending, step = state.pending, self._step
+        if not (pending.awake or pending.unexplained or todo.replaceable or state.reservations()):
+            return True
+        with state.snapshot(step.now_ms) as snapshot:
+            finished = Cycle(step, snapshot).run()
+            for uid in todo.by_arrival(todo.replaceable) if finished else ():
+                if not (self._step.full or state.pause()):
+                    replace_if_better(step, snapshot, self._gangs[uid])
+        for fact in self._step.facts:
+            if isinstance(fact, f.GangAdmitted):
+                check_admission(state.capacity, fact)
+        return finished and not pending.awake
+
+    def _expire_waits(self) -> bool:
+        todo = self._todo
+        for uid in todo.by_arrival(todo.overdue):
+            if self._step.full:
+                return False
+            todo.overdue.discard(uid)
+            if fact := timeouts.waited_too_long(GangContext(self._step, self._gangs[uid])):
+                self._step.record(fact)
+                todo.review(uid)
+        return not todo.gangs

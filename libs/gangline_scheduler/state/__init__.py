@@ -1,0 +1,1 @@
+"""What the scheduler knows, and the one way in which it changes."""

@@ -1,0 +1,45 @@
+"""The view of capacity in which the admission cycle makes its choices."""
+
+from dataclasses import dataclass, field
+
+from gangline_ledger.deadlines import min_runtime_until_ms
+from gangline_ledger.gang import LIVE, Gang
+from gangline_scheduler.capacity.capacity import Capacity
+from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.state.cache import Cache
+from gangline_schemas.gangs import Grant
+from gangline_schemas.inputs import Timer
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The cluster as it will be once the preemptions and deletions under way are over.
+
+    Choices are made here, so that they do not depend on which victim goes first, and nobody can
+    take what a preemption frees. Unlike Kueue's, it is an overlay on the live tables and no copy.
+    """
+
+    capacity: Capacity
+    cache: Cache
+    now_ms: int
+    # Every reservation added, and the gangs that are stopping for one taken away.
+    planning: Overlay
+    # By gang, its reservation's key in `planning`.
+    _reservations: dict[str, str] = field(default_factory=dict)
+
+    def add_reservation(self, gang: Gang, grant: Grant) -> None:
+        self._reservations[gang.uid] = self.planning.add(gang, grant.cluster_queue, grant.slices)
+
+    def drop_reservation(self, gang: Gang) -> None:
+        self.planning.drop(self._reservations.pop(gang.uid))
+
+    def can_remove(self, gang: Gang) -> bool:
+        """Whether a gang may be a victim."""
+        if gang.uid in self.planning.removed:
+            return False
+        if gang.phase not in LIVE:
+            return gang.going
+        seen = self.cache.gangs.get(gang.uid)
+        now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.MIN_RUNTIME)
+        too_young = (min_runtime_until_ms(gang, self.capacity.policies) or 0) > now_ms
+        return seen is not None and seen.status.evictable and not too_young

@@ -1,0 +1,65 @@
+"""What the scheduler has yet to look at, so that a step costs what changed.
+
+A new scheduler has everything to look at, which is why a journal can be decided again from any step
+marked `fresh`.
+"""
+
+from collections.abc import Iterable
+
+from gangline_ledger.gang import ORPHAN_PREFIX, Gang, Phase
+from gangline_scheduler.policy_changes import Key
+from gangline_scheduler.state.stored import StoredState
+from gangline_schemas.inputs import PodSeen
+
+
+class Todo:
+    """The policies, gangs and pods that a step has to review."""
+
+    def __init__(self, state: StoredState) -> None:
+        self._ledger, self._cache = state.ledger, state.cache
+        cache, policies = state.cache, state.ledger.policies
+        self.policies: set[Key] = {*cache.policies, *policies.refused}
+        self.policies.update((policy.kind, policy.name) for policy in policies)
+        # Those that have been journalled, and whose effect on gangs is still to come.
+        self.changed_policies: list[Key] = []
+        # Gangs to review, in order, each with whether to read its spec again.
+        self.gangs: dict[str, bool] = {}
+        self.reread(cache.gangs.keys() | state.ledger.gangs.keys())
+        # Pods that may have lost their gang.
+        self.pods = {uid for pods in cache.members.values() for uid in pods}
+        # Gangs whose gated pods found no room, that have waited too long, and that may be moved.
+        self.unplaced: set[str] = set()
+        self.overdue: set[str] = set()
+        self.replaceable: set[str] = set()
+
+    def by_arrival(self, uids: Iterable[str]) -> list[str]:
+        return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))
+
+    def review(self, uid: str) -> None:
+        self.gangs.setdefault(uid, False)
+
+    def reread(self, uids: Iterable[str]) -> None:
+        self.gangs.update(dict.fromkeys(self.by_arrival(uids), True))
+
+    def review_unplaced(self) -> None:
+        for uid in sorted(self.unplaced):
+            self.review(uid)
+
+    def review_siblings(self, gang: Gang) -> None:
+        """Review the waiting pods of the same owner."""
+        owner, gangs = gang.request.spec.owner, self._ledger.gangs.values()
+        for uid in self.by_arrival(g.uid for g in gangs if g.request.spec.owner == owner):
+            if self._ledger.gangs[uid].phase is Phase.WAITING:
+                self.review(uid)
+
+    def review_pod(self, pod: PodSeen) -> None:
+        if pod.member:
+            self.review(pod.member.gang)
+            self.pods.add(pod.uid)
+        if ORPHAN_PREFIX + pod.uid in self._ledger.gangs:
+            self.review(ORPHAN_PREFIX + pod.uid)
+
+    def review_node(self, name: str) -> None:
+        members = (pod.member for pod in self._cache.pods.values() if pod.node == name)
+        for uid in sorted({member.gang for member in members if member}):
+            self.review(uid)

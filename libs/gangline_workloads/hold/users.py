@@ -1,0 +1,136 @@
+"""Records who made a workload whose pods or Jobs a controller creates.
+
+The name is kept in the workload's template, so Kubernetes copies it to each pod or Job, and the
+hold believes it only when one of Kubernetes' controllers creates that. A new annotation would roll
+running pods, so it is added only by a write that changes the template anyway.
+
+Each step is stated in Python for the webhook, then in CEL.
+"""
+
+from collections.abc import Callable
+
+from gangline_kube.cluster import Object
+from gangline_kube.objects import annotations_of, controller_of, dig, labels_of, section
+from gangline_schemas import keys
+from gangline_workloads.hold import cel, patches
+from gangline_workloads.hold.cel import CREATING, NEW, OLD
+from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, POD_TEMPLATE, HeldKind
+from gangline_workloads.hold.patches import Path
+
+_CONTROLLERS = (
+    "system:kube-controller-manager",
+    *(f"system:serviceaccount:kube-system:{each.kind.lower()}-controller" for each in MAKERS),
+)
+_MAKER_KINDS = tuple(each.kind for each in MAKERS)
+_RESTARTED = "kubectl.kubernetes.io/restartedAt"
+_CRON_TEMPLATES = (JOB_TEMPLATE, (*JOB_TEMPLATE, *POD_TEMPLATE))
+
+
+def user_of(new: Object, requester: str) -> str:
+    """The user of a workload that joins a queue."""
+    made = requester in _CONTROLLERS and (controller_of(new) or {}).get("kind") in _MAKER_KINDS
+    return annotations_of(new).get(keys.USER, requester) if made else requester
+
+
+def record(kind: HeldKind, new: Object, old: Object | None, user: str) -> None:
+    """Give each template that has a queue its user, and undo any other change of that name."""
+    for path in _CRON_TEMPLATES if kind.kind == CRON_JOB.kind else (POD_TEMPLATE,):
+        template, before = dig(new, *path) or {}, dig(old or {}, *path) or {}
+        queued, named = labels_of(template).get(keys.QUEUE), keys.USER in annotations_of(template)
+        if keys.USER in annotations_of(before):
+            _name(new, path, annotations_of(before)[keys.USER])
+        elif (queued and _rolls(template, before)) or (named and old is None):
+            _name(new, path, user)
+        elif named:
+            del template["metadata"]["annotations"][keys.USER]
+
+
+def record_if_first(new: Object, old: Object | None, user: str) -> None:
+    """For a pod template that is being given a queue label."""
+    before = dig(old or {}, *POD_TEMPLATE) or {}
+    if not labels_of(before).get(keys.QUEUE) and keys.USER not in annotations_of(before):
+        _name(new, POD_TEMPLATE, user)
+
+
+def record_unlabelled(kind: HeldKind, new: Object, user: str) -> None:
+    """For a new workload in a namespace where what it makes is queued without a label."""
+    _name(new, JOB_TEMPLATE if kind.kind == CRON_JOB.kind else POD_TEMPLATE, user)
+
+
+def _rolls(template: Object, before: Object) -> bool:
+    return (
+        not labels_of(before).get(keys.QUEUE)
+        or template.get("spec") != before.get("spec")
+        or annotations_of(template).get(_RESTARTED) != annotations_of(before).get(_RESTARTED)
+    )
+
+
+def _name(new: Object, path: Path, user: str) -> None:
+    section(new, *path, "metadata", "annotations")[keys.USER] = user
+
+
+_REQUESTER = "request.userInfo.username"
+BY_CONTROLLER = f"({_REQUESTER} in {cel.literal(_CONTROLLERS)})"
+USER_OF = (
+    f"({BY_CONTROLLER} && {cel.is_controlled(NEW, f'owner.kind in {cel.literal(_MAKER_KINDS)}')} ? "
+    f"{cel.annotation(NEW, keys.USER)}.orValue({_REQUESTER}) : {_REQUESTER})"
+)
+
+
+def needs_recording() -> str:
+    """Whether `record` has something to change."""
+    return _each_template(lambda path: f"{_wanted(path)} != {_user(NEW, path)}", " || ")
+
+
+def record_expression() -> str:
+    def patch(path: Path) -> str:
+        removal = patches.drop((*path, "metadata", "annotations"), keys.USER)
+        return patches.when(
+            f"{_wanted(path)}.hasValue()", _naming(path, f"{_wanted(path)}.value()"), removal
+        )
+
+    return _each_template(patch, " + ")
+
+
+def record_if_first_expression() -> str:
+    first = f"{_queue(OLD, POD_TEMPLATE)} == '' && !{_user(OLD, POD_TEMPLATE)}.hasValue()"
+    # The caller has made sure of the template's metadata, and making it again would empty it.
+    annotations = (*POD_TEMPLATE, "metadata", "annotations")
+    naming = (patches.ensure(annotations), patches.add((*annotations, keys.USER), _REQUESTER))
+    return patches.when(f"{CREATING} || ({first})", patches.joined(naming))
+
+
+def record_unlabelled_expression() -> str:
+    job, pod = (_naming(path, _REQUESTER) for path in (JOB_TEMPLATE, POD_TEMPLATE))
+    return patches.when(cel.is_kind(CRON_JOB), job, pod)
+
+
+def _each_template(expression: Callable[[Path], str], operator: str) -> str:
+    cron = operator.join(f"({expression(path)})" for path in _CRON_TEMPLATES)
+    return f"({cel.is_kind(CRON_JOB)} ? {cron} : {expression(POD_TEMPLATE)})"
+
+
+def _wanted(path: Path) -> str:
+    """The name that a template must have, as an optional."""
+    queued, requester = f"{_queue(NEW, path)} != ''", f"optional.of(dyn({_REQUESTER}))"
+    new_spec, old_spec = (f"{of}.?{'.?'.join(path)}.?spec" for of in (NEW, OLD))
+    new_time, old_time = (cel.mark(of, path, "annotations", _RESTARTED) for of in (NEW, OLD))
+    rolls = f"{_queue(OLD, path)} == '' || {new_spec} != {old_spec} || {new_time} != {old_time}"
+    return (
+        f"({CREATING} ? ({queued} || {_user(NEW, path)}.hasValue() ? {requester} : optional.none())"
+        f" : {_user(OLD, path)}.or({queued} && ({rolls}) ? {requester} : optional.none()))"
+    )
+
+
+def _user(of: str, path: Path) -> str:
+    return cel.mark(of, path, "annotations", keys.USER)
+
+
+def _queue(of: str, path: Path) -> str:
+    return f"{cel.mark(of, path, 'labels', keys.QUEUE)}.orValue('')"
+
+
+def _naming(path: Path, user: str) -> str:
+    metadata, annotations = (*path, "metadata"), (*path, "metadata", "annotations")
+    made = map(patches.ensure, (metadata, annotations))
+    return patches.joined((*made, patches.add((*annotations, keys.USER), user)))

@@ -1,0 +1,145 @@
+"""The warnings that kubectl prints for a queue label that has no effect.
+
+They are a ValidatingAdmissionPolicy, which runs after every mutation in both forms of the hold.
+So an object that the hold has not given a user is one that the configuration leaves out.
+"""
+
+from gangline_kube.cluster import Object
+from gangline_schemas import keys
+from gangline_workloads.hold import cel
+from gangline_workloads.hold.cel import CREATING, NEW
+from gangline_workloads.hold.kinds import (
+    CRON_JOB,
+    HELD_KINDS,
+    JOB,
+    JOB_SET,
+    JOB_TEMPLATE,
+    POD,
+    POD_CARRIERS,
+    POD_TEMPLATE,
+)
+from gangline_workloads.hold.patches import Path
+
+# Where people put the label: API groups, and their resources that run pods.
+_RESOURCES = {
+    "": ("pods", "replicationcontrollers"),
+    "apps": ("deployments", "statefulsets", "replicasets", "daemonsets"),
+    "batch": ("jobs", "cronjobs"),
+    **dict.fromkeys(
+        (
+            *dict.fromkeys(held.group for held in HELD_KINDS if "." in held.group),
+            "trainer.kubeflow.org",
+            "leaderworkerset.x-k8s.io",
+            "workload.codeflare.dev",
+            "sparkoperator.k8s.io",
+        ),
+        ("*",),
+    ),
+}
+RULES = [
+    {
+        "apiGroups": [group],
+        "apiVersions": ["*"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": list(resources),
+        "scope": "Namespaced",
+    }
+    for group, resources in _RESOURCES.items()
+]
+# Nobody reads the warnings that a controller gets.
+CONDITIONS = {"has-no-controller": f"!{cel.is_controlled(NEW, 'true')}"}
+
+_PREFIX = "[^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.]"
+_QUEUE, _NAME = "(local[-_.]?)?[qk][a-z]{2,5}", "[-_.]?[a-z]?[na][a-z]{1,4}"
+NEAR_MISS = f"(?i)^({_PREFIX}{_QUEUE}({_NAME})?|queue[-_.]?name)$"
+_PLACES: tuple[Path, ...] = ((), POD_TEMPLATE, JOB_TEMPLATE, (*JOB_TEMPLATE, *POD_TEMPLATE))
+_LEFT_OUT = (
+    f"The label {keys.QUEUE} has no effect here, so this runs outside any quota: Gangline leaves "
+    "out this namespace or kind. See managedJobsNamespaceSelector and integrations.frameworks."
+)
+
+
+def validations() -> list[Object]:
+    labelled, in_template = _has_queue(()), _has_queue(POD_TEMPLATE)
+    held, carrier = cel.is_kind(*HELD_KINDS), cel.is_kind(*POD_CARRIERS)
+    cron, daemons = cel.is_kind(CRON_JOB), "request.kind.kind == 'DaemonSet'"
+    replicas = "request.kind.kind in ['ReplicaSet', 'ReplicationController']"
+    cron_templates = " || ".join(map(_has_queue, _PLACES[2:]))
+    in_children = (
+        "object.?spec.?replicatedJobs.orValue([])"
+        f".exists(job, {cel.mark('job', ('template',), 'labels', keys.QUEUE)}.hasValue())"
+    )
+    unrecorded = (
+        f"({held} && {labelled} && !{_has_user(())} && !{_has_user(POD_TEMPLATE)}) || "
+        f"({carrier} && {labelled} && !{in_template}) || "
+        f"(({carrier} || {cel.is_kind(JOB)}) && {in_template} && "
+        f"!{_has_user(())} && !{_has_user(POD_TEMPLATE)}) || "
+        f"({cron} && ({cron_templates}) && !({' || '.join(map(_has_user, _PLACES[2:]))}))"
+    )
+    as_annotation = " || ".join(
+        f"({cel.mark(NEW, place, 'annotations', keys.QUEUE)}.hasValue() && !{_has_queue(place)})"
+        for place in _PLACES
+    )
+    near_misses = " + ".join(map(_near_misses, _PLACES))
+    return [
+        _warning(
+            f"{cron} && {labelled} && !({cron_templates})",
+            f"The label {keys.QUEUE} has no effect on a CronJob itself, so its Jobs do not join "
+            "that queue. Put it in spec.jobTemplate.metadata.labels.",
+        ),
+        _warning(
+            f"{replicas} && {labelled} && !{in_template}",
+            f"The label {keys.QUEUE} has no effect on this kind itself. "
+            "Put it in spec.template.metadata.labels.",
+        ),
+        _warning(
+            f"{cel.is_kind(JOB_SET)} && !{labelled} && {in_children}",
+            f"The label {keys.QUEUE} has no effect on a JobSet's Jobs. "
+            "Put it in the JobSet's own metadata.labels.",
+        ),
+        _warning(
+            f"({labelled} && !({held} || {carrier} || {cron} || {replicas})) || "
+            f"({daemons} && {in_template})",
+            f"The label {keys.QUEUE} has no effect on this kind, which Gangline does not queue. "
+            "Submit the work as a supported kind, such as a Job.",
+        ),
+        _warning(f"{CREATING} && ({unrecorded})", _LEFT_OUT),
+        _warning(
+            f"{cel.label(NEW, keys.QUEUE)}.orValue('absent') == ''",
+            f"The label {keys.QUEUE} is empty, so it has no effect. Name a LocalQueue in it.",
+        ),
+        _warning(
+            f"!{labelled} && ({as_annotation})",
+            f"{keys.QUEUE} has no effect as an annotation. Move it to metadata.labels.",
+        ),
+        _warning(
+            f"({CREATING} || !{cel.is_kind(POD)}) && ({near_misses}).size() > 0",
+            f"A label that resembles {keys.QUEUE} has no effect. Correct its key.",
+        )
+        | {
+            "messageExpression": f"'The label ' + ({near_misses})[0] + "
+            f"' has no effect. To choose a queue, write {keys.QUEUE}.'"
+        },
+    ]
+
+
+def _has_queue(place: Path) -> str:
+    return f"({cel.mark(NEW, place, 'labels', keys.QUEUE)}.orValue('') != '')"
+
+
+def _has_user(place: Path) -> str:
+    return f"{cel.mark(NEW, place, 'annotations', keys.USER)}.hasValue()"
+
+
+def _near_misses(place: Path) -> str:
+    """The keys that resemble ours, unless they name the queue that it has anyway."""
+    labels = f"object.?{'.?'.join((*place, 'metadata', 'labels'))}.orValue({{}})"
+    own = f"{cel.mark(NEW, place, 'labels', keys.QUEUE)}.orValue({cel.queue(NEW)})"
+    return (
+        f"{labels}.filter(key, key != '{keys.QUEUE}' && key.matches('{NEAR_MISS}') && "
+        f"{labels}[key] != {own})"
+    )
+
+
+def _warning(condition: str, message: str) -> Object:
+    return {"expression": f"!({condition})", "message": message}

@@ -1,0 +1,106 @@
+"""What a start adds to a pod template, and how to take exactly that away again."""
+
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from gangline_kube.cluster import Object
+from gangline_kube.objects import MAX_LABEL, annotations_of, labels_of, section
+from gangline_schemas import keys
+from gangline_schemas.base import Model
+from gangline_schemas.gangs import Grant, Ref
+from gangline_schemas.matching import Toleration
+from gangline_workloads.kinds.kind import workload_name
+from gangline_workloads.steering import INJECTED_GATES, add_selector, add_tolerations, remove_gates
+
+_LABELS = (keys.GANG, keys.ATTEMPT, keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Added(Model):
+    """What one template did not have already. Our labels and gate need no record."""
+
+    selector: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Undo(Model):
+    """Kept on a workload from its start until its stop is complete. A new one may be a user's."""
+
+    added: dict[str, Added] = Field(default_factory=dict)
+    # A field of the spec that partial admission lowered, to its old and its new value.
+    lowered: dict[str, tuple[_Count, _Count]] = Field(default_factory=dict)
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+def read_undo(obj: Object) -> Undo:
+    try:
+        return Undo.model_validate_json(annotations_of(obj).get(keys.UNDO, "{}"))
+    except ValidationError:
+        return Undo()
+
+
+class Injection(Model):
+    """One attempt's start, as it is written on each of its templates."""
+
+    ref: Ref
+    uid: str
+    queue: str
+    attempt: int
+    grant: Grant
+
+    def apply(self, template: Object, pod_set: str) -> Added:
+        self.label(template, pod_set)
+        spec = template["spec"]
+        slices = [piece for piece in self.grant.slices if piece.pod_set == pod_set]
+        selector, tolerations = [], []
+        for piece in slices:
+            if piece.span is None:
+                selector += add_selector(spec, piece.node_labels)
+                tolerations += add_tolerations(spec, piece.tolerations)
+        if any(piece.gated for piece in slices) and not spec.get("nodeName"):
+            gates = spec.get("schedulingGates") or []
+            spec["schedulingGates"] = [*gates, {"name": keys.PLACEMENT_GATE}]
+        return Added.model_validate({"selector": selector, "tolerations": tolerations})
+
+    def label(self, template: Object, pod_set: str) -> None:
+        values = (self.uid, str(self.attempt), pod_set, self.queue, self.grant.cluster_queue)
+        section(template, "metadata", "labels").update(
+            (key, value)
+            for key, value in zip(_LABELS, values, strict=True)
+            if 0 < len(value) <= MAX_LABEL
+        )
+        name = workload_name(self.ref, self.uid)
+        section(template, "metadata", "annotations")[keys.WORKLOAD] = name
+
+
+def remove_injection(template: Object, added: Added | None) -> None:
+    """Also removes Kueue's labels, from a template that Kueue started."""
+    spec, meta = template["spec"], template.pop("metadata", None) or {}
+    _discard(meta, "labels", _LABELS)
+    _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO, keys.IGNORE_DISRUPTIONS))
+    if meta:
+        template["metadata"] = meta
+    remove_gates(spec, INJECTED_GATES)
+    if added is None:
+        return
+    _discard(spec, "nodeSelector", added.selector)
+    tolerations = spec.pop("tolerations", None) or ()
+    if kept := [t for t in tolerations if Toleration.model_validate(t) not in added.tolerations]:
+        spec["tolerations"] = kept
+
+
+def remove_labels(pod: Object) -> None:
+    _discard(pod["metadata"], "labels", _LABELS)
+
+
+def queue_of(obj: Object) -> str:
+    return labels_of(obj).get(keys.QUEUE, "")
+
+
+def _discard(parent: Object, field: str, names: tuple[str, ...]) -> None:
+    entries = parent.pop(field, None) or {}
+    if kept := {key: value for key, value in entries.items() if key not in names}:
+        parent[field] = kept

@@ -1,0 +1,59 @@
+"""What Gangline needs from a kind of workload."""
+
+from hashlib import sha1
+from typing import Protocol
+
+from gangline_kube.cluster import Cluster, Object, Resource
+from gangline_schemas.gangs import Grant, Ref
+from gangline_schemas.inputs import GangSeen
+from gangline_workloads.hold.kinds import HELD_KINDS
+
+_MAX_NAME_PREFIX = 247
+_GROUPS = {held.kind: held.group for held in HELD_KINDS}
+
+
+class Kind(Protocol):
+    """The caller compares stamps and decides whether to write.
+
+    Every write is conditional on the uid and resourceVersion of `live`, and a ClusterError is
+    passed on.
+    """
+
+    name: str
+    # Kueue's name for the kind in `integrations.frameworks`.
+    framework: str
+    resource: Resource
+
+    async def read(self, cluster: Cluster, ref: Ref) -> Object | None: ...
+
+    def project(self, live: Object) -> GangSeen:
+        """The spec is the submitter's, started or not. What cannot be read is an obstacle."""
+
+    async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
+        """Safe to repeat while the attempt runs."""
+
+    async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
+        """Do whatever remains of the stop, which may be nothing."""
+
+    def templates(self, live: Object) -> dict[str, Object]:
+        """The pod template of each pod set, as it was submitted."""
+
+    def owners(self, live: Object) -> list[Object]:
+        """The owner references for the gang's Workload."""
+
+
+def workload_name(ref: Ref, uid: str) -> str:
+    """The name that Kueue gives the gang's Workload."""
+    if ref.kind == "PodGroup":
+        return ref.name
+    identity = "\n".join((ref.kind, _GROUPS.get(ref.kind, ""), ref.name, uid))
+    digest = sha1(identity.encode(), usedforsecurity=False).hexdigest()
+    # A name may not have a dash after a dot, which is where a long one may have been cut.
+    prefix = f"{ref.kind.lower()}-{ref.name}"[:_MAX_NAME_PREFIX].rstrip(".")
+    return f"{prefix}-{digest[:5]}"
+
+
+def owner_reference(resource: Resource, live: Object, *, controller: bool) -> Object:
+    meta = live["metadata"]
+    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return kind | {"name": meta["name"], "uid": meta["uid"], "controller": controller}

@@ -1,0 +1,150 @@
+"""KubeRay's RayCluster and RayJob: the head and every worker group are one gang."""
+
+from gangline_kube.cluster import Object, Resource
+from gangline_kube.objects import dig, time_ms
+from gangline_schemas.gangs import InadmissibleReason
+from gangline_workloads.kinds.injection import Added, Injection
+from gangline_workloads.kinds.submission import Part
+from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
+
+_OPERATOR = "ray.io/kuberay-operator"
+_SUBMITTER_TEMPLATE = "submitterPodTemplate"
+
+
+class RayCluster(Suspendable):
+    framework = "ray.io/raycluster"
+    resource = Resource("ray.io/v1", "RayCluster", "rayclusters")
+    controller = _OPERATOR
+
+    def parts(self, obj: Object) -> list[Part]:
+        return _cluster_parts(obj["spec"])
+
+    def progress(self, live: Object) -> Progress:
+        status = live.get("status") or {}
+        needed = {part.name: part.pods for part in self.parts(live)}
+        return Progress(needed, _is_ready(status), halted=status.get("state") == "suspended")
+
+    def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
+        return None, None  # It runs until it is deleted.
+
+    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+        return _autoscaling(submitted["spec"])
+
+
+class RayJob(Suspendable):
+    framework = "ray.io/rayjob"
+    resource = Resource("ray.io/v1", "RayJob", "rayjobs")
+    controller = _OPERATOR
+
+    def parts(self, obj: Object) -> list[Part]:
+        spec = obj["spec"]
+        if spec.get("clusterSelector"):
+            return []
+        head, *workers = _cluster_parts(spec["rayClusterSpec"])
+        if spec.get("submissionMode") == "SidecarMode":
+            head = head._replace(added_containers=(_submitter(spec),))
+        elif _has_submitter_pod(spec):
+            template = spec.get(_SUBMITTER_TEMPLATE) or _default_template(spec)
+            workers.append(Part("submitter", 1, template, late=True))
+        return [head, *workers]
+
+    def progress(self, live: Object) -> Progress:
+        stage = dig(live, "status", "jobDeploymentStatus") or ""
+        return Progress(
+            needed={part.name: part.pods for part in self.parts(live)},
+            ready=_is_ready(dig(live, "status", "rayClusterStatus") or {}),
+            halted=stage in ("", "Suspended"),
+            # KubeRay ignores `suspend` while it waits for an interactive user.
+            evictable=stage != "Waiting",
+        )
+
+    def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
+        status = live.get("status") or {}
+        if status.get("jobDeploymentStatus") not in ("Complete", "Failed"):
+            return None, None
+        succeeded = status.get("jobStatus") == "SUCCEEDED"
+        return "Succeeded" if succeeded else "Failed", time_ms(status.get("endTime"))
+
+    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+        spec = submitted["spec"]
+        if spec.get("clusterSelector"):
+            message = (
+                "It uses an existing cluster (clusterSelector); queue that RayCluster instead."
+            )
+            return InadmissibleReason(type="Unsupported", message=message)
+        if not spec.get("shutdownAfterJobFinishes"):
+            message = "Its cluster would outlive it; set spec.shutdownAfterJobFinishes to true."
+            return InadmissibleReason(type="Invalid", message=message)
+        if dig(submitted, "status", "jobDeploymentStatus") == "ValidationFailed":
+            cause = str(submitted["status"].get("message", ""))[:300]
+            return InadmissibleReason(type="Invalid", message=f"KubeRay refuses it: {cause}")
+        return _autoscaling(spec["rayClusterSpec"])
+
+    def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
+        """KubeRay's default submitter is written out, so that it can carry our labels."""
+        spec = draft["spec"]
+        if _has_submitter_pod(spec) and not spec.get(_SUBMITTER_TEMPLATE):
+            spec[_SUBMITTER_TEMPLATE] = _default_template(spec)
+        return super().inject(draft, injection)
+
+    def restored(self, live: Object, *, counts: bool = True) -> Object:
+        draft = super().restored(live, counts=counts)
+        spec = draft["spec"]
+        if _SUBMITTER_TEMPLATE in spec and spec[_SUBMITTER_TEMPLATE] == _default_template(spec):
+            del spec[_SUBMITTER_TEMPLATE]
+        return draft
+
+
+def _cluster_parts(spec: Object) -> list[Part]:
+    workers = (
+        Part(group["groupName"].lower(), _workers(group), group["template"])
+        for group in spec.get("workerGroupSpecs") or ()
+    )
+    return [Part("head", 1, spec["headGroupSpec"]["template"]), *workers]
+
+
+def _workers(group: Object) -> int:
+    if group.get("suspend"):
+        return 0
+    least = group.get("minReplicas") or 0
+    replicas = max(least, group.get("replicas") or 0)
+    if "maxReplicas" in group:
+        replicas = min(replicas, group["maxReplicas"])
+    return int(replicas * (group.get("numOfHosts") or 1))
+
+
+def _is_ready(status: Object) -> bool:
+    """`state` stays "ready" after a pod is lost, so the head and the workers are checked too."""
+    head_lost = any(
+        condition["type"] == "HeadPodReady" and condition["status"] == "False"
+        for condition in status.get("conditions") or ()
+    )
+    whole = status.get("readyWorkerReplicas", 0) >= status.get("desiredWorkerReplicas", 0)
+    return bool(status.get("state") == "ready" and whole and not head_lost)
+
+
+def _autoscaling(spec: Object) -> InadmissibleReason | None:
+    if not spec.get("enableInTreeAutoscaling"):
+        return None
+    message = "A gang has a fixed size; turn enableInTreeAutoscaling off and set replicas."
+    return InadmissibleReason(type="Unsupported", message=message)
+
+
+def _has_submitter_pod(spec: Object) -> bool:
+    return (spec.get("submissionMode") or "K8sJobMode") == "K8sJobMode"
+
+
+def _default_template(spec: Object) -> Object:
+    return {"spec": {"containers": [_submitter(spec)], "restartPolicy": "Never"}}
+
+
+def _submitter(spec: Object) -> Object:
+    containers = dig(spec, "rayClusterSpec", "headGroupSpec", "template", "spec", "containers")
+    return {
+        "name": "ray-job-submitter",
+        "image": (containers or [{}])[0].get("image", ""),
+        "resources": {
+            "requests": {"cpu": "500m", "memory": "200Mi"},
+            "limits": {"cpu": "1", "memory": "1Gi"},
+        },
+    }

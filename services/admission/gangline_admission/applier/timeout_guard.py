@@ -1,0 +1,89 @@
+"""Whether a timeout is the gang's own fault.
+
+It is not after an outage or a jump of a clock, nor while its pods may be waiting for us. Only the
+process that writes the stop can know these things, so they are not in the scheduler.
+"""
+
+import asyncio
+from math import inf
+
+from gangline_admission.applier.contact import Contact
+from gangline_admission.applier.pinning import pods_of
+from gangline_admission.committed import CommittedState
+from gangline_kube.cluster import Cluster
+from gangline_kube.outages import Outages
+from gangline_ledger.gang import Gang, Phase
+from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready, GatesLifted
+from gangline_schemas.inputs import PodSeen
+from gangline_schemas.journal import Step
+from gangline_schemas.reasons import Stop
+from gangline_workloads.pods import project_pod
+
+_LONGEST_CONTACT_MS = 60_000
+# How early a timeout may seem without being put off, since we learn of its start a little late.
+_SKEW_MS = 1000
+
+
+class TimeoutGuard:
+    def __init__(self, cluster: Cluster, committed: CommittedState, outages: Outages) -> None:
+        self._cluster, self._committed = cluster, committed
+        self.contact = Contact(cluster, outages)
+        # Readiness clocks on monotonic time, so that no other clock's jump can run them out.
+        self._unready_since_s: dict[str, float] = {}
+        self._reprieved: set[str] = set()
+
+    def start_clocks(self, step: Step) -> None:
+        for fact in step.facts:
+            if isinstance(fact, GangStarted | GangAdopted | GangUnready):
+                self._unready_since_s[fact.gang] = _now_s()
+            elif isinstance(fact, GatesLifted) and (gang := self._committed.gangs.get(fact.gang)):
+                known_s = self._unready_since_s.get(gang.uid, -inf)
+                self._unready_since_s[gang.uid] = max(known_s, self._journalled_since_s(gang))
+
+    def _journalled_since_s(self, gang: Gang) -> float:
+        """By the journal's clock, which leaves out the time that pods waited behind our gate."""
+        return _now_s() - max(0, self._committed.scheduler.now_ms - gang.clock_ms) / 1000
+
+    def follow(self, uid: str, gang: Gang | None) -> None:
+        if gang and gang.phase in (Phase.STARTING, Phase.RECOVERING):
+            timed = self._committed.reports.policies.settings.readiness.enabled
+            self.contact.watch(uid, timed or gang.proposed)
+            return
+        self.contact.watch(uid, False)
+        self._unready_since_s.pop(uid, None)
+        self._reprieved.discard(uid)
+
+    def reprieve(self, gang: Gang) -> bool:
+        """One whose pods still waited for our start at its deadline gets its time again, once."""
+        if gang.uid in self._reprieved:
+            return False
+        self._reprieved.add(gang.uid)
+        self._unready_since_s[gang.uid] = _now_s()
+        return True
+
+    async def allows(self, gang: Gang) -> bool:
+        assert gang.cause
+        timeout_ms = gang.cause.timeout_ms or 0
+        since_s = self._unready_since_s.setdefault(gang.uid, self._journalled_since_s(gang))
+        if (_now_s() - since_s) * 1000 + _SKEW_MS < timeout_ms:
+            return False
+        if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
+            return False
+        gated = any(piece.gated for piece in gang.slices)
+        rests_on_pods = gated or gang.cause.type is Stop.UNSCHEDULED_TIMEOUT
+        return not rests_on_pods or await self._core_has_answered_its_pods(gang)
+
+    async def _core_has_answered_its_pods(self, gang: Gang) -> bool:
+        live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
+        known = self._committed.reports.pods
+        if self._committed.in_flight or not self._committed.scheduler.has_reviewed(gang.uid):
+            return False
+        return all(
+            (seen := known.get(pod.uid)) and (seen.node, seen.gated) == (pod.node, pod.gated)
+            for pod in live
+            if isinstance(pod, PodSeen)
+        )
+
+
+def _now_s() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,1 +1,0 @@
-"""Who starts next, on what, and at whose expense."""

@@ -1,0 +1,189 @@
+"""The Faust app, and the only module that imports Faust.
+
+Its consumer group chooses the one replica that writes, and its agent streams the journal to that
+replica. A publisher writes the topics, and not a `faust.Table`: docs/audit.md says why.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import faust
+import structlog
+from faust.app import BootStrategy
+from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials
+from faust.contrib.asgi import faust_app_running
+from faust.types import StreamT
+from faust.types.auth import CredentialsT
+
+from gangline_log.kafka import open_kafka
+from gangline_log.kafka_clients import FAILURES
+from gangline_log.kafka_settings import KafkaSettings
+from gangline_log.limits import BATCH_BYTES
+from gangline_log.log import LogGap, LogUnavailable, Record
+from gangline_log.urls import KafkaUrl, parse_log_url
+from gangline_runtime.retrying import persist
+from gangline_runtime.tasks import run_together
+from gangline_schemas.errors import GanglineError
+from gangline_schemas.topics import Topic
+from gangline_tables.publisher import KeyedLog, Publisher
+
+_RECORDS_AHEAD = 64
+# Publishing each step at once would compete with the start that it orders.
+_GATHER_S = 0.25
+_ROUNDS_PER_MARK = 4
+# The least that a broker allows by default, and so how long a dead replica keeps its turn.
+_SESSION_S = 6.0
+# Faust does not poll on a standby, and aiokafka leaves the group for good after this long without.
+_WITHOUT_POLLING_S = 100 * 365 * 86_400.0
+_JOIN_S = 15.0
+_STOP_S = 3.0
+
+logger = structlog.get_logger()
+
+
+async def run(log_url: str, ready: asyncio.Event) -> None:
+    url = parse_log_url(log_url)
+    if not isinstance(url, KafkaUrl):
+        raise GanglineError(
+            "The tables need a Kafka log. On the embedded one, `gangline audit` and"
+            " `gangline usage` read the journal themselves."
+        )
+    # Faust logs every rebalance at length. Its failures reach us as errors.
+    for name in ("faust", "mode"):
+        logging.getLogger(name).setLevel(logging.getLogger(name).level or logging.CRITICAL)
+    settings = KafkaSettings.from_environment()
+    async with open_kafka(url, create=True, settings=settings) as log:
+        tables = Tables(log, ready)
+        app = tables.app(url, settings)
+        try:
+            async with faust_app_running(app, stop_timeout=_STOP_S):
+                await run_together(tables.keep(group_of(url)), app.wait_until_stopped())
+            cause: object = app.crash_reason
+        except FAILURES as error:
+            cause = error
+        finally:
+            ready.clear()
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError  # Faust took too long to stop.
+        raise LogUnavailable(
+            f"The tables lost consumer group {group_of(url)} on Kafka at {url.address}:"
+            f" {settings.redact(repr(cause))}. Check the brokers, and the group's ACL."
+        )
+
+
+def group_of(url: KafkaUrl) -> str:
+    return f"{url.prefix}tables"
+
+
+class _ConsumerOnly(BootStrategy):
+    enable_kafka_producer = False
+    enable_web = False
+
+
+class _App(faust.App):
+    BootStrategy = _ConsumerOnly
+
+    async def on_first_start(self) -> None:
+        """Faust would make folders for tables in the working folder, which may be read-only."""
+
+
+class Tables:
+    def __init__(self, log: KeyedLog, ready: asyncio.Event) -> None:
+        self._log, self._ready = log, ready
+        self._records: asyncio.Queue[Record] = asyncio.Queue(maxsize=_RECORDS_AHEAD)
+        self._assigned = asyncio.Event()
+        self._our_turn = False
+
+    def app(self, url: KafkaUrl, settings: KafkaSettings) -> faust.App:
+        app = _App(
+            group_of(url),
+            env={},  # Variables such as BROKER_URL would overrule these arguments.
+            broker=[f"kafka://{server}" for server in url.servers],
+            broker_credentials=_credentials(settings),
+            broker_client_id="gangline",
+            broker_session_timeout=_SESSION_S,
+            broker_rebalance_timeout=_SESSION_S,
+            broker_heartbeat_interval=1.0,
+            broker_max_poll_interval=_WITHOUT_POLLING_S,
+            store="memory://",
+            stream_buffer_maxsize=_RECORDS_AHEAD,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+        )
+        journal = app.topic(url.name(Topic.JOURNAL), key_serializer="raw", value_serializer="raw")
+        app.agent(journal, name="journal")(self._stream)
+        app.on_partitions_assigned.connect(self._on_assigned)
+        return app
+
+    async def _stream(self, stream: StreamT[bytes]) -> None:
+        async for event in stream.events():
+            message = event.message
+            await self._records.put(Record(Topic.JOURNAL, message.offset, message.value or b""))
+
+    async def _on_assigned(self, app: Any, /, *arguments: Any, **_: Any) -> None:
+        [partitions] = arguments
+        self._our_turn = bool(partitions)
+        self._assigned.set()
+
+    async def keep(self, group: str) -> None:
+        while not self._assigned.is_set():
+            try:
+                await asyncio.wait_for(self._assigned.wait(), _JOIN_S)
+            except TimeoutError:  # Faust does not report a refusal.
+                fix = "check the brokers, and that this user may Read the group"
+                logger.warning("not yet in the consumer group", group=group, fix=fix)
+        while True:
+            self._assigned.clear()
+            if self._our_turn:
+                await run_together(persist(self._write, LogUnavailable), self._assigned.wait())
+            else:
+                logger.info("standing by")
+                self._ready.set()
+                await self._assigned.wait()
+
+    async def _write(self) -> None:
+        """Returns when it must begin again from what the topics hold."""
+        self._ready.clear()
+        publisher = await Publisher.resume(self._log)
+        await publisher.catch_up()
+        logger.info("keeping the tables")
+        self._ready.set()
+        # Trimming passes a writer only if another has gone ahead of it.
+        with suppress(LogGap):
+            while True:
+                for _ in range(_ROUNDS_PER_MARK):
+                    await publisher.take(await self._gather())
+                if await publisher.overwritten():
+                    return
+                await publisher.catch_up()  # The stream pauses while the group rebalances.
+                await publisher.mark()
+
+    async def _gather(self) -> list[Record]:
+        records, size = [], 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_S):
+                while size < BATCH_BYTES:
+                    records.append(await self._records.get())
+                    size += len(records[-1].value)
+        return records
+
+
+def _credentials(settings: KafkaSettings) -> CredentialsT | None:
+    options = settings.client_options()
+    context = options["ssl_context"]
+    if settings.token:
+        return OAuthCredentials(oauth_cb=options["sasl_oauth_token_provider"], ssl_context=context)
+    if settings.mechanism:
+        return SASLCredentials(
+            username=options["sasl_plain_username"],
+            password=options["sasl_plain_password"],
+            mechanism=settings.mechanism,
+            ssl_context=context,
+        )
+    return SSLCredentials(context) if context else None

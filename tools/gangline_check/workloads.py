@@ -1,0 +1,211 @@
+"""Labels and annotations, and whether a workload can be a gang."""
+
+from collections.abc import Iterator
+
+from gangline_check.containers import check_resources
+from gangline_check.context import CheckContext, is_policy
+from gangline_check.findings import Finding, error, warning
+from gangline_check.policy_objects import unhonoured
+from gangline_check.shapes import group_of, mapping_at, mappings_in, pod_specs
+from gangline_kube.cluster import Object
+from gangline_kube.objects import UNREADABLE, describe
+from gangline_schemas import keys
+from gangline_schemas.api import fields
+from gangline_schemas.api.fields import Support
+from gangline_schemas.api.validation import nearest
+from gangline_schemas.documents import Document, FieldPath, format_path
+from gangline_schemas.gangs import GangSpec
+from gangline_schemas.selectors import is_label_value
+from gangline_workloads.kinds import KINDS, kind_of
+from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
+from gangline_workloads.kinds.submission import Part, read_spec, whole_number
+from gangline_workloads.pod_specs import MAIN
+
+_COUNTS = ("parallelism", "completions", "replicas", "backoffLimit", "activeDeadlineSeconds")
+_OUR_PREFIX = "gangline.io/"
+_OUR_KEYS = {value for value in vars(keys).values() if str(value).startswith(_OUR_PREFIX)}
+_KUEUE_KEYS = {
+    fields.KUEUE_PREFIX + path for entry in fields.FIELDS[fields.KEYS] for path in entry.paths
+}
+# The annotations that mean something on one kind only.
+_HOMES = {
+    **dict.fromkeys((keys.CAPACITY, keys.HOURLY_PRICE), "ResourceFlavor"),
+    **dict.fromkeys(
+        (keys.BACKFILL, keys.MAX_BYPASS, keys.DEFAULT_TIME_LIMIT, keys.MIN_RUNTIME), "ClusterQueue"
+    ),
+    keys.PROJECT: "Namespace",
+}
+_QUEUE_LABEL = ("metadata", "labels", keys.QUEUE)
+_ADMITTED_BY_POD = ("Pod", "Deployment", "StatefulSet")
+_UNHONOURED = (Support.IGNORED, Support.BLOCKS)
+_MALFORMED = "check its fields and their indentation"
+
+
+def check_marks(document: Document, around: CheckContext) -> Iterator[Finding]:
+    for path, mapping in mappings_in(document.body):
+        if path[-2:] in (("metadata", "labels"), ("metadata", "annotations")):
+            for key, value in mapping.items():
+                yield from _check_mark(document, (*path, key), key, value)
+
+
+def _check_mark(document: Document, path: FieldPath, key: str, value: object) -> Iterator[Finding]:
+    in_labels, known = path[-2] == "labels", _OUR_KEYS | _KUEUE_KEYS
+    if key not in known:
+        if meant := nearest(key, known, 0.9):
+            yield error(document, path, f"unknown key; did you mean {meant}?")
+        elif key.startswith((_OUR_PREFIX, fields.KUEUE_PREFIX)):
+            yield warning(document, path, "unknown key, which has no effect; remove it")
+    elif not isinstance(value, str):
+        yield error(document, path, "expected text; put the value in quotes")
+    elif in_labels and not is_label_value(value):
+        yield error(document, path, "not a valid label value; use letters, digits, '-', '_', '.'")
+    elif key == keys.QUEUE and not in_labels:
+        yield error(document, path, "as an annotation it queues nothing; move it to labels")
+    elif key in _HOMES:
+        home = _HOMES[key]
+        if document.body.get("kind") != home or (in_labels and home != "Namespace"):
+            yield error(document, path, f"it has no effect here; set it as a {home}'s annotation")
+    elif (entry := fields.entry_for_key(key)) and entry.support in _UNHONOURED:
+        yield unhonoured(document, path, entry)
+
+
+def submitted(document: Document) -> tuple[FieldPath, Object]:
+    """The workload that a document submits, which for a CronJob is its Job."""
+    body = document.body
+    if (body.get("kind"), group_of(body)) == ("Job", "batch"):
+        return (), _with_inherited_labels(body)
+    if (body.get("kind"), group_of(body)) != ("CronJob", "batch"):
+        return (), body
+    template = mapping_at(body, "spec", "jobTemplate")
+    metadata: Object = mapping_at(body, "metadata") | {"labels": {}, "annotations": {}}
+    metadata |= mapping_at(template, "metadata")
+    job = body | template | {"kind": "Job", "metadata": metadata}
+    return ("spec", "jobTemplate"), _with_inherited_labels(job)
+
+
+def _with_inherited_labels(job: Object) -> Object:
+    """The API server gives a Job that has no labels those of its pod template."""
+    metadata = mapping_at(job, "metadata")
+    labels = mapping_at(job, "spec", "template", "metadata", "labels")
+    if metadata.get("labels") or not labels:
+        return job
+    return job | {"metadata": metadata | {"labels": labels}}
+
+
+def queue_of(obj: Object) -> object:
+    return mapping_at(obj, "metadata", "labels").get(keys.QUEUE)
+
+
+def gang_spec(obj: Object) -> GangSpec | None:
+    """What the watcher would read from it, or from one of its pods. None if it is no gang."""
+    metadata = mapping_at(obj, "metadata")
+    if _is_admitted_by_pod(obj):
+        template = templates_of(obj)[MAIN]
+        marks = {
+            name: mapping_at(metadata, name) | mapping_at(template, "metadata", name)
+            for name in ("labels", "annotations")
+        }
+        return read_spec({"metadata": marks}, [Part(MAIN, 1, template)])
+    kind = kind_of(obj)
+    return kind.project(_as_created(obj)).spec if kind else None
+
+
+def templates_of(obj: Object) -> dict[str, Object]:
+    """The pod template of each pod set."""
+    if _is_admitted_by_pod(obj):
+        return {MAIN: obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")}
+    kind = kind_of(obj)
+    return kind.templates(_as_created(obj)) if kind else {}
+
+
+def _as_created(obj: Object) -> Object:
+    identity = {"name": "unsubmitted", "namespace": "default", "uid": "unsubmitted"}
+    return obj | {"metadata": mapping_at(obj, "metadata") | identity, "status": {}}
+
+
+def _is_admitted_by_pod(obj: Object) -> bool:
+    return group_of(obj) in ("", "apps") and obj.get("kind") in _ADMITTED_BY_POD
+
+
+def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:
+    root, obj = submitted(document)
+    if not _is_admitted_by_pod(obj) and kind_of(obj) is None:
+        if queue_of(obj) and not is_policy(obj) and (pod_specs(obj) or "." in group_of(obj)):
+            kinds = ", ".join(sorted({*KINDS, *_ADMITTED_BY_POD} - {"PodGroup"}))
+            text = (
+                f"the kind {obj.get('kind')} is not supported, so it would run outside any quota; "
+                f"use one of {kinds}, or remove the label"
+            )
+            yield error(document, _QUEUE_LABEL, text)
+        return
+    if queue_of(obj) is None and not _is_admitted_by_pod(obj):
+        yield from _stray_queue_labels(document, root, around)
+    if obj["kind"] == "Pod":
+        yield from _check_group_size(document)
+    yield from (quoted := [*_quoted_counts(document)])
+    # A malformed value that has its own finding would only be reported again, with no line.
+    others = (*quoted, *check_marks(document, around), *check_resources(document, around))
+    mended_first = any(each.severity == "error" for each in others)
+    for found in _obstacles(document, root, obj):
+        if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
+            yield found
+
+
+def _quoted_counts(document: Document) -> Iterator[Finding]:
+    """A template often leaves them in quotes. In a map of labels, such a key is only text."""
+    for path, mapping in mappings_in(document.body.get("spec"), ("spec",)):
+        if path[-1] == "spec" or "template" in mapping:
+            for name in _COUNTS:
+                if isinstance(mapping.get(name), str):
+                    yield error(document, (*path, name), "is text; write a number without quotes")
+
+
+def _check_group_size(document: Document) -> Iterator[Finding]:
+    annotations = mapping_at(document.body, "metadata", "annotations")
+    if GROUP_NAME in annotations | mapping_at(document.body, "metadata", "labels"):
+        try:
+            whole_number(str(annotations.get(GROUP_SIZE)).strip(), 1)
+        except ValueError:
+            text = 'a pod group needs its size; annotate each pod with a number, such as "4"'
+            yield error(document, ("metadata", "annotations", GROUP_SIZE), text)
+
+
+def _obstacles(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
+    try:
+        spec = gang_spec(obj)
+    except UNREADABLE as cause:
+        yield error(document, root, f"it cannot be read: {describe(cause)}; {_MALFORMED}")
+        return
+    if spec is None or spec.obstacle is None:
+        return
+    message = spec.obstacle.message
+    path = _path_named_in(message, document) or (*root, "spec")
+    text = message if "; " in message else f"{message.removesuffix('.')}; {_MALFORMED}"
+    if spec.obstacle.type == "Invalid":
+        yield error(document, path, text)
+    elif spec.obstacle.type == "Unsupported" and spec.queue and path[-1] not in _KUEUE_KEYS:
+        yield warning(document, path, text)
+
+
+def _stray_queue_labels(
+    document: Document, root: FieldPath, around: CheckContext
+) -> Iterator[Finding]:
+    kind = document.body.get("kind")
+    home = "spec.jobTemplate.metadata.labels" if root else f"the {kind}'s own metadata.labels"
+    frameworks = around.settings_in_force.frameworks if around.settings_in_force else None
+    pods_are_queued = frameworks is None or "pod" in frameworks
+    for path, mapping in mappings_in(document.body):
+        if queue_of(mapping) and pods_are_queued and "containers" in mapping_at(mapping, "spec"):
+            text = f"a queue label here queues each pod on its own, not a gang; move it to {home}"
+            yield warning(document, (*path, *_QUEUE_LABEL), text)
+        elif queue_of(mapping):
+            text = f"a queue label here does not queue the {kind}; move it to {home}"
+            yield error(document, (*path, *_QUEUE_LABEL), text)
+
+
+def _path_named_in(message: str, document: Document) -> FieldPath | None:
+    """An obstacle names the key at fault, but not where it is."""
+    words = [word.strip(".,;") for word in message.split()]
+    paths = {key: (*path, key) for path, mapping in mappings_in(document.body) for key in mapping}
+    named = (word for word in words if "/" in word or word in ("managedBy", "resourceClaims"))
+    return next((paths[word] for word in named if word in paths), None)
