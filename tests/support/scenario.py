@@ -23,6 +23,7 @@ from gangline_schemas.quantities import to_amounts
 from gangline_sim.objects import merged
 from gangline_sim.world import World
 from gangline_stack.pod_behaviour import has_finished
+from gangline_workloads.kinds import KINDS
 from tests.support import scenario_manifests as build
 
 SHOWN = ("admitted", "stopped", "deactivated")
@@ -192,6 +193,19 @@ class Story:
 
     async def orphan(self, name):
         self.world.store.delete(self.world.job(name), orphan=True)
+
+    async def orphan_when_preempted(self, name):
+        """Delete a Job and leave its pods, just before its stop would be written."""
+        uid = self.world.job(name)["metadata"]["uid"]
+        stop = KINDS["Job"].stop
+
+        async def too_late(cluster, live, attempt):
+            if live["metadata"]["uid"] != uid:
+                return await stop(cluster, live, attempt)
+            del KINDS["Job"].stop
+            return await self.orphan(name)
+
+        KINDS["Job"].stop = too_late
 
     async def kick(self, name):
         """Delete a Job's oldest pod."""

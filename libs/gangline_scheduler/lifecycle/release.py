@@ -64,11 +64,24 @@ def _yield_ms(ctx: GangContext) -> int | None:
 def _terminating(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
     gang = ctx.gang
     if any(pod.gone_by_ms is None for pod in pods):
-        return time_some(ctx) if gang.outcome == "Deleted" else None
+        return _not_yet_collected(ctx, pods) if gang.outcome == "Deleted" else None
     stuck_at_ms = _last_stuck_ms(pods)
     if stuck_at_ms > (gang.stuck_at_ms or 0) or gang.others_run_on:
         return f.PodsTerminating(**ctx.about, stuck_at_ms=stuck_at_ms)
     return None
+
+
+def _not_yet_collected(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
+    """A deleted victim's pods count as going for a minute, or its preemptor would lose its room."""
+    gang = ctx.gang
+    victim = gang.cause is not None and gang.cause.type is Stop.PREEMPTED
+    if victim and isinstance(ctx.latest, f.GangEnded):
+        return f.PodsTerminating(**ctx.about, stuck_at_ms=ctx.now_ms + STUCK_AFTER_MS)
+    if not (victim and gang.going):
+        return time_some(ctx)
+    at_ms = max(gang.stuck_at_ms or 0, _last_stuck_ms(pods))
+    orphaned = f.PodsTerminating(**ctx.about, stuck_at_ms=at_ms, all_of_them=False)
+    return orphaned if ctx.due(Timer.STUCK) else None
 
 
 def time_some(ctx: GangContext) -> f.Fact | None:
