@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from gangline_admission.retention import trim
-from gangline_cli.queries import estimates, gang, moment
+from gangline_cli.queries import estimates, gang
 from gangline_cli.queries.catalog import ask
 from gangline_cli.queries.questions import (
     AskHistory,
@@ -21,6 +21,7 @@ from gangline_cli.ui.server import StoppedClock
 from gangline_kube.resources import JOBS
 from gangline_log import snapshots
 from gangline_log.connect import open_log
+from gangline_scheduler.cycle.explanation import Explainer
 from gangline_schemas import keys
 from gangline_schemas.inputs import Timer
 from gangline_workloads.kinds.pod_members import GROUP_NAME
@@ -114,21 +115,21 @@ def test_estimates_go_by_the_run_times_that_were_known_then():
     played(story)
 
 
-def test_a_backlog_of_one_shape_is_explained_once_and_listed_in_part(monkeypatch):
-    explained, explain = [], moment.Explainer._work_out
+def test_a_backlog_of_one_class_is_explained_once_and_listed_in_part(monkeypatch):
+    explained, explain = [], Explainer._work_out
 
     async def story(world):
         await set_up(world)
         await submit(world, *(job(f"j{n}", "q", gpus=8) for n in range(100)))
         monkeypatch.setattr(
-            moment.Explainer, "_work_out", lambda *args: explained.append(1) or explain(*args)
+            Explainer, "_work_out", lambda *args: explained.append(1) or explain(*args)
         )
         async with Source(world.log, world.clock) as source:
             return (await ask(source, AskStatus(limit=20, estimates=False))).waiting
 
     waiting = played(story)
     assert ([row.position for row in waiting.items], waiting.total) == (list(range(1, 21)), 99)
-    assert len(explained) == 2  # The first of the shape, and all the rest.
+    assert len(explained) == 2  # The first of the class, and all the rest.
 
 
 async def test_other_questions_are_answered_while_a_forecast_runs(busy_log, monkeypatch):
