@@ -43,12 +43,13 @@ async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
     async for row in saved_rows(log, base.fence.number):
         yield row
     tally, lives = Tally.load(base), await _second_lives(log, base)
-    async for step in Cursor(log, base.fence).steps():
+    cursor = Cursor(log, base.fence)
+    async for step in cursor.steps():
         for row in _billed(tally, lives, step):
             yield row
         if not step.number % _STEPS_PER_TURN:
             await asyncio.sleep(0)
-    for row in running_rows(tally, now_ms):
+    for row in running_rows(tally, now_ms, cursor.fence.time_ms):
         if row.gang not in lives.open:
             yield row
 

@@ -50,7 +50,7 @@ LOCAL_QUEUE = "kueue.x-k8s.io/local-queue-name"
 CLUSTER_QUEUE = "kueue.x-k8s.io/cluster-queue-name"
 WORKLOAD = "kueue.x-k8s.io/workload"
 SPAN = "gangline.io/span"
-# On the pods of a Job that cannot have a podFailurePolicy rule for disruptions.
+# On the pods of a Job whose user has no podFailurePolicy rule for disruptions.
 IGNORE_DISRUPTIONS = "gangline.io/ignore-disruptions"
 PLACEMENT_GATE = "gangline.io/placement"
 # Holds a plain pod from its creation until its gang is admitted.

@@ -12,6 +12,8 @@ from gangline_schemas.journal import Step
 from gangline_schemas.totals import Span, UsageRow
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+# While gangs have pods there is a step about once a minute, so a longer silence is an outage.
+_SILENT_MS = 150_000
 
 
 def fold(tally: Tally, step: Step) -> tuple[list[int], list[UsageRow]]:
@@ -29,13 +31,17 @@ def fold(tally: Tally, step: Step) -> tuple[list[int], list[UsageRow]]:
     return numbers, rows
 
 
-def running_rows(tally: Tally, now_ms: int) -> Iterator[UsageRow]:
+def running_rows(tally: Tally, now_ms: int, last_step_ms: int) -> Iterator[UsageRow]:
     """The rows that the started attempts would give if they ended now."""
+    silent = now_ms - last_step_ms > _SILENT_MS
+    known_ms = last_step_ms if silent else now_ms
     for uid, holding in tally.holdings.items():
         if holding.started_ms is not None:
-            held = {"since_ms": holding.started_ms, "at_ms": now_ms, "charges": holding.charges}
-            billing = holding.admission.model_copy(update=held)
-            spans = (*_spans(tally, billing, 1), *_not_held(tally, uid, now_ms))
+            returned = tuple(c.model_copy(update={"amount": -c.amount}) for c in holding.charges)
+            held = {"since_ms": holding.started_ms, "at_ms": known_ms, "charges": returned}
+            unknown = {"unknown_until_ms": now_ms if silent else None}
+            billing = holding.admission.model_copy(update=held | unknown)
+            spans = (*_spans(tally, billing, -1), *_not_held(tally, uid, known_ms))
             about = f.About(gang=uid, ref=holding.ref, attempt=holding.attempt)
             yield _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False)
 

@@ -1,8 +1,9 @@
 """Keeps a drain, a lost node or a spot reclaim from counting as a failure of a Job.
 
-Kubernetes gives such a pod the condition DisruptionTarget. A new Job gets a podFailurePolicy rule
-that ignores it. Where Kubernetes allows no such rule, the pod loses the Job controller's finalizer
-in the write that reports it Failed, and the controller counts only pods that have the finalizer.
+Kubernetes gives such a pod the condition DisruptionTarget. The pod loses the Job controller's
+finalizer in the write that reports it Failed, and the controller counts only pods that have the
+finalizer. A new Job also gets a podFailurePolicy rule that ignores it, for when the webhook is
+down. The rule alone would not do, since the controller backs off for ignored failures too.
 Both need `podReplacementPolicy: Failed`, or the pod would be counted as soon as it is deleted.
 
 Each step is stated in Python for the webhook, then in CEL.
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from gangline_kube.cluster import Object
-from gangline_kube.objects import annotations_of, dig, true_conditions
+from gangline_kube.objects import annotations_of, dig, section, true_conditions
 from gangline_schemas import keys
 from gangline_workloads.hold import cel, patches
 from gangline_workloads.hold.cel import CREATING, NEW
@@ -34,14 +35,21 @@ def tolerate(kind: HeldKind, new: Object, old: Object | None, *, joins: bool) ->
             spec[_REPLACEMENT] = "Failed"
         allowed = dig(spec, "template", "spec", "restartPolicy") == "Never"
         wanted = old is None or _rules(was)[:1] == [_RULE]
-        if wanted and allowed and len(rules) < _MAX_RULES and not has_rule(spec):
+        if wanted and allowed and len(rules) < _MAX_RULES and not _any_on_disruption(rules):
             # First, since a rule on exit codes would match the killed containers.
             spec["podFailurePolicy"] = {"rules": [deepcopy(_RULE), *rules]}
 
 
-def has_rule(spec: Object) -> bool:
-    """Whether a Job's spec says what a disruption means, in our rule or in its user's."""
-    patterns = (pattern for rule in _rules(spec) for pattern in rule.get("onPodConditions") or ())
+def mark_pods(kind: HeldKind, workload: Object) -> None:
+    """Have a starting workload's pods untracked, unless its user says what a disruption means."""
+    for _, spec in _job_specs(kind, workload):
+        own = [rule for index, rule in enumerate(_rules(spec)) if (index, rule) != (0, _RULE)]
+        if spec.get(_REPLACEMENT) == "Failed" and not _any_on_disruption(own):
+            section(spec, "template", "metadata", "annotations")[keys.IGNORE_DISRUPTIONS] = "true"
+
+
+def _any_on_disruption(rules: list[Object]) -> bool:
+    patterns = (pattern for rule in rules for pattern in rule.get("onPodConditions") or ())
     return any(pattern.get("type") == _CONDITION for pattern in patterns)
 
 
@@ -60,11 +68,10 @@ def _job_specs(kind: HeldKind, workload: Object) -> Iterator[tuple[str, Object]]
 
 def untrack(pod: Object) -> None:
     """Take the Job controller's finalizer off a pod that a disruption has ended."""
-    ruleless = dig(
-        pod, "spec", "restartPolicy"
-    ) == "OnFailure" or keys.IGNORE_DISRUPTIONS in annotations_of(pod)
+    restarts = dig(pod, "spec", "restartPolicy") == "OnFailure"
+    ignored = restarts or keys.IGNORE_DISRUPTIONS in annotations_of(pod)
     disrupted = dig(pod, "status", "phase") == "Failed" and _CONDITION in true_conditions(pod)
-    if ruleless and disrupted and _FINALIZER in pod["metadata"].get("finalizers", ()):
+    if ignored and disrupted and _FINALIZER in pod["metadata"].get("finalizers", ()):
         pod["metadata"]["finalizers"].remove(_FINALIZER)
 
 

@@ -8,19 +8,25 @@ Each step is stated in Python for the webhook, then in CEL.
 """
 
 from copy import deepcopy
+from typing import Any
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, section
 from gangline_schemas import keys
 from gangline_workloads.hold import cel, patches
 from gangline_workloads.hold.cel import CREATING, MANAGER, NEW, OLD
-from gangline_workloads.hold.kinds import JOB, POD, HeldKind
+from gangline_workloads.hold.kinds import JOB, POD, POD_TEMPLATE, HeldKind
 
 _KUBECTL_APPLY = "kubectl-client-side-apply"
 # The field managers that send a whole manifest as a patch. Server-side apply shows by itself.
 _APPLIERS = (_KUBECTL_APPLY, "argocd-controller", "helm")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# kubectl sorts the keys of what it applied last, so the spec comes after this.
+_SPEC_BEGINS = '},"spec":{'
 LOWERED = ("parallelism", "completions")
+# A start adds to these fields of a pod spec, and an apply replaces each of them whole.
+EXTENDED = ("nodeSelector", "tolerations")
+_POD_SPEC = (*POD_TEMPLATE, "spec")
 
 
 def keep_running(kind: HeldKind, new: Object, old: Object, manager: str) -> None:
@@ -32,7 +38,7 @@ def keep_running(kind: HeldKind, new: Object, old: Object, manager: str) -> None
     replaces = keys.STAMP in before and keys.STAMP not in marks
     if not (manager in _APPLIERS or replaces or _applies_on_server(new, manager)):
         return
-    if manager == _KUBECTL_APPLY and marks.get(_LAST_APPLIED) == before.get(_LAST_APPLIED, ""):
+    if manager == _KUBECTL_APPLY and "" != _applied_spec(before) == _applied_spec(marks):
         new["spec"] = deepcopy(old["spec"])
         return
     *parents, field = "spec", *kind.suspend_path
@@ -42,6 +48,27 @@ def keep_running(kind: HeldKind, new: Object, old: Object, manager: str) -> None
         submitted, granted = new["spec"].get(count), old["spec"].get(count)
         if f'"{count}":[{submitted},{granted}]' in before.get(keys.UNDO, ""):
             new["spec"][count] = granted
+    for field in EXTENDED if kind is JOB else ():
+        submitted, started = (dig(job, *_POD_SPEC, field) for job in (new, old))
+        if started and _lacks_only_ours(submitted, started, before.get(keys.UNDO, "")):
+            section(new, *_POD_SPEC)[field] = deepcopy(started)
+
+
+def _applied_spec(marks: dict[str, str]) -> str:
+    return marks.get(_LAST_APPLIED, "").partition(_SPEC_BEGINS)[2]
+
+
+def _lacks_only_ours(submitted: Object | list[Object] | None, started: Any, undo: str) -> bool:
+    """Whether a node selector or a list of tolerations is as it was before the start."""
+
+    def entries(value: Any) -> list[Object]:
+        if isinstance(value, dict):
+            return [{"key": key, "value": each} for key, each in value.items()]
+        return value or []
+
+    theirs, both = entries(submitted), entries(started)
+    missing = (entry.get("key", "operator") for entry in both if entry not in theirs)
+    return all(entry in both for entry in theirs) and all(f'"{key}"' in undo for key in missing)
 
 
 def _applies_on_server(new: Object, manager: str) -> bool:
@@ -68,9 +95,13 @@ def applies() -> str:
 
 
 def is_unchanged() -> str:
-    """Given `applies`, whether the manifest is the one that was applied last."""
-    new, old = (cel.annotation(of, _LAST_APPLIED) for of in (NEW, OLD))
-    return f"({MANAGER} == '{_KUBECTL_APPLY}' && {old}.hasValue() && {new} == {old})"
+    """Given `applies`, whether the manifest's spec is the one that was applied last."""
+    new, old = (
+        f"({cel.annotation(of, _LAST_APPLIED)}.orValue('') + '{_SPEC_BEGINS}')"
+        f".split('{_SPEC_BEGINS}', 2)[1]"
+        for of in (NEW, OLD)
+    )
+    return f"({MANAGER} == '{_KUBECTL_APPLY}' && {old} != '' && {new} == {old})"
 
 
 def restores(count: str) -> str:
@@ -80,10 +111,23 @@ def restores(count: str) -> str:
     return f"""({cel.is_kind(JOB)} && {undo}.contains('"{count}":[' + {new} + ',' + {old} + ']'))"""
 
 
+def _narrows(field: str) -> str:
+    """Given `applies`, `_lacks_only_ours` for a field that differs."""
+    empty = "{}" if field == "nodeSelector" else "[]"
+    new, old = (f"{of}.spec.template.spec.?{field}.orValue({empty})" for of in (NEW, OLD))
+    undo = f"{cel.annotation(OLD, keys.UNDO)}.orValue('')"
+    same = f" && {new}[each] == {old}[each]" if field == "nodeSelector" else ""
+    key = "each" if field == "nodeSelector" else "each.?key.orValue('operator')"
+    return (
+        f"({cel.is_kind(JOB)} && {new} != {old} && {new}.all(each, each in {old}{same}) && "
+        f"""{old}.all(each, each in {new} || {undo}.contains('"' + {key} + '"')))"""
+    )
+
+
 def is_disturbed() -> str:
     """Whether `keep_running` has something to change."""
     respecified = f"({is_unchanged()} && object.spec != oldObject.spec)"
-    changes = (cel.is_held(NEW), respecified, *map(restores, LOWERED))
+    changes = (cel.is_held(NEW), respecified, *map(restores, LOWERED), *map(_narrows, EXTENDED))
     return f"({applies()} && ({' || '.join(changes)}))"
 
 
@@ -96,4 +140,9 @@ def patch_expression() -> str:
         patches.when(restores(count), patches.add(("spec", count), f"oldObject.spec.{count}"))
         for count in LOWERED
     )
-    return patches.joined((patches.when(cel.is_held(NEW), cel.by_kind(resume)), *counts))
+    extensions = (
+        patches.when(_narrows(f), patches.add((*_POD_SPEC, f), f"oldObject.spec.template.spec.{f}"))
+        for f in EXTENDED
+    )
+    resumed = patches.when(cel.is_held(NEW), cel.by_kind(resume))
+    return patches.joined((resumed, *counts, *extensions))

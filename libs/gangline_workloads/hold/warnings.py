@@ -19,6 +19,7 @@ from gangline_workloads.hold.kinds import (
     POD_TEMPLATE,
 )
 from gangline_workloads.hold.patches import Path
+from gangline_workloads.options import OPTIONS
 
 # Where people put the label: API groups, and their resources that run pods.
 _RESOURCES = {
@@ -81,7 +82,16 @@ def validations() -> list[Object]:
         for place in _PLACES
     )
     near_misses = " + ".join(map(_near_misses, _PLACES))
+    stranded = " + ".join(map(_not_in_a_template, ("labels", "annotations")))
     return [
+        _warning(
+            f"({carrier} || {cron} || {replicas}) && ({stranded}).size() > 0",
+            "A setting has no effect on this kind itself. Put it in the template's metadata.",
+        )
+        | {
+            "messageExpression": f"({stranded})[0] + ' has no effect on a ' + request.kind.kind + "
+            f"' itself. Put it in spec.' + ({cron} ? 'jobTemplate' : 'template') + '.metadata.'"
+        },
         _warning(
             f"{cron} && {labelled} && !({cron_templates})",
             f"The label {keys.QUEUE} has no effect on a CronJob itself, so its Jobs do not join "
@@ -129,6 +139,17 @@ def _has_queue(place: Path) -> str:
 
 def _has_user(place: Path) -> str:
     return f"{cel.mark(NEW, place, 'annotations', keys.USER)}.hasValue()"
+
+
+def _not_in_a_template(field: str) -> str:
+    """The keys of a submitter's options that an object has, and that its templates lack."""
+    templates = (
+        f"object.?{'.?'.join(place)}.?metadata.?{field}[?key].hasValue()" for place in _PLACES[1:]
+    )
+    return (
+        f"object.metadata.?{field}.orValue({{}})"
+        f".filter(key, key in {cel.literal(OPTIONS)} && !({' || '.join(templates)}))"
+    )
 
 
 def _near_misses(place: Path) -> str:

@@ -3,15 +3,17 @@
 from contextlib import suppress
 
 from gangline_kube.cluster import Cluster, NotFound, Object
-from gangline_kube.objects import annotations_of, controller_of, dig, section, true_conditions
+from gangline_kube.objects import annotations_of, controller_of, dig, true_conditions
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, InadmissibleReason
-from gangline_workloads.hold.disruptions import has_rule
+from gangline_workloads.hold.disruptions import mark_pods
+from gangline_workloads.hold.kinds import JOB
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once, succeeded
 from gangline_workloads.kinds.injection import Added, Injection
-from gangline_workloads.kinds.submission import Part, invalid_value, whole_number
+from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
+from gangline_workloads.options import invalid_value, whole_number
 from gangline_workloads.pod_specs import MAIN
 
 
@@ -74,9 +76,7 @@ class Job(Suspendable):
         return lowered
 
     def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
-        spec = draft["spec"]
-        if spec.get("podReplacementPolicy") == "Failed" and not has_rule(spec):
-            section(spec, "template", "metadata", "annotations")[keys.IGNORE_DISRUPTIONS] = "true"
+        mark_pods(JOB, draft)
         return super().inject(draft, injection)
 
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:

@@ -14,7 +14,8 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, InadmissibleReason, PodSet, Ref, Stamp
 from gangline_schemas.inputs import Ending, GangSeen, GangStatus
 from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Member, State
-from gangline_workloads.kinds.submission import bad_size, invalid_value, whole_number, within_limit
+from gangline_workloads.kinds.submission import bad_size, within_limit
+from gangline_workloads.options import invalid_value, whole_number
 
 SOURCE = "PodGang"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -28,7 +28,7 @@ from gangline_runtime.retrying import wait_s
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Grant, InadmissibleReason, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
-from gangline_workloads.hold.reapplying import LOWERED
+from gangline_workloads.hold.reapplying import EXTENDED, LOWERED
 from gangline_workloads.kinds.injection import (
     Added,
     Injection,
@@ -178,7 +178,11 @@ class Suspendable(ABC):
         return self._policy(live).get("suspend") is True
 
     async def _disown(self, cluster: Cluster, live: Object) -> Object:
-        paths = ((*self.policy_path, "suspend"), *(("spec", count) for count in LOWERED))
+        paths = (
+            (*self.policy_path, "suspend"),
+            *(("spec", count) for count in LOWERED),
+            *(("spec", "template", "spec", field) for field in EXTENDED),
+        )
         return await disown(cluster, self.resource, live, paths)
 
     async def _undo(self, cluster: Cluster, live: Object, stamp: str) -> None:

@@ -32,8 +32,10 @@ class PodGangs:
     pod had succeeded, the group's outcome is Unknown.
     """
 
-    def __init__(self, feed: Feed, log: Log) -> None:
+    def __init__(self, feed: Feed, log: Log, *, on: bool = True) -> None:
+        """Unless pods are `on`, it relays only those that were held before."""
         self._feed = feed
+        self._on = on
         self._log = log
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
@@ -78,7 +80,11 @@ class PodGangs:
     async def _place(self, pod: Object, version: int, member: Member | None) -> Ref | None:
         """Send a lone pod, or file a member under its group and return that."""
         meta, name = pod["metadata"], group_of(pod)
-        if member is not None and name is None:
+        if member and not (self._on or member.stamp or member.state == "gated"):
+            member = None
+        # A lone pod that ends because it was deleted has neither failed nor succeeded.
+        deleted = member and "deletionTimestamp" in meta and member.state != "terminating"
+        if member is not None and name is None and not deleted:
             ref = Ref(kind="Pod", namespace=meta["namespace"], name=member.name)
             await self._feed.send(PodGang(ref, [member]).seen(version))
             return None

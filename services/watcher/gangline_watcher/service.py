@@ -158,11 +158,8 @@ class Watcher:
 
     async def _follow_pods(self, gangs_on: bool) -> None:
         pod_relay = PodRelay(self._feeds[pods.SOURCE], self._clock)
-        relays: list[Relay] = [pod_relay]
-        if gangs_on:
-            relays.append(pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log))
-        else:
-            await self._feeds[pod_gang.SOURCE].list_nothing()
+        gangs = pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log, on=gangs_on)
+        relays: list[Relay] = [pod_relay, gangs]
         async with asyncio.TaskGroup() as tasks:
             if not self._observe:
                 relays.append(stranded := StrandedPods(self._cluster, self._clock))
@@ -171,14 +168,14 @@ class Watcher:
 
     async def _follow_kind(self, kind: Kind, on: bool) -> None:
         feed = self._feeds[kind.name]
+        records = partial(workloads.WorkloadRelay, feed, kind, self._clock, on=on)
         if on and self._dry_run:
             trials = DryRuns(self._dry_run, feed, kind)
-            records = workloads.WorkloadRelay(feed, kind, self._clock, trials.amend)
-            await run_together(self._follow(kind.resource, trials, records), trials.run())
-        elif on:
-            await self._follow(kind.resource, workloads.WorkloadRelay(feed, kind, self._clock))
+            await run_together(
+                self._follow(kind.resource, trials, records(trials.amend)), trials.run()
+            )
         else:
-            await feed.list_nothing()
+            await self._follow(kind.resource, records())
 
     async def _with_frameworks(
         self,

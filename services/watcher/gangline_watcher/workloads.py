@@ -21,15 +21,26 @@ def is_managed(obj: Object) -> bool:
 
 
 class WorkloadRelay(OneToOne):
+    """Relays one kind. While the kind is off, it relays only what was held before."""
+
     def __init__(
         self,
         feed: Feed,
         kind: Kind,
         clock: Clock,
         amend: Callable[[GangSeen], GangSeen] = lambda seen: seen,
+        *,
+        on: bool = True,
     ) -> None:
-        super().__init__(feed, lambda obj: amend(kind.project(obj)) if is_managed(obj) else None)
-        self._clock = clock
+        super().__init__(feed, self._project_workload)
+        self._kind, self._clock, self._amend, self._on = kind, clock, amend, on
+
+    def _project_workload(self, obj: Object) -> GangSeen | None:
+        if not is_managed(obj):
+            return None
+        seen = self._kind.project(obj)
+        was_held = seen.status.stamp or (seen.status.suspended and seen.spec.user)
+        return self._amend(seen) if self._on or was_held else None
 
     def ended_ms(self, obj: Object) -> int:
         return self._clock.now_ms()

@@ -185,6 +185,8 @@ class History(Model):
     complete: bool
     # The latest ones, oldest first.
     events: Some[Event]
+    # The uid of the gang that had its name just before it.
+    predecessor: str | None = None
 
 
 class Span(Model):

@@ -1,6 +1,7 @@
 """One gang: why it is where it is, and all that has happened to it."""
 
 from collections.abc import Awaitable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from gangline_cli.queries import answers as a
@@ -80,8 +81,13 @@ async def history(source: Source, ask: AskHistory) -> a.History:
     moment = await source.moment(ask.at)
     chronicle, life = await _find(source, moment, ask)
     events = list(_events(await chronicle.facts(life, moment.now_ms)))
+    earlier = takewhile(lambda other: other is not life, chronicle.lives.values())
     return a.History(
-        uid=life.uid, ref=life.ref, complete=life.complete, events=a.latest(events, ask.limit)
+        uid=life.uid,
+        ref=life.ref,
+        complete=life.complete,
+        events=a.latest(events, ask.limit),
+        predecessor=[None, *(other.uid for other in earlier if other.ref == life.ref)][-1],
     )
 
 
