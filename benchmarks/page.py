@@ -13,13 +13,14 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from benchmarks.figures import Figure
-from gangline_cli.queries.catalog import ask
-from gangline_cli.queries.source import Source
-from gangline_cli.ui.server import Site, StoppedClock
+from gangline_api.page.site import Site
+from gangline_api.queries.catalog import ask
+from gangline_api.queries.source import Source
 from gangline_kube.resources import JOBS
 from gangline_log.log import Log
 from gangline_runtime.logs import log_only_warnings
 from gangline_sim.loop import run
+from gangline_sim.site import StoppedClock
 from gangline_sim.world import World
 from tests.support import scenario_manifests as manifests
 from tests.support.browser import DRAWN, LAPTOP, chromium, serving

@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
+from gangline_api.page.site import simulated
 from gangline_cli.commands.simulate import play_scenario
-from gangline_cli.ui.server import simulated
 from gangline_runtime.logs import log_only_warnings
 from gangline_sim.player import Played
 from tests.support.browser import LAPTOP, chromium, serving

@@ -615,19 +615,30 @@ webhooks:
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-      && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-      && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']
-      == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-      && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+      && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec)
+      || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
       + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
       + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
       + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
-      + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
-      == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
-      == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''')
-      == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20
-      && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
-      each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+      + '']'')) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+      != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+      each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+      == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+      each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+      + each + ''"''))) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+      != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+      each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+      each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+      + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"])
+      ? (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
+      == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))
+      || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
+      object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+      rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget''))
+      && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
       > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'':
       dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
       ''status'': ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
@@ -1472,6 +1483,37 @@ spec:
       - '*'
       scope: Namespaced
   validations:
+  - expression: '!(((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
+      in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])
+      && (object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
+      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
+      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+      && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+      + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
+      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
+      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+      > 0)'
+    message: A setting has no effect on this kind itself. Put it in the template's
+      metadata.
+    messageExpression: '(object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
+      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
+      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+      && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+      + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
+      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
+      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
+      + '' has no effect on a '' + request.kind.kind + '' itself. Put it in spec.''
+      + ((request.kind.kind in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''
   - expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

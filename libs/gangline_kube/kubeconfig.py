@@ -2,12 +2,9 @@
 
 import os
 import ssl
-import sys
 import time
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib import import_module
-from importlib.util import find_spec, module_from_spec
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,6 @@ from gangline_kube.proxies import proxy_for
 from gangline_schemas.documents import read_file
 from gangline_schemas.errors import GanglineError
 
-_LIBRARY = "kubernetes_asyncio"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _POD_TOKEN_REREAD_S = 60
 _EXPIRY_MARGIN_S = 10
@@ -122,8 +118,11 @@ async def _from_files(files: _Files, name: str | None) -> Access:
         "clusters": [{"name": "only", "cluster": cluster}],
         "users": [{"name": "only", "user": user}],
     }
-    library = _config_library().kube_config
-    loader, settings = library.KubeConfigLoader(document, "only"), library.Configuration()
+    # Imported here, since it takes 0.3 s and most commands need no credentials.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    loader, settings = KubeConfigLoader(document, "only"), Configuration()
     await loader.load_and_set(settings)
     expiry = getattr(loader, "exec_plugin_expiry", None)
     renew_at = expiry.timestamp() - _EXPIRY_MARGIN_S if expiry else float("inf")
@@ -132,9 +131,10 @@ async def _from_files(files: _Files, name: str | None) -> Access:
 
 
 def _from_pod() -> Access:
-    library = _config_library()
-    settings = library.kube_config.Configuration()
-    library.load_incluster_config(settings)
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import load_incluster_config
+
+    load_incluster_config(settings := Configuration())
     namespace = _POD_NAMESPACE.read_text().strip()
     return _access(settings, None, namespace, time.time() + _POD_TOKEN_REREAD_S, {})
 
@@ -180,25 +180,3 @@ def _tls(
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
     return tls
-
-
-@cache
-def _config_library() -> Any:
-    """`kubernetes_asyncio.config`, without its parents' `__init__` files.
-
-    Those import every generated model and API class, which we never use and which would triple
-    the process's memory. The stand-ins are removed afterwards, so a later import is whole.
-    """
-    if _LIBRARY in sys.modules:
-        return import_module(f"{_LIBRARY}.config")
-    try:
-        for name in (_LIBRARY, f"{_LIBRARY}.client"):
-            spec = find_spec(name)
-            assert spec is not None
-            sys.modules[name] = module_from_spec(spec)
-        settings = import_module(f"{_LIBRARY}.client.configuration").Configuration
-        vars(sys.modules[f"{_LIBRARY}.client"]).update(Configuration=settings, ApiClient=Any)
-        return import_module(f"{_LIBRARY}.config")
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == _LIBRARY]:
-            del sys.modules[name]

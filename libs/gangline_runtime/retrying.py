@@ -2,16 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from random import Random
 from typing import TypeVar
 
 import structlog
 
 T = TypeVar("T")
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.05, 3.0
+JITTER = Random()  # The simulator seeds it.
+
+
+def jittered(seconds: float) -> float:
+    """Half to all of a wait, so that clients that failed together do not retry together."""
+    return seconds * JITTER.uniform(0.5, 1)
 
 
 def wait_s(failures: int) -> float:
-    return min(_FIRST_WAIT_S * (1 << min(failures, 10)), _LONGEST_WAIT_S)
+    return jittered(min(_FIRST_WAIT_S * (1 << min(failures, 10)), _LONGEST_WAIT_S))
 
 
 async def persist(call: Callable[[], Awaitable[T]], *outages: type[Exception]) -> T:

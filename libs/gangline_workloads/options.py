@@ -77,11 +77,11 @@ OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
 def read_options(
     marks: dict[str, str], values: dict[str, Any]
 ) -> tuple[Options, InadmissibleReason | None]:
-    obstacle = None
+    inadmissible = None
     for key, (field, parse, wanted) in OPTIONS.items():
         if key in marks:
             try:
                 values[field] = parse(marks[key].strip())
             except UNREADABLE:
-                obstacle = obstacle or invalid_value(key, marks[key], f"write {wanted}")
-    return Options(**values), obstacle
+                inadmissible = inadmissible or invalid_value(key, marks[key], f"write {wanted}")
+    return Options(**values), inadmissible

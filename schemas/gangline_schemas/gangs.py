@@ -1,6 +1,6 @@
 """A gang, whatever its kind: what it asks for, and what it is given."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -107,7 +107,7 @@ class GangSpec(Model):
     # One for each pod set. None if the pods exist already, so that nothing can refuse them.
     templates: tuple[Template, ...] | None = None
     options: Options = Options()
-    obstacle: InadmissibleReason | None = None
+    inadmissible: Annotated[InadmissibleReason | None, Field(alias="obstacle")] = None
     # Fields that are set, not honoured, and harmless to ignore.
     ignored: tuple[str, ...] = ()
 

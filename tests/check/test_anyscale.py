@@ -64,7 +64,7 @@ def test_a_pool_file_prints_as_manifests_that_pass_check(tmp_path, capsys):
 def test_a_compute_config_becomes_annotations_that_a_job_can_carry():
     result = converted(COMPUTE)
     spec = gang_spec(job(annotations=result.annotations))
-    assert spec.obstacle is None
+    assert spec.inadmissible is None
     assert spec.options.model_dump(exclude_defaults=True) == {
         "minResources": {"cpu": 64_000, "nvidia.com/gpu": 8},
         "flavorOrder": ("res-8xh100", "spot-h100"),

@@ -48,7 +48,7 @@ def cli(monkeypatch, capsys, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     default = f"sqlite:///{tmp_path / 'default.db'}"
-    monkeypatch.setattr("gangline_cli.queries.sourcing.default_log_url", lambda: default)
+    monkeypatch.setattr("gangline_api.client.sourcing.default_log_url", lambda: default)
     return Command(monkeypatch, capsys)
 
 

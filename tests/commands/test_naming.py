@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gangline_cli.queries.naming import namespace_in, no_such_gang
+from gangline_api.naming import namespace_in, no_such_gang
 from gangline_schemas.gangs import Ref
 
 KNOWN = [

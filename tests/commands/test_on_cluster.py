@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gangline_cli.doctor import log as log_checks
+from gangline_install.doctor import log as log_checks
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
 from tests.support.cluster import running_control_plane

@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from gangline_admission.retention import trim
-from gangline_cli.queries import estimates, gang
-from gangline_cli.queries.catalog import ask
-from gangline_cli.queries.questions import (
+from gangline_api.queries import estimates, gang
+from gangline_api.queries.catalog import ask
+from gangline_api.queries.source import Source
+from gangline_api.questions import (
     AskHistory,
     AskProgress,
     AskStatus,
@@ -16,14 +17,13 @@ from gangline_cli.queries.questions import (
     AskWhy,
     BadQuestion,
 )
-from gangline_cli.queries.source import Source
-from gangline_cli.ui.server import StoppedClock
 from gangline_kube.resources import JOBS
 from gangline_log import snapshots
 from gangline_log.connect import open_log
 from gangline_scheduler.cycle.explanation import Explainer
 from gangline_schemas import keys
 from gangline_schemas.inputs import Timer
+from gangline_sim.site import StoppedClock
 from gangline_workloads.kinds.pod_members import GROUP_NAME
 from tests.commands.logs import busy_morning, flavor, job, minute, ms, node, played, queue, submit
 from tests.support.kinds import examples

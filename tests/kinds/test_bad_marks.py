@@ -105,4 +105,4 @@ def test_a_long_name_is_not_cut_at_a_dot():
 def test_a_group_needs_a_name_that_its_workload_can_have(name, valid):
     pod = example("Pod", labels={GROUP_NAME: name}, annotations={GROUP_SIZE: "1"})
     group = {"metadata": {"namespace": "default", "name": name}, "items": [pod]}
-    assert (KINDS["PodGroup"].project(group).spec.obstacle is None) == valid
+    assert (KINDS["PodGroup"].project(group).spec.inadmissible is None) == valid

@@ -97,7 +97,7 @@ def gang_of(cluster, namespace):
 async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gang_of, kind):
     gang = gang_of(kind)
     held = await gang.submit()
-    assert held.status.suspended and held.spec.obstacle is None and held.spec.user
+    assert held.status.suspended and held.spec.inadmissible is None and held.spec.user
     sets = held.spec.pod_sets
     gpus = sum(s.count * s.shape.containers[0].limits.get("nvidia.com/gpu", 0) for s in sets)
     assert (sum(s.count for s in sets), gpus) == SIZES.get(kind, (3, 2))
@@ -280,7 +280,8 @@ async def test_a_group_counts_what_is_missing_and_releases_only_a_replacement(ga
     leader, worker, other = group.manifests
     partial = await group.submit([leader])
     assert (
-        partial.spec.obstacle.type == "Incomplete" and "2 missing" in partial.spec.obstacle.message
+        partial.spec.inadmissible.type == "Incomplete"
+        and "2 missing" in partial.spec.inadmissible.message
     )
     held = await group.submit([worker, other])
     assert held.uid == partial.uid

@@ -74,7 +74,9 @@ def test_options_come_from_labels_and_annotations():
 )
 def test_a_bad_value_holds_the_job_with_its_key_and_leaves_its_pods_as_they_are(key, value):
     spec = seen(example("Job", annotations={key: value})).spec
-    assert spec.obstacle.type == "Invalid" and f"{key} is {value!r}; " in spec.obstacle.message
+    assert (
+        spec.inadmissible.type == "Invalid" and f"{key} is {value!r}; " in spec.inadmissible.message
+    )
     assert spec.pod_sets == seen(example("Job")).spec.pod_sets
 
 
@@ -97,14 +99,14 @@ def test_a_bad_value_holds_the_job_with_its_key_and_leaves_its_pods_as_they_are(
     ],
 )
 def test_what_cannot_be_charged_waits_with_the_reason(obj, kind, word):
-    obstacle = seen(obj).spec.obstacle
-    assert obstacle.type == kind and word in obstacle.message
+    inadmissible = seen(obj).spec.inadmissible
+    assert inadmissible.type == kind and word in inadmissible.message
 
 
 @pytest.mark.parametrize("kind", [*CUSTOM_KINDS, "Job", "Pod"])
 @pytest.mark.parametrize("spec", [{}, {"replicatedJobs": 3, "headGroupSpec": [], "template": 1}])
 def test_an_unreadable_workload_is_invalid(kind, spec):
-    assert seen(example(kind) | {"spec": spec}).spec.obstacle.type == "Invalid"
+    assert seen(example(kind) | {"spec": spec}).spec.inadmissible.type == "Invalid"
 
 
 @pytest.mark.parametrize(
@@ -200,9 +202,9 @@ def test_a_groups_pods_must_agree_and_one_that_is_not_retriable_can_end_it():
     size, retriable = "kueue.x-k8s.io/pod-group-total-count", "kueue.x-k8s.io/retriable-in-group"
     assert (
         "differ"
-        in group(lambda n, _, marks: marks.update({size: str(n + 3)})).spec.obstacle.message
+        in group(lambda n, _, marks: marks.update({size: str(n + 3)})).spec.inadmissible.message
     )
-    assert size in group(lambda n, _, marks: marks.pop(size)).spec.obstacle.message
+    assert size in group(lambda n, _, marks: marks.pop(size)).spec.inadmissible.message
 
     def fail(value):
         def edit(number, pod, marks):

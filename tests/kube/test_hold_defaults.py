@@ -10,7 +10,7 @@ from gangline_kube.objects import annotations_of, dig, section
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant
-from gangline_workloads.hold.kinds import JOB, JOB_SET
+from gangline_schemas.kinds import JOB, JOB_SET
 from gangline_workloads.kinds import KINDS
 from tests.kube.world import CUSTOM, POD_SPEC, custom, job, maker, metadata, owned_by, pod
 

@@ -16,14 +16,14 @@ from gangline_kube.cluster import ClusterError, Resource
 from gangline_kube.resources import JOBS, NAMESPACES, PODS
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
+from gangline_schemas.kinds import REGISTRY
 from gangline_stack.processes import free_port
 from gangline_workloads.hold import manifests
-from gangline_workloads.hold.kinds import HELD_KINDS
 from gangline_workloads.hold.webhook import serve_webhook
 from tests.support.cluster import Kubectl
 from tests.support.waiting import eventually_async
 
-CUSTOM = [kind for kind in HELD_KINDS if "." in kind.group]
+CUSTOM = [kind for kind in REGISTRY if "." in kind.group]
 POD_SPEC = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "busybox"}]}
 names = (f"w{number}" for number in count())
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from structlog.testing import capture_logs
 
-from gangline_runtime.health import Health, serving_health
+from gangline_process.health import Health, serving_health
 from gangline_stack.processes import free_port
 from tests.support.gangline import Gangline
 from tests.support.waiting import eventually
@@ -87,7 +87,7 @@ def test_a_port_that_was_asked_for_and_is_taken_is_an_error(gangline):
 
 
 async def test_a_second_process_does_without_the_default_port(monkeypatch):
-    monkeypatch.setattr("gangline_runtime.health.DEFAULT_PORT", free_port())
+    monkeypatch.setattr("gangline_process.health.DEFAULT_PORT", free_port())
     with capture_logs() as lines:
         async with serving_health(Health(), None), serving_health(Health(), None):
             assert len({line["url"] for line in lines}) == 2

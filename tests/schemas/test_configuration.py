@@ -6,9 +6,9 @@ import pytest
 from gangline_schemas.api import frameworks
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT, parse_configuration
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.kinds import REGISTRY
 from gangline_schemas.matching import selects
 from gangline_schemas.policy import Settings, Transformation
-from gangline_workloads.hold.kinds import HELD_KINDS
 
 
 def settings(text="", version="v1beta2"):
@@ -122,4 +122,4 @@ def test_kueues_other_frameworks_are_accepted_and_set_apart():
 
 
 def test_the_supported_frameworks_are_those_that_are_held():
-    assert set(frameworks.SUPPORTED) == {name for kind in HELD_KINDS for name in kind.frameworks}
+    assert set(frameworks.SUPPORTED) == {name for kind in REGISTRY for name in kind.frameworks}

@@ -7,10 +7,10 @@ from functools import cache
 
 from typer.testing import CliRunner
 
+from gangline_api.queries.catalog import ask
+from gangline_api.queries.source import Source
+from gangline_api.questions import AskUsage
 from gangline_cli.main import app
-from gangline_cli.queries.catalog import ask
-from gangline_cli.queries.questions import AskUsage
-from gangline_cli.queries.source import Source
 from gangline_kube.resources import PODS
 from gangline_log import history
 from gangline_log.connect import open_log

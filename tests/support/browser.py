@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright
 
-from gangline_cli.ui.server import application
+from gangline_api.page.site import application
 
 LAPTOP = {"width": 1280, "height": 800}
 DRAWN = "main[aria-busy=false]"

@@ -9,12 +9,12 @@ from typing import get_args
 from typer.testing import CliRunner
 
 from gangline_admission.metrics import Metrics
-from gangline_cli.doctor.findings import Report
+from gangline_api.answers import Replayed
+from gangline_api.queries.catalog import ANSWERERS
+from gangline_api.questions import API
 from gangline_cli.main import app
-from gangline_cli.queries.answers import Replayed
-from gangline_cli.queries.catalog import ANSWERERS
-from gangline_cli.queries.questions import API
-from gangline_cli.serving.process import Process
+from gangline_install.doctor.findings import Report
+from gangline_process.process import Process
 from gangline_schemas import keys
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.facts import Fact

@@ -6,12 +6,12 @@ from datetime import datetime
 import pytest
 from aiohttp.test_utils import TestServer
 
+from gangline_api.client.audit import audit_events
+from gangline_api.client.remote import from_server
+from gangline_api.queries.source import Source
+from gangline_api.questions import AskAudit, AskUsage
+from gangline_api.server import application
 from gangline_cli.options import Where
-from gangline_cli.queries.questions import AskAudit, AskUsage
-from gangline_cli.queries.remote import from_server
-from gangline_cli.queries.server import application
-from gangline_cli.queries.source import Source
-from gangline_cli.queries.trail import audit_events
 from gangline_log.connect import open_log
 from gangline_log.journal import decode_entry
 from gangline_log.log import Record

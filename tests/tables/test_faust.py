@@ -15,7 +15,7 @@ from gangline_log.urls import parse_log_url
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
-from gangline_tables import run_tables
+from gangline_tables.app import run as run_tables
 from tests.support import billing as b
 from tests.support.kafka import fresh_url, running_broker
 from tests.support.waiting import eventually_async
@@ -23,7 +23,7 @@ from tests.support.waiting import eventually_async
 EXAMPLE = Path(__file__).parents[2] / "examples/read_audit.py"
 TABLES = """
 import asyncio, sys
-from gangline_tables import run_tables
+from gangline_tables.app import run as run_tables
 
 async def main():
     ready = asyncio.Event()

@@ -5,9 +5,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from gangline_api.questions import BadQuestion
 from gangline_cli.commands.usage import _as_text
 from gangline_cli.main import app
-from gangline_cli.queries.questions import BadQuestion
 from gangline_ledger.tally import Tally
 from gangline_ledger.usage.fold import fold
 from gangline_schemas import facts as f

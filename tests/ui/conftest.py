@@ -7,7 +7,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from gangline_cli.commands.simulate import play_scenario
-from gangline_cli.ui.server import simulated
+from gangline_sim.site import simulated
 from tests.support.browser import LAPTOP, NoBrowser, chromium, serving
 
 SHOWCASE = Path(__file__).parents[2] / "examples/scenarios/showcase.yaml"

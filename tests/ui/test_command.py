@@ -9,9 +9,9 @@ import aiohttp
 import pytest
 from aiohttp.test_utils import TestServer
 
+from gangline_api.queries.source import Source
+from gangline_api.server import application
 from gangline_cli.commands.ui import ui
-from gangline_cli.queries.server import application
-from gangline_cli.queries.source import Source
 from gangline_log.connect import open_log
 from gangline_schemas.errors import GanglineError
 from tests.commands.logs import queue, recorded

@@ -9,12 +9,13 @@ import pytest
 from playwright.async_api import expect
 from yarl import URL
 
-from gangline_cli.queries.catalog import ask
-from gangline_cli.queries.source import Source
-from gangline_cli.ui.server import Site, StoppedClock
+from gangline_api.page.site import Site
+from gangline_api.queries.catalog import ask
+from gangline_api.queries.source import Source
 from gangline_log.memory import MemoryLog
 from gangline_log.reading import read_range
 from gangline_schemas.topics import INPUTS, Topic
+from gangline_sim.site import StoppedClock
 from tests.commands.logs import ms, played, queue
 from tests.support.browser import DRAWN, serving
 from tests.support.scenario_manifests import configuration, flavor, job, node, pool

@@ -33,7 +33,7 @@ class Watch:
 
     async def put(self, value):
         if spec := getattr(INPUT.validate_json(value), "spec", None):
-            self.obstacles.append(spec.obstacle and spec.obstacle.message)
+            self.obstacles.append(spec.inadmissible and spec.inadmissible.message)
 
     async def see(self, name, *, suspend=True, deleted=False, **container):
         obj = job()

@@ -246,7 +246,7 @@ async def test_a_pod_group_is_one_gang_from_its_first_pod_to_its_last(rig):
         pod["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
         await rig.cluster.create(r.PODS, pod)
     records = await rig.news(Topic.JOBS)
-    assert [bool(each.spec.obstacle) for each in records] == [True, True, False]
+    assert [bool(each.spec.inadmissible) for each in records] == [True, True, False]
     live = await KINDS["PodGroup"].read(rig.cluster, records[-1].ref)
     assert KINDS["PodGroup"].project(live) == records[-1]
     for pod in pods:

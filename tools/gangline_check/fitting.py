@@ -38,7 +38,7 @@ def queued_gang(document: Document, around: CheckContext) -> tuple[Ref, GangSpec
         if group := _whole_groups(around).get(_group_ref(obj, around)):
             first, ref, whole = group
             return (ref, whole) if document is first else None
-        if (spec := gang_spec(obj)) and spec.queue and not spec.obstacle:
+        if (spec := gang_spec(obj)) and spec.queue and not spec.inadmissible:
             name = str(mapping_at(obj, "metadata").get("name") or "unnamed")
             return Ref(kind=obj["kind"], namespace=around.namespace_of(obj), name=name), spec
     return None
@@ -61,7 +61,7 @@ def _whole_groups(around: CheckContext) -> dict[Ref | None, tuple[Document, Ref,
     for ref, pods in members.items():
         with suppress(*UNREADABLE):
             spec = PodGang(ref, (read_member(pod.body) for pod in pods)).seen(0).spec
-            if spec.queue and not spec.obstacle:
+            if spec.queue and not spec.inadmissible:
                 whole[ref] = pods[0], ref, spec
     return whole
 

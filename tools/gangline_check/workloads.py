@@ -146,7 +146,7 @@ def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:
     # A malformed value that has its own finding would only be reported again, with no line.
     others = (*quoted, *check_marks(document, around), *check_resources(document, around))
     mended_first = any(each.severity == "error" for each in others)
-    for found in _obstacles(document, root, obj):
+    for found in _inadmissible_reasons(document, root, obj):
         if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
             yield found
 
@@ -170,20 +170,20 @@ def _check_group_size(document: Document) -> Iterator[Finding]:
             yield error(document, ("metadata", "annotations", GROUP_SIZE), text)
 
 
-def _obstacles(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
+def _inadmissible_reasons(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
     try:
         spec = gang_spec(obj)
     except UNREADABLE as cause:
         yield error(document, root, f"it cannot be read: {describe(cause)}; {_MALFORMED}")
         return
-    if spec is None or spec.obstacle is None:
+    if spec is None or spec.inadmissible is None:
         return
-    message = spec.obstacle.message
+    message = spec.inadmissible.message
     path = _path_named_in(message, document) or (*root, "spec")
     text = message if "; " in message else f"{message.removesuffix('.')}; {_MALFORMED}"
-    if spec.obstacle.type == "Invalid":
+    if spec.inadmissible.type == "Invalid":
         yield error(document, path, text)
-    elif spec.obstacle.type == "Unsupported" and spec.queue and path[-1] not in _KUEUE_KEYS:
+    elif spec.inadmissible.type == "Unsupported" and spec.queue and path[-1] not in _KUEUE_KEYS:
         yield warning(document, path, text)
 
 
@@ -204,7 +204,7 @@ def _stray_queue_labels(
 
 
 def _path_named_in(message: str, document: Document) -> FieldPath | None:
-    """An obstacle names the key at fault, but not where it is."""
+    """An inadmissible reason names the key at fault, but not where it is."""
     words = [word.strip(".,;") for word in message.split()]
     paths = {key: (*path, key) for path, mapping in mappings_in(document.body) for key in mapping}
     named = (word for word in words if "/" in word or word in ("managedBy", "resourceClaims"))

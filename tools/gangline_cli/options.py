@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gangline_api.client import Origin
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -58,7 +60,7 @@ GangName = Annotated[
 
 
 @dataclass(frozen=True)
-class Where:
+class Where(Origin):
     """Where a reading command's answer comes from."""
 
     log: LogUrl = None

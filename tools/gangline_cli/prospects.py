@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from gangline_api.answers import Prospect
+from gangline_api.questions import AskProspect
 from gangline_check.context import CheckContext
 from gangline_check.findings import Finding, finding
 from gangline_check.fitting import queued_gang
+from gangline_cli.asking import asked
 from gangline_cli.options import Where
-from gangline_cli.queries.answers import Prospect
-from gangline_cli.queries.questions import AskProspect
-from gangline_cli.queries.sourcing import asked
 from gangline_ledger.short_forms import relative
 
 # Each costs a forecast.

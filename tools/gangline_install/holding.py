@@ -12,9 +12,9 @@ from gangline_kube.objects import labels_of
 from gangline_kube.resources import JOBS, NAMESPACES
 from gangline_schemas import keys
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.kinds import JOB
 from gangline_schemas.matching import selects
 from gangline_workloads.hold import HoldSettings, manifests
-from gangline_workloads.hold.kinds import JOB
 from gangline_workloads.hold.manifests import GUARD_BINDINGS, GUARDS, MUTATING_WEBHOOKS
 from gangline_workloads.hold.scopes import NOT_SYSTEM, SCOPES
 

@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from itertools import takewhile
 
 from gangline_kube.cluster import Change, Conflict, Expired, Object, Page, Patch, Resource
+from gangline_kube.resources import PODS
 from gangline_sim.objects import merged, selector
 from gangline_sim.store import Review, Store, Write
 
 PAGE_ITEMS = 500
+_BOOKMARK_S = 60
 
 
 class MemoryCluster:
@@ -56,7 +58,13 @@ class MemoryCluster:
                     version = write.version
                     if change := _change(resource, write, wanted):
                         yield change
-                await written.wait()
+                try:
+                    # Only the pod watch's bookmarks are read, as the watcher's heartbeat.
+                    beats = resource == PODS and table.objects
+                    async with asyncio.timeout(_BOOKMARK_S if beats else None):
+                        await written.wait()
+                except TimeoutError:
+                    yield Change("BOOKMARK", {"metadata": {"resourceVersion": str(version)}})
         finally:
             table.observers.remove(wake)
 

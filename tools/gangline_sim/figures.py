@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import accumulate
 from math import ceil
 from pathlib import Path
@@ -27,6 +28,8 @@ def levels(changes: Iterable[tuple[int, float]]) -> dict[int, float]:
 
 def check_plot_path(path: Path) -> None:
     """Before a long run, rather than after it."""
+    if find_spec("matplotlib") is None:
+        raise GanglineError("--plot needs the plot extra: run pip install 'gangline[plot]'.")
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise GanglineError(f"Cannot draw to {path}: end its name in .png, .svg or .pdf.")
     if not path.parent.is_dir():

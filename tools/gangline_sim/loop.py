@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine
 from math import ceil
 from typing import Any, TypeVar, cast
 
+from gangline_runtime.retrying import JITTER
+
 T = TypeVar("T")
 
 START_MS = 1_767_225_600_000  # 2026-01-01T00:00:00Z
@@ -88,6 +90,7 @@ class VirtualClock:
 def run(main: Coroutine[Any, Any, T]) -> T:
     """As `asyncio.run`, but an error in any callback ends the run and is raised from here."""
     crashes: list[BaseException] = []
+    JITTER.seed(0)
 
     async def supervised() -> T:
         task = cast(asyncio.Task[T], asyncio.current_task())

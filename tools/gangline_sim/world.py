@@ -15,13 +15,15 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 from gangline_admission.journal_writer import Deposed
+from gangline_admission.main import Admitter
 from gangline_admission.service import Admission
-from gangline_evictor.service import Evictor
+from gangline_evictor.main import evict
 from gangline_kube.cluster import Cluster, Object
 from gangline_kube.resources import JOBS, NODES
 from gangline_ledger.wording import timestamp
 from gangline_log.log import Log
 from gangline_log.memory import MemoryLog
+from gangline_process.process import Process
 from gangline_runtime.clock import Clock
 from gangline_schemas import keys
 from gangline_schemas.facts import Fact, PolicyChanged
@@ -35,7 +37,7 @@ from gangline_sim.loop import START_MS, Stalled, VirtualClock, running_loop
 from gangline_sim.objects import address, deliverable, resource_of, with_removals
 from gangline_sim.scheduler import Scheduler
 from gangline_sim.store import Store
-from gangline_watcher.service import Watcher
+from gangline_watcher.main import WatcherOptions, new_watcher, watch
 
 Service = Literal["watcher", "admission", "evictor"]
 SERVICES: tuple[Service, ...] = ("watcher", "admission", "evictor")
@@ -82,7 +84,7 @@ class World:
         self._loop = running_loop()
         self._views = views
         self._settings = Settings()
-        self._steps = -1
+        self._steps, self._facts = -1, 0
         self._tasks: dict[tuple[Service, int], asyncio.Task[None]] = {}
         self._starts: Counter[Service] = Counter()
         self._applied: dict[str, Object] = {}
@@ -137,9 +139,9 @@ class World:
         """Wait until nothing has been written or decided for this long."""
         await self.advance(0)
         for _ in range(_SETTLE_ROUNDS):
-            before = self.store.version, self._steps
+            before = self.store.version, self._facts
             await self.advance(quiet_ms)
-            if before == (self.store.version, self._steps):
+            if before == (self.store.version, self._facts):
                 return
         raise Stalled(f"The services are never quiet for {quiet_ms} ms.")
 
@@ -174,15 +176,15 @@ class World:
         self, service: Service, handles: Handles, turn: asyncio.Event | None
     ) -> Coroutine[Any, Any, None]:
         log, cluster, clock = handles
+        process = Process("memory", clock)
         if service == "watcher":
-            # No Kueue runs here, and polling for one would be most of a long run.
-            return Watcher(log, cluster, clock=clock, look_for_kueue=False).run()
+            options = WatcherOptions()
+            return watch(process, new_watcher(process, log, cluster, options), options)
         if service == "evictor":
-            return Evictor(log, clock).run()
+            return evict(process, log, behind_s=0)
+        admitter = Admitter(process, log, cluster, "leader")
         nonce = f"a{self._starts[service]}"
-        self.admission = Admission(
-            log, cluster, clock, nonce=nonce, views=self._views, on_step=self._stepped
-        )
+        self.admission = admitter.begin(nonce, turn, self._stepped, self._views)
         return self.admission.run(turn)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -195,6 +197,7 @@ class World:
         if step.number <= self._steps:
             return
         self._steps = step.number
+        self._facts += len(step.facts)
         for fact in step.facts:
             if isinstance(fact, PolicyChanged) and Settings in (type(fact.old), type(fact.new)):
                 self._settings = fact.new if isinstance(fact.new, Settings) else Settings()

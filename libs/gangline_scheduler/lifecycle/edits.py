@@ -35,12 +35,12 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
         changed = not admits(old.spec, spec)
     else:
         # Even if it is inadmissible, what it needs is still compared with what it was granted.
-        changed = _outgrown(ctx) or (not spec.obstacle and _differs(spec, old.spec))
+        changed = _outgrown(ctx) or (not spec.inadmissible and _differs(spec, old.spec))
     if changed:
         return ctx.stop(Stop.SPEC_CHANGED)
     priority = priority_of(spec, ctx.state.policies)
     if (
-        spec.obstacle
+        spec.inadmissible
         or priority is None
         or (priority, spec.options) == (old.priority, old.spec.options)
     ):
@@ -54,7 +54,11 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:
     """Whether a start decided for one spec may be written on another."""
-    return (live.queue, live.pod_sets, live.obstacle) == (admitted.queue, admitted.pod_sets, None)
+    return (live.queue, live.pod_sets, live.inadmissible) == (
+        admitted.queue,
+        admitted.pod_sets,
+        None,
+    )
 
 
 def _differs(live: GangSpec, admitted: GangSpec) -> bool:

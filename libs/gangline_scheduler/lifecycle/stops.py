@@ -50,7 +50,7 @@ def suspended_by_another(ctx: GangContext) -> f.Fact | None:
     if not ctx.status.suspended:
         return None
     # A pod group looks suspended once it has lost the only pods that its start had reached.
-    if (reason := ctx.seen.spec.obstacle) and reason.type == "Incomplete":
+    if (reason := ctx.seen.spec.inadmissible) and reason.type == "Incomplete":
         return ctx.stop(Stop.SPEC_CHANGED, reason.message)
     return ctx.stop(Stop.SUSPENDED)
 

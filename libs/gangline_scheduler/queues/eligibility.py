@@ -61,8 +61,8 @@ def resolve(
         _unknown_flavor(spec, queue) if queue else None,
     ]
     problem = next((Reason(type=Wait.INVALID, detail=text) for text in problems if text), None)
-    if spec.obstacle:
-        problem = Reason(type=Wait(spec.obstacle.type), detail=spec.obstacle.message)
+    if spec.inadmissible:
+        problem = Reason(type=Wait(spec.inadmissible.type), detail=spec.inadmissible.message)
     request = Request(
         spec=spec,
         cluster_queue=local.cluster_queue if local else None,

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 
 from gangline_schemas import keys
+from gangline_schemas.kinds import REGISTRY, KindInfo
 from gangline_workloads.hold import kinds
-from gangline_workloads.hold.kinds import HELD_KINDS, HeldKind
 from gangline_workloads.steering import ADMISSION_GATES
 
 NEW, OLD = "object", "oldObject"
@@ -25,7 +25,7 @@ def by_gangline(users: Iterable[str]) -> str:
     return f"({name}.startsWith('{_SERVICE_ACCOUNTS}') || ({as_user}))"
 
 
-def is_kind(*among: HeldKind) -> str:
+def is_kind(*among: KindInfo) -> str:
     return f"(request.kind.kind in {literal(each.kind for each in among)})"
 
 
@@ -78,12 +78,12 @@ def by_kind(for_path: dict[tuple[str, ...], str]) -> str:
     """Choose among expressions by the suspend path of the request's kind."""
     *others, (_, last) = for_path.items()
     for path, expression in others:
-        names = literal(held.kind for held in HELD_KINDS if held.suspend_path == path)
+        names = literal(held.kind for held in REGISTRY if held.suspend_path == path)
         last = f"request.kind.kind in {names} ? {expression} : {last}"
     return f"({last})"
 
 
-SUSPEND_PATHS = tuple(dict.fromkeys(held.suspend_path for held in HELD_KINDS))
+SUSPEND_PATHS = tuple(dict.fromkeys(held.suspend_path for held in REGISTRY))
 
 
 def is_held(of: str) -> str:

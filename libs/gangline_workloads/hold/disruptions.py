@@ -15,9 +15,9 @@ from copy import deepcopy
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, section, true_conditions
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, JOB_SET, KindInfo
 from gangline_workloads.hold import cel, patches
 from gangline_workloads.hold.cel import CREATING, NEW
-from gangline_workloads.hold.kinds import JOB, JOB_SET, HeldKind
 
 _CONDITION = "DisruptionTarget"
 _RULE: Object = {"action": "Ignore", "onPodConditions": [{"type": _CONDITION, "status": "True"}]}
@@ -26,7 +26,7 @@ _FINALIZER = "batch.kubernetes.io/job-tracking"
 _REPLACEMENT = "podReplacementPolicy"
 
 
-def tolerate(kind: HeldKind, new: Object, old: Object | None, *, joins: bool) -> None:
+def tolerate(kind: KindInfo, new: Object, old: Object | None, *, joins: bool) -> None:
     """Change `new` in place. The rules are immutable, so an update only keeps what was added."""
     before = dict(_job_specs(kind, old)) if old else {}
     for name, spec in _job_specs(kind, new):
@@ -40,7 +40,7 @@ def tolerate(kind: HeldKind, new: Object, old: Object | None, *, joins: bool) ->
             spec["podFailurePolicy"] = {"rules": [deepcopy(_RULE), *rules]}
 
 
-def mark_pods(kind: HeldKind, workload: Object) -> None:
+def mark_pods(kind: KindInfo, workload: Object) -> None:
     """Have a starting workload's pods untracked, unless its user says what a disruption means."""
     for _, spec in _job_specs(kind, workload):
         own = [rule for index, rule in enumerate(_rules(spec)) if (index, rule) != (0, _RULE)]
@@ -57,7 +57,7 @@ def _rules(spec: Object) -> list[Object]:
     return dig(spec, "podFailurePolicy", "rules") or []
 
 
-def _job_specs(kind: HeldKind, workload: Object) -> Iterator[tuple[str, Object]]:
+def _job_specs(kind: KindInfo, workload: Object) -> Iterator[tuple[str, Object]]:
     if kind is JOB:
         yield "", workload["spec"]
     elif kind is JOB_SET:

@@ -9,9 +9,9 @@ import shlex
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
+from gangline_schemas.kinds import POD
 from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import NEW, OLD
-from gangline_workloads.hold.kinds import POD
 from gangline_workloads.hold.mutation import ATTEMPT_LABELS, GATES, PROTECTED, joining
 from gangline_workloads.hold.scopes import Scope
 

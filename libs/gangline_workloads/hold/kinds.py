@@ -1,51 +1,23 @@
-"""The kinds that are held. Both forms of the hold are made from this table."""
+"""The kinds that make or own queued workloads, which the hold must also know."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, controller_of, labels_of
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, POD, REGISTRY, KindInfo
 from gangline_workloads.steering import ADMISSION_GATES, has_gate
 
-
-@dataclass(frozen=True, slots=True)
-class HeldKind:
-    group: str
-    kind: str
-    plural: str
-    # Kueue's names in `integrations.frameworks`. Any one of them turns the kind on.
-    frameworks: tuple[str, ...]
-    # Below `spec`. A pod has none, and gets a scheduling gate instead.
-    suspend_path: tuple[str, ...] = ("suspend",)
-
-
-_RUN_POLICY = ("runPolicy", "suspend")
-
-JOB = HeldKind("batch", "Job", "jobs", ("batch/job",))
-POD = HeldKind("", "Pod", "pods", ("pod", "deployment", "statefulset"), ())
-JOB_SET = HeldKind("jobset.x-k8s.io", "JobSet", "jobsets", ("jobset.x-k8s.io/jobset",))
-HELD_KINDS = (
-    JOB,
-    JOB_SET,
-    HeldKind("ray.io", "RayJob", "rayjobs", ("ray.io/rayjob",)),
-    HeldKind("ray.io", "RayCluster", "rayclusters", ("ray.io/raycluster",)),
-    HeldKind(
-        "kubeflow.org", "PyTorchJob", "pytorchjobs", ("kubeflow.org/pytorchjob",), _RUN_POLICY
-    ),
-    HeldKind("kubeflow.org", "MPIJob", "mpijobs", ("kubeflow.org/mpijob",), _RUN_POLICY),
-    POD,
-)
-
 # Queued through their pods, so their queue label is copied to their pod template.
-STATEFUL_SET = HeldKind("apps", "StatefulSet", "statefulsets", ("statefulset",), ())
-POD_CARRIERS = (HeldKind("apps", "Deployment", "deployments", ("deployment",), ()), STATEFUL_SET)
+STATEFUL_SET = KindInfo("apps/v1", "StatefulSet", "statefulsets", ("statefulset",), ())
+POD_CARRIERS = (KindInfo("apps/v1", "Deployment", "deployments", ("deployment",), ()), STATEFUL_SET)
 
 # Kubernetes' controllers make pods or Jobs from the templates of these, which may then be queued.
 POD_TEMPLATE, JOB_TEMPLATE = ("spec", "template"), ("spec", "jobTemplate")
-CRON_JOB = HeldKind("batch", "CronJob", "cronjobs", (*JOB.frameworks, *POD.frameworks), ())
+CRON_JOB = KindInfo("batch/v1", "CronJob", "cronjobs", (*JOB.frameworks, *POD.frameworks), ())
 MAKERS = (
     CRON_JOB,
-    HeldKind("apps", "ReplicaSet", "replicasets", POD.frameworks, ()),
+    KindInfo("apps/v1", "ReplicaSet", "replicasets", POD.frameworks, ()),
     *(replace(each, frameworks=POD.frameworks) for each in (*POD_CARRIERS, JOB)),
 )
 
@@ -53,11 +25,11 @@ MAKERS = (
 POD_STATUS = replace(
     POD,
     plural="pods/status",
-    frameworks=tuple(name for held in HELD_KINDS if held is not POD for name in held.frameworks),
+    frameworks=tuple(name for held in REGISTRY if held is not POD for name in held.frameworks),
 )
 
 # As GROUP/KIND. What a held kind makes is admitted with it, and a node's own pods never wait.
-HELD_OWNERS = tuple(f"{held.group}/{held.kind}" for held in HELD_KINDS if held is not POD)
+HELD_OWNERS = tuple(f"{held.group}/{held.kind}" for held in REGISTRY if held is not POD)
 NODE_OWNERS = ("apps/DaemonSet", "v1/Node")
 # Gangline, like Kueue, writes these into the templates of a workload that it starts.
 STARTED_LABELS = (keys.GANG, keys.POD_SET)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from gangline_kube.cluster import Object, Resource
 from gangline_schemas import keys
+from gangline_schemas.kinds import POD, KindInfo
 from gangline_schemas.matching import Requirement, Selector
 from gangline_workloads.hold import cel, guards, mutation, warnings
-from gangline_workloads.hold.kinds import POD, HeldKind
 from gangline_workloads.hold.scopes import (
     GUARDED_SCOPES,
     NOT_SYSTEM,
@@ -175,7 +175,7 @@ def trusted_users(annotated: Object) -> list[str]:
 
 
 def _policy_spec(
-    kinds: Iterable[HeldKind], operations: Sequence[str], labels: Selector, when: dict[str, str]
+    kinds: Iterable[KindInfo], operations: Sequence[str], labels: Selector, when: dict[str, str]
 ) -> Object:
     return {
         "failurePolicy": "Fail",

@@ -14,9 +14,10 @@ from collections.abc import Iterable
 from gangline_kube.cluster import Object
 from gangline_kube.objects import section
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, KindInfo
 from gangline_workloads.hold import cel, disruptions, reapplying, scopes, users
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
-from gangline_workloads.hold.kinds import JOB, POD_TEMPLATE, HeldKind
+from gangline_workloads.hold.kinds import POD_TEMPLATE
 from gangline_workloads.hold.patches import add, drop, ensure, joined, when
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once
@@ -32,7 +33,7 @@ _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
 
 
 def mutate(
-    scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: str, manager: str = ""
+    scope: Scope, kind: KindInfo, new: Object, old: Object | None, user: str, manager: str = ""
 ) -> None:
     """Change `new` in place, for a request that passed `conditions`."""
     if scope is TEMPLATES:
@@ -59,7 +60,7 @@ def _carry(new: Object, old: Object) -> None:
 
 
 def _hold(
-    scope: Scope, kind: HeldKind, new: Object, old: Object | None, user: str, manager: str
+    scope: Scope, kind: KindInfo, new: Object, old: Object | None, user: str, manager: str
 ) -> None:
     if scope is DEFAULTED:
         section(new, *_LABELS)[keys.QUEUE] = DEFAULT_QUEUE

@@ -13,9 +13,10 @@ from typing import Any
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, section
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, POD, KindInfo
 from gangline_workloads.hold import cel, patches
 from gangline_workloads.hold.cel import CREATING, MANAGER, NEW, OLD
-from gangline_workloads.hold.kinds import JOB, POD, POD_TEMPLATE, HeldKind
+from gangline_workloads.hold.kinds import POD_TEMPLATE
 
 _KUBECTL_APPLY = "kubectl-client-side-apply"
 # The field managers that send a whole manifest as a patch. Server-side apply shows by itself.
@@ -29,7 +30,7 @@ EXTENDED = ("nodeSelector", "tolerations")
 _POD_SPEC = (*POD_TEMPLATE, "spec")
 
 
-def keep_running(kind: HeldKind, new: Object, old: Object, manager: str) -> None:
+def keep_running(kind: KindInfo, new: Object, old: Object, manager: str) -> None:
     """Change `new` in place, before its annotations are mended."""
     marks, before = annotations_of(new), annotations_of(old)
     queued = labels_of(old).get(keys.QUEUE) or keys.STAMP in before

@@ -10,16 +10,10 @@ from typing import Self
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, REGISTRY, KindInfo
 from gangline_schemas.matching import Requirement, Selector
 from gangline_schemas.policy import Settings
-from gangline_workloads.hold.kinds import (
-    HELD_KINDS,
-    JOB,
-    MAKERS,
-    POD_CARRIERS,
-    POD_STATUS,
-    HeldKind,
-)
+from gangline_workloads.hold.kinds import MAKERS, POD_CARRIERS, POD_STATUS
 
 DEFAULT_QUEUE = "default"
 SYSTEM_NAMESPACES = ("kube-system", keys.SYSTEM_NAMESPACE)
@@ -42,7 +36,7 @@ class HoldSettings:
             settings.frameworks,
         )
 
-    def holds(self, kind: HeldKind) -> bool:
+    def holds(self, kind: KindInfo) -> bool:
         return self.frameworks is None or any(name in self.frameworks for name in kind.frameworks)
 
 
@@ -51,13 +45,13 @@ class Scope:
     name: str
     labels: Selector
     operations: tuple[str, ...] = ("CREATE", "UPDATE")
-    kinds: tuple[HeldKind, ...] = HELD_KINDS
+    kinds: tuple[KindInfo, ...] = REGISTRY
     # Whether it is in force as installed, before any settings are synced.
     standard: bool = True
     # Whether a request is refused when the hold cannot be asked.
     required: bool = True
 
-    def kinds_on(self, settings: HoldSettings) -> tuple[HeldKind, ...]:
+    def kinds_on(self, settings: HoldSettings) -> tuple[KindInfo, ...]:
         return tuple(filter(settings.holds, self.kinds))
 
     def namespaces(self, settings: HoldSettings) -> Selector | None:
@@ -121,7 +115,7 @@ def label_selector(selector: Selector | None) -> Object:
     return {"matchExpressions": expressions} if expressions else {}
 
 
-def rules(kinds: Iterable[HeldKind], operations: Iterable[str]) -> list[Object]:
+def rules(kinds: Iterable[KindInfo], operations: Iterable[str]) -> list[Object]:
     return [
         {
             "apiGroups": [held.group],

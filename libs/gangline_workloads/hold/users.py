@@ -12,9 +12,10 @@ from collections.abc import Callable
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, controller_of, dig, labels_of, section
 from gangline_schemas import keys
+from gangline_schemas.kinds import KindInfo
 from gangline_workloads.hold import cel, patches
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
-from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, POD_TEMPLATE, HeldKind
+from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, POD_TEMPLATE
 from gangline_workloads.hold.patches import Path
 
 _CONTROLLERS = (
@@ -32,7 +33,7 @@ def user_of(new: Object, requester: str) -> str:
     return annotations_of(new).get(keys.USER, requester) if made else requester
 
 
-def record(kind: HeldKind, new: Object, old: Object | None, user: str) -> None:
+def record(kind: KindInfo, new: Object, old: Object | None, user: str) -> None:
     """Give each template that has a queue its user, and undo any other change of that name."""
     for path in _CRON_TEMPLATES if kind.kind == CRON_JOB.kind else (POD_TEMPLATE,):
         template, before = dig(new, *path) or {}, dig(old or {}, *path) or {}
@@ -52,7 +53,7 @@ def record_if_first(new: Object, old: Object | None, user: str) -> None:
         _name(new, POD_TEMPLATE, user)
 
 
-def record_unlabelled(kind: HeldKind, new: Object, user: str) -> None:
+def record_unlabelled(kind: KindInfo, new: Object, user: str) -> None:
     """For a new workload in a namespace where what it makes is queued without a label."""
     _name(new, JOB_TEMPLATE if kind.kind == CRON_JOB.kind else POD_TEMPLATE, user)
 

@@ -6,18 +6,10 @@ So an object that the hold has not given a user is one that the configuration le
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
+from gangline_schemas.kinds import JOB, JOB_SET, POD, REGISTRY
 from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW
-from gangline_workloads.hold.kinds import (
-    CRON_JOB,
-    HELD_KINDS,
-    JOB,
-    JOB_SET,
-    JOB_TEMPLATE,
-    POD,
-    POD_CARRIERS,
-    POD_TEMPLATE,
-)
+from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, POD_CARRIERS, POD_TEMPLATE
 from gangline_workloads.hold.patches import Path
 from gangline_workloads.options import OPTIONS
 
@@ -28,7 +20,7 @@ _RESOURCES = {
     "batch": ("jobs", "cronjobs"),
     **dict.fromkeys(
         (
-            *dict.fromkeys(held.group for held in HELD_KINDS if "." in held.group),
+            *dict.fromkeys(held.group for held in REGISTRY if "." in held.group),
             "trainer.kubeflow.org",
             "leaderworkerset.x-k8s.io",
             "workload.codeflare.dev",
@@ -62,7 +54,7 @@ _LEFT_OUT = (
 
 def validations() -> list[Object]:
     labelled, in_template = _has_queue(()), _has_queue(POD_TEMPLATE)
-    held, carrier = cel.is_kind(*HELD_KINDS), cel.is_kind(*POD_CARRIERS)
+    held, carrier = cel.is_kind(*REGISTRY), cel.is_kind(*POD_CARRIERS)
     cron, daemons = cel.is_kind(CRON_JOB), "request.kind.kind == 'DaemonSet'"
     replicas = "request.kind.kind in ['ReplicaSet', 'ReplicationController']"
     cron_templates = " || ".join(map(_has_queue, _PLACES[2:]))

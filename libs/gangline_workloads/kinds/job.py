@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from gangline_kube.cluster import Cluster, NotFound, Object
 from gangline_kube.objects import annotations_of, controller_of, dig, true_conditions
-from gangline_kube.resources import JOBS, PODS
+from gangline_kube.resources import PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, InadmissibleReason
+from gangline_schemas.kinds import JOB
 from gangline_workloads.hold.disruptions import mark_pods
-from gangline_workloads.hold.kinds import JOB
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once, succeeded
 from gangline_workloads.kinds.injection import Added, Injection
 from gangline_workloads.kinds.submission import Part
@@ -18,8 +18,6 @@ from gangline_workloads.pod_specs import MAIN
 
 
 class Job(Suspendable):
-    framework = "batch/job"
-    resource = JOBS
     controller = "kubernetes.io/job-controller"
     endings = ("Complete", "Failed")
     locks = ("startTime",)
@@ -50,7 +48,7 @@ class Job(Suspendable):
             return ended
         return "Failed" if "FailureTarget" in true_conditions(live) else "Succeeded", None
 
-    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+    def inadmissible(self, submitted: Object) -> InadmissibleReason | None:
         annotations, spec = annotations_of(submitted), submitted["spec"]
         if keys.MIN_PARALLELISM in annotations and _min_parallelism(submitted) is None:
             fix = f"write a whole number above 0 and below its {pods_at_once(spec)} pods"

@@ -1,6 +1,6 @@
 """JobSet: one pod set for each replicated Job."""
 
-from gangline_kube.cluster import Cluster, Object, Resource
+from gangline_kube.cluster import Cluster, Object
 from gangline_kube.objects import (
     annotations_of,
     controller_of,
@@ -13,8 +13,8 @@ from gangline_kube.objects import (
 from gangline_kube.resources import JOBS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant
+from gangline_schemas.kinds import JOB, JOB_SET
 from gangline_workloads.hold.disruptions import mark_pods
-from gangline_workloads.hold.kinds import JOB_SET
 from gangline_workloads.job_counts import pods_at_once
 from gangline_workloads.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
 from gangline_workloads.kinds.job import Job, orphan_stuck_pods
@@ -25,8 +25,6 @@ _PARENT = "jobset.sigs.k8s.io/jobset-name"
 
 
 class JobSet(Suspendable):
-    framework = "jobset.x-k8s.io/jobset"
-    resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     controller = "jobset.sigs.k8s.io/jobset-controller"
     endings = ("Completed", "Failed")
 
@@ -81,7 +79,7 @@ async def _clean_children(cluster: Cluster, parent: Object) -> None:
 
     So they would keep the last attempt's flavor and gate. Their templates say what was added.
     """
-    jobs = Job()
+    jobs = Job(JOB)
     async for page in cluster.list(JOBS, parent["namespace"], labels=f"{_PARENT}={parent['name']}"):
         for child in page.items:
             added = read_undo(child["spec"]["template"]).added

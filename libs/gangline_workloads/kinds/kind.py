@@ -6,10 +6,10 @@ from typing import Protocol
 from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_schemas.gangs import Grant, Ref
 from gangline_schemas.inputs import GangSeen
-from gangline_workloads.hold.kinds import HELD_KINDS
+from gangline_schemas.kinds import REGISTRY
 
 _MAX_NAME_PREFIX = 247
-_GROUPS = {held.kind: held.group for held in HELD_KINDS}
+_GROUPS = {held.kind: held.group for held in REGISTRY}
 
 
 class Kind(Protocol):
@@ -27,7 +27,7 @@ class Kind(Protocol):
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None: ...
 
     def project(self, live: Object) -> GangSeen:
-        """The spec is the submitter's, started or not. What cannot be read is an obstacle."""
+        """The spec is the submitter's, started or not. What cannot be read is inadmissible."""
 
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
         """Safe to repeat while the attempt runs."""

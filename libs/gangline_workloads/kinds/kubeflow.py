@@ -1,6 +1,6 @@
 """Kubeflow's PyTorchJob and MPIJob: one pod set for each replica type."""
 
-from gangline_kube.cluster import Object, Resource
+from gangline_kube.cluster import Object
 from gangline_kube.objects import dig, true_conditions
 from gangline_schemas.gangs import GangSpec
 from gangline_workloads.kinds.submission import Part
@@ -8,7 +8,6 @@ from gangline_workloads.kinds.suspendable import Progress, Suspendable
 
 
 class _Replicated(Suspendable):
-    policy_path = ("spec", "runPolicy")
     endings = ("Succeeded", "Failed")
     replica_specs: str
 
@@ -48,14 +47,10 @@ class _Replicated(Suspendable):
 
 
 class PyTorchJob(_Replicated):
-    framework = "kubeflow.org/pytorchjob"
-    resource = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
     controller = "kubeflow.org/training-operator"
     replica_specs = "pytorchReplicaSpecs"
 
 
 class MPIJob(_Replicated):
-    framework = "kubeflow.org/mpijob"
-    resource = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
     controller = "kubeflow.org/mpi-operator"
     replica_specs = "mpiReplicaSpecs"

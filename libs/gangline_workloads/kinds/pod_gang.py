@@ -125,12 +125,14 @@ class PodGang:
     def _spec(self) -> GangSpec:
         # Pods that are added to a running gang cannot move it to another queue or hold it up.
         spec = (self._latest if self._frozen else self._counted[0]).spec
-        obstacle = spec.obstacle if self._frozen or not self._grouped else self._obstacle()
+        inadmissible = (
+            spec.inadmissible if self._frozen or not self._grouped else self._inadmissible()
+        )
         return within_limit(
-            spec.model_copy(update={"pod_sets": self.pod_sets, "obstacle": obstacle})
+            spec.model_copy(update={"pod_sets": self.pod_sets, "inadmissible": inadmissible})
         )
 
-    def _obstacle(self) -> InadmissibleReason | None:
+    def _inadmissible(self) -> InadmissibleReason | None:
         first = self._counted[0]
         if not _OBJECT_NAME.fullmatch(self.ref.name):
             return invalid_value(GROUP_NAME, self.ref.name, "use lower-case letters, digits and -")
@@ -138,8 +140,8 @@ class PodGang:
             fix = "write the number of pods in the group, on each of them"
             return invalid_value(GROUP_SIZE, first.size or "", fix)
         for member in self._counted:
-            if member.spec.obstacle:
-                return member.spec.obstacle
+            if member.spec.inadmissible:
+                return member.spec.inadmissible
             if (member.size, member.spec.queue) != (first.size, first.spec.queue):
                 key = GROUP_SIZE if member.size != first.size else keys.QUEUE
                 message = f"Pods {first.name} and {member.name} differ in {key}; make them agree."
@@ -194,7 +196,7 @@ class PodGang:
         """An adopted group is stamped too, so that its uid and pod sets outlast any one pod."""
         if self.stamp:
             return len(self.startable(self.stamp.attempt)) if self._started else 0
-        adopted = self._grouped and self._in("released") and not self._obstacle()
+        adopted = self._grouped and self._in("released") and not self._inadmissible()
         return len(self.startable(1)) if adopted else 0
 
     def _intact(self) -> bool:

@@ -1,6 +1,6 @@
 """KubeRay's RayCluster and RayJob: the head and every worker group are one gang."""
 
-from gangline_kube.cluster import Object, Resource
+from gangline_kube.cluster import Object
 from gangline_kube.objects import dig, time_ms
 from gangline_schemas.gangs import InadmissibleReason
 from gangline_workloads.kinds.injection import Added, Injection
@@ -12,8 +12,6 @@ _SUBMITTER_TEMPLATE = "submitterPodTemplate"
 
 
 class RayCluster(Suspendable):
-    framework = "ray.io/raycluster"
-    resource = Resource("ray.io/v1", "RayCluster", "rayclusters")
     controller = _OPERATOR
 
     def parts(self, obj: Object) -> list[Part]:
@@ -27,13 +25,11 @@ class RayCluster(Suspendable):
     def ending(self, live: Object) -> tuple[Outcome | None, int | None]:
         return None, None  # It runs until it is deleted.
 
-    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+    def inadmissible(self, submitted: Object) -> InadmissibleReason | None:
         return _autoscaling(submitted["spec"])
 
 
 class RayJob(Suspendable):
-    framework = "ray.io/rayjob"
-    resource = Resource("ray.io/v1", "RayJob", "rayjobs")
     controller = _OPERATOR
 
     def parts(self, obj: Object) -> list[Part]:
@@ -65,7 +61,7 @@ class RayJob(Suspendable):
         succeeded = status.get("jobStatus") == "SUCCEEDED"
         return "Succeeded" if succeeded else "Failed", time_ms(status.get("endTime"))
 
-    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+    def inadmissible(self, submitted: Object) -> InadmissibleReason | None:
         spec = submitted["spec"]
         if spec.get("clusterSelector"):
             message = (

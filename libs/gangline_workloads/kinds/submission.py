@@ -36,9 +36,12 @@ class Part(NamedTuple):
 
 
 def read_spec(
-    obj: Object, parts: Sequence[Part], obstacle: InadmissibleReason | None = None, **implied: Any
+    obj: Object,
+    parts: Sequence[Part],
+    inadmissible: InadmissibleReason | None = None,
+    **implied: Any,
 ) -> GangSpec:
-    """`obstacle` is the kind's own, and `implied` are the Options that its fields imply."""
+    """`inadmissible` is the kind's own, and `implied` are the Options that its fields imply."""
     marks = annotations_of(obj) | labels_of(obj)
     options, bad_option = read_options(marks, implied)
     classes = (part.template["spec"].get("priorityClassName") for part in parts)
@@ -52,10 +55,10 @@ def read_spec(
         pod_sets=tuple(map(_pod_set, parts)),
         templates=None if obj.get("kind") == "Pod" else tuple(templates),
         options=options,
-        obstacle=obstacle
+        inadmissible=inadmissible
         or bad_option
         or bad_size([p.pods for p in parts])
-        or _obstacle(marks, parts),
+        or _inadmissible(marks, parts),
         ignored=tuple(key for key in IGNORED_KEYS if any(key in found for found in everywhere)),
     )
     return within_limit(spec)
@@ -83,8 +86,8 @@ def unreadable_spec(obj: Object, error: Exception) -> GangSpec:
 
 
 def _unusable_spec(queue: str, user: str, message: str) -> GangSpec:
-    obstacle = InadmissibleReason(type="Invalid", message=message)
-    return GangSpec(queue=queue, user=user[:_MAX_USER], pod_sets=(), obstacle=obstacle)
+    inadmissible = InadmissibleReason(type="Invalid", message=message)
+    return GangSpec(queue=queue, user=user[:_MAX_USER], pod_sets=(), inadmissible=inadmissible)
 
 
 def _pod_set(part: Part) -> PodSet:
@@ -112,7 +115,7 @@ def bad_size(counts: Sequence[int]) -> InadmissibleReason | None:
     return InadmissibleReason(type="Invalid", message=message)
 
 
-def _obstacle(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleReason | None:
+def _inadmissible(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleReason | None:
     if len({part.name for part in parts}) < len(parts):
         return InadmissibleReason(
             type="Invalid", message="Two pod sets have the same name; rename one."

@@ -28,6 +28,7 @@ from gangline_runtime.retrying import wait_s
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Grant, InadmissibleReason, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
+from gangline_schemas.kinds import KindInfo
 from gangline_workloads.hold.reapplying import EXTENDED, LOWERED
 from gangline_workloads.kinds.injection import (
     Added,
@@ -59,10 +60,8 @@ class Progress(NamedTuple):
 
 
 class Suspendable(ABC):
-    framework: str
-    resource: Resource
-    # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
-    policy_path: tuple[str, ...] = ("spec",)
+    """The adapter of a kind with a `suspend` field. It stamps, starts, stops and restores."""
+
     # The value of `managedBy` that means the kind's own controller.
     controller: str = ""
     # The conditions that end it well and badly.
@@ -70,8 +69,11 @@ class Suspendable(ABC):
     # The fields of the status that keep the templates from being edited.
     locks: tuple[str, ...] = ()
 
-    def __init__(self) -> None:
-        self.name = self.resource.kind
+    def __init__(self, info: KindInfo) -> None:
+        self.name, self.framework = info.kind, info.frameworks[0]
+        self.resource = Resource(info.api_version, info.kind, info.plural)
+        # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
+        self.policy_path = ("spec", *info.suspend_path[:-1])
 
     @abstractmethod
     def parts(self, obj: Object) -> list[Part]: ...
@@ -79,7 +81,7 @@ class Suspendable(ABC):
     @abstractmethod
     def progress(self, live: Object) -> Progress: ...
 
-    def obstacle(self, submitted: Object) -> InadmissibleReason | None:
+    def inadmissible(self, submitted: Object) -> InadmissibleReason | None:
         """Something peculiar to the kind that keeps it from being queued."""
         return None
 
@@ -235,8 +237,8 @@ class Suspendable(ABC):
     def spec(self, live: Object) -> GangSpec:
         submitted = self.restored(live) if keys.UNDO in annotations_of(live) else live
         policy = self._policy(live)
-        obstacle = self._foreign_manager(policy) or self.obstacle(submitted)
-        return read_spec(submitted, self.parts(submitted), obstacle, **implied_deadline(policy))
+        inadmissible = self._foreign_manager(policy) or self.inadmissible(submitted)
+        return read_spec(submitted, self.parts(submitted), inadmissible, **implied_deadline(policy))
 
     def _status(self, live: Object) -> GangStatus:
         suspended, marks = self.is_suspended(live), read_marks(live)

@@ -6,18 +6,9 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from gangline_schemas.api.validation import nearest
+from gangline_schemas.kinds import REGISTRY
 
-SUPPORTED = (
-    "batch/job",
-    "pod",
-    "deployment",
-    "statefulset",
-    "jobset.x-k8s.io/jobset",
-    "ray.io/raycluster",
-    "ray.io/rayjob",
-    "kubeflow.org/pytorchjob",
-    "kubeflow.org/mpijob",
-)
+SUPPORTED = tuple(name for kind in REGISTRY for name in kind.frameworks)
 # Accepted all the same, since Kueue's stock configuration lists some of them.
 UNSUPPORTED = (
     "kubeflow.org/jaxjob",

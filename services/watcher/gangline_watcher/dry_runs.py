@@ -1,4 +1,4 @@
-"""Gives a suspended workload an obstacle while the API server would refuse its pods.
+"""Makes a suspended workload inadmissible while the API server would refuse its pods.
 
 Templates that are alike share one dry run. A new workload waits for the answer before it is
 logged, so that it is never admitted first, but the watch gives only a share of its time to such
@@ -93,14 +93,14 @@ class DryRuns:
 
     def amend(self, seen: GangSeen) -> GangSeen:
         trials = self._pod_sets.get(seen.uid)
-        if trials is None or seen.spec.obstacle or seen.status.outcome:
+        if trials is None or seen.spec.inadmissible or seen.status.outcome:
             self._forget(seen.uid)
             return seen
         self._records[seen.uid] = seen.model_copy(update={"spec": seen.spec.shared()})
         for pod_set in seen.spec.pod_sets:
             if pod_set.count and (trial := trials.get(pod_set.name)) and trial.refusal:
-                obstacle = InadmissibleReason(type="Invalid", message=trial.refusal.message)
-                spec = seen.spec.model_copy(update={"obstacle": obstacle})
+                inadmissible = InadmissibleReason(type="Invalid", message=trial.refusal.message)
+                spec = seen.spec.model_copy(update={"inadmissible": inadmissible})
                 return seen.model_copy(update={"spec": spec})
         return seen
 

@@ -16,6 +16,7 @@ from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
 from gangline_schemas.inputs import Watching
+from gangline_schemas.kinds import POD
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
 from gangline_watcher import configuration, nodes, other_controller, pod_gangs, policy, workloads
@@ -25,7 +26,6 @@ from gangline_watcher.outbox import Outbox
 from gangline_watcher.pod_relay import PodRelay
 from gangline_watcher.stranded import StrandedPods
 from gangline_workloads import pods
-from gangline_workloads.hold.kinds import POD
 from gangline_workloads.kinds import KINDS, Kind, pod_gang
 
 logger = structlog.get_logger()

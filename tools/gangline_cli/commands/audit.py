@@ -28,7 +28,7 @@ def audit(
     """Print every fact as a line of CloudEvents JSON, as on the audit topic."""
     import asyncio
 
-    from gangline_cli.queries.trail import audit_events
+    from gangline_api.client.audit import audit_events
 
     async def show() -> None:
         async for event in audit_events(where, follow):

@@ -15,9 +15,9 @@ def doctor(*, output: Output = Format.TEXT, where: Where) -> None:
     """Check an installation, and say how to fix what is wrong. Exits 1 if anything is."""
     import asyncio
 
-    from gangline_cli.doctor.examination import examine
     from gangline_cli.showing.doctor import draw_report
     from gangline_cli.showing.screen import show
+    from gangline_install.doctor.examination import examine
 
     report = asyncio.run(examine(where))
     show(report, output, draw_report)

@@ -76,7 +76,7 @@ def _refuse_if_started(kind: "Kind", ref: "Ref", live: "Object") -> None:
 
 def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
     """A name with no kind is a Job's, since its user may have no right to look for others."""
-    from gangline_cli.queries.naming import is_kind, maker_in, no_such, not_a_gang
+    from gangline_api.naming import is_kind, maker_in, no_such, not_a_gang
     from gangline_schemas.gangs import Ref
     from gangline_workloads.kinds import KINDS
 
@@ -96,7 +96,7 @@ def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
 async def _queued(cluster: "Cluster", kind: "Kind", ref: "Ref") -> "Object":
     from contextlib import suppress
 
-    from gangline_cli.queries.naming import no_such
+    from gangline_api.naming import no_such
     from gangline_kube.cluster import ClusterError
     from gangline_watcher.workloads import is_managed
 

@@ -18,7 +18,7 @@ from gangline_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from gangline_cli.queries.answers import Replayed
+    from gangline_api.answers import Replayed
 
 
 @grouped
@@ -34,8 +34,8 @@ def status(
     where: Where,
 ) -> None:
     """Show each queue's use, who waits and why, and who runs."""
-    from gangline_cli.queries.questions import AskStatus
-    from gangline_cli.queries.sourcing import asked
+    from gangline_api.questions import AskStatus
+    from gangline_cli.asking import asked
     from gangline_cli.showing.screen import show
     from gangline_cli.showing.status import draw_status
 
@@ -56,8 +56,8 @@ def why(
     where: Where,
 ) -> None:
     """Explain one gang: why it waits, who is in its way, and what happens next."""
-    from gangline_cli.queries.questions import AskWhy
-    from gangline_cli.queries.sourcing import asked_about
+    from gangline_api.questions import AskWhy
+    from gangline_cli.asking import asked_about
     from gangline_cli.showing.gang import draw_why
     from gangline_cli.showing.screen import show
 
@@ -75,8 +75,8 @@ def history(
     where: Where,
 ) -> None:
     """List all that has happened to one gang, even a deleted one."""
-    from gangline_cli.queries.questions import AskHistory
-    from gangline_cli.queries.sourcing import asked_about
+    from gangline_api.questions import AskHistory
+    from gangline_cli.asking import asked_about
     from gangline_cli.showing.gang import draw_history
     from gangline_cli.showing.screen import show
 
@@ -86,8 +86,8 @@ def history(
 @grouped
 def nodes(*, at: At = None, limit: Limit = 200, output: Output = Format.TEXT, where: Where) -> None:
     """Show each node's GPUs, who holds them, and the largest pod that still fits."""
-    from gangline_cli.queries.questions import AskNodes
-    from gangline_cli.queries.sourcing import asked
+    from gangline_api.questions import AskNodes
+    from gangline_cli.asking import asked
     from gangline_cli.showing.nodes import draw_nodes
     from gangline_cli.showing.screen import show
 
@@ -106,9 +106,9 @@ def replay(
     """Rebuild the state from the log alone, with no cluster."""
     import asyncio
 
-    from gangline_cli.queries.questions import AskStatus
-    from gangline_cli.queries.source import Source
-    from gangline_cli.queries.status import replayed
+    from gangline_api.queries.source import Source
+    from gangline_api.queries.status import replayed
+    from gangline_api.questions import AskStatus
     from gangline_cli.showing.screen import show
     from gangline_cli.showing.status import draw_replay
     from gangline_log.connect import default_log_url, open_log
@@ -130,8 +130,8 @@ def queries(log: LogUrl = None, listen: Listen = None) -> None:
     """Serve the reading commands' answers as JSON."""
     import asyncio
 
-    from gangline_cli.queries.questions import PORT
-    from gangline_cli.queries.server import serve
+    from gangline_api.main import serve
+    from gangline_api.questions import PORT
     from gangline_log.connect import default_log_url
     from gangline_runtime.addresses import parse_address
     from gangline_runtime.logs import configure_logging

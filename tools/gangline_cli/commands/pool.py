@@ -37,8 +37,8 @@ def describe(
     where: Where,
 ) -> None:
     """Show a pool's machines, the requests that wait for them, and recent launch failures."""
-    from gangline_cli.queries.questions import AskPool
-    from gangline_cli.queries.sourcing import asked
+    from gangline_api.questions import AskPool
+    from gangline_cli.asking import asked
     from gangline_cli.showing.nodes import draw_pool
     from gangline_cli.showing.screen import show
 

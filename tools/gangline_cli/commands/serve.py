@@ -11,8 +11,8 @@ from gangline_runtime.addresses import Address, parse_address
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
-    from gangline_cli.serving.process import Process
-    from gangline_cli.serving.watching import WatcherOptions
+    from gangline_process.process import Process
+    from gangline_watcher.main import WatcherOptions
 
 _Main = Callable[["Process"], Awaitable[None]]
 
@@ -63,7 +63,7 @@ def run(
     webhook_certificates: _WebhookCertificates = None,
 ) -> None:
     """Run all of Gangline in one process."""
-    from gangline_cli.serving.together import serve_everything
+    from gangline_cli.together import serve_everything
 
     options = _watcher_options(config, observe, webhook_listen, webhook_certificates)
     queries = _queries_address(queries_listen)
@@ -81,7 +81,7 @@ def watcher(
     webhook_certificates: _WebhookCertificates = None,
 ) -> None:
     """Write what happens in the cluster to the log. Further replicas stand by."""
-    from gangline_cli.serving.watching import serve_watcher
+    from gangline_watcher.main import serve_watcher
 
     options = _watcher_options(config, False, webhook_listen, webhook_certificates)
     main = _connected(kubeconfig, context, lambda p: serve_watcher(p, options))
@@ -96,7 +96,7 @@ def admission(
     context: Context = None,
 ) -> None:
     """Decide from the log, and start and stop gangs. Further replicas stand by."""
-    from gangline_cli.serving.admitting import serve_admission
+    from gangline_admission.main import serve_admission
 
     queries = _queries_address(queries_listen)
     main = _connected(kubeconfig, context, lambda p: serve_admission(p, queries))
@@ -105,22 +105,22 @@ def admission(
 
 def evictor(log: LogUrl = None, listen: Listen = None) -> None:
     """Report timeouts and backoffs as they fall due. It needs only the log."""
-    from gangline_cli.serving.evicting import serve_evictor
+    from gangline_evictor.main import serve_evictor
 
     _serve("evictor", log, listen, serve_evictor)
 
 
 def tables(log: LogUrl = None, listen: Listen = None) -> None:
     """Write the audit, quotas and usage topics from the journal. Kafka only."""
-    from gangline_cli.serving.tabling import serve_tables
+    from gangline_tables.main import serve_tables
 
     _serve("tables", log, listen, serve_tables)
 
 
 def _serve(service: str, log: str | None, listen: str | None, main: _Main) -> None:
-    from gangline_cli.serving.process import run_process
     from gangline_log.connect import default_log_url
     from gangline_log.urls import parse_log_url
+    from gangline_process.process import run_process
 
     url = log or default_log_url()
     parse_log_url(url)  # Refused before it can reach a log line.
@@ -138,8 +138,8 @@ def _connected(kubeconfig: str | None, context: str | None, main: _Main) -> _Mai
 def _watcher_options(
     config: Path | None, observe: bool, listen: str | None, certificates: Path | None
 ) -> "WatcherOptions":
-    from gangline_cli.serving.watching import WatcherOptions
     from gangline_schemas.api.configuration import parse_configuration
+    from gangline_watcher.main import WatcherOptions
 
     if config:
         try:
@@ -151,7 +151,7 @@ def _watcher_options(
 
 
 def _queries_address(text: str | None) -> Address | None:
-    from gangline_cli.queries.questions import LOOPBACK
+    from gangline_api.questions import LOOPBACK
 
     address = parse_address(text, "--queries-listen") if text else None
     if address and address.host not in LOOPBACK:

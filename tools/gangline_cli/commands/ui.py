@@ -13,7 +13,7 @@ from gangline_cli.options import Listen, LogUrl, Server, Where
 from gangline_schemas.errors import GanglineError
 
 if TYPE_CHECKING:
-    from gangline_cli.ui.server import Site
+    from gangline_api.page.site import Site
     from gangline_runtime.addresses import Address
 
 PORT = 8472
@@ -35,8 +35,8 @@ def ui(
     import asyncio
 
     from gangline_cli.commands.simulate import play_scenario
-    from gangline_cli.ui.server import simulated
     from gangline_runtime.addresses import parse_address
+    from gangline_sim.site import simulated
 
     # GANGLINE_LOG is a default, which the other two override.
     named_log = log if log != os.environ.get("GANGLINE_LOG") else None
@@ -54,12 +54,12 @@ def ui(
 
 @asynccontextmanager
 async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
-    from gangline_cli.queries.catalog import ask
-    from gangline_cli.queries.questions import AskProgress
-    from gangline_cli.queries.remote import from_server
-    from gangline_cli.queries.source import Source
-    from gangline_cli.queries.sourcing import log_url
-    from gangline_cli.ui.server import Site
+    from gangline_api.client.remote import from_server
+    from gangline_api.client.sourcing import log_url
+    from gangline_api.page.site import Site
+    from gangline_api.queries.catalog import ask
+    from gangline_api.queries.source import Source
+    from gangline_api.questions import AskProgress
     from gangline_log.connect import open_log
 
     if server:
@@ -77,9 +77,9 @@ async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
 
 
 async def _serve(opening: AbstractAsyncContextManager["Site"], address: "Address") -> None:
-    from gangline_cli.queries.questions import LOOPBACK
-    from gangline_cli.queries.server import serve_app
-    from gangline_cli.ui.server import application
+    from gangline_api.page.site import application
+    from gangline_api.questions import LOOPBACK
+    from gangline_api.server import serve_app
 
     def announce(port: int) -> None:
         typer.echo(f"The page is at http://{address._replace(port=port)}/ (Ctrl-C stops it).")

@@ -15,7 +15,7 @@ from gangline_cli.options import (
 from gangline_ledger.short_forms import printable
 
 if TYPE_CHECKING:
-    from gangline_cli.queries.answers import Usage
+    from gangline_api.answers import Usage
     from gangline_cli.showing.screen import Screen
 
 _TIME = "2026-03-01, 2026-03-01T14:30:00Z, or 7d for ago"
@@ -44,8 +44,8 @@ def usage(
     where: Where,
 ) -> None:
     """Show resource-hours, the part lost to eviction, and their cost."""
-    from gangline_cli.queries.questions import AskUsage
-    from gangline_cli.queries.sourcing import asked
+    from gangline_api.questions import AskUsage
+    from gangline_cli.asking import asked
     from gangline_cli.showing.screen import show
 
     answer = asked(where, AskUsage, by=",".join(by or ["project"]), since=since, until=until)

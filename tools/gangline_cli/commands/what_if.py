@@ -60,7 +60,7 @@ def what_if(
 
 
 async def _history(url: str | None, since: str | None) -> "History":
-    from gangline_cli.queries.times import parse_time_ms
+    from gangline_api.queries.times import parse_time_ms
     from gangline_log.connect import default_log_url, open_log
     from gangline_runtime.clock import SystemClock
     from gangline_sim.what_if.history import read_history

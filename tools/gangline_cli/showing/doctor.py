@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
-from gangline_cli.doctor.findings import Check, Report
 from gangline_cli.showing.screen import Screen, plain, state
+from gangline_install.doctor.findings import Check, Report
 from gangline_ledger.wording import counted
 
 

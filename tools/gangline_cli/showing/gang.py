@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gangline_cli.queries import answers as a
+from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
 from gangline_ledger.short_forms import amounts, relative, span
@@ -99,3 +99,5 @@ def draw_history(screen: Screen, history: a.History) -> None:
             ["TIME", "ATTEMPT", "EVENT", "WHAT HAPPENED"],
             ([timestamp(e.at_ms), e.attempt or None, e.type, e.message] for e in events.items),
         )
+    if history.predecessor:
+        screen.line(f"An earlier gang had this name: gangline history {history.predecessor}")

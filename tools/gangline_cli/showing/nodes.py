@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gangline_cli.queries import answers as a
+from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, state
 from gangline_ledger.short_forms import amount, amounts, short, span
 from gangline_ledger.wording import counted, timestamp

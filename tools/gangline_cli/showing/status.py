@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gangline_cli.queries import answers as a
+from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_ledger.short_forms import amount, amounts, relative, span
 from gangline_ledger.wording import counted, timestamp

@@ -375,6 +375,31 @@
     - {name: has-no-controller, expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && true)'}
     validations:
+    - {expression: '!(((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
+        || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
+        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
+        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
+        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
+        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+        && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+        > 0)', message: A setting has no effect on this kind itself. Put it in the template's metadata.,
+      messageExpression: '(object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
+        "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+        "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
+        "gangline.io/flavor-order", "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+        && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0] + ''
+        has no effect on a '' + request.kind.kind + '' itself. Put it in spec.'' + ((request.kind.kind
+        in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''}
     - {expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

@@ -100,13 +100,24 @@
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
+        in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
         + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
         + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
         + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
-        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + '']'')) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+        != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+        == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each + ''"''))) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+        != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -160,24 +171,25 @@
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
-          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
-          ["Job"])) ? ((((request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          == '''') || (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
-          == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))) ? [JSONPatch{op:
-          ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}] : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''')
-          == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
-          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
-          == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
-          == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
-          ''status'': ''True''}])})))) ? [JSONPatch{op: ''add'', path: ''/spec/podFailurePolicy'', value:
-          {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
-          ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}] : [])) : (((request.kind.kind
-          in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index, job, (job.?template.?spec.hasValue()
-          && (!(job.template.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
-          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
-          && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          oldObject.spec}] : ((((request.kind.kind in ["Job"])) ? ((((request.operation == ''CREATE''
+          || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''') || (!(object.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'')))) ? [JSONPatch{op: ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}]
+          : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size()
+          < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
+          each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+          > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podFailurePolicy'', value: {''rules'': [dyn({''action'': dyn(''Ignore''),
+          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}]
+          : [])) : (((request.kind.kind in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index,
+          job, (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
+          == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
+          was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
           == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
           + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
           job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
@@ -211,14 +223,25 @@
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
           + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
-          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+          != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+          == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/nodeSelector'', value:
+          oldObject.spec.template.spec.nodeSelector}] : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+          != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
+          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
@@ -347,13 +370,24 @@
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
+        in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
         + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
         + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
         + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
-        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + '']'')) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+        != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+        == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each + ''"''))) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+        != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -405,23 +439,25 @@
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
-          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
-          ["Job"])) ? ((((request.operation == ''CREATE'') || (!(object.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'')))) ? [JSONPatch{op: ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}]
-          : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size()
-          < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
-          each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
-          > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
-          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))) ? [JSONPatch{op:
-          ''add'', path: ''/spec/podFailurePolicy'', value: {''rules'': [dyn({''action'': dyn(''Ignore''),
-          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}]
-          : [])) : (((request.kind.kind in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index,
-          job, (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
-          was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          oldObject.spec}] : ((((request.kind.kind in ["Job"])) ? ((((request.operation == ''CREATE'')
+          || (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation ==
+          ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}] : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+          == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})))) ? [JSONPatch{op: ''add'', path: ''/spec/podFailurePolicy'', value:
+          {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}] : [])) : (((request.kind.kind
+          in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index, job, (job.?template.?spec.hasValue()
+          && (!(job.template.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
           == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
           + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
           job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
@@ -455,14 +491,25 @@
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
           + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
-          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+          != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+          == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/nodeSelector'', value:
+          oldObject.spec.template.spec.nodeSelector}] : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+          != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
+          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
@@ -587,13 +634,24 @@
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
+        in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
         + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
         + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
         + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
-        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + '']'')) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+        != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+        == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each + ''"''))) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+        != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -645,23 +703,25 @@
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-          && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration'']))
-          ? [JSONPatch{op: ''add'', path: ''/spec'', value: oldObject.spec}] : ((((request.kind.kind in
-          ["Job"])) ? ((((request.operation == ''CREATE'') || (!(object.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'')))) ? [JSONPatch{op: ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}]
-          : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size()
-          < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
-          each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
-          > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
-          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))) ? [JSONPatch{op:
-          ''add'', path: ''/spec/podFailurePolicy'', value: {''rules'': [dyn({''action'': dyn(''Ignore''),
-          ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}]
-          : [])) : (((request.kind.kind in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index,
-          job, (job.?template.?spec.hasValue() && (!(job.template.spec.?podReplacementPolicy.orValue('''')
-          == ''Failed'') && (request.operation == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was,
-          was.name == job.name && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
+          oldObject.spec}] : ((((request.kind.kind in ["Job"])) ? ((((request.operation == ''CREATE'')
+          || (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation ==
+          ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))) ? [JSONPatch{op:
+          ''add'', path: ''/spec/podReplacementPolicy'', value: ''Failed''}] : []) + (((object.spec.?template.?spec.?restartPolicy.orValue('''')
+          == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
+          rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget'')) && (request.operation
+          == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size() > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0]
+          == {''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})))) ? [JSONPatch{op: ''add'', path: ''/spec/podFailurePolicy'', value:
+          {''rules'': [dyn({''action'': dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
+          ''status'': ''True''}])})] + object.spec.?podFailurePolicy.?rules.orValue([])}}] : [])) : (((request.kind.kind
+          in ["JobSet"])) ? (object.?spec.?replicatedJobs.orValue([]).transformList(index, job, (job.?template.?spec.hasValue()
+          && (!(job.template.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
+          == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
+          && was.?template.?spec.hasValue() && (was.template.spec.?podReplacementPolicy.orValue('''')
           == ''Failed''))))), JSONPatch{op: ''add'', value: ''Failed'', path: ''/spec/replicatedJobs/''
           + string(index) + ''/template/spec/podReplacementPolicy''}) + object.?spec.?replicatedJobs.orValue([]).transformList(index,
           job, (job.?template.?spec.hasValue() && (job.template.spec.?template.?spec.?restartPolicy.orValue('''')
@@ -695,14 +755,25 @@
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
           + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/completions'', value: oldObject.spec.completions}]
-          : [])) : []) + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+          != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+          == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+          each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/nodeSelector'', value:
+          oldObject.spec.template.spec.nodeSelector}] : []) + ((((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+          != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+          each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+          + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
+          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
           : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
           : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))

@@ -57,13 +57,24 @@
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].hasValue()
-        && object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''] == oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''])
-        && object.spec != oldObject.spec) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
+        in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
         + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
         + '']'')) || ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
         + string(object.spec.?completions.orValue(-1)) + '','' + string(oldObject.spec.?completions.orValue(-1))
-        + '']''))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + '']'')) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?nodeSelector.orValue({})
+        != oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in oldObject.spec.template.spec.?nodeSelector.orValue({}) && object.spec.template.spec.?nodeSelector.orValue({})[each]
+        == oldObject.spec.template.spec.?nodeSelector.orValue({})[each]) && oldObject.spec.template.spec.?nodeSelector.orValue({}).all(each,
+        each in object.spec.template.spec.?nodeSelector.orValue({}) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each + ''"''))) || ((request.kind.kind in ["Job"]) && object.spec.template.spec.?tolerations.orValue([])
+        != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
+        each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
+        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,

@@ -1,0 +1,1 @@
+"""What the services share as processes: starting, reporting health, children and stopping."""

@@ -1,0 +1,1 @@
+"""The functions that answer each question from a log."""

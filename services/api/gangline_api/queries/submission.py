@@ -1,0 +1,36 @@
+"""What would become of a gang that has not been submitted."""
+
+from collections.abc import Awaitable
+
+from pydantic import ValidationError
+
+from gangline_api.answers import Estimate, Prospect
+from gangline_api.queries.estimates import aside, run_times
+from gangline_api.queries.source import Source
+from gangline_api.questions import AskProspect, BadQuestion, explain_invalid
+from gangline_scheduler import estimate_submission
+from gangline_schemas.gangs import MAX_PODS, GangSpec, Ref
+
+
+async def prospect(source: Source, question: AskProspect) -> Awaitable[Prospect]:
+    spec, state_at = _spec(question.spec), await source.state_at()
+    ref = Ref(kind="Job", namespace=question.namespace, name="not-yet-submitted")
+    dump, now_ms, past = state_at.state.dump(), state_at.now_ms, await run_times(source, state_at)
+
+    def forecast() -> Prospect:
+        position, found = estimate_submission(dump, now_ms, past, ref, spec)
+        estimate = Estimate(start_ms=found.start_ms, basis=found.words)
+        return Prospect(at_ms=now_ms, position=position, estimate=estimate, preempts=found.preempts)
+
+    return aside(forecast)
+
+
+def _spec(text: str) -> GangSpec:
+    try:
+        spec = GangSpec.model_validate_json(text)
+    except ValidationError as error:
+        raise BadQuestion(f"spec: {explain_invalid(error)}") from None
+    counts = {each.name: each.count for each in spec.pod_sets if each.count >= 0}
+    if not 0 < len(counts) == len(spec.pod_sets) or sum(counts.values()) > MAX_PODS:
+        raise BadQuestion(f"spec: give pod sets of different names, and 0 to {MAX_PODS} pods")
+    return spec

@@ -1,1 +1,0 @@
-"""The services as processes: starting, leading, reporting health and stopping."""
