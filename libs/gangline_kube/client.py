@@ -62,6 +62,8 @@ async def connect(
 
 
 class ApiCluster:
+    """A connection to a real API server."""
+
     def __init__(
         self, session: aiohttp.ClientSession, access: Access, kubeconfig: str | None
     ) -> None:

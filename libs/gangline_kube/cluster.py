@@ -13,6 +13,8 @@ Patch = Object | list[Object]
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    """A kind of object, as the API server addresses it."""
+
     api_version: str
     kind: str
     plural: str
@@ -20,11 +22,15 @@ class Resource:
 
 
 class Page(NamedTuple):
+    """One page of a listing."""
+
     items: list[Object]
     version: int  # The same on every page of one listing.
 
 
 class Change(NamedTuple):
+    """One event of a watch."""
+
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
     object: Object
 

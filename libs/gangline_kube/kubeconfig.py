@@ -25,6 +25,8 @@ class NoCluster(GanglineError):
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """An API server's address, and credentials that are good until `renew_at`."""
+
     server: str
     context: str | None  # None in a pod.
     namespace: str

@@ -26,6 +26,8 @@ class _Rest(Model):
 
 
 class Ledger:
+    """Every gang's state and the policy in force, after some step of the journal."""
+
     def __init__(self) -> None:
         self.gangs: dict[str, Gang] = {}
         self.policies = Policies()

@@ -10,6 +10,8 @@ _DEFAULTS = Settings()
 
 
 class Policies:
+    """The policy objects in force, by kind and name."""
+
     def __init__(self) -> None:
         self.settings = _DEFAULTS
         # (kind, name) to what is wrong with its latest version.

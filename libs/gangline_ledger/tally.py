@@ -33,6 +33,8 @@ class Holding(NamedTuple):
 
 
 class Saved(Model):
+    """A Tally as a snapshot stores it."""
+
     numbers: dict[str, int]
     holdings: dict[str, Holding]
     prices: dict[str, PriceHistory]
@@ -60,6 +62,8 @@ def summed(charges: Iterable[Charge]) -> tuple[Charge, ...]:
 
 
 class Tally:
+    """The running attempts, prices and labels that usage rows are made from."""
+
     def __init__(self) -> None:
         # By audit key, how many facts it has had.
         self.numbers: dict[str, int] = {}

@@ -45,10 +45,12 @@ _LAST_MS = 253_402_300_799_999
 
 
 class BadBackup(GanglineError):
-    pass
+    """A file is not a whole backup."""
 
 
 class Contents(Model):
+    """A backup's first line, which says what follows."""
+
     format: Literal[1] = 1
     # Where the journal ends.
     fence: Fence

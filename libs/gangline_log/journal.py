@@ -22,7 +22,7 @@ class DamagedJournal(GanglineError):
 
 
 class ForeignLog(GanglineError):
-    pass
+    """A log belongs to another cluster."""
 
 
 def decode_entry(record: Record) -> Claim | Step:

@@ -54,6 +54,8 @@ async def open_kafka(
 
 
 class KafkaLog:
+    """A Log whose topics are Kafka's."""
+
     has_tables = True
 
     def __init__(self, brokers: Brokers) -> None:

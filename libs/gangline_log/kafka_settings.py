@@ -41,6 +41,8 @@ class Secret:
 
 
 class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """Gives aiokafka the current OAuth token."""
+
     def __init__(self, token: Secret) -> None:
         self._token = token
 
@@ -54,6 +56,8 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 
 @dataclass(frozen=True)
 class KafkaSettings:
+    """The TLS and SASL settings for a broker."""
+
     tls: bool = False
     ca_file: Path | None = None
     cert_file: Path | None = None

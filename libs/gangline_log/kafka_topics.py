@@ -19,6 +19,8 @@ _BROKERS_CHOICE = -1
 
 
 class Problem(NamedTuple):
+    """A topic setting that is wrong, in words that say how to mend it."""
+
     text: str
     breaks_order: bool = False  # The services must not run on such a topic.
 

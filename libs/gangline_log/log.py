@@ -9,12 +9,16 @@ from gangline_schemas.topics import Topic
 
 
 class Record(NamedTuple):
+    """One record of a topic."""
+
     topic: Topic
     offset: int
     value: bytes
 
 
 class Bounds(NamedTuple):
+    """A topic's first offset, and the one after its last."""
+
     first: int
     end: int  # The offset that the next record will get.
 
@@ -32,6 +36,8 @@ class RecordTooLarge(GanglineError):
 
 
 class Reader(Protocol):
+    """Follows some topics from given offsets."""
+
     async def read(self) -> list[Record]:
         """Wait for records, then return a bounded batch, in order within each topic.
 
@@ -40,6 +46,8 @@ class Reader(Protocol):
 
 
 class Log(Protocol):
+    """What the services need from a log, whichever store holds it."""
+
     # Whether the tables service reads its journal, so that trimming must wait for that.
     has_tables: bool
 

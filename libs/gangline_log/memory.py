@@ -22,6 +22,8 @@ class _Stored:
 
 
 class MemoryLog:
+    """A Log whose topics are lists."""
+
     has_tables = False
 
     def __init__(self) -> None:

@@ -84,6 +84,8 @@ class Mismatch(GanglineError):
 
 
 class Verified(NamedTuple):
+    """How many steps were decided again, and how many could not be."""
+
     steps: int
     # Steps of another scheduler version, and those before the first that verifying can begin at.
     skipped: int

@@ -47,6 +47,8 @@ async def open_sqlite(path: Path, *, create: bool = False) -> AsyncIterator["Sql
 
 
 class SqliteLog:
+    """A Log whose topics are rows of a SQLite file."""
+
     has_tables = False
 
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:

@@ -15,6 +15,8 @@ _ALL_BOUNDS = "SELECT name, first, next FROM topics"
 
 
 class SqliteReader:
+    """A Reader of the embedded log."""
+
     def __init__(self, path: Path, db: sqlite3.Connection, positions: Mapping[Topic, int]) -> None:
         self._path, self._db, self._positions = path, db, dict(positions)
         self._offered: list[Record] = []

@@ -15,6 +15,8 @@ M = TypeVar("M", bound=Model)
 
 
 class Stored(NamedTuple, Generic[M]):
+    """A decoded record and its offset."""
+
     offset: int
     value: M
 

@@ -14,6 +14,8 @@ _KAFKA_FORM = "kafka://HOST:PORT[,HOST:PORT][/PREFIX]"
 
 @dataclass(frozen=True)
 class KafkaUrl:
+    """The brokers and the topic prefix of a Kafka log."""
+
     servers: tuple[str, ...]
     prefix: str = DEFAULT_PREFIX
 

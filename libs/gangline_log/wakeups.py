@@ -8,6 +8,8 @@ from gangline_schemas.topics import Topic
 
 
 class Wakeups:
+    """The readers that wait on each topic."""
+
     def __init__(self) -> None:
         self._events: dict[Topic, list[asyncio.Event]] = {topic: [] for topic in Topic}
 

@@ -11,11 +11,15 @@ CONTENT_TYPE = "application/cloudevents+json"
 
 
 class AuditData(Model):
+    """The payload of an audit record: a fact, and the same in words."""
+
     message: str = Field(description="The fact in words, for people. The wording may change.")
     fact: Fact
 
 
 class AuditEvent(Model):
+    """One audit record, as a CloudEvent."""
+
     specversion: Literal["1.0"] = "1.0"
     id: str = Field(description="A redelivery repeats it, and no other fact ever has it.")
     source: str = Field(description="/gangline/CLUSTER/LOG")

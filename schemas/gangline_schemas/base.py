@@ -15,6 +15,8 @@ Amounts = dict[str, int]
 
 
 class Model(BaseModel):
+    """The base of every record: immutable, and camelCase in JSON."""
+
     model_config = ConfigDict(
         frozen=True,
         alias_generator=to_camel,

@@ -36,6 +36,8 @@ _STRAYS = {
 
 
 class InvalidDocument(GanglineError, ValueError):
+    """A file cannot be read as YAML or JSON."""
+
     def __init__(self, source: str, line: int | None, problem: str) -> None:
         where = ":".join(str(part) for part in (source, line) if part)
         super().__init__(f"{where}: {problem}" if where else problem)
@@ -52,6 +54,8 @@ def format_path(path: Sequence[str | int]) -> str:
 
 @dataclass(frozen=True)
 class Document:
+    """One document of a file, with the line of each field."""
+
     source: str
     body: dict[str, Any]
     lines: dict[FieldPath, int] = field(default_factory=dict, repr=False)

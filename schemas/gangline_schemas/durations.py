@@ -25,7 +25,7 @@ _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART.pattern})+)")
 
 
 class InvalidDuration(GanglineError, ValueError):
-    pass
+    """A text is not a duration."""
 
 
 def parse_duration_ms(text: str) -> int:

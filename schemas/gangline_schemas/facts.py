@@ -46,18 +46,24 @@ class Billing(Model):
 
 
 class About(TypedDict):
+    """The fields that name a fact's gang, for use as keyword arguments."""
+
     gang: str
     ref: Ref
     attempt: int
 
 
 class GangFact(Model):
+    """A fact about one attempt of one gang."""
+
     gang: str
     ref: Ref
     attempt: int
 
 
 class GangQueued(GangFact):
+    """A new gang has joined its queue."""
+
     type: Literal["GangQueued"] = "GangQueued"
     created_ms: int
     # Its first offset on the `jobs` topic, which breaks ties between equal timestamps.
@@ -66,26 +72,36 @@ class GangQueued(GangFact):
 
 
 class GangChanged(GangFact):
+    """What a gang asks for has changed."""
+
     type: Literal["GangChanged"] = "GangChanged"
     request: Request
 
 
 class GangDeferred(GangFact):
+    """A gang waits, for a new reason."""
+
     type: Literal["GangDeferred"] = "GangDeferred"
     reason: Reason
 
 
 class CapacityReserved(GangFact):
+    """Quota and nodes are kept for a gang until its victims' pods have gone."""
+
     type: Literal["CapacityReserved"] = "CapacityReserved"
     grant: Grant
     victims: tuple[str, ...]
 
 
 class ReservationDropped(GangFact):
+    """What was kept for a gang is free again."""
+
     type: Literal["ReservationDropped"] = "ReservationDropped"
 
 
 class GangAdmitted(GangFact):
+    """A gang has its quota, and is to be started."""
+
     type: Literal["GangAdmitted"] = "GangAdmitted"
     grant: Grant
     billing: Billing
@@ -102,30 +118,42 @@ class GangAdopted(GangFact):
 
 
 class GangStarted(GangFact):
+    """Kubernetes shows the gang's start."""
+
     type: Literal["GangStarted"] = "GangStarted"
     # By Kubernetes' clock. Usage counts from here.
     started_ms: int
 
 
 class PodsPinned(GangFact):
+    """Some of a gang's pods were given their nodes."""
+
     type: Literal["PodsPinned"] = "PodsPinned"
     pins: tuple[Pin, ...]
     waiting_since_ms: int
 
 
 class GatesLifted(GangFact):
+    """None of a gang's pods waits at a placement gate any more."""
+
     type: Literal["GatesLifted"] = "GatesLifted"
 
 
 class GangScheduled(GangFact):
+    """Every pod of a gang has a node."""
+
     type: Literal["GangScheduled"] = "GangScheduled"
 
 
 class GangReady(GangFact):
+    """Every pod of a gang is ready."""
+
     type: Literal["GangReady"] = "GangReady"
 
 
 class GangUnready(GangFact):
+    """A gang that was ready has a pod that is not."""
+
     type: Literal["GangUnready"] = "GangUnready"
 
 
@@ -145,10 +173,14 @@ class StopProposed(GangFact):
 
 
 class StopWithdrawn(GangFact):
+    """A stop was called off before it was written."""
+
     type: Literal["StopWithdrawn"] = "StopWithdrawn"
 
 
 class StopOrdered(GangFact):
+    """A gang is to be stopped."""
+
     type: Literal["StopOrdered"] = "StopOrdered"
     cause: Cause
 
@@ -161,6 +193,8 @@ class GangStopped(GangFact):
 
 
 class PodsTerminating(GangFact):
+    """A gang's pods are ending, and it keeps its quota until they have."""
+
     type: Literal["PodsTerminating"] = "PodsTerminating"
     stuck_at_ms: int
     # False when others run on, in a running gang or orphaned by a deletion.
@@ -168,6 +202,8 @@ class PodsTerminating(GangFact):
 
 
 class PodsStuck(GangFact):
+    """Some of a gang's pods have outlasted their time to end."""
+
     type: Literal["PodsStuck"] = "PodsStuck"
     pods: tuple[str, ...]
     count: int
@@ -176,17 +212,23 @@ class PodsStuck(GangFact):
 
 
 class GangReleased(GangFact):
+    """An attempt is over, and its quota is returned."""
+
     type: Literal["GangReleased"] = "GangReleased"
     billing: Billing
     evicted: bool
 
 
 class GangRequeued(GangFact):
+    """A gang is back in its queue."""
+
     type: Literal["GangRequeued"] = "GangRequeued"
     after: Literal["Backoff", "StartingTimeout", "RequeueTimeout"]
 
 
 class GangDeactivated(GangFact):
+    """A gang is out of its queue until someone releases it."""
+
     type: Literal["GangDeactivated"] = "GangDeactivated"
     why: Deactivation
     # The last `gangline release` seen, so that only a later one reactivates it.
@@ -194,6 +236,8 @@ class GangDeactivated(GangFact):
 
 
 class GangReactivated(GangFact):
+    """A deactivated gang may be admitted again."""
+
     type: Literal["GangReactivated"] = "GangReactivated"
 
 
@@ -209,6 +253,8 @@ class GangEnded(GangFact):
 
 
 class PolicyChanged(Model):
+    """A policy object was created, changed or deleted."""
+
     type: Literal["PolicyChanged"] = "PolicyChanged"
     kind: str
     name: str
@@ -226,6 +272,8 @@ class PolicyRefused(Model):
 
 
 class RecordsSetAside(Model):
+    """Input records that could not be used were skipped."""
+
     type: Literal["RecordsSetAside"] = "RecordsSetAside"
     topic: str
     # The first such record, and what is wrong with it.

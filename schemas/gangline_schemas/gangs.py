@@ -12,6 +12,8 @@ MAX_SPEC_BYTES = 64_000
 
 
 class Ref(Model):
+    """The kind, namespace and name of a gang's workload."""
+
     kind: str
     namespace: str
     name: str
@@ -22,6 +24,8 @@ class Ref(Model):
 
 
 class Container(Model):
+    """The requests and limits of one container."""
+
     role: Literal["main", "init", "sidecar"] = "main"
     requests: Amounts = Field(default_factory=dict)
     limits: Amounts = Field(default_factory=dict)
@@ -50,6 +54,8 @@ class Constraints(Model):
 
 
 class PodSet(Model):
+    """A gang's group of identical pods."""
+
     name: str
     count: int
     min_count: int | None = None
@@ -124,6 +130,8 @@ class Stamp(Model):
 
 
 class Charge(Model):
+    """An amount of one resource, counted against one flavor's quota."""
+
     flavor: str
     resource: str
     amount: int
@@ -139,6 +147,8 @@ class Machine(Model):
 
 
 class Placement(Model):
+    """The nodes that one part of a gang is counted on."""
+
     nodes: dict[str, int]
     # False when capacity was only checked and the scheduler is left to choose.
     pinned: bool = True

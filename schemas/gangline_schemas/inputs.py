@@ -17,6 +17,8 @@ from gangline_schemas.policy import Policy
 
 
 class Input(Model):
+    """The base of every record on an input topic."""
+
     format: Literal[1] = 1
 
 
@@ -58,6 +60,8 @@ class Passed(Input):
 
 
 class Seen(Input):
+    """The state of one object at one resource version."""
+
     source: str
     uid: str
     version: int
@@ -80,6 +84,8 @@ class PolicySeen(Seen):
 
 
 class Card(Model):
+    """One GPU that HAMi can share among pods."""
+
     id: str
     product: str = ""
     slots: int
@@ -89,6 +95,8 @@ class Card(Model):
 
 
 class NodeSeen(Seen):
+    """A node, as the watcher saw it."""
+
     type: Literal["NodeSeen"] = "NodeSeen"
     name: str
     labels: dict[str, str] = Field(default_factory=dict)
@@ -102,6 +110,8 @@ class NodeSeen(Seen):
 
 
 class CardUse(Model):
+    """The part of a shared GPU that one pod holds."""
+
     card: str
     memory_mib: int
     cores: int
@@ -142,6 +152,8 @@ Ending = Literal["Succeeded", "Failed", "Unknown"]
 
 
 class GangStatus(Model):
+    """What a workload and its controller report of a gang."""
+
     suspended: bool
     # Only a stamp with the workload's own uid. `copied` says that it carries another's.
     stamp: Stamp | None = None
@@ -172,6 +184,8 @@ class GangStatus(Model):
 
 
 class GangSeen(Seen):
+    """A gang's workload, as the watcher saw it."""
+
     type: Literal["GangSeen"] = "GangSeen"
     ref: Ref
     created_ms: int
@@ -190,6 +204,8 @@ class SpecActiveSeen(Seen):
 
 
 class Timer(StrEnum):
+    """The kinds of deadline that a gang can have."""
+
     READY = "Ready"
     UNSCHEDULED = "Unscheduled"
     RECOVERY = "Recovery"
@@ -204,6 +220,8 @@ class Timer(StrEnum):
 
 
 class Due(Input):
+    """A deadline of one attempt has passed."""
+
     type: Literal["Due"] = "Due"
     gang: str
     attempt: int

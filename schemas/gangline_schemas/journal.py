@@ -10,6 +10,8 @@ from gangline_schemas.topics import Topic
 
 
 class Entry(Model):
+    """What every journal record carries to name its log, its writer and its time."""
+
     format: Literal[1] = 1
     # The uid of the cluster's kube-system namespace, and the nonce of the log's first claim
     # or latest restore.

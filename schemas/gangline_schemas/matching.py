@@ -10,6 +10,8 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(Model):
+    """One condition on a label."""
+
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: tuple[str, ...] = ()
@@ -47,12 +49,16 @@ class NodeTerm(Model):
 
 
 class Taint(Model):
+    """A node's taint."""
+
     key: str
     value: str = ""
     effect: str
 
 
 class Toleration(Model):
+    """A pod's toleration of taints."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""

@@ -13,6 +13,8 @@ Capacity = Literal["elastic", "fixed"]
 
 
 class Named(Model):
+    """The base of every policy object."""
+
     # "namespace/name" for a namespaced object.
     name: str
     # Fields that are set, not honoured, and harmless to ignore.
@@ -20,32 +22,44 @@ class Named(Model):
 
 
 class Quota(Model):
+    """A nominal amount, with the limits on borrowing more and lending it."""
+
     nominal: int
     borrowing_limit: int | None = None
     lending_limit: int | None = None
 
 
 class FlavorQuotas(Model):
+    """The quotas of one flavor, by resource."""
+
     flavor: str
     quotas: dict[str, Quota]
 
 
 class ResourceGroup(Model):
+    """Resources that a pod set must take from the same flavor."""
+
     resources: tuple[str, ...]
     flavors: tuple[FlavorQuotas, ...]
 
 
 class QuotaHolder(Named):
+    """What a ClusterQueue and a Cohort have in common: quotas, a parent and a weight."""
+
     cohort: str | None = None
     groups: tuple[ResourceGroup, ...] = ()
     weight: float = 1
 
 
 class Cohort(QuotaHolder):
+    """A group of queues and cohorts that lend each other quota."""
+
     kind: Literal["Cohort"] = "Cohort"
 
 
 class ClusterQueue(QuotaHolder):
+    """A queue's quotas, with its rules for order, flavors and preemption."""
+
     kind: Literal["ClusterQueue"] = "ClusterQueue"
     # None matches no namespace, and an empty selector matches all.
     namespaces: Selector | None = None
@@ -67,12 +81,16 @@ class ClusterQueue(QuotaHolder):
 
 
 class LocalQueue(Named):
+    """A namespace's way into a ClusterQueue."""
+
     kind: Literal["LocalQueue"] = "LocalQueue"
     cluster_queue: str
     stop_policy: StopPolicy = "None"
 
 
 class Flavor(Named):
+    """A ResourceFlavor: the nodes that a quota stands for."""
+
     kind: Literal["ResourceFlavor"] = "ResourceFlavor"
     node_labels: dict[str, str] = Field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
@@ -85,27 +103,37 @@ class Flavor(Named):
 
 
 class Topology(Named):
+    """The node labels that group nodes into domains, widest first."""
+
     kind: Literal["Topology"] = "Topology"
     levels: tuple[str, ...]
 
 
 class WorkloadPriorityClass(Named):
+    """A priority for gangs that does not affect their pods."""
+
     kind: Literal["WorkloadPriorityClass"] = "WorkloadPriorityClass"
     value: int
 
 
 class PriorityClass(Named):
+    """A pod priority, which a gang takes unless it names its own."""
+
     kind: Literal["PriorityClass"] = "PriorityClass"
     value: int
     global_default: bool = False
 
 
 class Namespace(Named):
+    """A namespace's labels."""
+
     kind: Literal["Namespace"] = "Namespace"
     labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Limits(Model):
+    """A LimitRange's defaults and bounds for one type of object."""
+
     type: Literal["Container", "Pod"]
     default_limits: Amounts = Field(default_factory=dict)
     default_requests: Amounts = Field(default_factory=dict)
@@ -116,6 +144,8 @@ class Limits(Model):
 
 
 class LimitRange(Named):
+    """The defaults and bounds on the requests of a namespace's pods."""
+
     kind: Literal["LimitRange"] = "LimitRange"
     limits: tuple[Limits, ...]
 
@@ -132,6 +162,8 @@ class ResourceQuota(Named):
 
 
 class RuntimeClass(Named):
+    """What a RuntimeClass adds to its pods."""
+
     kind: Literal["RuntimeClass"] = "RuntimeClass"
     overhead: Amounts = Field(default_factory=dict)
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -139,12 +171,16 @@ class RuntimeClass(Named):
 
 
 class Rule(Model):
+    """The priority and the quota that a partition gives the gangs that a selector matches."""
+
     selector: Selector
     priority: int = 0
     quota: int | None = None
 
 
 class Partition(Model):
+    """A share of a machine type's machines, with its own rules."""
+
     name: str
     size: int
     # The size is a percentage of the flavor's nodes.
@@ -153,12 +189,16 @@ class Partition(Model):
 
 
 class MachineType(Model):
+    """The machines of one flavor in a pool."""
+
     name: str
     flavor: str
     partitions: tuple[Partition, ...]
 
 
 class Pool(Named):
+    """A MachinePool: whole machines, shared out by rules."""
+
     kind: Literal["MachinePool"] = "MachinePool"
     machine_types: tuple[MachineType, ...]
 
@@ -178,6 +218,8 @@ class OtherController(Named):
 
 
 class Transformation(Model):
+    """Turns a requested resource into others for quota."""
+
     input: str
     replace: bool = False
     multiply_by: str | None = None
@@ -186,6 +228,8 @@ class Transformation(Model):
 
 
 class Readiness(Model):
+    """The timeouts and backoffs of `waitForPodsReady`."""
+
     timeout_ms: int = 300_000
     # Zero turns it off.
     recovery_timeout_ms: int = 180_000
@@ -202,6 +246,8 @@ class Readiness(Model):
 
 
 class Packing(Model):
+    """How a gang's nodes are chosen on a fixed flavor."""
+
     strategy: Literal["MostAllocated", "LeastAllocated"] = "MostAllocated"
     # A resource that is not listed weighs 10 if it is a device, and 1 otherwise.
     weights: dict[str, int] = Field(default_factory=dict)

@@ -25,6 +25,8 @@ _FACTORS: dict[str, int | Fraction] = {"": 1, **_DECIMAL, **_BINARY, **_SMALL}
 
 
 class InvalidQuantity(GanglineError, ValueError):
+    """A text is not a Kubernetes quantity."""
+
     def __init__(self, quantity: object) -> None:
         super().__init__(f"{reprlib.repr(quantity)} is not a quantity; {_advice(quantity)}")
 

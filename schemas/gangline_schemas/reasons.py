@@ -8,6 +8,8 @@ from gangline_schemas.gangs import Ref
 
 
 class Wait(StrEnum):
+    """The types of reason for which a gang waits."""
+
     INVALID = "Invalid"
     UNSUPPORTED = "Unsupported"
     GATED = "Gated"
@@ -51,6 +53,8 @@ class Shortfall(Model):
 
 
 class Reason(Model):
+    """Why a gang waits, with the figures and the other gangs involved."""
+
     type: Wait
     detail: str | None = None
     shortfalls: tuple[Shortfall, ...] = ()
@@ -61,6 +65,8 @@ class Reason(Model):
 
 
 class Stop(StrEnum):
+    """The types of cause for which a gang is stopped."""
+
     READY_TIMEOUT = "ReadyTimeout"
     UNSCHEDULED_TIMEOUT = "UnscheduledTimeout"
     RECOVERY_TIMEOUT = "RecoveryTimeout"
@@ -99,6 +105,8 @@ class Preemptor(Model):
 
 
 class Cause(Model):
+    """Why a gang is stopped, and by whom."""
+
     type: Stop
     detail: str | None = None
     by: Preemptor | None = None

@@ -26,7 +26,7 @@ _OPERATORS: dict[str, Literal["In", "NotIn", "Gt", "Lt"]] = {
 
 
 class InvalidSelector(GanglineError, ValueError):
-    pass
+    """A text is not a label selector."""
 
 
 def is_label_key(text: str) -> bool:

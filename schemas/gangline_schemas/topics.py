@@ -8,6 +8,8 @@ MAX_RECORD_BYTES = 1_000_000
 
 
 class Topic(StrEnum):
+    """One topic of the log."""
+
     POLICY = "policy"
     NODES = "nodes"
     PODS = "pods"

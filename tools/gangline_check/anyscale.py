@@ -114,6 +114,8 @@ S = TypeVar("S", bound=_Section)
 
 @dataclass
 class Conversion:
+    """What an Anyscale file becomes, and what in it has no counterpart."""
+
     manifests: list[dict[str, Any]] = field(default_factory=list)
     # For the Job that takes the place of an Anyscale workload.
     annotations: dict[str, str] = field(default_factory=dict)

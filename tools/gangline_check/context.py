@@ -40,6 +40,8 @@ _LISTED = (
 
 @dataclass
 class ClusterObjects:
+    """What could be read from the cluster."""
+
     # Where a manifest that names no namespace would go.
     namespace: str = "default"
     # A kind that we may not list is left out, and one that is not installed is empty.
@@ -88,6 +90,8 @@ def configuration_text(obj: Object) -> str | None:
 
 
 class CheckContext:
+    """The objects that would exist once the checked files were applied."""
+
     def __init__(self, documents: Sequence[Document], cluster: ClusterObjects | None) -> None:
         self.documents = documents
         self.cluster = cluster

@@ -12,6 +12,8 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """One problem in a checked file."""
+
     file: str
     line: int
     severity: Severity

@@ -18,7 +18,8 @@ from gangline_schemas.gangs import GangSpec
 from gangline_schemas.selectors import is_label_value
 from gangline_workloads.kinds import KINDS, kind_of
 from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
-from gangline_workloads.kinds.submission import Part, read_spec, whole_number
+from gangline_workloads.kinds.submission import Part, read_spec
+from gangline_workloads.options import whole_number
 from gangline_workloads.pod_specs import MAIN
 
 _COUNTS = ("parallelism", "completions", "replicas", "backoffLimit", "activeDeadlineSeconds")

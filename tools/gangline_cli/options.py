@@ -14,6 +14,8 @@ from gangline_api.client import Origin
 
 
 class Format(StrEnum):
+    """The output formats of most commands."""
+
     TEXT = "text"
     JSON = "json"
 
@@ -71,6 +73,8 @@ class Where(Origin):
 
 @dataclass(frozen=True)
 class Scope:
+    """The namespaces that a command looks in."""
+
     namespace: Namespace = None
     all_namespaces: AllNamespaces = False
 

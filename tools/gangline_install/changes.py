@@ -9,6 +9,8 @@ from gangline_kube.lookup import find
 
 
 class Changes:
+    """The writes of one install or uninstall."""
+
     def __init__(self, cluster: ApiCluster, say: Callable[[str], None], *, dry_run: bool) -> None:
         self.cluster = cluster
         self.say = say

@@ -40,6 +40,8 @@ class _Tally:
 
 
 class JobController:
+    """Makes and counts the pods of simulated Jobs."""
+
     def __init__(self, store: Store, lag_ms: int = 0) -> None:
         self.lag_ms = lag_ms
         self._store = store

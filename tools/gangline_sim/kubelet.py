@@ -22,6 +22,8 @@ class _Run:
 
 
 class Kubelet:
+    """Starts and ends simulated pods."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._loop = asyncio.get_running_loop()

@@ -22,6 +22,8 @@ class Stalled(RuntimeError):
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
+    """An asyncio loop whose time is counted and never waited for."""
+
     def __init__(self) -> None:
         super().__init__()
         self.elapsed_ms = 0

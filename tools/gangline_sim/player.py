@@ -35,6 +35,8 @@ _DAY_S = 86_400
 
 @dataclass(frozen=True, slots=True)
 class Played:
+    """The outcome of a scenario."""
+
     facts: list[Timed]
     ledger: Ledger
     # The whole history, for any reader of a log. It outlives the simulation's event loop.

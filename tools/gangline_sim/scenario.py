@@ -68,6 +68,8 @@ _TIMING_KEYS = tuple(str(field.alias) for field in _Timing.model_fields.values()
 
 @dataclass(frozen=True, slots=True)
 class Action:
+    """One thing that a scenario does, and when."""
+
     at_ms: int
     verb: Literal["apply", "patch", "delete"]
     manifest: Object
@@ -76,6 +78,8 @@ class Action:
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
+    """A scenario's actions in order of time, and the documents that it leaves out."""
+
     actions: list[Action]  # By time, then as written.
     # Where each document is whose kind nothing simulates.
     skipped: list[str]

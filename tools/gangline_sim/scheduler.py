@@ -21,6 +21,8 @@ IMAGINARY_NODE = "imaginary"
 
 
 class Scheduler:
+    """Binds simulated pods to nodes."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._has_had_nodes = False

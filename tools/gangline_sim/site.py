@@ -18,6 +18,8 @@ _SETTLING_MS = 60_000
 
 @dataclass(frozen=True)
 class StoppedClock:
+    """A Clock that always gives the same time."""
+
     at_ms: int
 
     def now_ms(self) -> int:

@@ -25,6 +25,8 @@ _IDENTITY = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
 
 
 class Write(NamedTuple):
+    """One change of an object, which watches replay."""
+
     version: int
     old: Object | None
     new: Object | None
@@ -47,6 +49,8 @@ def key_of(item: Object) -> Key:
 
 
 class Store:
+    """The objects of a simulated cluster."""
+
     def __init__(self, clock: Clock, *, history: int = 10_000) -> None:
         self.clock = clock
         self.version = 1

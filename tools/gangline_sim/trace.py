@@ -19,6 +19,8 @@ _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class TraceJob(NamedTuple):
+    """One row of a trace."""
+
     line: int
     submitted_ms: int
     duration_ms: int

@@ -46,6 +46,8 @@ _SETTLE_ROUNDS = 1000
 
 
 class Timed(NamedTuple):
+    """A fact, and when it was decided."""
+
     at_ms: int  # Since the simulation began.
     fact: Fact
 

@@ -36,6 +36,8 @@ class _Pod:
 
 
 class Kubelet:
+    """Reports the status of pods on the stack's simulated nodes."""
+
     def __init__(
         self, cluster: Cluster, clock: Clock, remove: Callable[[Object], Awaitable[object]]
     ) -> None:

@@ -16,6 +16,8 @@ from gangline_stack.processes import LOOPBACK
 
 
 class StackOptions(BaseModel):
+    """The options that a stack was started with."""
+
     kafka: bool = False
     nodes: int = 4
     gpus: int = 8
@@ -48,6 +50,8 @@ class ProcessId(BaseModel):
 
 
 class Record(BaseModel):
+    """A running stack's options and process ids."""
+
     options: StackOptions
     log_url: str
     supervisor: ProcessId
@@ -55,6 +59,8 @@ class Record(BaseModel):
 
 
 class StackFolder:
+    """The folder that holds one stack's data."""
+
     def __init__(self, path: Path | None = None) -> None:
         default = platformdirs.user_state_path("gangline") / "stack"
         self.path = (path or default).expanduser().absolute()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from gangline_schemas import keys
-from gangline_schemas.kinds import REGISTRY, KindInfo
+from gangline_schemas.kinds import POD, REGISTRY, KindInfo
 from gangline_workloads.hold import kinds
 from gangline_workloads.steering import ADMISSION_GATES
 
@@ -68,7 +68,7 @@ def has_exempt_owner(of: str, *, creating: bool = False) -> str:
         stamped = has_own_stamp(of)
         gated = (has_gate(of, gate) for gate in ADMISSION_GATES)
         signs = " || ".join((*gated, stamped, f"{label(of, kinds.QUEUED_BY_KUEUE)}.hasValue()"))
-    alone = f"{is_kind(kinds.POD)} && {queue(of)} != '' && ({signs})"
+    alone = f"{is_kind(POD)} && {queue(of)} != '' && ({signs})"
     name = "owner.apiVersion.split('/')[0] + '/' + owner.kind"
     held = f"{name} in {literal(kinds.HELD_OWNERS)} && !({alone})"
     return is_controlled(of, f"({name} in {literal(kinds.NODE_OWNERS)} || ({held}))")

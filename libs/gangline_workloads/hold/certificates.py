@@ -20,6 +20,8 @@ _RENEW_BEFORE = timedelta(days=120)
 
 
 class Certificate(NamedTuple):
+    """The webhook's certificate and key, and the authorities that the API server trusts."""
+
     chain: bytes
     key: bytes
     # What the API server should trust. It includes the certificate that this one replaced,

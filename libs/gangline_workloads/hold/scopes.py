@@ -22,6 +22,8 @@ _NAME = "kubernetes.io/metadata.name"
 
 @dataclass(frozen=True, slots=True)
 class HoldSettings:
+    """The parts of the configuration that decide which workloads are held."""
+
     default_queue_namespaces: frozenset[str] = frozenset()
     manage_all: bool = False
     selector: Selector = ()  # The system namespaces are left out whatever it says.
@@ -42,6 +44,8 @@ class HoldSettings:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """One set of requests that the hold sees, with a binding of its own."""
+
     name: str
     labels: Selector
     operations: tuple[str, ...] = ("CREATE", "UPDATE")

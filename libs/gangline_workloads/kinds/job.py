@@ -18,6 +18,8 @@ from gangline_workloads.pod_specs import MAIN
 
 
 class Job(Suspendable):
+    """The adapter of a batch Job, which has one pod set."""
+
     controller = "kubernetes.io/job-controller"
     endings = ("Complete", "Failed")
     locks = ("startTime",)

@@ -25,6 +25,8 @@ _PARENT = "jobset.sigs.k8s.io/jobset-name"
 
 
 class JobSet(Suspendable):
+    """The adapter of a JobSet."""
+
     controller = "jobset.sigs.k8s.io/jobset-controller"
     endings = ("Completed", "Failed")
 

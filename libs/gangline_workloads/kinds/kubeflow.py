@@ -47,10 +47,14 @@ class _Replicated(Suspendable):
 
 
 class PyTorchJob(_Replicated):
+    """The adapter of the training operator's PyTorchJob."""
+
     controller = "kubeflow.org/training-operator"
     replica_specs = "pytorchReplicaSpecs"
 
 
 class MPIJob(_Replicated):
+    """The adapter of mpi-operator's MPIJob."""
+
     controller = "kubeflow.org/mpi-operator"
     replica_specs = "mpiReplicaSpecs"

@@ -32,6 +32,8 @@ from gangline_workloads.steering import ADMISSION_GATES, remove_gates
 
 
 class Pod:
+    """The adapter of a lone pod, which is a gang of one."""
+
     name = "Pod"
     framework = "pod"
     resource = PODS

@@ -23,6 +23,8 @@ _OBJECT_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 
 
 class PodGang:
+    """The spec and status of a gang, worked out from its plain pods."""
+
     def __init__(
         self, ref: Ref, members: Iterable[Member], ended: Mapping[str, Ending] | None = None
     ) -> None:

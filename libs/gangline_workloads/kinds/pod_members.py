@@ -49,6 +49,8 @@ class Admitted(Model):
 
 
 class Member(NamedTuple):
+    """One plain pod of a gang."""
+
     uid: str
     name: str
     created_ms: int

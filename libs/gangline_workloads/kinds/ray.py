@@ -12,6 +12,8 @@ _SUBMITTER_TEMPLATE = "submitterPodTemplate"
 
 
 class RayCluster(Suspendable):
+    """The adapter of a RayCluster, which runs until it is deleted."""
+
     controller = _OPERATOR
 
     def parts(self, obj: Object) -> list[Part]:
@@ -30,6 +32,8 @@ class RayCluster(Suspendable):
 
 
 class RayJob(Suspendable):
+    """The adapter of a RayJob, with its cluster and its submitter."""
+
     controller = _OPERATOR
 
     def parts(self, obj: Object) -> list[Part]:

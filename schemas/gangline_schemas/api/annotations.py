@@ -30,6 +30,8 @@ _LOWER = BeforeValidator(str.lower)
 
 
 class QueueAnnotations(OpenPart):
+    """A ClusterQueue's settings for backfill and minimum runtime."""
+
     backfill: Annotated[Literal["true", "false"], _LOWER, Field(alias=keys.BACKFILL)] = "false"
     max_bypass_ms: Annotated[DurationMs | None, Field(alias=keys.MAX_BYPASS)] = None
     default_time_limit_ms: Annotated[DurationMs | None, Field(alias=keys.DEFAULT_TIME_LIMIT)] = None
@@ -37,6 +39,8 @@ class QueueAnnotations(OpenPart):
 
 
 class FlavorAnnotations(OpenPart):
+    """Whether a flavor's nodes are fixed or elastic, and what its resources cost."""
+
     capacity: Annotated[Capacity | None, _LOWER, Field(alias=keys.CAPACITY)] = None
     hourly_prices: Annotated[
         dict[str, str], BeforeValidator(_prices), Field(alias=keys.HOURLY_PRICE)

@@ -29,6 +29,8 @@ INT_OR_STRING = {
 
 @dataclass(frozen=True)
 class Rule:
+    """A constraint between fields, stated in CEL for the API server and in Python for us."""
+
     message: str
     # None when the API server does not check it.
     cel: str | None
@@ -50,6 +52,8 @@ def _add_rules(schema: dict[str, Any], model: type[BaseModel]) -> None:
 
 
 class Part(BaseModel):
+    """A part of an API object. It refuses fields that it does not know."""
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         extra="forbid",
@@ -139,6 +143,8 @@ DurationMs = Annotated[int, PlainValidator(parse_duration_ms), WithJsonSchema({"
 
 
 class Expression(Part):
+    """One of a label selector's `matchExpressions`."""
+
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: list[LabelValue] = []
@@ -153,6 +159,8 @@ class Expression(Part):
 
 
 class LabelSelector(Part):
+    """Kubernetes' LabelSelector."""
+
     match_labels: dict[LabelKey, LabelValue] = {}
     match_expressions: list[Expression] = []
 
@@ -165,6 +173,8 @@ class LabelSelector(Part):
 
 
 class Metadata(OpenPart):
+    """The fields of an object's metadata that Gangline reads."""
+
     name: Annotated[str, Field(min_length=1)]
     namespace: str = ""
     labels: dict[str, str] = {}
@@ -173,6 +183,8 @@ class Metadata(OpenPart):
 
 
 class Condition(OpenPart):
+    """One condition of an object's status."""
+
     type: str
     status: str = ""
     reason: str = ""
@@ -186,6 +198,8 @@ class Status(OpenPart):
 
 
 class ApiObject(Part):
+    """A whole Kubernetes object. Its class variables describe its resource."""
+
     group: ClassVar[str] = "kueue.x-k8s.io"
     # The last is the one that is stored.
     versions: ClassVar[tuple[str, ...]] = ("v1beta1", "v1beta2")

@@ -25,6 +25,8 @@ BOTH_STRATEGIES: list[FairStrategy] = ["LessThanOrEqualToFinalShare", "LessThanI
 
 
 class RequeuingStrategy(Part):
+    """Where a timed-out gang rejoins its queue, and how long it backs off."""
+
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     backoff_limit_count: Count | None = None
     backoff_base_seconds: Count = 60
@@ -32,6 +34,8 @@ class RequeuingStrategy(Part):
 
 
 class WaitForPodsReady(Part):
+    """The timeouts on a gang's pods becoming ready."""
+
     enable: bool | None = None
     timeout: DurationMs | None = None
     recovery_timeout: DurationMs | None = None
@@ -41,6 +45,8 @@ class WaitForPodsReady(Part):
 
 
 class FairSharing(Part):
+    """Whether preemption follows the queues' shares, and by which rules."""
+
     enable: bool | None = None
     preemption_strategies: list[FairStrategy] = []
 
@@ -51,6 +57,8 @@ class FairSharing(Part):
 
 
 class Transformation(Part):
+    """Turns a requested resource into others for quota."""
+
     input: LabelKey
     strategy: Literal["Retain", "Replace"] = "Retain"
     multiply_by: LabelKey | None = None
@@ -58,6 +66,8 @@ class Transformation(Part):
 
 
 class Resources(Part):
+    """Which requested resources count against quota, and as what."""
+
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     exclude_resource_prefixes: list[str] = []
     transformations: list[Transformation] = []
@@ -70,6 +80,8 @@ class Resources(Part):
 
 
 class Integrations(Part):
+    """The kinds of workload that are queued."""
+
     frameworks: list[Framework] = []
     external_frameworks: list[str] = []
     pod_options: Free = {}
@@ -77,21 +89,29 @@ class Integrations(Part):
 
 
 class ClientConnection(Part):
+    """The limit on the rate of requests to the API server."""
+
     qps: Annotated[float, Field(allow_inf_nan=False)] | None = None
     burst: Count | None = None
 
 
 class Packing(Part):
+    """How a gang's nodes are chosen on a fixed flavor."""
+
     strategy: Literal["MostAllocated", "LeastAllocated"] = "MostAllocated"
     weights: dict[LabelKey, Count] = {}
 
 
 class Drain(Part):
+    """Which cordons and taints stop the gangs on a node."""
+
     on_cordon: bool = False
     taints: list[LabelKey] = []
 
 
 class Gangline(Part):
+    """The settings that Kueue does not have."""
+
     max_timeout: Annotated[DurationMs, Field(gt=0)] | None = None
     default_capacity: Capacity = "elastic"
     packing: Packing = Packing()
@@ -101,6 +121,8 @@ class Gangline(Part):
 
 
 class Configuration(Part):
+    """The whole Configuration document."""
+
     api_version: Literal["config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"]
     kind: Literal["Configuration"]
     metadata: Free = {}

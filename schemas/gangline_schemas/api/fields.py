@@ -17,6 +17,8 @@ KINDS = "Other kinds"
 
 
 class Support(StrEnum):
+    """How far Gangline honours one of Kueue's fields."""
+
     HONOURED = "Honoured"
     DIFFERENT = "Different"
     # Harmless to leave out: it is reported, and admission goes on.

@@ -21,6 +21,8 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 class Taint(Part):
+    """A taint that a flavor's nodes have."""
+
     key: LabelKey
     value: LabelValue = ""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
@@ -28,6 +30,8 @@ class Taint(Part):
 
 
 class Toleration(Part):
+    """A toleration that a flavor adds to the pods admitted on it."""
+
     key: str = ""
     operator: Literal["Equal", "Exists"] = "Equal"
     value: LabelValue = ""
@@ -60,6 +64,8 @@ class Toleration(Part):
 
 
 class FlavorSpec(Part):
+    """The spec of a ResourceFlavor."""
+
     node_labels: Annotated[dict[LabelKey, LabelValue], _UP_TO_8] = {}
     node_taints: Annotated[list[Taint], _UP_TO_8] = []
     tolerations: Annotated[list[Toleration], _UP_TO_8] = []
@@ -84,10 +90,14 @@ class FlavorSpec(Part):
 
 
 class Level(Part):
+    """One level of a Topology, named by its node label."""
+
     node_label: LabelKey
 
 
 class TopologySpec(Part):
+    """The levels of a Topology, widest first."""
+
     levels: Annotated[list[Level], Field(min_length=1, max_length=16), keyed_by("nodeLabel")]
 
     @rule("a level may be listed only once")

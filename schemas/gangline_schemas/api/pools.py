@@ -42,18 +42,24 @@ def _size(size: Any) -> str:
 
 
 class PartitionRule(Part):
+    """The priority and the quota that a partition gives the gangs that a selector matches."""
+
     selector: Annotated[str, AfterValidator(_selector)] = ""
     priority: Int32 = 0
     quota: Count | None = None
 
 
 class Partition(Part):
+    """A share of a machine type's machines, with its own rules."""
+
     name: Title
     size: Annotated[str, PlainValidator(_size), WithJsonSchema(INT_OR_STRING)]
     rules: list[PartitionRule] = []
 
 
 class MachineType(Part):
+    """The machines of one flavor in a pool."""
+
     name: Title
     flavor: Name
     partitions: list[Partition] = []
@@ -64,6 +70,8 @@ class MachineType(Part):
 
 
 class PoolSpec(Part):
+    """The spec of a MachinePool."""
+
     machine_types: list[MachineType] = []
 
     @rule("duplicate machine type name; rename it or merge the two")
@@ -78,6 +86,8 @@ class PoolSpec(Part):
 
 
 class PartitionStatus(OpenPart):
+    """How many of a partition's machines are in use."""
+
     machine_type: str = ""
     name: str = ""
     size: int = 0
@@ -85,6 +95,8 @@ class PartitionStatus(OpenPart):
 
 
 class PoolStatus(Status):
+    """The status of a MachinePool."""
+
     size: int = 0
     used: int = 0
     waiting: int = 0

@@ -46,6 +46,8 @@ _UP_TO_64 = Field(min_length=1, max_length=64)
 
 
 class ResourceQuota(Part):
+    """The quota of one resource in one flavor."""
+
     name: LabelKey
     nominal_quota: StoredQuantity
     borrowing_limit: StoredQuantity | None = None
@@ -65,11 +67,15 @@ Q = TypeVar("Q", bound=ResourceQuota)
 
 
 class FlavorQuotas(Part, Generic[Q]):
+    """The quotas of one flavor in a resource group."""
+
     name: Name
     resources: Annotated[list[Q], _UP_TO_64]
 
 
 class ResourceGroup(Part, Generic[Q]):
+    """Resources that a pod set must take from the same flavor."""
+
     covered_resources: Annotated[list[LabelKey], _UP_TO_64, extra(list_type="set")]
     flavors: Annotated[list[FlavorQuotas[Q]], _UP_TO_64, keyed_by("name")]
 
@@ -84,10 +90,14 @@ class ResourceGroup(Part, Generic[Q]):
 
 
 class FairSharing(Part):
+    """A LocalQueue's weight in fair sharing."""
+
     weight: StoredQuantity = 1
 
 
 class Share(FairSharing):
+    """The weight of a ClusterQueue or a Cohort in fair sharing."""
+
     @rule(
         "weight must be 0 or greater than 1e-9",
         "!has(self.weight) || type(self.weight) == int || "
@@ -106,6 +116,8 @@ def _in_one_group(names: str) -> str:
 
 
 class QuotaSpec(Part, Generic[Q]):
+    """The fields that a ClusterQueue and a Cohort have in common."""
+
     resource_groups: Annotated[list[ResourceGroup[Q]], Field(max_length=16)] = []
     fair_sharing: Share = Share()
 
@@ -137,6 +149,8 @@ class QuotaSpec(Part, Generic[Q]):
 
 
 class FlavorFungibility(Part):
+    """Whether to try the next flavor before borrowing or preempting in this one."""
+
     when_can_borrow: Literal["MayStopSearch", "Borrow", "TryNextFlavor"] = "MayStopSearch"
     when_can_preempt: Literal["MayStopSearch", "Preempt", "TryNextFlavor"] = "TryNextFlavor"
     preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
@@ -152,11 +166,15 @@ class FlavorFungibility(Part):
 
 
 class BorrowWithinCohort(Part):
+    """Whom a gang that has to borrow may preempt in its cohort."""
+
     policy: Literal["Never", "LowerPriority"] = "Never"
     max_priority_threshold: Int32 | None = None
 
 
 class Preemption(Part):
+    """Whom a ClusterQueue's gangs may preempt."""
+
     within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
     borrow_within_cohort: BorrowWithinCohort = BorrowWithinCohort()
@@ -172,19 +190,27 @@ class Preemption(Part):
 
 
 class CheckRule(Part):
+    """An admission check, and the flavors that it applies to."""
+
     name: Name
     on_flavors: list[Name] = []
 
 
 class ChecksStrategy(Part):
+    """A ClusterQueue's admission checks, by flavor."""
+
     admission_checks: list[CheckRule] = []
 
 
 class AdmissionScope(Part):
+    """Whether a ClusterQueue orders its LocalQueues by their past usage."""
+
     admission_mode: Literal["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]
 
 
 class ClusterQueueSpec(QuotaSpec[QueueResourceQuota]):
+    """The spec of a ClusterQueue."""
+
     cohort: Name | None = None
     cohort_name: Name | None = None
     namespace_selector: LabelSelector | None = None
@@ -223,6 +249,8 @@ class ClusterQueueSpec(QuotaSpec[QueueResourceQuota]):
 
 
 class CohortSpec(QuotaSpec[ResourceQuota]):
+    """The spec of a Cohort."""
+
     parent_name: Name | None = None
 
     @rule(
@@ -237,12 +265,16 @@ _IMMUTABLE = {"rule": "self == oldSelf", "message": "field is immutable; create 
 
 
 class LocalQueueSpec(Part):
+    """The spec of a LocalQueue."""
+
     cluster_queue: Annotated[Name, extra(validations=[_IMMUTABLE])]
     stop_policy: StopPolicy = "None"
     fair_sharing: FairSharing | None = None
 
 
 class QueueStatus(Status):
+    """The counts and usage that both kinds of queue report."""
+
     pending_workloads: int = 0
     reserving_workloads: int = 0
     admitted_workloads: int = 0
@@ -252,10 +284,14 @@ class QueueStatus(Status):
 
 
 class ClusterQueueStatus(QueueStatus):
+    """The status of a ClusterQueue."""
+
     queueing_strategy: str = ""
 
 
 class LocalQueueStatus(QueueStatus):
+    """The status of a LocalQueue."""
+
     flavor_usage: list[Free] = []
 
 

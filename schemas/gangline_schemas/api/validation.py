@@ -32,6 +32,8 @@ _FIXES = {
 
 
 class Problem(NamedTuple):
+    """One thing that is wrong with an object, and the path of its field."""
+
     path: FieldPath
     message: str
 
@@ -40,6 +42,8 @@ class Problem(NamedTuple):
 
 
 class InvalidObject(GanglineError):
+    """An object does not fit its model."""
+
     def __init__(self, subject: str, problems: Sequence[Problem]) -> None:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         super().__init__(f"{subject}: {problems[0]}{more}")

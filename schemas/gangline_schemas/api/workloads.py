@@ -18,6 +18,8 @@ from gangline_schemas.api.base import (
 
 
 class PodSet(Part):
+    """A Workload's group of identical pods."""
+
     name: str = "main"
     count: Count = 1
     min_count: Count | None = None
@@ -26,6 +28,8 @@ class PodSet(Part):
 
 
 class PriorityClassRef(Part):
+    """The class that a Workload's priority came from."""
+
     group: str
     kind: str
     name: str
@@ -56,10 +60,14 @@ class WorkloadSpec(Part):
 
 
 class Admission(OpenPart):
+    """The queue and the flavors that a Workload was admitted with."""
+
     cluster_queue: str = ""
 
 
 class WorkloadStatus(Status):
+    """The status of a Workload."""
+
     admission: Admission | None = None
 
 
@@ -83,6 +91,8 @@ class WorkloadPriorityClass(ApiObject):
 
 
 class Inert(ApiObject):
+    """A kind of Kueue's that can be stored and has no effect."""
+
     spec: Free = {}
 
 

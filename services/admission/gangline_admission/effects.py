@@ -17,6 +17,8 @@ from gangline_schemas.journal import Step
 
 
 class Effects:
+    """Runs the applier and the views, and hands them each accepted step."""
+
     def __init__(
         self,
         cluster: Cluster,

@@ -14,11 +14,15 @@ from gangline_schemas.topics import Topic
 
 
 class Deposed(GanglineError):
+    """Another leader has claimed the log."""
+
     def __init__(self) -> None:
         super().__init__("another admission process has claimed this log, so this one stops")
 
 
 class JournalWriter:
+    """Appends a leader's steps, and reads each back to see that it was accepted."""
+
     def __init__(self, log: Log, fence: Fence) -> None:
         self._log = log
         self._cursor = Cursor(log, fence)

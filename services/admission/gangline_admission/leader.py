@@ -25,6 +25,8 @@ _FRESH_EVERY_MS = 7 * 86_400_000
 
 
 class Leader:
+    """One term of leading: it turns inputs into journalled steps."""
+
     def __init__(
         self,
         log: Log,

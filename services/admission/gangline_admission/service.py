@@ -30,6 +30,8 @@ _TYPICAL_STEP_BYTES = 2000
 
 
 class Admission:
+    """One replica of admission, whether it stands by or leads."""
+
     def __init__(
         self,
         log: Log,

@@ -32,6 +32,8 @@ def latest(items: Sequence[T], limit: int) -> Some[T]:
 
 
 class Estimate(Model):
+    """When a gang is expected to start, and what that rests on."""
+
     # None when there is no estimate, and then `basis` says why.
     start_ms: int | None = None
     basis: str
@@ -47,6 +49,8 @@ class Prospect(Model):
 
 
 class GangRow(Model):
+    """One gang, as every list shows it."""
+
     uid: str
     ref: Ref
     # A phase of the ledger, BackingOff, Inactive, or how it ended.
@@ -68,6 +72,8 @@ class GangRow(Model):
 
 
 class QuotaUse(Model):
+    """A queue's use of one resource in one flavor, beside its quota."""
+
     flavor: str
     resource: str
     used: int
@@ -78,6 +84,8 @@ class QuotaUse(Model):
 
 
 class QueueRow(Model):
+    """One ClusterQueue, with its counts and quotas."""
+
     name: str
     cohort: str | None = None
     strategy: str
@@ -89,12 +97,16 @@ class QueueRow(Model):
 
 
 class Refusal(Model):
+    """A policy object that is not in force, and why."""
+
     kind: str
     name: str
     problem: str
 
 
 class SetAside(Model):
+    """The records of one topic that could not be used."""
+
     topic: str
     count: int
     # Of the latest one.
@@ -122,6 +134,8 @@ class Progress(Model):
 
 
 class Status(Model):
+    """The queues, and the gangs that wait and run in them."""
+
     at_ms: int
     # These two are None in an answer from Workload objects.
     log: Progress | None = None
@@ -135,6 +149,8 @@ class Status(Model):
 
 
 class Attempt(Model):
+    """One admission of a gang, and how it ended."""
+
     number: int
     admitted_ms: int
     flavors: tuple[str, ...] = ()
@@ -145,6 +161,8 @@ class Attempt(Model):
 
 
 class PodRow(Model):
+    """One pod of a gang."""
+
     name: str
     pod_set: str
     state: PodState
@@ -152,6 +170,8 @@ class PodRow(Model):
 
 
 class Deadline(Model):
+    """A timer that is running for a gang."""
+
     timer: str
     at_ms: int
     # What happens then.
@@ -159,6 +179,8 @@ class Deadline(Model):
 
 
 class Why(Model):
+    """Where one gang stands, and the reason."""
+
     at_ms: int
     gang: GangRow
     ahead: Some[GangRow] = Some[GangRow]()
@@ -172,6 +194,8 @@ class Why(Model):
 
 
 class Event(Model):
+    """One thing that happened to a gang."""
+
     at_ms: int
     type: str
     attempt: int
@@ -179,6 +203,8 @@ class Event(Model):
 
 
 class History(Model):
+    """What has happened to one gang."""
+
     uid: str
     ref: Ref
     # False when the log no longer has its beginning.
@@ -190,6 +216,8 @@ class History(Model):
 
 
 class Span(Model):
+    """A period that a gang spent in one state."""
+
     state: str
     attempt: int
     from_ms: int
@@ -198,6 +226,8 @@ class Span(Model):
 
 
 class Preemption(Model):
+    """One preemption of a gang, and by whom."""
+
     at_ms: int
     by_uid: str
     by: Ref
@@ -205,6 +235,8 @@ class Preemption(Model):
 
 
 class Bar(Model):
+    """One gang's row of the timeline."""
+
     uid: str
     ref: Ref
     cluster_queue: str | None = None
@@ -214,6 +246,8 @@ class Bar(Model):
 
 
 class Timeline(Model):
+    """The gangs that lived in a window of time."""
+
     from_ms: int
     to_ms: int
     # The gangs whose state changed last, in order of arrival.
@@ -221,6 +255,8 @@ class Timeline(Model):
 
 
 class Holding(Model):
+    """What one gang, or other pods, hold on a node."""
+
     # A gang, or else a pod that Gangline does not manage, which has no uid here.
     name: str
     uid: str | None = None
@@ -228,6 +264,8 @@ class Holding(Model):
 
 
 class CardRow(Model):
+    """One shared GPU, and how much of it is in use."""
+
     id: str
     healthy: bool
     slots: int
@@ -239,6 +277,8 @@ class CardRow(Model):
 
 
 class NodeRow(Model):
+    """One node, with what it has and who holds it."""
+
     name: str
     state: NodeState
     product: str | None = None
@@ -263,6 +303,8 @@ class Room(Model):
 
 
 class Nodes(Model):
+    """The nodes, and the room that is left on them."""
+
     at_ms: int
     nodes: Some[NodeRow]
     # Over all the nodes that take pods, listed or not.
@@ -275,6 +317,8 @@ class Nodes(Model):
 
 
 class PartitionRow(Model):
+    """One partition of a pool."""
+
     machine_type: str
     name: str
     size: int
@@ -282,6 +326,8 @@ class PartitionRow(Model):
 
 
 class MachineRow(Model):
+    """One machine of a pool, and the gang that holds it."""
+
     node: str
     machine_type: str
     state: Literal["Idle", "Occupied", "Allocated", "Draining", "Unavailable"]
@@ -295,6 +341,8 @@ class MachineRow(Model):
 
 
 class PoolRequest(Model):
+    """A gang that waits for a pool's machines."""
+
     gang: GangRow
     machine_type: str
     user: str
@@ -303,6 +351,8 @@ class PoolRequest(Model):
 
 
 class LaunchFailure(Model):
+    """An attempt that got no machine in time."""
+
     at_ms: int
     gang: Ref
     attempt: int
@@ -324,12 +374,16 @@ class Pool(Model):
 
 
 class Verification(Model):
+    """How many steps were decided again, and how many could not be."""
+
     steps: int
     # Steps of another core version, and those before the first that verifying can begin at.
     skipped: int
 
 
 class Replayed(Status):
+    """A status that was rebuilt from the log alone."""
+
     # Of the whole state: equal in every process that has read the log as far.
     digest: str
     verified: Verification | None = None
@@ -353,6 +407,8 @@ class UsageTotal(Model):
 
 
 class Usage(Model):
+    """Resource-hours and their cost, by group."""
+
     by: tuple[str, ...]
     since_ms: int
     until_ms: int
@@ -361,6 +417,8 @@ class Usage(Model):
 
 
 class AuditPage(Model):
+    """Some audit records, and where the next page begins."""
+
     events: tuple[AuditEvent, ...]
     # The last step read, and its time: ask for what comes after them.
     step: int

@@ -19,6 +19,8 @@ _SUGGESTED = 3
 
 
 class Named(Protocol):
+    """Anything that has a gang's uid and name."""
+
     @property
     def uid(self) -> str: ...
     @property

@@ -21,26 +21,32 @@ Limit = Annotated[int, Field(ge=1, le=MAX_LIMIT)]
 
 
 class BadQuestion(GanglineError):
-    pass
+    """A question's parameters are wrong."""
 
 
 class NotFound(BadQuestion):
-    pass
+    """A question names something that the log does not know."""
 
 
 class Question(Model, Generic[A]):
+    """The parameters of one route, and the type of its answer."""
+
     model_config = ConfigDict(extra="forbid")
     route: ClassVar[str]
     answer: ClassVar[type[Model]]
 
 
 class Dated(Question[A], Generic[A]):
+    """A question that can be asked of a past moment."""
+
     # As `times.parse_time_ms` reads it. None is now.
     at: Text | None = None
     limit: Limit = 50
 
 
 class AskStatus(Dated[answers.Status]):
+    """Asks what waits and runs."""
+
     route, answer = "status", answers.Status
     namespace: Text | None = None
     # A ClusterQueue.
@@ -50,10 +56,14 @@ class AskStatus(Dated[answers.Status]):
 
 
 class AskProgress(Question[answers.Progress]):
+    """Asks how far the journal goes."""
+
     route, answer = "progress", answers.Progress
 
 
 class AboutGang(Dated[A], Generic[A]):
+    """A question about one gang, which is named as people type it."""
+
     # NAME, KIND/NAME, NAMESPACE/NAME, NAMESPACE/KIND/NAME, or a uid.
     gang: Text
     namespace: Text | None = None
@@ -62,12 +72,16 @@ class AboutGang(Dated[A], Generic[A]):
 
 
 class AskWhy(AboutGang[answers.Why]):
+    """Asks why a gang is where it is."""
+
     route, answer = "why", answers.Why
     limit: Limit = 10
     estimates: bool = True
 
 
 class AskHistory(AboutGang[answers.History]):
+    """Asks what has happened to a gang."""
+
     route, answer = "history", answers.History
     limit: Limit = 200
 
@@ -83,18 +97,24 @@ class AskTimeline(Dated[answers.Timeline]):
 
 
 class AskNodes(Dated[answers.Nodes]):
+    """Asks who holds what on each node."""
+
     route, answer = "nodes", answers.Nodes
     limit: Limit = 200
     offset: Annotated[int, Field(ge=0)] = 0
 
 
 class AskPool(Dated[answers.Pool]):
+    """Asks about one MachinePool."""
+
     route, answer = "pool", answers.Pool
     name: Text
     limit: Limit = 200
 
 
 class AskProspect(Question[answers.Prospect]):
+    """Asks what would become of a gang if it were submitted."""
+
     route, answer = "prospect", answers.Prospect
     namespace: Text
     # A GangSpec as JSON.
@@ -102,6 +122,8 @@ class AskProspect(Question[answers.Prospect]):
 
 
 class AskUsage(Question[answers.Usage]):
+    """Asks for usage in a period, by group."""
+
     route, answer = "usage", answers.Usage
     # Keys, with commas between them.
     by: Text = "project"
@@ -110,6 +132,8 @@ class AskUsage(Question[answers.Usage]):
 
 
 class AskAudit(Question[answers.AuditPage]):
+    """Asks for the audit records after a step."""
+
     route, answer = "audit", answers.AuditPage
     after_step: int = Field(default=0, ge=0)
     after_ms: int = Field(default=0, ge=0)

@@ -15,6 +15,8 @@ Item = tuple[int, str, int, Timer]
 
 
 class Agenda:
+    """A heap of every gang's deadlines, kept up with the journal."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self._unreported: SortedList[Item] = SortedList()

@@ -24,6 +24,8 @@ _LONGEST_SLEEP_MS = 10_000
 
 
 class Evictor:
+    """Writes a Due record when a deadline passes."""
+
     def __init__(self, log: Log, clock: Clock, behind_s: float = 0) -> None:
         self._log, self._clock, self._behind_s = log, clock, behind_s
         self._sooner = asyncio.Event()

@@ -90,6 +90,8 @@ class _App(faust.App):
 
 
 class Tables:
+    """The Faust app, whose elected worker runs the Publisher."""
+
     def __init__(self, log: KeyedLog, ready: asyncio.Event) -> None:
         self._log, self._ready = log, ready
         self._records: asyncio.Queue[Record] = asyncio.Queue(maxsize=_RECORDS_AHEAD)

@@ -27,10 +27,14 @@ _STEPS_PER_MARK = 5000
 
 
 class KeyedLog(Log, Protocol):
+    """A Log that can also write records with keys."""
+
     async def put(self, topic: Topic, records: Sequence[Keyed]) -> None: ...
 
 
 class Publisher:
+    """Turns each step of the journal into records on the public topics."""
+
     def __init__(self, log: KeyedLog, base: Snapshot, done: Progress, queues: set[str]) -> None:
         self._log, self._done = log, done
         self._cursor, self._tally = Cursor(log, base.fence), Tally.load(base)

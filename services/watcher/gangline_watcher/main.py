@@ -38,6 +38,8 @@ _SYNC_RETRY_S = 2.0
 
 @dataclass(frozen=True)
 class WatcherOptions:
+    """The watcher's command-line options."""
+
     config_file: Path | None = None
     observe: bool = False
     webhook_listen: Address | None = None
@@ -45,7 +47,7 @@ class WatcherOptions:
 
 
 class NotInstalled(GanglineError):
-    pass
+    """The cluster lacks Gangline's CRDs."""
 
 
 async def serve_watcher(process: Process, options: WatcherOptions) -> None:

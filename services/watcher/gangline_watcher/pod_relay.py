@@ -16,6 +16,8 @@ _LEAST_MS_BETWEEN_HEARTBEATS = 10_000
 
 
 class PodRelay(OneToOne):
+    """Relays pods to the log."""
+
     def __init__(self, feed: Feed, clock: Clock) -> None:
         super().__init__(feed, self._project_pod)
         self._clock = clock

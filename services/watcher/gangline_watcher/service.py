@@ -44,6 +44,8 @@ _TOPICS = {
 
 
 class Watcher:
+    """Lists and watches every kind that admission reads, and relays each change."""
+
     def __init__(
         self,
         log: Log,

@@ -13,6 +13,8 @@ from gangline_cli.options import (
 
 
 class Lines(StrEnum):
+    """The output formats of `gangline audit`."""
+
     JSON = "json"
 
 

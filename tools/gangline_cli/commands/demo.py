@@ -9,6 +9,8 @@ import typer
 
 
 class DemoLog(StrEnum):
+    """The logs that the demo can use."""
+
     SQLITE = "sqlite"
     KAFKA = "kafka"
 

@@ -23,6 +23,8 @@ _ENDINGS = {
 
 
 class Strategy(StrEnum):
+    """The queueing strategies that a trace can be played with."""
+
     STRICT = "StrictFIFO"
     BEST_EFFORT = "BestEffortFIFO"
     BACKFILL = "Backfill"

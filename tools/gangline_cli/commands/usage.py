@@ -23,6 +23,8 @@ _BY = "Any of project, queue, namespace, user, flavor, gang, day, or a namespace
 
 
 class Report(StrEnum):
+    """The output formats of `gangline usage`."""
+
     TEXT = "text"
     CSV = "csv"
     JSON = "json"

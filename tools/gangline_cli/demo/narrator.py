@@ -18,7 +18,7 @@ _DETAILS = (f.GangScheduled, f.PodsTerminating, f.StopProposed, f.GangReshaped)
 
 
 class StoryFailed(GanglineError):
-    pass
+    """The demo did not go as its story says."""
 
 
 def chapter(title: str) -> None:
@@ -31,6 +31,8 @@ def quote(command: str, output: str) -> None:
 
 
 class Narrator:
+    """Prints the journal's facts as the demo goes on."""
+
     def __init__(self, steps: AsyncIterator[Step]) -> None:
         self._steps = steps
         self._began_ms = 0

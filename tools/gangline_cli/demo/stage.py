@@ -21,6 +21,8 @@ _GANGLINE = (sys.executable, "-Pm", "gangline_cli")
 
 
 class Stage:
+    """The demo's cluster and services, and the commands that it runs on them."""
+
     def __init__(self, folder: Path, plane: ControlPlane, log_url: str) -> None:
         self.folder, self.plane, self.log_url = folder, plane, log_url
         self.services: list[Process] = []

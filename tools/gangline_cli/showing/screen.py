@@ -41,6 +41,8 @@ def state(name: str) -> Text:
 
 
 class Screen:
+    """Prints lines, headings and tables."""
+
     def __init__(self) -> None:
         wraps = sys.stdout.isatty() or "COLUMNS" in os.environ
         self._console = Console(width=None if wraps else _UNWRAPPED)

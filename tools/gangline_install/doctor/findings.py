@@ -9,6 +9,8 @@ _LISTED = 5
 
 
 class Check(Model):
+    """The result of one of the doctor's checks."""
+
     name: str
     result: Literal["ok", "warning", "failed", "skipped"]
     message: str
@@ -16,6 +18,8 @@ class Check(Model):
 
 
 class Report(Model):
+    """The results of all of the doctor's checks."""
+
     healthy: bool
     checks: tuple[Check, ...]
 

@@ -32,6 +32,8 @@ _UNDER_WAY = {
 
 @dataclass(slots=True)
 class Attempt:
+    """What one real attempt did, and when."""
+
     admitted_ms: int
     # How long the gang had run in earlier attempts.
     earlier_ms: int
@@ -61,6 +63,8 @@ class Attempt:
 
 
 class Attempts:
+    """The real attempts of one gang."""
+
     def __init__(self) -> None:
         self.by_gang: defaultdict[str, list[Attempt]] = defaultdict(list)
         self.run_times = RunTimes()

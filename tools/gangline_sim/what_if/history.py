@@ -26,6 +26,8 @@ class Happening(NamedTuple):
 
 
 class History:
+    """The inputs of a period, in the form in which they are played again."""
+
     def __init__(self, state: StoredState, began_ms: int) -> None:
         self.opening, self.began_ms, self.ended_ms = state.copy(), began_ms, began_ms
         # The state at the end, once it has been read.

@@ -41,6 +41,8 @@ Levels = defaultdict[tuple[str, str], Level]
 
 @dataclass(slots=True)
 class Fate:
+    """How long one gang waited, and how often it started and was stopped."""
+
     ref: Ref
     queue: str
     waiting_since_ms: int | None = None
@@ -62,6 +64,8 @@ class Fate:
 
 
 class Tally:
+    """The fates of all gangs in one run, and their use of quota."""
+
     def __init__(self, ledger: Ledger, began_ms: int) -> None:
         self.gangs: dict[str, Fate] = {}
         self.waiting = Level()

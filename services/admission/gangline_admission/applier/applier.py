@@ -37,6 +37,8 @@ _CONFLICTS_IN_A_ROW = 3
 
 
 class Applier:
+    """Makes each gang's workload match its committed state."""
+
     def __init__(
         self, cluster: Cluster, log: Log, committed: CommittedState, outages: Outages
     ) -> None:

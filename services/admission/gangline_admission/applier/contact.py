@@ -15,6 +15,8 @@ _LONGEST_SILENCE_S = 8.0
 
 
 class Contact:
+    """Measures how long the API server has answered without a break."""
+
     def __init__(self, cluster: Cluster, outages: Outages) -> None:
         self._cluster, self._outages = cluster, outages
         self._since_s: float | None = None

@@ -29,6 +29,8 @@ _Key = tuple[Resource, str, str]
 
 
 class WaitingReplicas:
+    """Relabels a service's gated pods after its template has changed."""
+
     def __init__(self, cluster: Cluster, committed: CommittedState) -> None:
         self._cluster, self._committed = cluster, committed
         self._queue: WorkQueue[_Key] = WorkQueue(self._work, 1)

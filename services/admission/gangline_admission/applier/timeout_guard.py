@@ -25,6 +25,8 @@ _SKEW_MS = 1000
 
 
 class TimeoutGuard:
+    """Holds back a timeout's stop when an outage, and not the gang, may be the cause."""
+
     def __init__(self, cluster: Cluster, committed: CommittedState, outages: Outages) -> None:
         self._cluster, self._committed = cluster, committed
         self.contact = Contact(cluster, outages)

@@ -5,6 +5,8 @@ from gangline_ledger.wording import timestamp
 
 
 class Conditions:
+    """A draft of an object's status conditions."""
+
     def __init__(self, status: Object, at_ms: int) -> None:
         """Begins with those of an earlier status. `at_ms` is when any change happened."""
         self._by_type: dict[str, Object] = {c["type"]: c for c in status.get("conditions") or ()}

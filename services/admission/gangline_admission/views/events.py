@@ -42,6 +42,8 @@ class _Unwritten(NamedTuple):
 
 
 class Events:
+    """Writes Kubernetes Events."""
+
     def __init__(
         self, cluster: Cluster, clock: Clock, committed: CommittedState, pace: Pace
     ) -> None:

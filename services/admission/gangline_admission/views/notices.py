@@ -15,6 +15,8 @@ _MAX_NAME_PREFIX = 200
 
 
 class Notice(NamedTuple):
+    """The content of one Event."""
+
     reason: str
     message: str
     # Tells it from the object's other Events of this reason, and is the same on every retry.

@@ -21,6 +21,8 @@ _LOOK_AGAIN_S = 0.02
 
 
 class Pace:
+    """Gives each write of a view its turn."""
+
     def __init__(self, applier_is_busy: Callable[[], bool]) -> None:
         self._applier_is_busy = applier_is_busy
         self._recent: deque[float] = deque(maxlen=_BURST_GANGS)

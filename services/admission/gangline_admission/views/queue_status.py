@@ -21,6 +21,8 @@ _LARGEST_SHARE = 2**63 - 1
 
 @dataclass(slots=True)
 class Tally:
+    """A queue's counts of gangs, and its usage."""
+
     pending: int = 0
     admitted: int = 0
     usage: Counter[FlavorResource] = field(default_factory=Counter)

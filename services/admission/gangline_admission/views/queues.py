@@ -25,6 +25,8 @@ _Update = tuple[PolicyKey, Object, Object]
 
 
 class Queues:
+    """Keeps the status of queues, cohorts and pools up to date."""
+
     def __init__(
         self, cluster: Cluster, clock: Clock, committed: CommittedState, pace: Pace
     ) -> None:

@@ -21,6 +21,8 @@ from gangline_schemas.topics import Topic
 
 
 class Views:
+    """Keeps Workloads, Events and queue statuses up to date."""
+
     def __init__(
         self,
         cluster: Cluster,

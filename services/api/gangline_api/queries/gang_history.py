@@ -28,6 +28,8 @@ class Turn(NamedTuple):
 
 
 class Stopped(NamedTuple):
+    """One stop of a gang."""
+
     at_ms: int
     attempt: int
     cause: Cause
@@ -36,6 +38,8 @@ class Stopped(NamedTuple):
 
 
 class Run(NamedTuple):
+    """How long one finished gang ran."""
+
     ended_ms: int
     cluster_queue: str
     lasted_ms: int
@@ -59,6 +63,8 @@ class _DatedRuns(RunTimes):
 
 @dataclass(slots=True)
 class Life:
+    """The outline of one gang's life, and where its facts are in the journal."""
+
     uid: str
     ref: Ref
     # Whether the history saw it arrive.
@@ -73,6 +79,8 @@ class Life:
 
 
 class GangHistory:
+    """The life of every gang since some snapshot."""
+
     def __init__(self, log: Log, snapshot: Snapshot) -> None:
         self.start = snapshot.fence
         self._log, self._cursor = log, Cursor(log, snapshot.fence)

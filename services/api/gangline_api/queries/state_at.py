@@ -31,6 +31,8 @@ _PHASES = {
 
 @dataclass
 class Estimates:
+    """The start forecasts made for one state, and what they cost."""
+
     # When the first of them was asked for, and how long all of them took.
     made_ms: int
     cost_ms: int = 0
