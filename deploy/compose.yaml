@@ -57,6 +57,7 @@ services:
 
   cluster:
     <<: *image
+    build: {context: .., dockerfile: deploy/Dockerfile, target: stack}
     init: true
     restart: unless-stopped
     command:

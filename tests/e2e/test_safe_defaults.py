@@ -93,6 +93,20 @@ def test_no_disruption_fails_a_gang_that_has_no_retries(gangline):
     kubectl.run("delete", "jobs", *names)
 
 
+def test_a_drain_of_many_pods_costs_no_backoff_of_the_job_controller(gangline):
+    kubectl, manifest = gangline.kubectl, fragile("wide")
+    manifest["spec"] |= {"parallelism": 8, "completions": 8}
+    gangline.plane.add_nodes([node_manifest("emptied")])
+    kubectl.apply(manifest, "--validate=false")
+    before = eventually(lambda: len(pods := running(kubectl, "job-name=wide")) == 8 and pods)
+    drained = kubectl.run("get", "pods", "--field-selector=spec.nodeName=emptied", "-oname")
+    assert len(drained.split()) == 8
+    kubectl.run("drain", "emptied")
+    # Eight counted failures would make the controller wait ten minutes.
+    eventually(lambda: len(running(kubectl, "job-name=wide") - before) == 8, 120)
+    kubectl.run("delete", "job", "wide")
+
+
 @pytest.mark.soak
 def test_a_gang_starts_whole_again_beside_a_pod_that_never_ends(gangline):
     kubectl = gangline.kubectl

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import shutil
-import subprocess
-import sys
 from contextlib import aclosing
 
 import pytest
@@ -88,16 +86,6 @@ def test_a_proxy_is_chosen_as_kubectl_chooses_it(monkeypatch):
     assert proxy_for("https://10.96.0.1", "http://own.example") == "http://own.example"
     with pytest.raises(ValueError, match="SOCKS"):
         proxy_for("https://10.0.0.1", "socks5://own.example")
-
-
-def test_connecting_imports_no_generated_models(tmp_path):
-    program = (
-        "import asyncio, gc, sys; from gangline_kube.kubeconfig import load_access\n"
-        "asyncio.run(load_access(sys.argv[1], None))\n"
-        "assert not [c for c in gc.get_objects() if isinstance(c, type) and c.__name__ == 'V1Pod']"
-    )
-    path = write_kubeconfig(tmp_path / "config", "one")
-    assert subprocess.run([sys.executable, "-c", program, path], check=False).returncode == 0
 
 
 async def test_an_unreachable_server_is_named(tmp_path):

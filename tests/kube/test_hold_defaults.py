@@ -13,6 +13,7 @@ from gangline_schemas.gangs import Grant
 from gangline_schemas.kinds import JOB, JOB_SET
 from gangline_workloads.kinds import KINDS
 from tests.kube.world import CUSTOM, POD_SPEC, custom, job, maker, metadata, owned_by, pod
+from tests.support.kinds import grant_for
 
 pytestmark = [pytest.mark.real, pytest.mark.asyncio(loop_scope="module")]
 
@@ -142,6 +143,19 @@ async def test_nor_does_it_undo_a_partial_admission(world, verb):
     assert (await world.written(*verb, body=body))["spec"]["suspend"] is True
 
 
+@EITHER_SIDE
+async def test_nor_does_it_drop_what_a_flavor_added_to_the_pods(world, verb):
+    own = {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own", "operator": "Exists"}]}
+    body = job(spec={"suspend": True, "template": {"spec": POD_SPEC | own}})
+    live = await world.written(*verb, "--show-managed-fields", body=body)
+    await KINDS["Job"].start(world.gangline, live, 1, grant_for(KINDS["Job"].project(live)))
+    body["metadata"]["labels"]["note"] = "edited"
+    spec = (await world.written(*verb, body=body))["spec"]
+    pods = spec["template"]["spec"]
+    assert (spec["suspend"], len(pods["tolerations"])) == (False, 2)
+    assert pods["nodeSelector"] == {"disk": "ssd", "pool": "a"}
+
+
 async def test_an_apply_of_suspend_alone_stops_a_job(world):
     name = (await world.started_job())["metadata"]["name"]
     body = job() | {"metadata": {"name": name}, "spec": {"suspend": True}}
@@ -199,6 +213,11 @@ def misspelt(key):
     return job(queue="", labels={key: "team"}), f"The label {key} has no effect"
 
 
+def with_option(body):
+    body["metadata"]["annotations"] = {keys.READY_TIMEOUT: "1m"}
+    return body, keys.READY_TIMEOUT
+
+
 IN_CHILD = {"name": "j", "template": {"metadata": {"labels": {keys.QUEUE: "team"}}}}
 
 
@@ -224,6 +243,8 @@ IN_CHILD = {"name": "j", "template": {"metadata": {"labels": {keys.QUEUE: "team"
         misspelt("queue.x-k8s.io/queue-name"),
         misspelt("gangline.io/queue-name"),
         misspelt("queue-name"),
+        with_option(maker("Deployment", on="itself")),
+        with_option(maker("CronJob", on="jobTemplate")),
         (job(), None),
         (job(queue="", labels={"scheduling.volcano.sh/queue-name": "a", "queue": "b"}), None),
         (job(labels={keys.PRIORITY_CLASS: "high", keys.LOCAL_QUEUE: "team"}), None),

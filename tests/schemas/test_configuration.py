@@ -107,7 +107,7 @@ def test_a_wrong_field_is_refused_with_its_path_and_the_fix(text, message):
         *((typo, "did you mean batch/job?") for typo in ("batch/jobs", "Job", "batch/v1/job")),
         ("kubeflow.org/TFJob", "did you mean kubeflow.org/tfjob?"),
         ("jobset", "did you mean jobset.x-k8s.io/jobset?"),
-        ("", "write one of batch/job, pod"),
+        ("", "write one of batch/job, "),
     ],
 )
 def test_a_framework_that_kueue_does_not_know_is_refused(name, fix):

@@ -12,10 +12,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from gangline_log import history
 from gangline_log.connect import open_log
 from gangline_log.urls import parse_log_url
+from gangline_process.process import Process
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
-from gangline_tables.app import run as run_tables
+from gangline_tables.main import serve_tables
 from tests.support import billing as b
 from tests.support.kafka import fresh_url, running_broker
 from tests.support.waiting import eventually_async
@@ -103,8 +104,8 @@ def test_fausts_kafka_driver_loads():
 
 
 async def test_the_tables_refuse_an_embedded_log(tmp_path):
-    with pytest.raises(GanglineError, match="need a Kafka log"):
-        await run_tables(f"sqlite:///{tmp_path}/log.db")
+    with pytest.raises(GanglineError, match="run only on Kafka"):
+        await serve_tables(Process(f"sqlite:///{tmp_path}/log.db"))
 
 
 @pytest.mark.real

@@ -83,12 +83,24 @@ def test_no_csv_cell_begins_like_a_formula(name):
 
 @simulated
 async def test_a_running_attempt_counts_up_to_now_and_a_waiting_one_not_at_all():
-    async with World(views=False) as world:
+    async with World(views=False, bookmark_s=60) as world:
         await b.furnish(world)
         await world.apply([b.job("runs", gpus=8), b.job("waits", gpus=8)])
         await world.advance(90 * MINUTE)
         [row] = (await b.usage_of(world.log, world.clock.now_ms(), by="gang")).rows
         assert (row.group, row.hours) == ({"gang": "default/runs"}, "12.000000")
+
+
+@simulated
+async def test_a_running_attempt_is_not_billed_while_the_log_is_silent():
+    async with World(views=False, bookmark_s=60) as world:
+        await b.furnish(world)
+        await world.apply([b.job("runs", gpus=8)])
+        await world.advance(HOUR)
+        await world.kill("watcher")
+        await world.advance(10 * HOUR)
+        [row] = (await b.usage_of(world.log, world.clock.now_ms())).rows
+        assert (row.hours, row.unknown_hours) == ("8.000000", "80.000000")
 
 
 @simulated

@@ -7,6 +7,7 @@ from gangline_kube.cluster import Refused, Unreachable
 from gangline_kube.resources import EVENTS, JOBS, WORKLOADS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Ref
+from gangline_watcher.main import WatcherOptions
 from gangline_workloads.kinds import workload_name
 from tests.support import scenario_manifests as m
 from tests.support.scenario_async import simulated
@@ -214,10 +215,7 @@ async def test_an_endless_burst_delays_views_but_does_not_starve_them():
 
 @simulated
 async def test_an_observer_writes_nothing(monkeypatch):
-    from gangline_sim import world as simulation
-
-    watcher = simulation.Watcher
-    monkeypatch.setattr(simulation, "Watcher", lambda *a, **k: watcher(*a, **k, observe=True))
+    monkeypatch.setattr("gangline_sim.world.WatcherOptions", lambda: WatcherOptions(observe=True))
     async with Viewed() as world:
         await world.set_up(q={"cpu": 4})
         await world.apply([job("a", "q", cpu=1)])

@@ -7,7 +7,7 @@ import pytest
 from gangline_kube.resources import PODS
 from gangline_ledger.wording import timestamp
 from gangline_schemas import keys
-from gangline_schemas.inputs import GangSeen
+from gangline_schemas.inputs import GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_workloads.kinds import KINDS
 from tests.support.kinds import examples, grant_for
@@ -97,3 +97,17 @@ async def test_spares_of_a_finished_group_are_no_new_gang(rig):
     assert [(gang.uid, gang.status.outcome) for gang in await gangs(rig)] == [
         (old.uid, "Succeeded")
     ]
+
+
+@simulated
+async def test_a_lone_pod_that_is_deleted_has_not_failed(rig):
+    [pod] = examples("Pod")
+    pod["metadata"]["finalizers"] = ["example.com/keep"]
+    await rig.start()
+    name = (await rig.cluster.create(PODS, pod))["metadata"]["name"]
+    assert len(await gangs(rig)) == 1
+    await rig.cluster.delete(PODS, "default", name)
+    await end(rig, name, phase="Failed")
+    news = await rig.news(Topic.JOBS)
+    assert not [each for each in news if isinstance(each, GangSeen) and each.status.outcome]
+    assert any(isinstance(each, Gone) for each in news)

@@ -353,3 +353,16 @@ def test_unreadable_cards_are_set_aside_and_the_node_is_kept(text):
     node = node_with(text)
     assert node.cards == () and keys.HAMI_CARDS in node.problem
     assert node.allocatable["nvidia.com/gpu"] == 8
+
+
+@simulated
+async def test_a_kind_that_is_turned_off_keeps_the_gangs_that_it_held(rig):
+    await rig.start()
+    live = await rig.job("runs")
+    await KINDS["Job"].start(rig.cluster, live, 1, grant_for(KINDS["Job"].project(live)))
+    await rig.news(Topic.JOBS)
+    await rig.configure("integrations: {frameworks: [pod]}\n")
+    await asyncio.sleep(1)
+    await rig.job("later")
+    news = await rig.news(Topic.JOBS, source="Job", wait_s=5)
+    assert [each.ref.name for each in news if hasattr(each, "ref")] == ["runs"]

@@ -5,20 +5,20 @@ from collections.abc import AsyncIterator, Callable
 from itertools import takewhile
 
 from gangline_kube.cluster import Change, Conflict, Expired, Object, Page, Patch, Resource
-from gangline_kube.resources import PODS
 from gangline_sim.objects import merged, selector
 from gangline_sim.store import Review, Store, Write
 
 PAGE_ITEMS = 500
-_BOOKMARK_S = 60
 
 
 class MemoryCluster:
     """One client's connection. `review` stands for the admission policies that apply to it."""
 
-    def __init__(self, store: Store, review: Review | None = None) -> None:
+    def __init__(
+        self, store: Store, review: Review | None = None, bookmark_s: float | None = None
+    ) -> None:
         self.store = store
-        self._review = review
+        self._review, self._bookmark_s = review, bookmark_s
 
     async def list(
         self, resource: Resource, namespace: str = "", *, labels: str = "", fields: str = ""
@@ -59,9 +59,7 @@ class MemoryCluster:
                     if change := _change(resource, write, wanted):
                         yield change
                 try:
-                    # Only the pod watch's bookmarks are read, as the watcher's heartbeat.
-                    beats = resource == PODS and table.objects
-                    async with asyncio.timeout(_BOOKMARK_S if beats else None):
+                    async with asyncio.timeout(self._bookmark_s):
                         await written.wait()
                 except TimeoutError:
                     yield Change("BOOKMARK", {"metadata": {"resourceVersion": str(version)}})

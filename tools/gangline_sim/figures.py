@@ -29,7 +29,7 @@ def levels(changes: Iterable[tuple[int, float]]) -> dict[int, float]:
 def check_plot_path(path: Path) -> None:
     """Before a long run, rather than after it."""
     if find_spec("matplotlib") is None:
-        raise GanglineError("--plot needs the plot extra: run pip install 'gangline[plot]'.")
+        raise GanglineError("--plot needs the plot extra: install Gangline as 'gangline[plot]'.")
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise GanglineError(f"Cannot draw to {path}: end its name in .png, .svg or .pdf.")
     if not path.parent.is_dir():

@@ -64,6 +64,7 @@ class World:
     """Without `job_controller` there are no pods, and Jobs get no status.
 
     `cluster` is a user's connection, which passes the hold. Writes to `store` pass nothing.
+    With `bookmark_s` a quiet watch gets bookmarks, so the log has heartbeats and never rests.
     """
 
     admission: Admission  # The one that was started last.
@@ -75,6 +76,7 @@ class World:
         job_lag_ms: int = 0,
         views: bool = True,
         keep_facts: bool = True,
+        bookmark_s: float | None = None,
     ) -> None:
         self.clock = VirtualClock()
         self.store = Store(self.clock)
@@ -84,9 +86,9 @@ class World:
         # Each is called once with every accepted step.
         self.listeners: list[Callable[[Step], None]] = [self._keep_facts] if keep_facts else []
         self._loop = running_loop()
-        self._views = views
+        self._views, self._bookmark_s = views, bookmark_s
         self._settings = Settings()
-        self._steps, self._facts = -1, 0
+        self._steps = -1
         self._tasks: dict[tuple[Service, int], asyncio.Task[None]] = {}
         self._starts: Counter[Service] = Counter()
         self._applied: dict[str, Object] = {}
@@ -113,7 +115,7 @@ class World:
 
     def handles(self, service: Service, replica: int) -> Handles:
         """Called at each start. Override it to put faults between a process and the world."""
-        return Handles(self.log, MemoryCluster(self.store), self.clock)
+        return Handles(self.log, MemoryCluster(self.store, bookmark_s=self._bookmark_s), self.clock)
 
     def start(self, service: Service, replica: int = 0, turn: asyncio.Event | None = None) -> None:
         """Given a `turn`, admission stands by until it is set."""
@@ -141,9 +143,9 @@ class World:
         """Wait until nothing has been written or decided for this long."""
         await self.advance(0)
         for _ in range(_SETTLE_ROUNDS):
-            before = self.store.version, self._facts
+            before = self.store.version, self._steps
             await self.advance(quiet_ms)
-            if before == (self.store.version, self._facts):
+            if before == (self.store.version, self._steps):
                 return
         raise Stalled(f"The services are never quiet for {quiet_ms} ms.")
 
@@ -199,7 +201,6 @@ class World:
         if step.number <= self._steps:
             return
         self._steps = step.number
-        self._facts += len(step.facts)
         for fact in step.facts:
             if isinstance(fact, PolicyChanged) and Settings in (type(fact.old), type(fact.new)):
                 self._settings = fact.new if isinstance(fact.new, Settings) else Settings()

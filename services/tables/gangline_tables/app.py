@@ -25,7 +25,6 @@ from gangline_log.log import LogGap, LogUnavailable, Record
 from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
-from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from gangline_tables.publisher import KeyedLog, Publisher
 
@@ -44,12 +43,9 @@ logger = structlog.get_logger()
 
 
 async def run(log_url: str, ready: asyncio.Event) -> None:
+    """Keep the tables until cancelled. `ready` is set once they have caught up or stand by."""
     url = parse_log_url(log_url)
-    if not isinstance(url, KafkaUrl):
-        raise GanglineError(
-            "The tables need a Kafka log. On the embedded one, `gangline audit` and"
-            " `gangline usage` read the journal themselves."
-        )
+    assert isinstance(url, KafkaUrl)
     # Faust logs every rebalance at length. Its failures reach us as errors.
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.getLogger(name).level or logging.CRITICAL)
