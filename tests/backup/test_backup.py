@@ -185,7 +185,7 @@ async def test_a_stale_backup_under_running_gangs_stops_none(tmp_path, days_befo
 
 @simulated
 async def test_an_attempt_that_a_stale_backup_shows_running_is_billed_as_far_as_known(tmp_path):
-    async with World() as world:
+    async with World(bookmark_s=60) as world:
         await b.furnish(world)
         await world.apply([b.job("low", gpus=8)])
         await world.advance(HOUR)

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from gangline_kube.resources import JOBS
 from gangline_ledger.short_forms import amount
 from gangline_schemas import keys
 from gangline_schemas.topics import Topic
@@ -228,3 +229,16 @@ def test_a_pod_groups_pod_sets_are_told_by_their_pods_and_not_by_a_hash(cli, tmp
 def test_bytes_are_shown_as_people_write_them(resource):
     sizes = 2**40, 3 * 2**39, 2**30 + 12_345, 0
     assert [amount(resource, size) for size in sizes] == ["1Ti", "1536Gi", "1.0Gi", "0"]
+
+
+def test_history_leads_to_the_earlier_gang_of_the_same_name(cli, tmp_path):
+    async def story(world):
+        await submit(world, flavor("default"), *queue("q", gpus=1), job("train", "q", gpus=1))
+        await world.cluster.delete(JOBS, "default", "train")
+        await world.advance(60_000)
+        await submit(world, job("train", "q", gpus=1))
+
+    log = "--log", recorded(story, tmp_path / "log.db")
+    earlier = cli.json("history", "train", *log)["predecessor"]
+    assert f"gangline history {earlier}" in cli.text("history", "train", *log)
+    assert "predecessor" not in cli.json("history", earlier, *log)

@@ -95,8 +95,10 @@ async def watch(process: Process, watcher: Watcher, options: WatcherOptions) -> 
     process.health.waits["watcher"] = watcher.waiting_for
     process.leader.labels("watcher").set(1)
     try:
-        hold = [_keep_hold(process.api, watcher)] if process.api and not options.observe else []
-        await run_together(watcher.run(), *hold)
+        if process.api and not options.observe:
+            await run_together(watcher.run(), _keep_hold(process.api, watcher))
+        else:
+            await watcher.run()
     finally:
         process.waits("watcher")
         process.leader.labels("watcher").set(0)
