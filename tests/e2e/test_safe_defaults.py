@@ -67,7 +67,8 @@ def test_no_disruption_fails_a_gang_that_has_no_retries(gangline):
         "plain": {},
         "restarting": {"restart": "OnFailure"},
         "strict": {"rules": [ON_EXIT]},
-        "full": {"rules": [ON_EXIT] * 20},
+        # With no room for our rule, a FailJob rule would match the killed container.
+        "full": {"rules": [ON_EXIT | {"action": "Count"}] * 20},
     }
     names = [f"{kind}-{number}" for kind in kinds for number in range(3)]
     kubectl.apply([fragile(name, **kinds[name[:-2]]) for name in names], "--validate=false")
