@@ -125,9 +125,8 @@ class Gang:
     @property
     def going(self) -> bool:
         """Whether what it holds will soon be free. An ended gang's pods may run on for ever."""
-        ending = (
-            self.phase is Phase.ENDING and self.stuck_at_ms is not None and not self.others_run_on
-        )
+        terminating = self.stuck_at_ms is not None and not self.others_run_on
+        ending = self.phase is Phase.ENDING and terminating
         return self.grant is not None and (self.phase in LEAVING or ending)
 
     @property

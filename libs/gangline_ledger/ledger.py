@@ -50,7 +50,7 @@ class Ledger:
             case f.RecordsSetAside():
                 earlier = self.set_aside.get(fact.topic)
                 count = fact.count + (earlier.count if earlier else 0)
-                self.set_aside[fact.topic] = fact.model_copy(update={"count": count})
+                self.set_aside[fact.topic] = fact.evolve(count=count)
             case f.GangQueued() if fact.gang not in self.gangs:
                 self.gangs[fact.gang] = self.backoffs.inherited_by(lifecycle.begin(fact, now_ms))
             case _:
@@ -99,15 +99,10 @@ class Ledger:
             set_aside=dict(sorted(self.set_aside.items())),
             backoffs=dict(sorted(self.backoffs.by_owner.items())) or None,
         )
-        items: list[_Rest | Gang] = [rest, *(self.gangs[uid] for uid in sorted(self.gangs))]
-        counted = (tally.TAG + saved.encode() for saved in [self.tally.save()])
-        lines = (
-            b"ledger " + item.encode()
-            if isinstance(item, _Rest)
-            else b"gang " + _GANG.dump_json(item, exclude_none=True)
-            for item in items
-        )
-        return chain(counted, lines)
+        gangs = [self.gangs[uid] for uid in sorted(self.gangs)]
+        parts = (tally.TAG, self.tally.save()), (b"ledger ", rest)
+        lines = (b"gang " + _GANG.dump_json(gang, exclude_none=True) for gang in gangs)
+        return chain((tag + part.encode() for tag, part in parts), lines)
 
     @classmethod
     def load(cls, lines: Iterable[bytes]) -> "Ledger":

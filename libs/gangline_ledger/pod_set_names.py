@@ -8,15 +8,15 @@ from gangline_schemas.reasons import Reason, Shortfall
 
 
 def readable(reason: Reason, ref: Ref, request: f.Request) -> Reason:
-    return reason.model_copy(update={"shortfalls": _renamed(reason.shortfalls, ref, request)})
+    return reason.evolve(shortfalls=_renamed(reason.shortfalls, ref, request))
 
 
 def readable_fact(fact: f.AnyGangFact, request: f.Request) -> f.AnyGangFact:
     match fact:
         case f.GangDeferred():
-            return fact.model_copy(update={"reason": readable(fact.reason, fact.ref, request)})
+            return fact.evolve(reason=readable(fact.reason, fact.ref, request))
         case f.GangAdmitted():
-            return fact.model_copy(update={"skipped": _renamed(fact.skipped, fact.ref, request)})
+            return fact.evolve(skipped=_renamed(fact.skipped, fact.ref, request))
     return fact
 
 
@@ -30,6 +30,5 @@ def _renamed(
         for each, demand in zip(request.spec.pod_sets, request.demands, strict=False)
     }
     return tuple(
-        short.model_copy(update={"pod_set": names.get(short.pod_set, short.pod_set)})
-        for short in shortfalls
+        short.evolve(pod_set=names.get(short.pod_set, short.pod_set)) for short in shortfalls
     )

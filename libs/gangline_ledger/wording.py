@@ -80,9 +80,8 @@ def describe_reason(reason: Reason) -> str:
         case Wait.BEHIND_HEAD:
             lead = f"waits behind {others}"
         case Wait.WOULD_DELAY_HEAD:
-            lead = f"would delay {others}, " + (
-                f"whose start is reserved for {until}" if until else "for which the queue drains"
-            )
+            why = f"whose start is reserved for {until}" if until else "for which the queue drains"
+            lead = f"would delay {others}, {why}"
         case Wait.OTHERS_NOT_READY:
             lead = (
                 "has quota, but blockAdmission holds it: it does not fit on the nodes beside"
@@ -116,9 +115,7 @@ def describe_slices(slices: tuple[Slice, ...]) -> str:
         if amount and resource != "pods":
             by_flavor[flavor].append(f"{format_amount(resource, amount)} {resource}")
     text = counted(sum(piece.count for piece in slices), "pod")
-    amounts = "; ".join(
-        f"{', '.join(parts)} on {flavor}" for flavor, parts in by_flavor.items() if parts
-    )
+    amounts = "; ".join(f"{', '.join(each)} on {name}" for name, each in by_flavor.items() if each)
     return f"{text}, {amounts}" if amounts else text
 
 

@@ -84,16 +84,15 @@ class Reports:
             return request, None
         fact = GangQueued(gang="new", ref=ref, attempt=0, created_ms=0, position=0, request=request)
         with self._state.snapshot(0) as snapshot:
-            found = FlavorAssigner(
-                snapshot, lifecycle.begin(fact, 0), queue, preempt=False
-            ).assign()
+            gang = lifecycle.begin(fact, 0)
+            found = FlavorAssigner(snapshot, gang, queue, preempt=False).assign()
         return request, None if found.viable else found.reason()
 
     def refusal(self, namespace: str, spec: GangSpec, *, likely: bool) -> str | None:
         """Why the API server is sure to refuse a gang's pods, or else is `likely` to."""
         policies = self.policies
         pods = [pod_of(each, policies.limits(namespace), policies) for each in spec.pod_sets]
-        demands = resolve(namespace, spec, {}, policies).demands
+        demands = list(resolve(namespace, spec, {}, policies).demands)
         others = refusals.likely(namespace, spec, policies) if likely else iter(())
         return refusals.certain(namespace, spec, pods, demands, policies) or next(others, None)
 
@@ -153,9 +152,9 @@ class Reports:
     def _report(self, queue: Queue) -> QueueReport:
         cohorts = tuple(node.name for node in queue.path())[1:]
         running = len(self._capacity.holders.get(queue.name, ()))
-        quotas, used = queue.quotas, dict(queue.used)
+        share, used = queue.share(), dict(queue.used)
         return QueueReport(
-            queue.policy, queue.inactive, cohorts, queue.share(), quotas, used, running
+            queue.policy, queue.inactive, cohorts, share, queue.quotas, used, running
         )
 
 
@@ -172,12 +171,8 @@ def _lent_under(root: QuotaNode) -> Iterator[tuple[tuple[str, FlavorResource], i
     queues = list(root.queues())
     cohorts = {node for queue in queues for node in queue.path() if node is not queue}
     for pair in root.total:
-        idle = {
-            q.name: max(
-                0, q.total.get(pair, 0) - max(q.used.get(pair, 0), q.guaranteed.get(pair, 0))
-            )
-            for q in queues
-        }
+        kept = {q: max(q.used.get(pair, 0), q.guaranteed.get(pair, 0)) for q in queues}
+        idle = {q.name: max(0, q.total.get(pair, 0) - kept[q]) for q in queues}
         shared = sum(cohort.quotas[pair].nominal for cohort in cohorts if pair in cohort.quotas)
         borrowed = sum(max(0, q.used.get(pair, 0) - q.total.get(pair, 0)) for q in queues)
         left = sum(idle.values())

@@ -16,9 +16,5 @@ MAX_POLICY_BYTES = 300_000
 MAX_VICTIMS = 800
 
 
-def size_of(parts: Iterable[Model]) -> int:
-    return sum(len(part.encode()) for part in parts)
-
-
 def fits_one_decision(parts: Iterable[Model]) -> bool:
-    return size_of(parts) <= MAX_DECISION_BYTES
+    return sum(len(part.encode()) for part in parts) <= MAX_DECISION_BYTES

@@ -28,6 +28,10 @@ class Model(BaseModel):
     def encode(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)
 
+    def evolve(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
+        return self.model_copy(update=changes)
+
     def shared(self) -> Self:
         """One object for all that are equal. A model is large, and many gangs are alike."""
         return cast(Self, _SHARED.setdefault((type(self), blake2b(self.encode()).digest()), self))

@@ -124,4 +124,4 @@ def test_counts_and_room_follow_the_nodes():
     assert nodes.set_node(node("a", 16, labels={"k": "v"}))
     assert nodes.place("g", need(), 9, PACK) == {"a": 9}
     assert nodes.count({"k": "v"}) == 1
-    assert not nodes.set_node(nodes.get("a").model_copy(update={"version": 2}))
+    assert not nodes.set_node(node("a", 16, labels={"k": "v"}).evolve(version=2))

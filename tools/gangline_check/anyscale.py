@@ -8,9 +8,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, ConfigDict, Field
 
 from gangline_schemas import keys
-from gangline_schemas.api.base import Count, DurationMs, Int32, OpenPart, Quantity
+from gangline_schemas.api.base import OpenPart
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.api.validation import InvalidObject, Problem, located, nearest, validate
+from gangline_schemas.api.values import Count, DurationMs, Int32, Quantity
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, format_path
 from gangline_schemas.durations import format_duration
 

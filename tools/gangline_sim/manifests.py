@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gangline_kube.cluster import Object
-from gangline_schemas.api.base import Count, Faults, Name, OpenPart, rule
+from gangline_schemas.api.base import OpenPart
 from gangline_schemas.api.builtin import Quantities, Toleration
 from gangline_schemas.api.configuration import to_settings
 from gangline_schemas.api.flavors import Taint
 from gangline_schemas.api.policies import POLICY_KINDS, to_policy
+from gangline_schemas.api.rules import Faults, rule
 from gangline_schemas.api.validation import InvalidObject, Problem, located, validate
+from gangline_schemas.api.values import Count, Name
 from gangline_schemas.documents import Document
 from gangline_schemas.gangs import MAX_PODS
 from gangline_stack.pod_behaviour import BadAnnotation, behaviour_of

@@ -8,8 +8,10 @@ from typing import Literal
 from pydantic import Field
 
 from gangline_kube.cluster import Object
-from gangline_schemas.api.base import DurationMs, Faults, OpenPart, rule
+from gangline_schemas.api.base import OpenPart
+from gangline_schemas.api.rules import Faults, rule
 from gangline_schemas.api.validation import InvalidObject, Problem, located, nearest, validate
+from gangline_schemas.api.values import DurationMs
 from gangline_schemas.documents import Document, InvalidDocument, read_file
 from gangline_sim.manifests import KINDS, check
 from gangline_sim.objects import merged

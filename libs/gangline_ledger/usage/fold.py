@@ -37,11 +37,10 @@ def running_rows(tally: Tally, now_ms: int, last_step_ms: int) -> Iterator[Usage
     known_ms = last_step_ms if silent else now_ms
     for uid, holding in tally.holdings.items():
         if holding.started_ms is not None:
-            returned = tuple(c.model_copy(update={"amount": -c.amount}) for c in holding.charges)
-            held = {"since_ms": holding.started_ms, "at_ms": known_ms, "charges": returned}
-            unknown = {"unknown_until_ms": now_ms if silent else None}
-            billing = holding.admission.model_copy(update=held | unknown)
-            spans = (*_spans(tally, billing, -1), *_not_held(tally, uid, known_ms))
+            returned = tuple(c.evolve(amount=-c.amount) for c in holding.charges)
+            billing = holding.admission.evolve(since_ms=holding.started_ms, at_ms=known_ms)
+            billing = billing.evolve(charges=returned, unknown_until_ms=now_ms if silent else None)
+            spans = (*_spans(tally, billing), *_not_held(tally, uid, known_ms))
             about = f.About(gang=uid, ref=holding.ref, attempt=holding.attempt)
             yield _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False)
 
@@ -65,7 +64,7 @@ def audit_events(step: Step, numbers: list[int]) -> Iterator[AuditEvent]:
 
 
 def _closed(tally: Tally, fact: f.GangReleased | f.GangReshaped) -> Iterator[Span]:
-    yield from (span for span in _spans(tally, fact.billing, -1) if span.amount > 0)
+    yield from (span for span in _spans(tally, fact.billing) if span.amount > 0)
     if isinstance(fact, f.GangReleased):
         yield from _not_held(tally, fact.gang, fact.billing.at_ms)
 
@@ -74,19 +73,19 @@ def _not_held(tally: Tally, uid: str, end_ms: int) -> Iterator[Span]:
     """What is returned counts from the attempt's start, even if it was taken back only later."""
     if holding := tally.holdings.get(uid):
         for billing in holding.regained:
-            before = billing.model_copy(update={"at_ms": min(billing.at_ms, end_ms)})
-            yield from (span for span in _spans(tally, before, -1) if span.amount < 0)
+            before = billing.evolve(at_ms=min(billing.at_ms, end_ms))
+            yield from (span for span in _spans(tally, before) if span.amount < 0)
 
 
 def _unknown(tally: Tally, billing: f.Billing) -> tuple[Span, ...] | None:
     if billing.unknown_until_ms is None:
         return None
-    period = {"since_ms": billing.at_ms, "at_ms": billing.unknown_until_ms}
-    return tuple(s for s in _spans(tally, billing.model_copy(update=period), -1) if s.amount > 0)
+    period = billing.evolve(since_ms=billing.at_ms, at_ms=billing.unknown_until_ms)
+    return tuple(span for span in _spans(tally, period) if span.amount > 0)
 
 
-def _spans(tally: Tally, billing: f.Billing, sign: int) -> Iterator[Span]:
-    """Each charge from `since_ms` to `at_ms`, cut where its flavor's prices changed."""
+def _spans(tally: Tally, billing: f.Billing) -> Iterator[Span]:
+    """Each returned charge from `since_ms` to `at_ms`, cut where its flavor's prices changed."""
     for charge in billing.charges:
         (_, first), *later = tally.prices.get(charge.flavor) or ((0, {}),)
         periods = [(billing.since_ms, first), *later, (billing.at_ms, {})]
@@ -96,7 +95,7 @@ def _spans(tally: Tally, billing: f.Billing, sign: int) -> Iterator[Span]:
                 yield Span(
                     flavor=charge.flavor,
                     resource=charge.resource,
-                    amount=sign * charge.amount,
+                    amount=-charge.amount,
                     from_ms=from_ms,
                     to_ms=to_ms,
                     hourly_price=prices.get(charge.resource),

@@ -66,11 +66,8 @@ class Sum:
 
     @property
     def cost(self) -> Fraction | None:
-        costs = [
-            Fraction(price) * hours(self.resource, held)
-            for price, (held, _) in self.by_price.items()
-            if price
-        ]
+        priced = ((price, held) for price, (held, _) in self.by_price.items() if price)
+        costs = [Fraction(price) * hours(self.resource, held) for price, held in priced]
         return sum(costs, Fraction()) if costs else None
 
 

@@ -105,10 +105,8 @@ class DailyUsage:
                 del self._values[key]
                 self._changed.add(key)
         changed, self._changed = sorted(self._changed), set()
-        return [
-            ("/".join(key), self._values[key][1] if key in self._values else None)
-            for key in changed
-        ]
+        values = self._values
+        return [("/".join(key), values[key][1] if key in values else None) for key in changed]
 
 
 def _additions(rows: list[UsageRow]) -> dict[_DayKey, list[tuple[Span, int, bool]]]:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from gangline_ledger.charges import Usage
+from gangline_ledger.charges import Usage, pod_counts
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.preempt.victims import Victim
@@ -42,11 +42,9 @@ class Assignment(NamedTuple):
         return self.mode >= Mode.PREEMPT
 
     def grant(self, gang: Gang, queue: Queue) -> Grant:
-        reduced = {}
-        for pod_set, demand in zip(gang.request.spec.pod_sets, gang.request.demands, strict=True):
-            count = sum(piece.count for piece in self.slices if piece.pod_set == pod_set.name)
-            if count < demand.count:
-                reduced[pod_set.name] = count
+        counts = pod_counts(self.slices)
+        asked = zip(gang.request.spec.pod_sets, gang.request.demands, strict=True)
+        reduced = {s.name: counts[s.name] for s, demand in asked if counts[s.name] < demand.count}
         return Grant(cluster_queue=queue.name, slices=self.slices, reduced=reduced)
 
     def reason(self) -> Reason:

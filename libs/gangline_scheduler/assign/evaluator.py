@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from gangline_ledger.charges import usage_of
 from gangline_scheduler.assign.assignment import Assignment, Mode
-from gangline_scheduler.capacity.fitting import Fit, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.fitting import Choices, Fit, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.preempt import pool_rules, queue_policy, rollouts
 from gangline_scheduler.preempt.victims import Preemption, Victim
@@ -23,17 +23,13 @@ class AssignmentEvaluator:
     """Fits a choice of flavors, and looks for victims if that falls short."""
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        fitter: Fitter,
-        preempt: bool,
-        backfill_check: BackfillCheck | None,
+        self, snapshot: Snapshot, fitter: Fitter, preempt: bool, check: BackfillCheck | None
     ) -> None:
         self._snapshot, self._fitter = snapshot, fitter
         self._gang, self._queue = fitter.gang, fitter.queue
-        self._preempt, self._backfill_check = preempt, backfill_check
+        self._preempt, self._backfill_check = preempt, check
 
-    def __call__(self, choices: Sequence[PodSetAssignment]) -> Assignment:
+    def __call__(self, choices: Choices) -> Assignment:
         fit = self._fitter.fit(choices)
         if not fit.shortfalls:
             return self._viable(Preemption(fit), ())
@@ -50,9 +46,7 @@ class AssignmentEvaluator:
         mode = Mode.NO_VICTIMS if entitled and short_of_quota else Mode.NO_FIT
         return Assignment(mode, wanted, self._queue.borrowing_height(wanted), shortfalls=shortfalls)
 
-    def _victims(
-        self, choices: Sequence[PodSetAssignment], fit: Fit, entitled: bool
-    ) -> Preemption | None:
+    def _victims(self, choices: Choices, fit: Fit, entitled: bool) -> Preemption | None:
         """Under a pool's rules and then the queue's, or else as a step of its own rollout."""
         snapshot, fitter = self._snapshot, self._fitter
         pool = pool_rules.preempt(snapshot, fitter, choices)
@@ -70,9 +64,8 @@ class AssignmentEvaluator:
         fair = self._snapshot.capacity.policies.settings.fair_strategies
         if queue.policy.preempt_to_borrow or (fair and queue.policy.reclaim != "Never"):
             return True
-        pairs = {
-            (s.flavor, s.resource): s.needed for s in fit.shortfalls if s.flavor and s.resource
-        }
+        short = fit.shortfalls
+        pairs = {(s.flavor, s.resource): s.needed for s in short if s.flavor and s.resource}
         return all(
             needed <= queue.total.get(pair, 0) or queue.lender(pair, needed).parent is not None
             for pair, needed in pairs.items()
@@ -84,8 +77,7 @@ class AssignmentEvaluator:
         usage = {pair: n + prior.get(pair, 0) for pair, n in usage_of(slices).items()}
         if detail := self._too_large(slices, victims):
             reason = Assignment(Mode.NO_FIT, usage, shortfalls=shortfalls).reason()
-            objection: Reason | None = reason.model_copy(update={"detail": detail})
-            return Assignment(Mode.NO_FIT, usage, objection=objection)
+            return Assignment(Mode.NO_FIT, usage, objection=reason.evolve(detail=detail))
         if self._backfill_check and (objection := self._backfill_check(slices, victims)):
             return Assignment(Mode.NO_FIT, usage, objection=objection)
         if not victims:
@@ -113,5 +105,5 @@ def _after_evictions(now: Fit, best: Fit) -> tuple[Shortfall, ...]:
     """Where the nodes would be short even then, that is the better reason."""
     if not any(short.cause == "Nodes" for short in best.shortfalls):
         return now.shortfalls
-    hopeless = (s.model_copy(update={"detail": _NO_EVICTION_HELPS}) for s in best.shortfalls)
+    hopeless = (s.evolve(detail=_NO_EVICTION_HELPS) for s in best.shortfalls)
     return (*hopeless, *(short for short in now.shortfalls if short.cause == "Quota"))

@@ -95,17 +95,12 @@ class FlavorAssigner:
     def _uncovered(self, counts: Sequence[int]) -> Iterator[Shortfall]:
         if self._snapshot.capacity.policies.settings.ignore_undeclared:
             return
-        request = self._gang.request
-        for pod_set, demand, count in zip(
-            request.spec.pod_sets, request.demands, counts, strict=True
-        ):
+        pod_sets, demands = self._gang.request.spec.pod_sets, self._gang.request.demands
+        for pod_set, demand, count in zip(pod_sets, demands, counts, strict=True):
             for resource, each in demand.charged.items():
-                if each * count and resource not in self._queue.covered:
+                if (needed := each * count) and resource not in self._queue.covered:
                     yield Shortfall(
-                        cause="Uncovered",
-                        pod_set=pod_set.name,
-                        resource=resource,
-                        needed=each * count,
+                        cause="Uncovered", pod_set=pod_set.name, resource=resource, needed=needed
                     )
 
     def _choose(
@@ -138,12 +133,8 @@ class FlavorAssigner:
         # A pod set spans in one resource group, and only if its pods can be gated.
         spans = spans and len(choice.options) == 1 and not pod_set.constraints.node_name
         beside = [self._flavor(name) for o in choice.options for name in o.flavors.values()]
-        if len(names) > 1:
-            skipped += (
-                Shortfall(cause="TimedOut", pod_set=pod_set.name, flavor=name)
-                for name in names[1:]
-                if name in self._gang.avoid
-            )
+        timed_out = (name for name in names[1:] if name in self._gang.avoid)
+        skipped += (Shortfall(cause="TimedOut", pod_set=pod_set.name, flavor=n) for n in timed_out)
         spanned: list[Option] = []
         for name in names:
             why = mismatch(self._flavor(name), pod_set.constraints, beside)
@@ -172,9 +163,8 @@ class FlavorAssigner:
             return None
         groups = list(self._groups(choice.pod_set))
         later = [entry.flavor for g in groups[groups.index(group) + 1 :] for entry in g.flavors]
-        if self._snapshot.capacity.fixed_flavor(
-            [flavor, *choice.options[0].flavors.values(), *later]
-        ):
+        names = [flavor, *choice.options[0].flavors.values(), *later]
+        if self._snapshot.capacity.fixed_flavor(names):
             return None
         return f"they require one {level}, and it is elastic; give it a topologyName"
 

@@ -103,13 +103,9 @@ class Capacity:
         selector = {**pod_set.constraints.node_selector, **piece.node_labels}
         tolerations = pod_set.constraints.tolerations + piece.tolerations
         if runtime := self.policies.get(RuntimeClass, pod_set.shape.runtime_class):
-            selector, tolerations = (
-                selector | runtime.node_selector,
-                tolerations + runtime.tolerations,
-            )
-        constraints = pod_set.constraints.model_copy(
-            update={"node_selector": selector, "tolerations": tolerations}
-        )
+            selector |= runtime.node_selector
+            tolerations += runtime.tolerations
+        constraints = pod_set.constraints.evolve(node_selector=selector, tolerations=tolerations)
         real, exclusive = gang.request.demands[index].real, pooled or is_pooled([piece])
         return Need(real, pod_set.shape, constraints, exclusive, self._levels(piece, constraints))
 

@@ -1,6 +1,5 @@
 """Whether chosen flavors hold a gang now: cohort quota, then pool partitions, then nodes."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -33,6 +32,9 @@ class PodSetAssignment(NamedTuple):
     resources: Sequence[str]
 
 
+Choices = Sequence[PodSetAssignment]
+
+
 class Fit(NamedTuple):
     """The slices that a gang would hold, or what is short."""
 
@@ -49,7 +51,7 @@ class FitOptions(NamedTuple):
     quota: bool = True
 
 
-_PLAIN = FitOptions()
+PLAIN = FitOptions()
 
 
 class Fitter:
@@ -72,7 +74,7 @@ class Fitter:
         charged = self.gang.request.demands[choice.pod_set].charged
         return {(option.flavors[name], name): charged[name] for name in choice.resources}
 
-    def fit(self, choices: Sequence[PodSetAssignment], options: FitOptions = _PLAIN) -> Fit:
+    def fit(self, choices: Choices, options: FitOptions = PLAIN) -> Fit:
         slices: list[Slice] = []
         taken = dict(self.prior)
         with Overlay(self.capacity) as so_far:
@@ -94,7 +96,7 @@ class Fitter:
                     return Fit(shortfalls=_of_choice(choice, left, shortfalls))
         return Fit(tuple(slices))
 
-    def accepts(self, slices: Sequence[Slice], options: FitOptions = _PLAIN) -> bool:
+    def accepts(self, slices: Sequence[Slice], options: FitOptions = PLAIN) -> bool:
         """Whether exactly these slices fit, on the same partitions and nodes."""
         if options.quota:
             for pair, amount in usage_of(slices).items():
@@ -154,13 +156,13 @@ class Fitter:
         opening = capacity.pools.open_to(gang, flavor, options.victims) if pooled else []
         where = Shortfall(cause="Pool", pod_set=piece.pod_set, flavor=flavor, needed=1)
         if pooled and not opening:
-            return Fit(shortfalls=(_with(where, detail="no partition has a rule for it"),))
+            return Fit(shortfalls=(where.evolve(detail="no partition has a rule for it"),))
         need = capacity.need_of(gang, piece, pooled=pooled)
         packing, shortfalls = capacity.policies.settings.packing, list[Shortfall]()
         nodes = capacity.nodes.place(gang.uid, need, piece.count, packing)
         if isinstance(nodes, Misfit):
             numbers = {"needed": piece.count, "available": nodes.fitting, "nodes": nodes.causes}
-            shortfalls.append(_with(where, cause="Nodes", detail=nodes.detail, **numbers))
+            shortfalls.append(where.evolve(cause="Nodes", detail=nodes.detail, **numbers))
             if piece.span and nodes.fitting:
                 nodes = capacity.nodes.place(gang.uid, need, nodes.fitting, packing)
             if isinstance(nodes, Misfit):
@@ -170,14 +172,14 @@ class Fitter:
             own = {n: m for n in nodes if (m := capacity.pools.held(supposed_owner(gang), n))}
             machines = assign_machines(nodes, own, opening)
             if len(machines) < len(nodes):
-                shortfalls.append(_with(where, needed=len(nodes), available=len(machines)))
+                shortfalls.append(where.evolve(needed=len(nodes), available=len(machines)))
                 if not piece.span:
                     return Fit(shortfalls=tuple(shortfalls))
         pinned = not (need.constraints.unmodelled or need.constraints.node_name)
         if not pinned and nodes:
             # The scheduler chooses its nodes, so only a selector keeps them in one domain.
             domain = capacity.nodes.required_labels(next(iter(nodes)), need)
-            piece = piece.model_copy(update={"node_labels": piece.node_labels | domain})
+            piece = piece.evolve(node_labels=piece.node_labels | domain)
         return Fit(split_by_machine(piece, nodes, machines, pinned), tuple(shortfalls))
 
     def _partition_holds(self, piece: Slice, placement: Placement, options: FitOptions) -> bool:
@@ -219,18 +221,11 @@ def split_by_machine(
     piece: Slice, nodes: Mapping[str, int], machines: Mapping[str, Machine | None], pinned: bool
 ) -> tuple[Slice, ...]:
     """One slice for each partition. Nodes that are not in `machines` are left out."""
-    groups: dict[Machine | None, Counter[str]] = {}
+    groups: dict[Machine | None, dict[str, int]] = {}
     for node in sorted(nodes.keys() & machines.keys()):
-        groups.setdefault(machines[node], Counter())[node] = nodes[node]
-    return tuple(
-        piece.model_copy(
-            update={
-                "count": group.total(),
-                "placement": Placement(nodes=dict(group), pinned=pinned, machine=machine),
-            }
-        )
-        for machine, group in groups.items()
-    )
+        groups.setdefault(machines[node], {})[node] = nodes[node]
+    places = (Placement(nodes=own, pinned=pinned, machine=m) for m, own in groups.items())
+    return tuple(piece.evolve(count=sum(p.nodes.values()), placement=p) for p in places)
 
 
 def _of_choice(
@@ -241,8 +236,4 @@ def _of_choice(
         return tuple(shortfalls)
     *earlier, last = shortfalls
     spanned = f"its flavors together take {choice.pods - left} of its {choice.pods} pods"
-    return _with(last, detail="; ".join(filter(None, (last.detail, spanned)))), *earlier
-
-
-def _with(shortfall: Shortfall, **changes: object) -> Shortfall:
-    return shortfall.model_copy(update=changes)
+    return last.evolve(detail="; ".join(filter(None, (last.detail, spanned)))), *earlier

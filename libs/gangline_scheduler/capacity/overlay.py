@@ -44,7 +44,15 @@ class Overlay:
     def add(self, gang: Gang, queue: str, slices: Sequence[Slice]) -> str:
         """Returns the key for `drop`. With no queue, only nodes and machines are taken."""
         key = f"{gang.uid}:{next(self._serials)}"
-        self._make(key, partial(self._addition, key, gang, queue, slices))
+
+        def addition(sign: int) -> None:
+            self._capacity.charge(supposed_owner(gang), gang, queue, slices, sign)
+            if sign > 0:
+                self._capacity.plan(key, gang, slices)
+            elif is_placed(slices):
+                self._capacity.nodes.set_plan(key, ())
+
+        self._make(key, addition)
         return key
 
     def use(self, queue: Queue, usage: Usage, sign: int = 1) -> Self:
@@ -87,15 +95,6 @@ class Overlay:
             self._capacity.nodes.hide(gang.uid, gang.attempt)
         else:
             self._capacity.nodes.show(gang.uid)
-
-    def _addition(
-        self, key: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int
-    ) -> None:
-        self._capacity.charge(supposed_owner(gang), gang, queue, slices, sign)
-        if sign > 0:
-            self._capacity.plan(key, gang, slices)
-        elif is_placed(slices):
-            self._capacity.nodes.set_plan(key, ())
 
 
 def supposed_owner(gang: Gang) -> str:

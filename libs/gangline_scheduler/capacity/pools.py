@@ -16,12 +16,8 @@ Part = tuple[str, str]
 
 def pool_problem(pool: Pool, policies: Policies) -> str | None:
     """What is wrong with a pool among the other policy objects."""
-    owners = {
-        kind.flavor: other.name
-        for other in policies.all(Pool)
-        if other.name != pool.name
-        for kind in other.machine_types
-    }
+    others = (other for other in policies.all(Pool) if other.name != pool.name)
+    owners = {kind.flavor: other.name for other in others for kind in other.machine_types}
     for index, kind in enumerate(pool.machine_types):
         field = f"spec.machineTypes[{index}].flavor"
         if policies.get(Flavor, kind.flavor) is None:
@@ -38,11 +34,8 @@ class Pools:
     def __init__(self, policies: Policies, nodes: Nodes) -> None:
         self._policies = policies
         self._nodes = nodes
-        self.types = {
-            kind.flavor: (pool.name, kind)
-            for pool in policies.all(Pool)
-            for kind in pool.machine_types
-        }
+        pools = policies.all(Pool)
+        self.types = {kind.flavor: (p.name, kind) for p in pools for kind in p.machine_types}
         self.used: Counter[Part] = Counter()
         self._used_by_rule: Counter[tuple[Part, int]] = Counter()
         # Two pod sets of one gang can share a machine, which then counts once.

@@ -32,6 +32,7 @@ class QuotaNode:
             for resource, quota in entry.quotas.items()
         }
         self.total: Usage = {pair: quota.nominal for pair, quota in self.quotas.items()}
+        self._borrowing_limits = {pair: q.borrowing_limit for pair, q in self.quotas.items()}
         self.guaranteed: Usage = {}
         self.used: Usage = {}
 
@@ -63,7 +64,7 @@ class QuotaNode:
         if self.parent is None:
             return total - used
         above = self.parent.available(pair)
-        if (limit := self._borrowing_limit(pair)) is not None:
+        if (limit := self._borrowing_limits.get(pair)) is not None:
             kept = self.guaranteed.get(pair, 0)
             above = min(above, total - kept - max(0, used - kept) + limit)
         return self.unused_guarantee(pair) + above
@@ -74,7 +75,7 @@ class QuotaNode:
         if self.parent is None:
             return total
         reach = self.guaranteed.get(pair, 0) + self.parent.potential(pair)
-        limit = self._borrowing_limit(pair)
+        limit = self._borrowing_limits.get(pair)
         return reach if limit is None else min(reach, total + limit)
 
     def unused_guarantee(self, pair: FlavorResource) -> int:
@@ -113,10 +114,6 @@ class QuotaNode:
             if lendable := sum(self.parent.potential(pair) for pair in pairs):
                 largest = max(largest, 1000 * amount / lendable)
         return largest
-
-    def _borrowing_limit(self, pair: FlavorResource) -> int | None:
-        quota = self.quotas.get(pair)
-        return quota.borrowing_limit if quota else None
 
     def settle(self, root: "QuotaNode") -> None:
         self.root = root

@@ -25,7 +25,11 @@ def pod_total(shape: PodShape) -> Amounts:
 
 def with_defaults(shape: PodShape, ranges: Sequence[Limits]) -> PodShape:
     """A template's pod as the API server completes it: its own limits beat a LimitRange."""
-    limits, requests = _defaults(ranges)
+    limits: Amounts = {}
+    requests: Amounts = {}
+    for rule in ranges:
+        if rule.type == "Container":
+            limits, requests = rule.default_limits | limits, rule.default_requests | requests
     containers = tuple(
         Container(
             role=each.role,
@@ -39,7 +43,7 @@ def with_defaults(shape: PodShape, ranges: Sequence[Limits]) -> PodShape:
         named = {r for each in containers for r in each.requests} & {"cpu", "memory"}
         implied = {r: n for r, n in whole.limits.items() if r not in named}
         whole = Container(requests=implied | whole.requests, limits=whole.limits)
-    return shape.model_copy(update={"containers": containers, "pod_level": whole})
+    return shape.evolve(containers=containers, pod_level=whole)
 
 
 def total_requests(pod: PodShape) -> Amounts:
@@ -49,7 +53,7 @@ def total_requests(pod: PodShape) -> Amounts:
 
 def total_limits(pod: PodShape) -> Amounts:
     """The limits of a pod from `with_defaults`, without overhead."""
-    return _add_up(pod.model_copy(update={"overhead": None}), lambda container: container.limits)
+    return _add_up(pod.evolve(overhead=None), lambda container: container.limits)
 
 
 def charged_requests(pod: PodShape, settings: Settings, covered: Collection[str]) -> Amounts:
@@ -61,15 +65,6 @@ def charged_requests(pod: PodShape, settings: Settings, covered: Collection[str]
 
     total = _add_up(pod, lambda container: container.requests, charge)
     return total | {"pods": 1} if "pods" in covered else total
-
-
-def _defaults(ranges: Sequence[Limits]) -> tuple[Amounts, Amounts]:
-    limits: Amounts = {}
-    requests: Amounts = {}
-    for rule in ranges:
-        if rule.type == "Container":
-            limits, requests = rule.default_limits | limits, rule.default_requests | requests
-    return limits, requests
 
 
 def _add_up(
@@ -89,14 +84,11 @@ def _add_up(
     total = _raise_to(_add(mains, sidecars), init_peak)
     if shape.pod_level:
         whole = amounts_of(shape.pod_level)
-        total.update(convert({r: n for r, n in whole.items() if _is_pod_level(r)}))
+        pod_level = (r for r in whole if r in ("cpu", "memory") or r.startswith("hugepages-"))
+        total.update(convert({resource: whole[resource] for resource in pod_level}))
     if shape.overhead:
         _add(total, convert(shape.overhead))
     return {resource: ceil(amount) for resource, amount in sorted(total.items())}
-
-
-def _is_pod_level(resource: str) -> bool:
-    return resource in ("cpu", "memory") or resource.startswith("hugepages-")
 
 
 def _add(into: dict[str, int | Fraction], amounts: Exact) -> dict[str, int | Fraction]:

@@ -1,13 +1,13 @@
-"""Backfill: a queue's first blocked gang state a start, and later gangs may not delay it."""
+"""Backfill: a queue's first blocked gang is booked a start, and later gangs may not delay it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import time_limit_ms
 from gangline_ledger.gang import Gang, QueueKey
+from gangline_scheduler.assign.evaluator import BackfillCheck
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.capacity import is_placed
 from gangline_scheduler.capacity.overlay import Overlay
@@ -40,40 +40,48 @@ class Bookings:
     def forget(self) -> None:
         self._found.clear()
 
-    def prepare(self, gang: Gang, queue: Queue) -> "BookingCheck | None":
+    def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
         capacity = self._snapshot.capacity
         backfilling = capacity.trees.backfilling
+        if backfilling and not capacity.has_fixed_flavor(queue):
+            backfilling = [q for q in queue.root.queues() if q.policy.strategy == "Backfill"]
         if not backfilling:
             return None
-        if not capacity.has_fixed_flavor(queue):
-            backfilling = [
-                other for other in queue.root.queues() if other.policy.strategy == "Backfill"
-            ]
-        return BookingCheck(self, gang, queue, backfilling) if backfilling else None
 
-    def ahead_of(self, place: QueueKey, queue: Queue) -> Booking | None:
+        def check(slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
+            """Objects to slices that would delay a booking of an earlier gang."""
+            borrows, placed = queue.borrowing_height(usage_of(slices)) > 0, is_placed(slices)
+            for other in backfilling:
+                # Another queue's own nominal quota is its own, but shared quota and nodes are not.
+                shares = other is queue or placed or (borrows and other.root is queue.root)
+                booking = self._ahead_of(gang.queue_key, other) if shares else None
+                if (
+                    booking
+                    and self._binds(booking)
+                    and self._delays(booking, gang, slices, victims)
+                ):
+                    head = booking.head.ref
+                    return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(head,), until_ms=booking.at_ms)
+            return None
+
+        return check
+
+    def _ahead_of(self, place: QueueKey, queue: Queue) -> Booking | None:
         for head in self._pending.by_name[queue.name].heads:
             if head >= place:
                 break
             if head not in self._found:
-                self._found[head] = self._book(
-                    self._snapshot.capacity.ledger.gangs[head.uid], queue
-                )
+                gang = self._snapshot.capacity.ledger.gangs[head.uid]
+                self._found[head] = self._book(gang, queue)
             if booking := self._found[head]:
                 return booking
         return None
 
-    def binds(self, booking: Booking) -> bool:
+    def _binds(self, booking: Booking) -> bool:
         """With no limits to go by, bypass goes on for a time, and then the queue drains."""
         waited_ms = self._snapshot.now_ms - booking.head.waiting_since_ms
         return booking.at_ms is not None or waited_ms >= booking.queue.policy.max_bypass_ms
-
-    def ends_by(self, gang: Gang, at_ms: int | None) -> bool:
-        limit_ms = time_limit_ms(gang, self._snapshot.capacity.policies)
-        return (
-            at_ms is not None and limit_ms is not None and self._snapshot.now_ms + limit_ms <= at_ms
-        )
 
     def first_to_end_by(
         self, waiting: PendingQueue, after: QueueKey, at_ms: int | None
@@ -87,13 +95,16 @@ class Bookings:
         short = (p for p in waiting.behind(after) if limits_ms.get(p.uid, otherwise_ms) <= left_ms)
         return next(short, None)
 
-    def survives(
+    def _delays(
         self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
     ) -> bool:
+        limit_ms, at_ms = time_limit_ms(gang, self._snapshot.capacity.policies), booking.at_ms
+        if at_ms is not None and limit_ms is not None and self._snapshot.now_ms + limit_ms <= at_ms:
+            return False
         gone = (*booking.gone, *(victim.gang for victim in victims))
         with Overlay(self._snapshot.capacity, without=gone) as then:
             then.add(gang, gang.cluster_queue or "", slices)
-            return self._fits(booking.head, booking.queue)
+            return not self._fits(booking.head, booking.queue)
 
     def _fits(self, head: Gang, queue: Queue) -> bool:
         return FlavorAssigner(self._snapshot, head, queue, preempt=False).assign().viable
@@ -140,32 +151,3 @@ class Bookings:
                 shares = name in tree or is_placed(gang.slices)
                 if shares and uid not in self._snapshot.planning.removed:
                     yield gang
-
-
-@dataclass(frozen=True)
-class BookingCheck:
-    """Objects to slices that would delay a booking of an earlier gang."""
-
-    bookings: Bookings
-    gang: Gang
-    queue: Queue
-    backfilling: Sequence[Queue]
-
-    def __call__(self, slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
-        borrows = self.queue.borrowing_height(usage_of(slices)) > 0
-        placed = is_placed(slices)
-        for other in self.backfilling:
-            # Another queue's own nominal quota is its own, but shared quota and nodes are not.
-            if not (other is self.queue or placed or (borrows and other.root is self.queue.root)):
-                continue
-            booking = self.bookings.ahead_of(self.gang.queue_key, other)
-            if (
-                booking
-                and self.bookings.binds(booking)
-                and not self.bookings.ends_by(self.gang, booking.at_ms)
-                and not self.bookings.survives(booking, self.gang, slices, victims)
-            ):
-                return Reason(
-                    type=Wait.WOULD_DELAY_HEAD, gangs=(booking.head.ref,), until_ms=booking.at_ms
-                )
-        return None

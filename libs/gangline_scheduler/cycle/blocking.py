@@ -7,18 +7,22 @@ placed, so it neither blocks nor is blocked, though the room that it is about to
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from heapq import nsmallest
 from typing import NamedTuple
 
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.capacity import is_pinned, pods_in
 from gangline_scheduler.capacity.nodes import Misfit, Need
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Placement, Slice
 from gangline_schemas.policy import Packing
+from gangline_schemas.reasons import Reason, Wait
 
+_NAMED = 3
 # The scheduler spreads pods by default, which leaves the least room for a large one.
 _SPREAD = Packing(strategy="LeastAllocated")
 
@@ -40,9 +44,16 @@ class BlockAdmission:
         self._state, self._snapshot, self._capacity = state, snapshot, snapshot.capacity
         self._missing: dict[tuple[str, bool], list[_Missing]] = {}
 
-    def blockers(
-        self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Gang] = ()
-    ) -> list[Gang]:
+    def held_up(
+        self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim] = ()
+    ) -> Reason | None:
+        """Why a gang that fits may still not start, nor evict anyone in order to."""
+        if pause := self._state.pause():
+            return pause
+        blockers = self.blockers(gang, slices, [victim.gang for victim in victims])
+        return naming(Wait.OTHERS_NOT_READY, blockers) if blockers else None
+
+    def blockers(self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Gang]) -> list[Gang]:
         """The gangs that would hold up a start on these slices, after these evictions."""
         readiness = self._state.policies.settings.readiness
         if not (readiness.enabled and readiness.block_admission) or pods_in(slices) < 2:
@@ -112,7 +123,7 @@ class BlockAdmission:
             return 0
         machine = piece.placement.machine if piece.placement else None
         placement = Placement(nodes=dict(found), machine=machine)
-        served.add(gang, "", [piece.model_copy(update={"placement": placement})])
+        served.add(gang, "", [piece.evolve(placement=placement)])
         return sum(found.values())
 
     def _shares_nodes(self, other: Gang, ours: Sequence[Need]) -> bool:
@@ -122,3 +133,9 @@ class BlockAdmission:
 
 def _slices_of(gang: Gang) -> Sequence[Slice]:
     return gang.reservation.slices if gang.reservation else gang.slices
+
+
+def naming(wait: Wait, gangs: Iterable[Gang]) -> Reason:
+    ordered = [(gang.admitted_order, gang.uid, gang.ref) for gang in gangs]
+    refs = tuple(ref for *_, ref in nsmallest(_NAMED, ordered))
+    return Reason(type=wait, gangs=refs, count=len(ordered))

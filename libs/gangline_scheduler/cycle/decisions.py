@@ -11,15 +11,14 @@ from gangline_scheduler.assign.assignment import MAX_SHORTFALLS, Assignment
 from gangline_scheduler.capacity.fitting import FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
-from gangline_scheduler.cycle import explanation
 from gangline_scheduler.cycle.backfill import Bookings
 from gangline_scheduler.cycle.blocking import BlockAdmission
 from gangline_scheduler.preempt.victims import Victim, outranked
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import Grant, Slice
-from gangline_schemas.reasons import Reason, Shortfall
+from gangline_schemas.gangs import Grant
+from gangline_schemas.reasons import Shortfall
 
 
 class Decisions:
@@ -28,7 +27,7 @@ class Decisions:
     def __init__(self, step: StepBuffer, snapshot: Snapshot, bookings: Bookings) -> None:
         self._step, state = step, step.state
         self._state, self._snapshot, self._planning = state, snapshot, snapshot.planning
-        self._bookings, self._blocking = bookings, BlockAdmission(state, snapshot)
+        self._bookings, self.held_up = bookings, BlockAdmission(state, snapshot).held_up
         self.count = 0
 
     def honour_reservations(self) -> None:
@@ -55,15 +54,8 @@ class Decisions:
         if check and check(assignment.slices, assignment.victims):
             return False
         with Overlay(self._state.capacity, without=victims):
-            return self._fitter(gang).accepts(
-                assignment.slices, FitOptions(outranked(assignment.victims))
-            )
-
-    def held_up(
-        self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim] = ()
-    ) -> Reason | None:
-        gone = [victim.gang for victim in victims]
-        return explanation.held_up(self._state, self._blocking, gang, slices, gone)
+            options = FitOptions(outranked(assignment.victims))
+            return self._fitter(gang).accepts(assignment.slices, options)
 
     def fits_today(self, gang: Gang, grant: Grant) -> bool:
         """Quota and nodes are held until a victim's pods are gone, whatever is planned."""
@@ -81,13 +73,12 @@ class Decisions:
             return beside_them and fitter.accepts(grant.slices)
 
     def admit(self, gang: Gang, grant: Grant, shortfalls: Sequence[Shortfall] = ()) -> None:
-        state = self._state
         used = {flavor for piece in grant.slices for flavor in piece.flavors.values()}
         self._step.record(
             f.GangAdmitted(
                 gang=gang.uid,
                 ref=gang.ref,
-                attempt=state.next_attempt(gang),
+                attempt=self._state.next_attempt(gang),
                 grant=grant,
                 billing=self._step.billing(gang, grant.slices, grant.cluster_queue),
                 skipped=tuple(s for s in shortfalls if s.flavor not in used)[:MAX_SHORTFALLS],
@@ -96,13 +87,12 @@ class Decisions:
         self._note_one()
 
     def reserve(self, gang: Gang, grant: Grant, victims: Sequence[Victim]) -> None:
-        state = self._state
         uids = tuple(victim.gang.uid for victim in victims)
         self._step.record(f.CapacityReserved(**gang.about, grant=grant, victims=uids))
         self._set_aside(gang, grant)
         for victim in victims:
             if victim.gang.phase in LIVE:
-                cloud = state.policies.settings.cloud
+                cloud = self._state.policies.settings.cloud
                 self._step.record(victim.stop_order(gang, grant.cluster_queue, cloud))
             self._planning.remove(victim.gang)
         self._note_one()

@@ -1,21 +1,19 @@
 """Why a gang waits, with today's numbers. The journal and `why` both ask an `Explainer`."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from heapq import nsmallest
+from collections.abc import Hashable
 
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.wording import describe_deactivation
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.cycle.backfill import Bookings
-from gangline_scheduler.cycle.blocking import BlockAdmission
+from gangline_scheduler.cycle.blocking import BlockAdmission, naming
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.snapshot import Snapshot
-from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.gangs import Grant
 from gangline_schemas.reasons import Reason, Wait
 
-_NAMED = 3
 _MAX_ANSWERS_A_STEP = 400
 
 
@@ -72,8 +70,7 @@ class Explainer:
             return behind(ahead, assignment)
         if not assignment.viable:
             return assignment.reason()
-        victims = [victim.gang for victim in assignment.victims]
-        if reason := held_up(state, self._blocking, gang, assignment.slices, victims):
+        if reason := self._blocking.held_up(gang, assignment.slices, assignment.victims):
             return reason
         # It fits, so an earlier head of its cohort is withholding the quota.
         heads = (state.pending.by_name[other.name].heads[:1] for other in queue.root.queues())
@@ -85,11 +82,11 @@ class Explainer:
     def _why_reserved(self, gang: Gang, grant: Grant) -> Reason:
         snapshot, going = self._snapshot, self._snapshot.planning.removed
         if victims := [going[uid] for uid in gang.victims if uid in going]:
-            return _naming(Wait.VICTIMS_STOPPING, victims)
+            return naming(Wait.VICTIMS_STOPPING, victims)
         snapshot.drop_reservation(gang)
-        reason = held_up(self._state, self._blocking, gang, grant.slices)
+        reason = self._blocking.held_up(gang, grant.slices)
         snapshot.add_reservation(gang, grant)
-        return reason or _naming(Wait.VICTIMS_STOPPING, going.values())
+        return reason or naming(Wait.VICTIMS_STOPPING, going.values())
 
 
 def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:
@@ -108,23 +105,3 @@ def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:
 def behind(head: Gang, assignment: Assignment) -> Reason:
     shortfalls = () if assignment.viable else assignment.reason().shortfalls
     return Reason(type=Wait.BEHIND_HEAD, gangs=(head.ref,), count=1, shortfalls=shortfalls)
-
-
-def held_up(
-    state: SchedulerState,
-    blocking: BlockAdmission,
-    gang: Gang,
-    slices: Sequence[Slice],
-    victims: Sequence[Gang] = (),
-) -> Reason | None:
-    """Why a gang that fits may still not start, nor evict anyone in order to."""
-    if pause := state.pause():
-        return pause
-    blockers = blocking.blockers(gang, slices, victims)
-    return _naming(Wait.OTHERS_NOT_READY, blockers) if blockers else None
-
-
-def _naming(wait: Wait, gangs: Iterable[Gang]) -> Reason:
-    ordered = [(gang.admitted_order, gang.uid, gang.ref) for gang in gangs]
-    refs = tuple(ref for *_, ref in nsmallest(_NAMED, ordered))
-    return Reason(type=wait, gangs=refs, count=len(ordered))

@@ -31,9 +31,7 @@ class Head(NamedTuple):
 def ask(state: SchedulerState, snapshot: Snapshot, bookings: Bookings) -> Iterator[Head]:
     """The next gang of each queue that is awake, and of the StrictFIFO ones in their cohorts."""
     pending, queues = state.pending, state.capacity.trees.queues
-    pending.awake = {
-        name for name in pending.awake if name in queues and pending.by_name[name].next()
-    }
+    pending.awake = {n for n in pending.awake if n in queues and pending.by_name[n].next()}
     roots = {queues[name].root for name in pending.awake}
     strict = {q.name for root in roots for q in root.strict if pending.by_name[q.name].heads}
     for name in sorted(pending.awake | strict):
@@ -50,9 +48,7 @@ def ask(state: SchedulerState, snapshot: Snapshot, bookings: Bookings) -> Iterat
 
 def in_order(heads: Iterable[Head], capacity: Capacity) -> Iterator[Head]:
     """Those that borrow least go first. Lazily, since shares change with each admission."""
-    ordered = sorted(
-        heads, key=lambda head: (head.assignment.borrowing_height, head.gang.queue_key)
-    )
+    ordered = sorted(heads, key=lambda h: (h.assignment.borrowing_height, h.gang.queue_key))
     if not capacity.policies.settings.fair_strategies:
         yield from ordered
         return

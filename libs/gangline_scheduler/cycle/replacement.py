@@ -6,6 +6,7 @@ from gangline_ledger.gang import Gang, Phase
 from gangline_scheduler.assign.assignment import Assignment
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
+from gangline_scheduler.capacity.capacity import pods_in
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.backfill import Bookings
@@ -20,11 +21,8 @@ from gangline_schemas.reasons import Cause, Stop
 def replace_if_better(step: StepBuffer, snapshot: Snapshot, gang: Gang) -> None:
     """Only for capacity that is free, and only ever forwards in the gang's order of flavors."""
     state = step.state
-    if (
-        gang.phase is not Phase.RUNNING
-        or not snapshot.can_remove(gang)
-        or state.inadmissible_reason(gang)
-    ):
+    removable = gang.phase is Phase.RUNNING and snapshot.can_remove(gang)
+    if not removable or state.inadmissible_reason(gang):
         return
     # One that was adopted before its LocalQueue existed is in no ClusterQueue.
     queue = state.capacity.trees.queues.get(gang.request.cluster_queue or "")
@@ -59,8 +57,8 @@ def _whole(
     """Where it would go, if it could keep all its pods."""
     with Overlay(snapshot.capacity, without):
         assignment = FlavorAssigner(snapshot, gang, queue, preempt=False).assign()
-    pods, present = (sum(p.count for p in slices) for slices in (assignment.slices, gang.slices))
-    return assignment if assignment.viable and pods >= present else None
+    whole = pods_in(assignment.slices) >= pods_in(gang.slices)
+    return assignment if assignment.viable and whole else None
 
 
 def _distance(gang: Gang, queue: Queue, slices: Sequence[Slice]) -> int:

@@ -31,6 +31,7 @@ _IF_BLOCKED = ", once the gang that holds it up times out, or sooner if that gan
 _TOO_FAR = "it is further back than the forecast reaches"
 _NEEDS_A_CHANGE = "it cannot start until something is changed"
 _WAITS_FOR_ROOM = {Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD}
+_PASSING_WAITS = {*_WAITS_FOR_ROOM, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING}
 _SUBMITTED = "not-yet-submitted"
 
 
@@ -55,11 +56,8 @@ def estimate_starts(
 ) -> dict[str, Estimate]:
     """By uid, for every waiting gang of a dumped state. Naming `only` some ends the work sooner."""
     state = StoredState(list(dump))
-    wanted = {
-        uid
-        for uid, gang in state.ledger.gangs.items()
-        if gang.phase is Phase.WAITING and (only is None or uid in only)
-    }
+    waiting = (uid for uid, gang in state.ledger.gangs.items() if gang.phase is Phase.WAITING)
+    wanted = {uid for uid in waiting if only is None or uid in only}
     return _Forecast(state, now_ms, run_times).run(wanted, max_steps) if wanted else {}
 
 
@@ -137,11 +135,8 @@ class _Forecast:
             run_ms = self._run_times.typical_ms(gang.cluster_queue or "", now_ms - since_ms)
             end_ms = inf if run_ms is None else since_ms + run_ms
         profile = AttemptProfile(end=None if end_ms == inf else Lag(int(end_ms) - gang.admitted_ms))
-        return (
-            profile._replace(status_changes=())
-            if self._unready.get(gang.uid) == gang.attempt
-            else profile
-        )
+        unready = self._unready.get(gang.uid) == gang.attempt
+        return profile._replace(status_changes=()) if unready else profile
 
     def _become_ready(self) -> None:
         """Unready gangs become ready, but one that holds others up is taken to time out."""
@@ -182,7 +177,7 @@ class _Forecast:
             return Estimate(None, None, "Gangline only observes, and another controller decides")
         if gang and gang.inactive in ("StartingTimeout", "RequeueTimeout"):
             return Estimate(None, None, "its time to wait would run out first")
-        if not gang or gang.inactive or (gang.reason and _needs_a_change(gang.reason.type)):
+        if not gang or gang.inactive or (gang.reason and gang.reason.type not in _PASSING_WAITS):
             return Estimate(None, None, _NEEDS_A_CHANGE)
         if cut_short:
             return Estimate(None, None, _TOO_FAR)
@@ -192,7 +187,3 @@ class _Forecast:
     def _any_left_running(self) -> bool:
         """Asked once the forecast is over."""
         return any(gang.grant for gang in self._copy.ledger.gangs.values())
-
-
-def _needs_a_change(wait: Wait) -> bool:
-    return wait not in {*_WAITS_FOR_ROOM, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING}

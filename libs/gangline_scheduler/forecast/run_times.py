@@ -1,6 +1,6 @@
 """How long each queue's latest gangs ran, folded from the journal."""
 
-from collections import defaultdict, deque
+from collections import deque
 from statistics import median_low
 
 from gangline_schemas import facts as f
@@ -15,9 +15,7 @@ class RunTimes:
     """It may begin at any step."""
 
     def __init__(self) -> None:
-        self._by_queue: defaultdict[str, deque[int]] = defaultdict(
-            lambda: deque(maxlen=KEPT_PER_QUEUE)
-        )
+        self._by_queue: dict[str, deque[int]] = {}
         self._ended: set[str] = set()
 
     def fold(self, step: Step) -> None:
@@ -31,7 +29,7 @@ class RunTimes:
                     self.add(billing.cluster_queue, billing.at_ms - billing.since_ms)
 
     def add(self, queue: str, run_ms: int) -> None:
-        self._by_queue[queue].append(run_ms)
+        self._by_queue.setdefault(queue, deque(maxlen=KEPT_PER_QUEUE)).append(run_ms)
 
     def typical_ms(self, queue: str, longer_than_ms: int = 0) -> int | None:
         """The whole run time to expect of a gang that has already run for a while."""

@@ -77,7 +77,7 @@ class ForwardSimulation:
             self._workloads[seen.uid] = seen
         elif isinstance(seen, i.PodSeen) and seen.member:
             self._pods.setdefault(seen.member.gang, {})[seen.uid] = seen
-        self._send(seen.model_copy(update={"version": next(self._versions)}))
+        self._send(seen.evolve(version=next(self._versions)))
 
     def remove(self, seen: i.Observation) -> None:
         version = next(self._versions)

@@ -13,13 +13,13 @@ from gangline_schemas.inputs import Membership, PodSeen
 def terminating_pods(gang: Gang, gone_by_ms: int) -> list[PodSeen]:
     """One in each slot. With no slots, one stands for all that keep the gang charged."""
     pods = list(remaining_pods(gang, gang.slices, gone_by_ms)) or [_pod(gang, "last", "")]
-    return [pod.model_copy(update={"gone_by_ms": gone_by_ms}) for pod in pods]
+    return [pod.evolve(gone_by_ms=gone_by_ms) for pod in pods]
 
 
 def remaining_pods(gang: Gang, remaining: Sequence[Slice], now_ms: int) -> Iterator[PodSeen]:
     """A pod in each of these slots that the gang holds too."""
     for n, (pod_set, span, node) in enumerate((_slots(gang.slices) & _slots(remaining)).elements()):
-        yield _pod(gang, f"{now_ms}-{n}", pod_set, span).model_copy(update={"node": node})
+        yield _pod(gang, f"{now_ms}-{n}", pod_set, span).evolve(node=node)
 
 
 def bound_pod(gang: Gang, binding: Binding, others: Collection[PodSeen]) -> PodSeen | None:
@@ -35,7 +35,7 @@ def bound_pod(gang: Gang, binding: Binding, others: Collection[PodSeen]) -> PodS
             return None
         _, span, node = min(free, key=lambda slot: slot[1:] != (binding.span, binding.node))
     pod = _pod(gang, "", binding.pod_set, span)
-    return pod.model_copy(update={"uid": binding.pod, "node": node})
+    return pod.evolve(uid=binding.pod, node=node)
 
 
 def _slots(slices: Iterable[Slice]) -> Counter[tuple[str, str | None, str]]:

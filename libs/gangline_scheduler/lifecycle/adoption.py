@@ -14,12 +14,7 @@ from gangline_scheduler.lifecycle.found_grant import found_grant
 from gangline_scheduler.queues.eligibility import resolve
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import (
-    Constraints,
-    GangSpec,
-    PodSet,
-    Ref,
-)
+from gangline_schemas.gangs import Constraints, GangSpec, PodSet, Ref
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.reasons import Cause, Stop
 
@@ -68,16 +63,12 @@ def orphan_facts(step: StepBuffer, pod: PodSeen) -> Iterator[f.Fact]:
         return
     constraints = Constraints(node_selector=member.node_selector)
     pod_set = PodSet(name=member.pod_set, count=1, shape=pod.shape, constraints=constraints)
-    request = resolve(
-        pod.namespace, GangSpec(queue=member.queue, pod_sets=(pod_set,)), {}, state.policies
-    )
+    spec = GangSpec(queue=member.queue, pod_sets=(pod_set,))
+    request = resolve(pod.namespace, spec, {}, state.policies)
     if request.cluster_queue is None:
         return
-    about: f.About = {
-        "gang": uid,
-        "ref": Ref(kind="Pod", namespace=pod.namespace, name=pod.name),
-        "attempt": member.attempt,
-    }
+    ref = Ref(kind="Pod", namespace=pod.namespace, name=pod.name)
+    about = f.About(gang=uid, ref=ref, attempt=member.attempt)
     yield f.GangQueued(**about, created_ms=pod.created_ms, position=0, request=request)
     gang = state.ledger.gangs[uid]
     grant = found_grant(state, gang, None, [pod])

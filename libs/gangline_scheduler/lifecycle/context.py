@@ -98,9 +98,8 @@ class GangContext:
         """An order to stop, unless that would do harm or is not ours to give."""
         if self.settings.observe or not (self.status.evictable or self.status.suspended):
             return None
-        return f.StopOrdered(
-            **self.about, cause=Cause(type=why, detail=detail, backoff_ms=backoff_ms)
-        )
+        cause = Cause(type=why, detail=detail, backoff_ms=backoff_ms)
+        return f.StopOrdered(**self.about, cause=cause)
 
     def returning(self, kept: tuple[Slice, ...], latest_ms: int | None = None) -> f.Billing:
         """The bill for the pods that have gone, which they had by `latest_ms` if that is given."""
@@ -109,7 +108,7 @@ class GangContext:
         billing = self.step.billing(gang, kept, at_ms=min(end.at_ms, latest_ms))
         if end.seen or gang.started_ms is None or billing.at_ms >= latest_ms:
             return billing
-        return billing.model_copy(update={"unknown_until_ms": latest_ms})
+        return billing.evolve(unknown_until_ms=latest_ms)
 
     def _pods_end(self) -> _End:
         gang, notes, gap = self.gang, self.notes, self.state.cache.gap
@@ -117,11 +116,8 @@ class GangContext:
         stuck_ms = [pod.gone_by_ms or 0 for pod in self.stuck_pods if gang.owns(pod)]
         if stuck_ms:
             ended_ms = max(ended_ms or 0, *stuck_ms)
-        if (
-            lost
-            and lost.attempt in (None, gang.attempt)
-            and lost.last_seen_ms >= max(stuck_ms, default=0)
-        ):
+        ours = lost is not None and lost.attempt in (None, gang.attempt)
+        if lost and ours and lost.last_seen_ms >= max(stuck_ms, default=0):
             return _End(max(lost.last_seen_ms, ended_ms or 0), seen=False)
         if ended_ms is not None and ended_ms >= started_ms:
             return _End(ended_ms)

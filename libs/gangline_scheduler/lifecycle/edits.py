@@ -1,5 +1,6 @@
 """What users change while a gang waits or runs."""
 
+from gangline_ledger.charges import pod_counts
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.timeouts import deactivate
@@ -39,26 +40,17 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
     if changed:
         return ctx.stop(Stop.SPEC_CHANGED)
     priority = priority_of(spec, ctx.state.policies)
-    if (
-        spec.inadmissible
-        or priority is None
-        or (priority, spec.options) == (old.priority, old.spec.options)
-    ):
+    same = (priority, spec.options) == (old.priority, old.spec.options)
+    if spec.inadmissible or priority is None or same:
         return None
-    editable = {"options": spec.options, "priority_class": spec.priority_class}
-    new = old.model_copy(
-        update={"priority": priority, "spec": old.spec.model_copy(update=editable)}
-    )
-    return f.GangChanged(**ctx.about, request=new)
+    edited = old.spec.evolve(options=spec.options, priority_class=spec.priority_class)
+    return f.GangChanged(**ctx.about, request=old.evolve(priority=priority, spec=edited))
 
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:
     """Whether a start decided for one spec may be written on another."""
-    return (live.queue, live.pod_sets, live.inadmissible) == (
-        admitted.queue,
-        admitted.pod_sets,
-        None,
-    )
+    same = live.queue == admitted.queue and live.pod_sets == admitted.pod_sets
+    return same and live.inadmissible is None
 
 
 def _differs(live: GangSpec, admitted: GangSpec) -> bool:
@@ -68,29 +60,22 @@ def _differs(live: GangSpec, admitted: GangSpec) -> bool:
 
 
 def _outgrown(ctx: GangContext) -> bool:
-    granted = ctx.gang.grant.slices if ctx.gang.grant else ()
-    return any(
-        needed > sum(piece.count for piece in granted if piece.pod_set == name)
-        for name, needed in ctx.status.needed.items()
-    )
+    granted = pod_counts(ctx.gang.grant.slices if ctx.gang.grant else ())
+    return any(needed > granted[name] for name, needed in ctx.status.needed.items())
 
 
 def active_changed(ctx: GangContext) -> f.Fact | None:
     """`spec.active` and `gangline hold`. Our own `false` bears a mark, and a user's does not."""
-    gang, spec_active = ctx.gang, ctx.state.cache.spec_active.get(ctx.gang.uid)
-    if spec_active and spec_active.namespace not in (None, gang.ref.namespace):
-        spec_active = None
+    gang, view = ctx.gang, ctx.state.cache.spec_active.get(ctx.gang.uid)
+    if view and view.namespace not in (None, gang.ref.namespace):
+        view = None
     # A mark that this log did not make, as after losing the last one, is respected as a user's.
-    ours = (
-        spec_active and spec_active.deactivation and gang.deactivations and gang.inactive != "User"
-    )
-    if ctx.status.held or (spec_active and not spec_active.active and not ours):
+    ours = view and view.deactivation and gang.deactivations and gang.inactive != "User"
+    if ctx.status.held or (view and not view.active and not ours):
         return None if gang.inactive else deactivate(ctx, "User")
     if gang.inactive is None:
         return None
-    turned_on = (
-        spec_active and spec_active.active and spec_active.deactivation == gang.deactivations
-    )
+    turned_on = view and view.active and view.deactivation == gang.deactivations
     if gang.inactive == "User" or turned_on or ctx.status.release != gang.release:
         return f.GangReactivated(**ctx.about)
     return None

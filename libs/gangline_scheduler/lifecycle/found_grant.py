@@ -10,13 +10,7 @@ from gangline_scheduler.capacity.nodes import Misfit
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.sizes import fits_one_decision
 from gangline_scheduler.state.indexed import SchedulerState
-from gangline_schemas.gangs import (
-    Constraints,
-    Grant,
-    Machine,
-    Placement,
-    Slice,
-)
+from gangline_schemas.gangs import Constraints, Grant, Machine, Placement, Slice
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.policy import ClusterQueue, Flavor, ResourceGroup
 
@@ -28,14 +22,14 @@ def found_grant(
     names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
     if left and all(piece.pod_set in names for piece in left.slices):
         slices = _with_room(state, gang, _located(left.slices, pods))
-        grant = left.model_copy(update={"slices": slices})
+        grant = left.evolve(slices=slices)
     else:
         grant = _likely_grant(state, gang, pods)
     if fits_one_decision(grant.slices):
         return grant
     # It must be charged all the same, and its pods hold their nodes without being listed.
     bare = (_on_nodes(p, p.placement, {}) if p.placement else p for p in grant.slices)
-    return grant.model_copy(update={"slices": tuple(bare)})
+    return grant.evolve(slices=tuple(bare))
 
 
 def _nodes_of(pods: Sequence[PodSeen], pod_set: str, span: str | None) -> list[str]:
@@ -50,8 +44,8 @@ def _located(slices: Sequence[Slice], pods: Sequence[PodSeen]) -> Iterator[Slice
         rest = nodes[piece.pod_set, piece.span]
         here = dict(Counter(rest[: piece.count]))
         del rest[: piece.count]
-        placement = piece.placement and piece.placement.model_copy(update={"nodes": here})
-        yield piece.model_copy(update={"placement": placement})
+        placement = piece.placement and piece.placement.evolve(nodes=here)
+        yield piece.evolve(placement=placement)
 
 
 def _with_room(state: SchedulerState, gang: Gang, slices: Iterable[Slice]) -> tuple[Slice, ...]:
@@ -71,7 +65,7 @@ def _with_room(state: SchedulerState, gang: Gang, slices: Iterable[Slice]) -> tu
 
 
 def _on_nodes(piece: Slice, place: Placement, nodes: Mapping[str, int]) -> Slice:
-    return piece.model_copy(update={"placement": place.model_copy(update={"nodes": dict(nodes)})})
+    return piece.evolve(placement=place.evolve(nodes=dict(nodes)))
 
 
 def _likely_grant(state: SchedulerState, gang: Gang, pods: Sequence[PodSeen]) -> Grant:
@@ -101,11 +95,8 @@ def _likely_flavor(
     def doubt(name: str) -> tuple[bool, bool, int]:
         flavor = state.policies.get(Flavor, name) or Flavor(name=name)
         matches = flavor.node_labels.items() <= labels.items()
-        return (
-            not matches,
-            mismatch(flavor, constraints) is not None,
-            -len(flavor.node_labels) * matches,
-        )
+        unsuited = mismatch(flavor, constraints) is not None
+        return not matches, unsuited, -len(flavor.node_labels) * matches
 
     return min((entry.flavor for entry in group.flavors), key=doubt)
 
@@ -122,4 +113,4 @@ def _on_machines(
     overflow = Machine(pool=pool, partition=kind.partitions[0].name, rule=0, priority=0)
     machines = assign_machines(nodes, {}, [*pools.open_to(gang, flavor), (overflow, len(nodes))])
     first, *rest = split_by_machine(piece, nodes, machines, pinned=False)
-    return [first.model_copy(update={"count": first.count + piece.count - nodes.total()}), *rest]
+    return [first.evolve(count=first.count + piece.count - nodes.total()), *rest]

@@ -15,12 +15,9 @@ _MAX_PINS = 2000
 
 
 def lifted(ctx: GangContext) -> f.Fact | None:
-    pods = ctx.state.cache.pods
-    if not ctx.gang.pins or any(
-        pin.uid in pods and _awaits(pods[pin.uid]) for pin in ctx.gang.pins
-    ):
-        return None
-    return f.GatesLifted(**ctx.about)
+    pods, pins = ctx.state.cache.pods, ctx.gang.pins
+    waiting = any(pin.uid in pods and _awaits(pods[pin.uid]) for pin in pins)
+    return f.GatesLifted(**ctx.about) if pins and not waiting else None
 
 
 def pin(ctx: GangContext) -> f.Fact | None:

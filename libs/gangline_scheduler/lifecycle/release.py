@@ -113,7 +113,6 @@ def _early_ms(ctx: GangContext) -> int:
 def released(ctx: GangContext, latest_ms: int | None = None) -> f.Fact:
     """`latest_ms` is a time by which the attempt is known to have been over."""
     gang = ctx.gang
-    evicted = (
-        gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms and bool(gang.cause)
-    )
+    stopped = gang.stopped_ms is not None and gang.stopped_ms >= gang.admitted_ms
+    evicted = stopped and bool(gang.cause)
     return f.GangReleased(**ctx.about, billing=ctx.returning((), latest_ms), evicted=evicted)

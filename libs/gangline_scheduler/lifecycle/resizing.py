@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from gangline_ledger.charges import pod_counts
 from gangline_scheduler.capacity.capacity import is_pooled, nodes_of
 from gangline_scheduler.capacity.fitting import FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.requests import charged_requests, pod_total, with_defaults
 from gangline_scheduler.lifecycle import release
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import Slice
+from gangline_schemas.base import Amounts
+from gangline_schemas.gangs import PodShape, Slice
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.reasons import Stop
 
@@ -21,9 +24,7 @@ def resized(ctx: GangContext) -> f.Fact | None:
         return None  # A pin that is on its way needs its slice.
     held = pod_counts(gang.slices)
     granted = gang.grant.slices if gang.grant else ()
-    if any(
-        min(needed.get(name, 0), count) > held[name] for name, count in pod_counts(granted).items()
-    ):
+    if any(min(needed.get(name, 0), n) > held[name] for name, n in pod_counts(granted).items()):
         return _regrown(ctx, granted)
     if all(needed.get(name, count) >= count for name, count in held.items()):
         return None
@@ -46,10 +47,8 @@ def _regrown(ctx: GangContext, granted: tuple[Slice, ...]) -> f.Fact | None:
 
 def _lacks_quota(ctx: GangContext, billing: f.Billing) -> bool:
     queue = ctx.state.capacity.trees.queues.get(billing.cluster_queue)
-    return queue is not None and any(
-        charge.amount > queue.available((charge.flavor, charge.resource))
-        for charge in billing.charges
-    )
+    asked = (((c.flavor, c.resource), c.amount) for c in billing.charges)
+    return queue is not None and any(amount > queue.available(pair) for pair, amount in asked)
 
 
 def _lacks_nodes(ctx: GangContext, granted: Sequence[Slice]) -> bool:
@@ -71,8 +70,7 @@ def scaled_up(ctx: GangContext) -> f.Fact | None:
     loose = Counter(pod.member.pod_set for pod in ctx.pods if pod.member and not pod.gated)
     extra = loose - pod_counts(gang.slices)
     slices = tuple(
-        piece.model_copy(update={"count": piece.count + extra.pop(piece.pod_set, 0)})
-        for piece in gang.slices
+        piece.evolve(count=piece.count + extra.pop(piece.pod_set, 0)) for piece in gang.slices
     )
     if slices == gang.slices:
         return None
@@ -123,9 +121,52 @@ def _keep(pieces: Sequence[Slice], pods: Sequence[PodSeen], count: int) -> list[
     for index, piece in enumerate(pieces):
         own = {node: n for (owner, node), n in kept.items() if owner == index and n}
         nodes = {node: n for node, n in own.items() if node}
-        placement = piece.placement and piece.placement.model_copy(update={"nodes": nodes})
+        placement = piece.placement and piece.placement.evolve(nodes=nodes)
         if own:
-            result.append(
-                piece.model_copy(update={"count": sum(own.values()), "placement": placement})
-            )
+            result.append(piece.evolve(count=sum(own.values()), placement=placement))
     return result
+
+
+def pods_resized(ctx: GangContext) -> f.Fact | None:
+    """Charge what its pods really request, once a resize or a webhook has changed that.
+
+    Like adoption, this may pass a limit: the pods already have what they are charged for.
+    """
+    gang = ctx.gang
+    if not (ctx.all_pods or any(piece.extra for piece in gang.slices)):
+        return None
+    by_role: dict[tuple[str, str | None], list[PodSeen]] = {}
+    for pod in ctx.pods:
+        if pod.member and not pod.gated:
+            by_role.setdefault((pod.member.pod_set, pod.member.span), []).append(pod)
+    # Slices of one role differ only in their partition, so the first takes all of the difference.
+    extras = [_extra(ctx, p, by_role.pop((p.pod_set, p.span), ())) for p in gang.slices]
+    if extras == [piece.extra for piece in gang.slices]:
+        return None
+    slices = tuple(
+        piece.evolve(extra=extra) for piece, extra in zip(gang.slices, extras, strict=True)
+    )
+    return f.GangReshaped(**ctx.about, slices=slices, billing=ctx.step.billing(gang, slices))
+
+
+def _extra(ctx: GangContext, piece: Slice, pods: Sequence[PodSeen]) -> Amounts | None:
+    request = ctx.gang.request
+    names = [pod_set.name for pod_set in request.spec.pod_sets]
+    if not pods or piece.pod_set not in names:
+        return None
+    admitted, extra = request.demands[names.index(piece.pod_set)].real, Counter[str]()
+    # A smaller pod returns nothing if a controller could replace it with one of the full size.
+    may_shrink = ctx.gang.ref.kind == "Pod"
+    for pod in pods:
+        if _requests(pod.shape.encode()) == admitted:
+            continue
+        charged = charged_requests(with_defaults(pod.shape, ()), ctx.settings, piece.flavors)
+        for resource in piece.flavors:
+            more = charged.get(resource, 0) - piece.amounts.get(resource, 0)
+            extra[resource] += more if may_shrink else max(0, more)
+    return {resource: amount for resource, amount in sorted(extra.items()) if amount} or None
+
+
+@lru_cache(maxsize=1024)
+def _requests(shape: bytes) -> Amounts:
+    return pod_total(PodShape.model_validate_json(shape))

@@ -62,7 +62,7 @@ def _replanned(
     first, *rest = split_by_machine(group[0], nodes, machines, pinned=True)
     # Pods that do not exist yet stay charged, and are planned when they appear.
     missing = sum(piece.count for piece in group) - nodes.total()
-    return (first.model_copy(update={"count": first.count + missing}), *rest)
+    return (first.evolve(count=first.count + missing), *rest)
 
 
 def _machines(

@@ -1,7 +1,7 @@
 """Starts and stops: seeing our own on the workload, and the reasons to order a stop."""
 
 from gangline_ledger.deadlines import backoff_ms
-from gangline_ledger.gang import Gang, Phase
+from gangline_ledger.gang import Phase
 from gangline_scheduler.capacity.nodes.views import CORDON
 from gangline_scheduler.lifecycle import release
 from gangline_scheduler.lifecycle.context import GangContext
@@ -18,15 +18,11 @@ def start_seen(ctx: GangContext) -> f.Fact | None:
     stamp, gang = ctx.status.stamp, ctx.gang
     if stamp is None or stamp.order != (gang.attempt, False):
         return None
-    return f.GangStarted(**ctx.about, started_ms=_started_ms(ctx))
-
-
-def _started_ms(ctx: GangContext) -> int:
-    """Kubernetes' own start time, which is in whole seconds, unless it is an earlier attempt's."""
-    theirs = ctx.status.started_ms
-    if theirs is None or theirs + 1000 <= ctx.gang.admitted_ms:
-        return ctx.now_ms
-    return min(theirs, ctx.now_ms)
+    # Kubernetes' own start time, which is in whole seconds, unless it is an earlier attempt's.
+    started_ms = ctx.status.started_ms
+    if started_ms is None or started_ms + 1000 <= gang.admitted_ms:
+        started_ms = ctx.now_ms
+    return f.GangStarted(**ctx.about, started_ms=min(started_ms, ctx.now_ms))
 
 
 def started_by_another(ctx: GangContext) -> f.Fact | None:
@@ -73,13 +69,10 @@ def queue_drains(ctx: GangContext) -> f.Fact | None:
 def write_refused(ctx: GangContext) -> f.Fact | None:
     refusal, gang = ctx.notes.refusal, ctx.gang
     # Once the start or the pins have gone through after all, an old refusal means nothing.
-    if refusal is None or refusal.attempt != gang.attempt or not _awaits_a_write(gang):
+    written = gang.started_ms is not None and not gang.pins
+    if refusal is None or refusal.attempt != gang.attempt or written:
         return None
     return ctx.stop(Stop.FAILED_TO_START, refusal.message, backoff_ms(gang, ctx.settings.readiness))
-
-
-def _awaits_a_write(gang: Gang) -> bool:
-    return gang.started_ms is None or bool(gang.pins)
 
 
 def no_longer_evictable(ctx: GangContext) -> f.Fact | None:

@@ -3,16 +3,7 @@
 from collections.abc import Callable
 
 from gangline_ledger.gang import Phase
-from gangline_scheduler.lifecycle import (
-    adoption,
-    edits,
-    gates,
-    pod_sizes,
-    release,
-    resizing,
-    stops,
-    timeouts,
-)
+from gangline_scheduler.lifecycle import adoption, edits, gates, release, resizing, stops, timeouts
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas.facts import Fact
 
@@ -38,7 +29,7 @@ _STARTED: tuple[Rule, ...] = (
     timeouts.readiness,
     *_STOPS,
     resizing.resized,
-    pod_sizes.pods_resized,
+    resizing.pods_resized,
     gates.lifted,
     gates.pin,
     timeouts.scheduled,

@@ -1,11 +1,8 @@
 """Readiness, and what each deadline means when the evictor reports it."""
 
-from gangline_ledger.deadlines import (
-    TIMEOUTS,
-    backoff_ms,
-    timeout_ms,
-    times_out_only_without_a_node,
-)
+from typing import Literal
+
+from gangline_ledger import deadlines
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas import facts as f
@@ -32,7 +29,7 @@ def readiness(ctx: GangContext) -> f.Fact | None:
 def scheduled(ctx: GangContext) -> f.Fact | None:
     """Note when its pods have nodes, where a timeout depends on that."""
     gang = ctx.gang
-    spared = gang.phase is Phase.RECOVERING and times_out_only_without_a_node(gang)
+    spared = gang.phase is Phase.RECOVERING and deadlines.times_out_only_without_a_node(gang)
     starting = gang.phase is Phase.STARTING and ctx.settings.readiness.unscheduled_timeout_ms
     if not (spared or (starting and not gang.scheduled)):
         return None
@@ -45,7 +42,7 @@ def scheduled(ctx: GangContext) -> f.Fact | None:
 
 def timed_out(ctx: GangContext) -> f.Fact | None:
     gang, settings = ctx.gang, ctx.settings.readiness
-    due = ctx.due(*TIMEOUTS)
+    due = ctx.due(*deadlines.TIMEOUTS)
     if due is None:
         return f.StopWithdrawn(**ctx.about) if gang.proposed else None
     if gang.proposed and gang.cause and gang.cause.type is _STOPS[due.timer]:
@@ -55,8 +52,10 @@ def timed_out(ctx: GangContext) -> f.Fact | None:
     cause = Cause(
         type=_STOPS[due.timer],
         detail=f"{bound} of {needed} had a node" if pods else None,
-        timeout_ms=timeout_ms(gang, due.timer, settings),
-        backoff_ms=backoff_ms(gang, settings) if due.backoff_ms is None else due.backoff_ms,
+        timeout_ms=deadlines.timeout_ms(gang, due.timer, settings),
+        backoff_ms=deadlines.backoff_ms(gang, settings)
+        if due.backoff_ms is None
+        else due.backoff_ms,
     )
     return f.StopProposed(**ctx.about, cause=cause)
 
@@ -94,12 +93,11 @@ def waited_too_long(ctx: GangContext) -> f.Fact | None:
     due = ctx.due(Timer.STARTING, Timer.REQUEUE)
     if due is None:
         return None
-    starting = due.timer is Timer.STARTING
+    why: Literal["StartingTimeout", "RequeueTimeout"]
+    why = "StartingTimeout" if due.timer is Timer.STARTING else "RequeueTimeout"
     if ctx.gang.retries < ctx.gang.request.spec.options.max_retries:
-        return f.GangRequeued(
-            **ctx.about, after="StartingTimeout" if starting else "RequeueTimeout"
-        )
-    return deactivate(ctx, "StartingTimeout" if starting else "RequeueTimeout")
+        return f.GangRequeued(**ctx.about, after=why)
+    return deactivate(ctx, why)
 
 
 def deactivate(ctx: GangContext, why: Deactivation) -> f.Fact:

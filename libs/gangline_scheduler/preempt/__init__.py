@@ -1,1 +1,1 @@
-"""Choosing victims. `queue_policy` has Kueue's rules, and `victims` the search."""
+"""Choosing preemption targets. `queue_policy` has Kueue's rules, and `victims` the search."""

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang, QueueKey
 from gangline_scheduler.capacity.capacity import Capacity
-from gangline_scheduler.capacity.fitting import FitOptions, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.fitting import Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.preempt.cycles import FOR_A_SHARE, could_form_a_cycle
-from gangline_scheduler.preempt.victims import Preemption, Victim, VictimSearch, dispensability
+from gangline_scheduler.preempt.victims import Victim, dispensability
 from gangline_schemas.policy import FairStrategy
 
 
@@ -49,37 +49,25 @@ def winner(capacity: Capacity, node: QuotaNode, bids: dict[str, Bid]) -> Bid | N
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
 
 
-def preempt(
-    fitter: Fitter,
-    choices: Sequence[PodSetAssignment],
-    candidates: Sequence[Gang],
-    contested: list[FlavorResource],
-    strategies: Sequence[FairStrategy],
-    taken: Sequence[Victim],
-) -> Preemption | None:
-    with Overlay(fitter.capacity) as overlay:
-        search = VictimSearch(fitter, choices, overlay, FitOptions(), taken)
-        contest = _Contest(fitter, fitter.wanted(choices), contested)
-        fits = search.take_until_it_fits(contest.victims(candidates, strategies))
-        return search.spare() if fits else None
+class Contest:
+    """Offers victims from the highest shares, as far as the preemption strategies allow."""
 
-
-class _Contest:
     def __init__(self, fitter: Fitter, wanted: Usage, contested: list[FlavorResource]) -> None:
         self._gang, self._own, self._wanted = fitter.gang, fitter.queue, wanted
         self._capacity, self._path = fitter.capacity, list(self._own.path())
-        with Overlay(self._capacity).use(self._own, wanted):
-            self._within_nominal = not self._own.borrows_any(contested)
+        self._contested = contested
 
     def victims(
         self, candidates: Sequence[Gang], strategies: Sequence[FairStrategy]
     ) -> Iterator[Victim]:
         """Lazily, since shares change with each victim taken."""
+        with Overlay(self._capacity).use(self._own, self._wanted):
+            within_nominal = not self._own.borrows_any(self._contested)
         rejected: list[Gang] = []
         for queue, gangs in self._targets(candidates):
             if queue is self._own:
                 yield Victim(gangs.pop(0), "InClusterQueue")
-            elif self._within_nominal:
+            elif within_nominal:
                 yield Victim(gangs.pop(0), "InCohortReclamation")
             else:
                 gangs[:] = (g for g in gangs if not could_form_a_cycle(self._gang, g, FOR_A_SHARE))

@@ -1,17 +1,15 @@
 """Victims under a machine pool's rules: the lowest priority first, and then the newest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gangline_ledger.gang import LIVE, Gang
-from gangline_scheduler.capacity.fitting import FitOptions, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.fitting import Choices, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
-from gangline_scheduler.preempt.victims import Preemption, Victim, VictimSearch, outranked
+from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, outranked
 from gangline_scheduler.state.snapshot import Snapshot
 
 
-def preempt(
-    snapshot: Snapshot, fitter: Fitter, choices: Sequence[PodSetAssignment]
-) -> Preemption | None:
+def preempt(snapshot: Snapshot, fitter: Fitter, choices: Choices) -> Preemption | None:
     """The victims that free enough machines, or else all that it outranks.
 
     Where they are not enough, the fit has shortfalls, and the queue's policy may add to them.
@@ -28,15 +26,14 @@ def preempt(
     victims = tuple(Victim(gang, "InMachinePool") for _, gang in ranked)
     if not victims:
         return None
-    with Overlay(snapshot.capacity) as overlay:
-        search = VictimSearch(fitter, choices, overlay, FitOptions(quota=spanning))
-        if not search.take_until_it_fits(victims):
-            return Preemption(search.last, victims)
-        found = search.spare()
-        options = FitOptions(outranked(found.victims))
-        if fitter.accepts(found.fit.slices, options):
+    found = choose_victims(fitter, choices, victims, FitOptions(quota=spanning))
+    gone = outranked(found.victims if found else victims)
+    with Overlay(snapshot.capacity, without=gone):
+        if found is None:
+            return Preemption(fitter.fit(choices, FitOptions(gone, quota=spanning)), victims)
+        if fitter.accepts(found.fit.slices, FitOptions(gone)):
             return found
-        return found._replace(fit=fitter.fit(choices, options))
+        return found._replace(fit=fitter.fit(choices, FitOptions(gone)))
 
 
 def _outranked(

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.capacity.capacity import is_pooled
-from gangline_scheduler.capacity.fitting import Fit, FitOptions, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.fitting import Choices, Fit, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.preempt import fair_sharing
 from gangline_scheduler.preempt.cycles import FOR_ANY_CAUSE, could_form_a_cycle
-from gangline_scheduler.preempt.victims import Preemption, Victim, VictimSearch, dispensability
+from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, dispensability
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.reasons import Basis
 
@@ -26,11 +26,7 @@ class _Candidate(NamedTuple):
 
 
 def preempt(
-    snapshot: Snapshot,
-    fitter: Fitter,
-    choices: Sequence[PodSetAssignment],
-    short: Fit,
-    taken: Sequence[Victim] = (),
+    snapshot: Snapshot, fitter: Fitter, choices: Choices, short: Fit, taken: Sequence[Victim]
 ) -> Preemption | None:
     """The victims, or else with none, why even all permitted ones would not be enough.
 
@@ -58,18 +54,16 @@ def preempt(
             if (best := fitter.fit(choices)).shortfalls:
                 return Preemption(best)
     if strategies := snapshot.capacity.policies.settings.fair_strategies:
-        return fair_sharing.preempt(fitter, choices, gangs, contested, strategies, taken)
+        contest = fair_sharing.Contest(fitter, fitter.wanted(choices), contested)
+        return choose_victims(fitter, choices, contest.victims(gangs, strategies), taken=taken)
     for borrow in _passes(fitter.queue, candidates, contested):
-        with Overlay(snapshot.capacity) as overlay:
-            search = VictimSearch(fitter, choices, overlay, FitOptions(borrow=borrow), taken)
-            if search.take_until_it_fits(_still_eligible(candidates, contested, borrow)):
-                return search.spare()
+        eligible = _still_eligible(candidates, contested, borrow)
+        if chosen := choose_victims(fitter, choices, eligible, FitOptions(borrow=borrow), taken):
+            return chosen
     return None
 
 
-def _contested(
-    fitter: Fitter, choices: Sequence[PodSetAssignment], short: Fit
-) -> tuple[list[FlavorResource], bool]:
+def _contested(fitter: Fitter, choices: Choices, short: Fit) -> tuple[list[FlavorResource], bool]:
     """The pairs that victims must hold, and whether room on nodes is among what is short."""
     contested, on_nodes = [], False
     for choice in choices:
@@ -120,9 +114,8 @@ def _reclaiming(
     basis: Basis = "InCohortReclamation"
     if to_borrow and not entitled:
         basis = "InCohortReclaimWhileBorrowing"
-    return _Candidate(
-        Victim(victim, basis), 1 if entitled else 2, branch, not (entitled or to_borrow)
-    )
+    rank = 1 if entitled else 2
+    return _Candidate(Victim(victim, basis), rank, branch, not (entitled or to_borrow))
 
 
 def _borrowers(
@@ -142,11 +135,7 @@ def _holding(
     for gang in snapshot.capacity.holding(queue.name):
         usage = usage_of(gang.slices)
         protected = is_pooled(gang.slices) and _pool_protects(snapshot, gang, preemptor)
-        if (
-            any(usage.get(pair) for pair in contested)
-            and not protected
-            and snapshot.can_remove(gang)
-        ):
+        if any(map(usage.get, contested)) and not protected and snapshot.can_remove(gang):
             yield gang
 
 

@@ -4,21 +4,16 @@ Its controller may be waiting for the new one before it removes the old. So once
 waited a while, and nothing else in the rollout moves, it takes the place of one old replica.
 """
 
-from collections.abc import Sequence
-
 from gangline_ledger.deadlines import ROLLOUT_PATIENCE_MS
 from gangline_ledger.gang import Phase
-from gangline_scheduler.capacity.fitting import FitOptions, Fitter, PodSetAssignment
-from gangline_scheduler.capacity.overlay import Overlay
-from gangline_scheduler.preempt.victims import Preemption, Victim, VictimSearch
+from gangline_scheduler.capacity.fitting import Choices, Fitter
+from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import Revision
 
 
-def preempt(
-    snapshot: Snapshot, fitter: Fitter, choices: Sequence[PodSetAssignment]
-) -> Preemption | None:
+def preempt(snapshot: Snapshot, fitter: Fitter, choices: Choices) -> Preemption | None:
     gang, policies = fitter.gang, snapshot.capacity.policies
     ours = policies.get(Revision, gang.request.spec.revision)
     now_ms = snapshot.cache.notes(gang.uid).now_ms(snapshot.now_ms, Timer.ROLLOUT)
@@ -32,18 +27,10 @@ def preempt(
     ]
     older = [other for number, _, other in sorted(family) if number < ours.number]
     # An old replica that is not ready is no loss, and must not hold up its own repair.
-    moving = [
-        other
-        for number, _, other in family
-        if other.going or (number >= ours.number and other.phase is not Phase.RUNNING)
-    ]
-    if moving:
+    if any(g.going or (n >= ours.number and g.phase is not Phase.RUNNING) for n, _, g in family):
         return None
-    for victim in sorted(
-        filter(snapshot.can_remove, older), key=lambda g: g.phase is Phase.RUNNING
-    ):
-        with Overlay(snapshot.capacity) as overlay:
-            search = VictimSearch(fitter, choices, overlay, FitOptions())
-            if search.take_until_it_fits([Victim(victim, "InRollout")]):
-                return search.spare()
+    removable = filter(snapshot.can_remove, older)
+    for victim in sorted(removable, key=lambda g: g.phase is Phase.RUNNING):
+        if found := choose_victims(fitter, choices, [Victim(victim, "InRollout")]):
+            return found
     return None

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gangline_ledger.gang import Gang
-from gangline_scheduler.capacity.fitting import Fit, FitOptions, Fitter, PodSetAssignment
+from gangline_scheduler.capacity.fitting import (
+    PLAIN,
+    Choices,
+    Fit,
+    FitOptions,
+    Fitter,
+)
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_schemas.facts import StopOrdered
 from gangline_schemas.reasons import Basis, Cause, Preemptor, Stop
@@ -26,8 +32,7 @@ class Victim(NamedTuple):
             user=preemptor.request.spec.user,
             basis=self.basis,
         )
-        gang, cause = self.gang, Cause(type=Stop.PREEMPTED, by=by)
-        return StopOrdered(gang=gang.uid, ref=gang.ref, attempt=gang.attempt, cause=cause)
+        return StopOrdered(**self.gang.about, cause=Cause(type=Stop.PREEMPTED, by=by))
 
 
 def dispensability(gang: Gang) -> tuple[int, int]:
@@ -47,49 +52,33 @@ class Preemption(NamedTuple):
     victims: tuple[Victim, ...] = ()
 
 
-class VictimSearch:
-    """Victims taken away one at a time, until the preemptor fits. Nothing outlasts `overlay`."""
+def choose_victims(
+    fitter: Fitter,
+    choices: Choices,
+    candidates: Iterable[Victim],
+    options: FitOptions = PLAIN,
+    taken: Sequence[Victim] = (),
+) -> Preemption | None:
+    """Take candidates away until the preemptor fits, and then spare those that it does not need."""
+    victims = list(taken)
 
-    def __init__(
-        self,
-        fitter: Fitter,
-        choices: Sequence[PodSetAssignment],
-        overlay: Overlay,
-        options: FitOptions,
-        taken: Iterable[Victim] = (),
-    ) -> None:
-        self._fitter, self._choices = fitter, choices
-        self._overlay, self._options = overlay, options
-        self._victims: list[Victim] = []
-        self.last = Fit()
-        for victim in taken:
-            self.take(victim)
+    def present() -> FitOptions:
+        pooled = fitter.capacity.pools.types
+        return options._replace(victims=outranked(victims)) if pooled else options
 
-    def take(self, victim: Victim) -> None:
-        self._overlay.remove(victim.gang)
-        self._victims.append(victim)
-
-    def fits(self) -> bool:
-        self.last = self._fitter.fit(self._choices, self._present_options())
-        return not self.last.shortfalls
-
-    def take_until_it_fits(self, candidates: Iterable[Victim]) -> bool:
+    with Overlay(fitter.capacity, without=(victim.gang for victim in taken)) as overlay:
         for victim in candidates:
-            self.take(victim)
-            if self.fits():
-                return True
-        return False
-
-    def spare(self) -> Preemption:
-        """Give back, from the last but one, each victim that the preemptor can still fit beside."""
-        for index in reversed(range(len(self._victims) - 1)):
-            victim = self._victims.pop(index)
-            self._overlay.restore(victim.gang)
-            if not self._fitter.accepts(self.last.slices, self._present_options()):
-                self._overlay.remove(victim.gang)
-                self._victims.insert(index, victim)
-        return Preemption(self.last, tuple(self._victims))
-
-    def _present_options(self) -> FitOptions:
-        pooled = self._fitter.capacity.pools.types
-        return self._options._replace(victims=outranked(self._victims)) if pooled else self._options
+            overlay.remove(victim.gang)
+            victims.append(victim)
+            if not (fit := fitter.fit(choices, present())).shortfalls:
+                break
+        else:
+            return None
+        # From the last but one, since it did not fit without the last.
+        for index in reversed(range(len(victims) - 1)):
+            victim = victims.pop(index)
+            overlay.restore(victim.gang)
+            if not fitter.accepts(fit.slices, present()):
+                overlay.remove(victim.gang)
+                victims.insert(index, victim)
+    return Preemption(fit, tuple(victims))

@@ -82,9 +82,9 @@ def _within_limit(request: Request) -> Request:
         f"With its defaults, its requests take {size:,} bytes, and the limit is "
         f"{MAX_REQUEST_BYTES:,}; use fewer pod sets or resources."
     )
-    spec = request.spec.model_copy(update={"pod_sets": (), "templates": None})
+    spec = request.spec.evolve(pod_sets=(), templates=None)
     problem = Reason(type=Wait.INVALID, detail=detail)
-    return request.model_copy(update={"spec": spec, "demands": (), "problem": problem})
+    return request.evolve(spec=spec, demands=(), problem=problem)
 
 
 def inadmissible_reason(
@@ -123,7 +123,7 @@ def pod_of(pod_set: PodSet, ranges: list[p.Limits], policies: Policies) -> PodSh
     """One of a pod set's pods, with its LimitRanges' defaults and its RuntimeClass's overhead."""
     shape = pod_set.shape
     if not shape.overhead and (runtime := policies.get(p.RuntimeClass, shape.runtime_class)):
-        shape = shape.model_copy(update={"overhead": runtime.overhead})
+        shape = shape.evolve(overhead=runtime.overhead)
     return requests.with_defaults(shape, ranges)
 
 
@@ -152,7 +152,7 @@ def _shrink_to_minimum(demands: list[Demand], minimum: Amounts) -> str | None:
             return f"{keys.MIN_RESOURCES} names {resource}, which its pods do not request"
         pods = max(pods, -((rest - amount) // (each or 1)))
     least = min(max(pods, largest.min_count or 0), largest.count)
-    demands[index] = largest.model_copy(update={"min_count": least})
+    demands[index] = largest.evolve(min_count=least)
     return None
 
 

@@ -5,6 +5,7 @@ cannot start sleeps until something that could help it wakes its queue.
 """
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Literal
@@ -59,9 +60,6 @@ class PendingQueue:
         self.class_of: dict[str, EquivalenceClass] = {}
         # The time limits that gangs state, which backfill searches often.
         self.limits_ms: dict[str, int] = {}
-
-    def __iter__(self) -> Iterator[QueueKey]:
-        return iter(sorted(key for alike in self._classes.values() for key in alike.members))
 
     def next(self) -> QueueKey | None:
         if self.strict:
@@ -130,11 +128,7 @@ class PendingQueues:
         # Waiting gangs whose journalled reason may be of the wrong type, in order.
         self.unexplained: dict[str, None] = {}
         self._keys: dict[str, tuple[PendingQueue, QueueKey]] = {}
-        self._waiting_for: dict[Event, set[str]] = {
-            "room": set(),
-            "scheduling": set(),
-            "head": set(),
-        }
+        self._waiting_for: defaultdict[Event, set[str]] = defaultdict(set)
         self.follow(trees)
 
     def __contains__(self, uid: str) -> bool:
@@ -179,5 +173,4 @@ class PendingQueues:
         self._waiting_for[event].add(queue.name)
 
     def announce(self, event: Event) -> None:
-        names, self._waiting_for[event] = self._waiting_for[event], set()
-        self.wake(names)
+        self.wake(self._waiting_for.pop(event, ()))

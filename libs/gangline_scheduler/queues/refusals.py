@@ -23,11 +23,7 @@ _FIX = "change its resources or the LimitRange"
 
 
 def certain(
-    namespace: str,
-    spec: GangSpec,
-    pods: Sequence[PodShape],
-    demands: Sequence[Demand],
-    policies: Policies,
+    namespace: str, spec: GangSpec, pods: list[PodShape], demands: list[Demand], policies: Policies
 ) -> str | None:
     """The first sure cause. `pods` has one pod of each pod set, with its defaults."""
     if spec.templates is None:
@@ -72,7 +68,7 @@ def _governed(pod: PodShape, ranges: Sequence[Limits]) -> Iterator[tuple[Limits,
         if rule.type == "Container":
             yield from ((rule, "a container", each) for each in pod.containers)
         else:
-            requests = total_requests(pod.model_copy(update={"overhead": None}))
+            requests = total_requests(pod.evolve(overhead=None))
             yield rule, "a pod", Container(requests=requests, limits=total_limits(pod))
 
 

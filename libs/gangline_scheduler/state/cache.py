@@ -147,7 +147,7 @@ class Cache:
             self.first_offsets.setdefault(uid, offset)
             record = _compact(record)
         if isinstance(record, i.PolicySeen) and isinstance(old, i.PolicySeen) and record.problem:
-            record = record.model_copy(update={"policy": old.policy})
+            record = record.evolve(policy=old.policy)
         if old is not None:
             self._unindex(old)
         self._tombstones[source].pop(uid, None)
@@ -246,13 +246,12 @@ class Cache:
 
     def dump(self) -> Iterator[bytes]:
         """Tagged lines for a snapshot. The state is captured now, and encoded as it is read."""
+        buried = sorted(self._tombstones.items())
         rest = _Rest(
             watching=self.watching,
             sessions=dict(sorted(self._sessions.items())),
             floors=dict(sorted(self._floors.items())),
-            tombstones={
-                s: dict(sorted(t.items())) for s, t in sorted(self._tombstones.items()) if t
-            },
+            tombstones={s: dict(sorted(t.items())) for s, t in buried if t},
             first_offsets=dict(sorted(self.first_offsets.items())),
             notes=dict(sorted(self._notes.items())),
             watched_ms=self._watched_ms,
@@ -282,5 +281,5 @@ class Cache:
 def _compact(seen: i.GangSeen) -> i.GangSeen:
     status = seen.status
     if status.grant:
-        status = status.model_copy(update={"grant": status.grant.shared()})
-    return seen.model_copy(update={"spec": seen.spec.shared(), "status": status.shared()})
+        status = status.evolve(grant=status.grant.shared())
+    return seen.evolve(spec=seen.spec.shared(), status=status.shared())

@@ -98,9 +98,8 @@ class SchedulerState:
         return max(gang.attempt, stamp.attempt if stamp else 0) + 1
 
     def inadmissible_reason(self, gang: Gang) -> Reason | None:
-        return inadmissible_reason(
-            gang.ref.namespace, gang.request, self.policies, self.capacity.trees
-        )
+        trees = self.capacity.trees
+        return inadmissible_reason(gang.ref.namespace, gang.request, self.policies, trees)
 
     def enqueue(self, gang: Gang) -> None:
         """Put a waiting gang in its pending queue, or take it out, as it now deserves."""
@@ -128,8 +127,8 @@ class SchedulerState:
 
     def _classify(self, uid: str, gang: Gang | None) -> None:
         could_block = uid in self._reserved or uid in self._unready
-        for index in (self._reserved, self._unready):
-            index.discard(uid)
+        self._reserved.discard(uid)
+        self._unready.discard(uid)
         if gang and gang.reservation:
             self._reserved.add(uid)
         if not (gang and gang.going):

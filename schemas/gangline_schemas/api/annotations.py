@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from gangline_schemas import keys
-from gangline_schemas.api.base import DurationMs, OpenPart
+from gangline_schemas.api.base import OpenPart
+from gangline_schemas.api.values import DurationMs
 from gangline_schemas.policy import Capacity
 from gangline_schemas.selectors import is_label_key
 

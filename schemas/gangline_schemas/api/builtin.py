@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from gangline_schemas.api.base import ApiObject, Int32, OpenPart, Quantity
+from gangline_schemas.api.base import ApiObject, OpenPart
+from gangline_schemas.api.values import Int32, Quantity
 
 Quantities = dict[str, Quantity]
 

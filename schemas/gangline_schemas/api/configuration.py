@@ -123,7 +123,7 @@ def _managed_namespaces(config: Configuration) -> Selector:
     [system] = Settings().managed_namespaces
     if config.namespace is None or config.namespace in system.values:
         return (system,)
-    return (system.model_copy(update={"values": (*system.values, config.namespace)}),)
+    return (system.evolve(values=(*system.values, config.namespace)),)
 
 
 def _decimal(quantity: Quantity) -> str:

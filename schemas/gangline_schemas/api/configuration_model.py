@@ -4,21 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from gangline_schemas.api.base import (
+from gangline_schemas.api.base import LabelSelector, Part
+from gangline_schemas.api.frameworks import Framework
+from gangline_schemas.api.rules import Faults, repeats, rule
+from gangline_schemas.api.values import (
     Count,
     DurationMs,
-    Faults,
     Free,
     LabelKey,
-    LabelSelector,
     LabelValue,
     Name,
-    Part,
     Quantity,
-    repeats,
-    rule,
 )
-from gangline_schemas.api.frameworks import Framework
 from gangline_schemas.policy import Capacity, FairStrategy
 
 BOTH_STRATEGIES: list[FairStrategy] = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]

@@ -5,6 +5,7 @@ This table decides what is reported as ignored or unsupported, and it writes the
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 from gangline_schemas.documents import FieldPath
@@ -35,21 +36,14 @@ class Entry(NamedTuple):
     note: str
 
 
-def _honoured(paths: str, note: str = "") -> Entry:
-    return Entry(Support.HONOURED, tuple(paths.split()), note)
+def _entry(support: Support, paths: str, note: str = "") -> Entry:
+    return Entry(support, tuple(paths.split()), note)
 
 
-def _different(paths: str, note: str) -> Entry:
-    return Entry(Support.DIFFERENT, tuple(paths.split()), note)
-
-
-def _ignored(paths: str, note: str) -> Entry:
-    return Entry(Support.IGNORED, tuple(paths.split()), note)
-
-
-def _blocks(paths: str, note: str) -> Entry:
-    return Entry(Support.BLOCKS, tuple(paths.split()), note)
-
+_honoured = partial(_entry, Support.HONOURED)
+_different = partial(_entry, Support.DIFFERENT)
+_ignored = partial(_entry, Support.IGNORED)
+_blocks = partial(_entry, Support.BLOCKS)
 
 _NO_CHECKS = "Gangline runs no admission checks."
 _NO_USAGE = "Gangs are not ordered by their queue's past usage."

@@ -4,17 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gangline_schemas.api.base import (
-    ApiObject,
-    Faults,
-    LabelKey,
-    LabelValue,
-    Name,
-    Part,
-    keyed_by,
-    repeats,
-    rule,
-)
+from gangline_schemas.api.base import ApiObject, Part, keyed_by
+from gangline_schemas.api.rules import Faults, repeats, rule
+from gangline_schemas.api.values import LabelKey, LabelValue, Name
 
 _UP_TO_8 = Field(max_length=8)
 _HOSTNAME = "kubernetes.io/hostname"

@@ -36,9 +36,8 @@ def _known(name: str) -> str:
     # The kind says more than the group, which several names share and people leave out.
     kind = nearest(name.rpartition("/")[2], _BY_KIND, _CLOSE)
     meant = _BY_KIND[kind] if kind else nearest(name, _BY_KIND.values(), 0.9)
-    fix = (
-        f"did you mean {meant}?" if meant else f"remove it, or write one of {', '.join(SUPPORTED)}"
-    )
+    known = ", ".join(SUPPORTED)
+    fix = f"did you mean {meant}?" if meant else f"remove it, or write one of {known}"
     raise ValueError(f"{reprlib.repr(name)} is not a framework; {fix}")
 
 

@@ -6,19 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
-from gangline_schemas.api.base import (
-    INT_OR_STRING,
-    ApiObject,
-    Count,
-    Faults,
-    Int32,
-    Name,
-    OpenPart,
-    Part,
-    Status,
-    repeats,
-    rule,
-)
+from gangline_schemas.api.base import ApiObject, OpenPart, Part, Status
+from gangline_schemas.api.rules import Faults, repeats, rule
+from gangline_schemas.api.values import INT_OR_STRING, Count, Int32, Name
 from gangline_schemas.selectors import parse_selector
 
 # What a rule's selector is matched against.

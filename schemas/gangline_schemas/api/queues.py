@@ -5,22 +5,9 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from gangline_schemas.api.base import (
-    ApiObject,
-    Faults,
-    Free,
-    Int32,
-    LabelKey,
-    LabelSelector,
-    Name,
-    Part,
-    Status,
-    StoredQuantity,
-    extra,
-    keyed_by,
-    repeats,
-    rule,
-)
+from gangline_schemas.api.base import ApiObject, LabelSelector, Part, Status, extra, keyed_by
+from gangline_schemas.api.rules import Faults, repeats, rule
+from gangline_schemas.api.values import Free, Int32, LabelKey, Name, StoredQuantity
 from gangline_schemas.documents import FieldPath
 from gangline_schemas.policy import StopPolicy
 from gangline_schemas.quantities import parse_quantity

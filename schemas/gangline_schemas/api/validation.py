@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gangline_schemas.api.base import rules_of
+from gangline_schemas.api.rules import rules_of
 from gangline_schemas.documents import Document, FieldPath, format_path
 from gangline_schemas.errors import GanglineError
 

@@ -4,17 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gangline_schemas.api.base import (
-    ApiObject,
-    Count,
-    Faults,
-    Free,
-    Int32,
-    OpenPart,
-    Part,
-    Status,
-    rule,
-)
+from gangline_schemas.api.base import ApiObject, OpenPart, Part, Status
+from gangline_schemas.api.rules import Faults, rule
+from gangline_schemas.api.values import Count, Free, Int32
 
 
 class PodSet(Part):

@@ -1,20 +1,13 @@
 """The cluster's nodes, with caches that only ever save time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from gangline_scheduler.capacity.nodes.needs import CardReport, Misfit, Need, NodeReport, Slots
+from gangline_scheduler.capacity.nodes.needs import CardReport, Misfit, Need, NodeReport
 from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, empty_room, total
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
-from gangline_scheduler.capacity.nodes.views import (
-    Site,
-    View,
-    domain_of,
-    has_labels,
-    refusal,
-    site_of,
-)
-from gangline_schemas.inputs import NodeSeen, PodSeen
+from gangline_scheduler.capacity.nodes.views import Site, View, domain_of, refusal, site_of
+from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.policy import Packing
 
 _MAX_VIEWS = 64
@@ -25,7 +18,9 @@ class Nodes:
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeSeen] = {}
-        self._occupancy = Occupancy(self._touch)
+        self._occupancy = occupancy = Occupancy(self._touch)
+        self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
+        self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
         self._rooms: dict[str, Room] = {}
         # By encoded constraints, least recently used first.
         self._views: dict[bytes, View] = {}
@@ -35,7 +30,7 @@ class Nodes:
     def set_node(self, node: NodeSeen) -> bool:
         old = self._nodes.get(node.name)
         self._nodes[node.name] = node
-        if old is not None and old.model_copy(update={"version": node.version}) == node:
+        if old is not None and old.evolve(version=node.version) == node:
             return False
         self._node_changed(node.name)
         return True
@@ -46,27 +41,6 @@ class Nodes:
         self._node_changed(name)
         # Its pods no longer tie their gangs to its topology domain.
         return self._occupancy.has_pods(name)
-
-    def set_pod(self, pod: PodSeen) -> bool:
-        """The pod uses room on the node that it is bound to, or else pinned to."""
-        return self._occupancy.set_pod(pod)
-
-    def drop_pod(self, uid: str) -> bool:
-        return self._occupancy.drop_pod(uid)
-
-    def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
-        """Holds room under a gang's uid until its pods come, or in full under "uid:suffix".
-
-        `emptying` is the attempt whose pods are going for good, and so need no room beside them.
-        """
-        self._occupancy.set_plan(key, slots, emptying)
-
-    def hide(self, gang: str, attempt: int | None = None) -> None:
-        """Supposes that the gang's pods and admitted plan are gone, until `show`."""
-        self._occupancy.set_hidden(gang, True, attempt)
-
-    def show(self, gang: str) -> None:
-        self._occupancy.set_hidden(gang, False)
 
     def place(
         self, gang: str, need: Need, count: int, packing: Packing, prefer: Iterable[str] = ()
@@ -83,9 +57,7 @@ class Nodes:
             if name in view.eligible
         }
         survey = Survey(view, need, own, set(prefer), self._anchors(gang, need))
-        answer = survey.choose(count, packing) or survey.misfit(count, self._nodes)
-        assert answer is not None
-        return answer
+        return survey.choose(count, packing) or survey.misfit(count, self._nodes)
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""
@@ -124,13 +96,12 @@ class Nodes:
         """The labels that select the node's domain at the need's required level, if it has one."""
         return domain_of(self._nodes[name], need.constraints.required_topology, need.levels)
 
-    def get(self, name: str) -> NodeSeen | None:
-        return self._nodes.get(name)
-
     def count(self, labels: Mapping[str, str]) -> int:
         key = frozenset(labels.items())
         if key not in self._counts:
-            self._counts[key] = sum(has_labels(node, labels) for node in self._nodes.values())
+            self._counts[key] = sum(
+                labels.items() <= n.labels.items() for n in self._nodes.values()
+            )
         return self._counts[key]
 
     def report(self) -> list[NodeReport]:

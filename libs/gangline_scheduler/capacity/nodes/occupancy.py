@@ -90,6 +90,7 @@ class Occupancy:
         self._hidden: dict[str, int | None] = {}
 
     def set_pod(self, pod: PodSeen) -> bool:
+        """The pod uses room on the node that it is bound to, or else pinned to."""
         node = pod.node or pod.pinned_to
         if node is None:
             return self.drop_pod(pod.uid)
@@ -115,6 +116,10 @@ class Occupancy:
         return True
 
     def set_plan(self, key: str, slots: Sequence[Slots], emptying: int | None = None) -> None:
+        """Holds room under a gang's uid until its pods come, or in full under "uid:suffix".
+
+        `emptying` is the attempt whose pods are going for good, and so need no room beside them.
+        """
         self._emptying.pop(key, None)
         if emptying is not None:
             self._emptying[key] = emptying
@@ -126,11 +131,16 @@ class Occupancy:
         self._recount(key)
         self._hold(key)
 
-    def set_hidden(self, gang: str, hidden: bool, attempt: int | None = None) -> None:
-        if hidden:
-            self._hidden[gang] = attempt
-        else:
-            self._hidden.pop(gang, None)
+    def hide(self, gang: str, attempt: int | None = None) -> None:
+        """Supposes that the gang's pods and admitted plan are gone, until `show`."""
+        self._hidden[gang] = attempt
+        self._gang_changed(gang)
+
+    def show(self, gang: str) -> None:
+        self._hidden.pop(gang, None)
+        self._gang_changed(gang)
+
+    def _gang_changed(self, gang: str) -> None:
         for resident in self._pods_by_gang.get(gang, {}).values():
             self._on_change(resident.node)
         self._hold(gang)
@@ -229,13 +239,8 @@ class Occupancy:
     def _frees_a_slot(self, new: Resident) -> bool:
         """Whether the pod ends a hold without simply taking its place."""
         plan = [slots for slots in self._admitted(new.gang or "") if slots.role == new.fills]
-        if not plan:
-            return False
-        return (
-            self._off_plan[new.gang or ""] > 0
-            or bool(new.pod.cards)
-            or any(slots.need.real != new.amounts for slots in plan)
-        )
+        resized = any(slots.need.real != new.amounts for slots in plan)
+        return bool(plan) and (resized or bool(new.pod.cards) or self._off_plan[new.gang or ""] > 0)
 
     def _hold(self, key: str) -> None:
         old, new = self._holds_by_key.pop(key, {}), self._holds_of(key)

@@ -61,11 +61,8 @@ class Gauge:
             return shortages(room.deck or (), self.asks)
         limits = self._limits(room)
         least = min(limits.values())
-        return [
-            "Too many pods" if name == "pods" else f"Insufficient {name}"
-            for name, limit in limits.items()
-            if limit == least
-        ]
+        short = (name for name, limit in limits.items() if limit == least)
+        return ["Too many pods" if name == "pods" else f"Insufficient {name}" for name in short]
 
     def rank(self, room: Room, pods: int, packing: Packing) -> tuple[int, int]:
         """Lower is better, for the room with this many of the pods added."""

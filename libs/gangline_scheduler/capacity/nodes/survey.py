@@ -3,15 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from gangline_scheduler.capacity.nodes.choosing import (
-    Group,
-    by_domain,
-    fewest_machines,
-    gather,
-    held_by,
-    pack,
-    tightest,
-)
+from gangline_scheduler.capacity.nodes import choosing
+from gangline_scheduler.capacity.nodes.choosing import Group, by_domain, held_by
 from gangline_scheduler.capacity.nodes.needs import Misfit, Need
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.views import Site, View
@@ -25,18 +18,13 @@ class Survey:
     """The nodes that could take one need, from which a placement or a misfit is made."""
 
     def __init__(
-        self,
-        view: View,
-        need: Need,
-        own: Mapping[str, Room],
-        prefer: Collection[str] = (),
-        anchors: Collection[Site] = (),
+        self, view: View, need: Need, own: Mapping[str, Room], prefer: set[str], anchors: set[Site]
     ) -> None:
         """`own` has the gang's nodes as it finds them, and `anchors` where such pods of it are."""
         self._view = view
         self._gauge = Gauge(need)
         self._required = need.constraints.required_topology
-        self._anchors = anchors
+        self._near = {site.preferred for site in anchors}
         self._groups = self._grouped(own, prefer)
         self._homes = {site.required for site in anchors} - {None}
         self._open = [group for group in self._groups if group.capacity and self._is_home(group)]
@@ -45,24 +33,23 @@ class Survey:
         groups = self._open
         if self._required:
             domains = by_domain(groups, lambda site: site.required)
-            groups = domains.get(tightest(domains, count), [])
+            groups = domains.get(choosing.tightest(domains, count), [])
         if held_by(groups) < count:
             return None
         chosen: dict[str, int] = {}
-        for members, pods in gather(groups, count, {site.preferred for site in self._anchors}):
+        for members, pods in choosing.gather(groups, count, self._near):
             if self._gauge.exclusive:
-                chosen |= fewest_machines(members, pods)
+                chosen |= choosing.fewest_machines(members, pods)
             else:
-                chosen |= pack(members, pods, self._gauge, packing)
+                chosen |= choosing.pack(members, pods, self._gauge, packing)
         return dict(sorted(chosen.items()))
 
-    def misfit(self, count: int, nodes: Mapping[str, NodeSeen]) -> Misfit | None:
+    def misfit(self, count: int, nodes: Mapping[str, NodeSeen]) -> Misfit:
         domains = by_domain(self._open, lambda site: site.required)
         sizes = ((-held_by(groups), name or "") for name, groups in domains.items())
         most, largest = min(sizes, default=(0, min(map(str, self._homes), default="")))
         fitting = -most
-        if fitting >= count:
-            return None
+        assert fitting < count
         details = self._card_details(count, nodes)
         if self._required and largest:
             which = "the gang's" if self._homes else "the largest"
@@ -111,11 +98,8 @@ class Survey:
 
     def _card_details(self, count: int, nodes: Mapping[str, NodeSeen]) -> list[str]:
         """The node whose cards come closest, and the first whose cards cannot be read."""
-        short = [
-            group
-            for group in self._groups
-            if self._gauge.is_short_of_cards(group.room) and self._is_home(group)
-        ]
+        homes = filter(self._is_home, self._groups)
+        short = [group for group in homes if self._gauge.is_short_of_cards(group.room)]
         details = []
         if readable := [(-group.capacity, group.names[0]) for group in short if group.room.deck]:
             most, name = min(readable)

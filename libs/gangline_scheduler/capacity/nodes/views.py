@@ -14,10 +14,6 @@ from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-def has_labels(node: NodeSeen, labels: Mapping[str, str]) -> bool:
-    return labels.items() <= node.labels.items()
-
-
 def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
     """Why the node would not take such a pod even if it were empty."""
     if constraints.node_name not in (None, node.name):
@@ -29,7 +25,7 @@ def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
     if taint := untolerated(node.taints, constraints.tolerations):
         return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
     options = constraints.affinity
-    if not has_labels(node, constraints.node_selector) or (
+    if not constraints.node_selector.items() <= node.labels.items() or (
         options is not None and not any(_matches(term, node) for term in options)
     ):
         return "node(s) didn't match Pod's node affinity/selector"
