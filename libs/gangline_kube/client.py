@@ -20,8 +20,8 @@ from gangline_kube.cluster import (
     Patch,
     Resource,
     Unreachable,
+    failure,
 )
-from gangline_kube.failures import failure, parse_status
 from gangline_kube.kubeconfig import Access, NoCluster, load_access
 from gangline_kube.outages import Outages
 from gangline_schemas.keys import FIELD_MANAGER
@@ -70,9 +70,7 @@ class ApiCluster:
         self.server = access.server
         self.default_namespace = access.namespace
         self.outages = Outages()
-        self._session = session
-        self._access = access
-        self._kubeconfig = kubeconfig
+        self._session, self._access, self._kubeconfig = session, access, kubeconfig
         self._renewing = asyncio.Lock()
 
     def __str__(self) -> str:
@@ -131,8 +129,7 @@ class ApiCluster:
 
     async def create(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
         path = _path(resource, body.get("metadata", {}).get("namespace", "")) + _WRITE
-        typed = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
-        return await self.request("POST", path + _DRY_RUN * dry_run, typed)
+        return await self.request("POST", path + _DRY_RUN * dry_run, resource.type_meta | body)
 
     async def patch(
         self, resource: Resource, namespace: str, name: str, patch: Patch, *, status: bool = False
@@ -178,9 +175,8 @@ class ApiCluster:
         """Any JSON request. The path, with its query, is already percent-encoded."""
         data = None if body is None else orjson.dumps(body)
         try:
-            async with await self._send(
-                method, path, data, content_type, _REQUEST_TIMEOUT
-            ) as reply:
+            reply = await self._send(method, path, data, content_type, _REQUEST_TIMEOUT)
+            async with reply:
                 answer: Object = orjson.loads(await reply.read())
                 return answer
         except _NETWORK_ERRORS as error:
@@ -216,7 +212,7 @@ class ApiCluster:
                 self.outages.answered(asyncio.get_running_loop().time())
                 return response
             async with response:
-                status = parse_status(await response.read())
+                status = _parse_status(await response.read())
             if response.status == 401 and attempt == 1:
                 await self._renew(access)
             elif response.status == 429 and attempt < _ATTEMPTS:
@@ -252,6 +248,16 @@ class ApiCluster:
         if isinstance(error, Unreachable):
             self.outages.failed(asyncio.get_running_loop().time())
         return error
+
+
+def _parse_status(body: bytes) -> Object:
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:  # A proxy's page, or the server's plain-text 404.
+        status = None
+    if isinstance(status, dict):
+        return status
+    return {"message": " ".join(body[:200].decode(errors="replace").split())}
 
 
 def _retry_after_s(response: aiohttp.ClientResponse) -> int:

@@ -9,6 +9,8 @@ from gangline_schemas.errors import GanglineError
 Object = dict[str, Any]
 # A dict is a JSON merge patch, and a list is a JSON Patch.
 Patch = Object | list[Object]
+# An object that outgrows etcd's limit is reported as a 500, though no retry can help.
+_TOO_LARGE = ("etcdserver: request is too large", "trying to send message larger than max")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,10 @@ class Resource:
     kind: str
     plural: str
     namespaced: bool = True
+
+    @property
+    def type_meta(self) -> Object:
+        return {"apiVersion": self.api_version, "kind": self.kind}
 
 
 class Page(NamedTuple):
@@ -57,6 +63,23 @@ class Expired(ClusterError):
 
 class Refused(ClusterError):
     """The request is invalid or forbidden, so repeating it will not help soon."""
+
+
+def failure(server: str, code: int, status: Object) -> ClusterError:
+    message = status.get("message") or f"HTTP {code}"
+    causes = (status.get("details") or {}).get("causes") or []
+    if code == 404:
+        return NotFound(message)
+    # A wrong uid in a patch is reported as an edit of an immutable field.
+    if code == 409 or (code == 422 and any(c.get("field") == "metadata.uid" for c in causes)):
+        return Conflict(message)
+    if code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
+        return Expired(message)
+    if code == 401:  # A refusal would be held against the gang that we were writing.
+        return Unreachable(f"The API server at {server} rejected our credentials: {message}")
+    if code in (408, 429) or (code >= 500 and not any(text in message for text in _TOO_LARGE)):
+        return Unreachable(f"The API server at {server} answered {code}: {message}")
+    return Refused(message)
 
 
 class Cluster(Protocol):

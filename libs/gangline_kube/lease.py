@@ -53,10 +53,7 @@ async def lead(
 
 class _Lease:
     def __init__(self, cluster: Cluster, clock: Clock, name: str, identity: str) -> None:
-        self._cluster = cluster
-        self._clock = clock
-        self._name = name
-        self._identity = identity
+        self._cluster, self._clock, self._name, self._identity = cluster, clock, name, identity
         self.holder = ""
         self._version = ""
         self._changed_at = 0.0

@@ -101,8 +101,7 @@ def _difference(old: Object, new: Object) -> Object:
         before = old.get(key)
         if value is before or value == before or (before is None and value == {}):
             continue
-        nested = isinstance(value, dict) and isinstance(before, dict)
-        if not nested:
+        if not (isinstance(value, dict) and isinstance(before, dict)):
             patch[key] = value
         elif inner := _difference(old[key], value):
             patch[key] = inner

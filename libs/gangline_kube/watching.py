@@ -66,11 +66,7 @@ async def follow(
             await asyncio.sleep(ABSENT_RECHECK_S)
             continue
         except ClusterError as error:
-            log.warning(
-                "cannot watch, retrying",
-                resource=resource.plural,
-                server=getattr(cluster, "server", ""),
-                error=str(error),
-            )
+            where = {"resource": resource.plural, "server": getattr(cluster, "server", "")}
+            log.warning("cannot watch, retrying", **where, error=str(error))
         failures += 1
         await asyncio.sleep(wait_s(failures))

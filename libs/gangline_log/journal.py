@@ -29,18 +29,13 @@ def decode_entry(record: Record) -> Claim | Step:
     try:
         return ENTRY.validate_json(record.value)
     except ValidationError as error:
-        raise _unreadable(record, error) from None
-
-
-def _unreadable(record: Record, error: ValidationError) -> DamagedJournal:
-    where = f"{record.topic} record {record.offset}"
-    first = error.errors()[0]
-    if first["loc"][-1:] == ("format",):
-        return DamagedJournal(
+        where, first = f"{record.topic} record {record.offset}", error.errors()[0]
+        if first["loc"][-1:] != ("format",):
+            raise _damaged(where, first["msg"]) from None
+        raise DamagedJournal(
             f"{where} has format {orjson.dumps(first['input']).decode()}, and this release reads"
             f" {FORMAT}: run the newer release that wrote it"
-        )
-    return _damaged(where, first["msg"])
+        ) from None
 
 
 def _damaged(where: str, problem: str) -> DamagedJournal:

@@ -2,15 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Collection,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -49,7 +41,7 @@ async def open_kafka(
     async with aclosing(KafkaLog(brokers)) as log:
         if create:
             await log.create_topics()
-        await log.require([Topic.JOURNAL])
+        await log.require(Topic.JOURNAL)
         yield log
 
 
@@ -59,9 +51,8 @@ class KafkaLog:
     has_tables = True
 
     def __init__(self, brokers: Brokers) -> None:
-        self._brokers = brokers
-        self._url = brokers.url
-        self._existing: Collection[Topic] = ()
+        self._brokers, self._url = brokers, brokers.url
+        self._existing: set[Topic] = set()
         self._readers: set[KafkaReader] = set()
         self._admin = Connection(brokers, brokers.admin)
         self._offsets = Connection(brokers, brokers.consumer)
@@ -82,17 +73,15 @@ class KafkaLog:
             await self._write(topic, [(key.encode(), value) for key, value in records])
 
     async def _write(self, topic: Topic, records: Sequence[_Pair]) -> None:
-        send = partial(self._send, topic, records)
-        await self._call(self._producers[topic], "write to", topic, send, tries=1)
-
-    async def _send(
-        self, topic: Topic, records: Sequence[_Pair], producer: AIOKafkaProducer
-    ) -> None:
         """One batch at a time, so that what lands of a failed append is its beginning."""
-        for batch, values in _batches(producer, topic, records):
-            sent = await (await producer.send_batch(batch, self._url.name(topic), partition=0))
-            for reader in self._readers:
-                reader.offer(topic, sent.offset, values)
+
+        async def send(producer: AIOKafkaProducer) -> None:
+            for batch, values in _batches(producer, topic, records):
+                sent = await (await producer.send_batch(batch, self._url.name(topic), partition=0))
+                for reader in self._readers:
+                    reader.offer(topic, sent.offset, values)
+
+        await self._call(self._producers[topic], "write to", topic, send, tries=1)
 
     async def bounds(self, topic: Topic) -> Bounds:
         ask = partial(_bounds, self._url.name(topic))
@@ -100,8 +89,8 @@ class KafkaLog:
 
     @asynccontextmanager
     async def follow(self, positions: Mapping[Topic, int]) -> AsyncIterator[Reader]:
-        await self.require(positions)
-        reader = KafkaReader(self._brokers, positions, partial(self._look_for, tuple(positions)))
+        await self.require(*positions)
+        reader = KafkaReader(self._brokers, positions, partial(self._look_for, *positions))
         self._readers.add(reader)
         try:
             yield reader
@@ -122,23 +111,22 @@ class KafkaLog:
     async def create_topics(self) -> None:
         """Make the topics that are missing, and check the others."""
         replicas = self._brokers.settings.replication_factor
-        await self._admin.call(
-            "open the log", partial(kafka_topics.create_missing, url=self._url, replicas=replicas)
-        )
-        self._existing = tuple(Topic)  # Another broker, asked now, might not know them yet.
+        create = partial(kafka_topics.create_missing, url=self._url, replicas=replicas)
+        await self._admin.call("open the log", create)
+        self._existing = set(Topic)  # Another broker, asked now, might not know them yet.
         for problem in await self._problems():
             if problem.breaks_order:
                 raise GanglineError(problem.text)
             logger.warning("topic needs attention", problem=problem.text)
 
-    async def require(self, topics: Collection[Topic]) -> None:
+    async def require(self, *topics: Topic) -> None:
         """Refuse a missing topic before a client names it, which could create it."""
         if any(topic not in self._existing for topic in topics):
-            await self._look_for(topics)
+            await self._look_for(*topics)
 
-    async def _look_for(self, topics: Collection[Topic]) -> None:
+    async def _look_for(self, *topics: Topic) -> None:
         find = partial(kafka_topics.existing_topics, url=self._url)
-        self._existing = await self._admin.call("open the log", find)
+        self._existing = set(await self._admin.call("open the log", find))
         for topic in topics:
             if topic not in self._existing:
                 raise GanglineError(kafka_topics.missing_topic(self._url, topic))
@@ -151,12 +139,12 @@ class KafkaLog:
         action: Callable[[Any], Awaitable[T]],
         tries: int = 3,
     ) -> T:
-        await self.require([topic])
+        await self.require(topic)
         try:
             return await connection.call(f"{doing} {self._url.name(topic)}", action, tries)
         except LogUnavailable:
             # To aiokafka a deleted topic is one more outage, so the next call looks for it.
-            self._existing = set(self._existing) - {topic}
+            self._existing = self._existing - {topic}
             raise
 
     async def aclose(self) -> None:
@@ -170,7 +158,7 @@ class KafkaLog:
 
 def _batches(
     producer: AIOKafkaProducer, topic: Topic, records: Sequence[_Pair]
-) -> Iterator[tuple[Any, list[bytes | None]]]:
+) -> Iterable[tuple[Any, list[bytes | None]]]:
     """Each batch, with the values in it."""
     headers = [("content-type", CONTENT_TYPE.encode())] if topic is Topic.AUDIT else []
     batch, values = producer.create_batch(), list[bytes | None]()

@@ -5,6 +5,7 @@ This is the only module that touches aiokafka's private parts.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -30,8 +31,7 @@ class Brokers:
     """Makes clients for one cluster."""
 
     def __init__(self, url: KafkaUrl, settings: KafkaSettings) -> None:
-        self.url = url
-        self.settings = settings
+        self.url, self.settings = url, settings
 
     def admin(self) -> AIOKafkaAdminClient:
         return AIOKafkaAdminClient(**self._options())
@@ -74,7 +74,7 @@ class Brokers:
     async def _connection_error(self) -> Exception | None:
         """Why no broker takes a connection, or None if one does."""
         last_error = None
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(_DIAGNOSIS_S):
                 for host, port, _ in collect_hosts(list(self.url.servers)):
                     try:
@@ -82,8 +82,6 @@ class Brokers:
                         return None
                     except FAILURES as error:
                         last_error = error
-        except TimeoutError:
-            pass
         return last_error
 
 
@@ -102,29 +100,25 @@ class Connection:
     """One client, used by one caller at a time, and replaced after any failure."""
 
     def __init__(self, brokers: Brokers, make: Callable[[], Any]) -> None:
-        self._brokers = brokers
-        self._make = make
+        self._brokers, self._make = brokers, make
         self._client: Any = None
         self._turn = asyncio.Lock()
 
     async def call(self, doing: str, action: Callable[[Any], Awaitable[T]], tries: int = 3) -> T:
         """More than one try is only for actions that are safe to repeat."""
         async with self._turn:
-            return await self._call(doing, action, tries)
-
-    async def _call(self, doing: str, action: Callable[[Any], Awaitable[T]], tries: int) -> T:
-        while True:
-            tries -= 1
-            try:
-                async with asyncio.timeout(DEADLINE_S):
-                    return await action(await self._connected())
-            except FAILURES as error:
-                was_connected = self._client is not None
-                await self.close()
-                if not (tries and was_connected and getattr(error, "retriable", False)):
-                    # The cause is dropped, since its text has not been redacted.
-                    raise await self._brokers.unavailable(doing, error) from None
-            await asyncio.sleep(_RETRY_PAUSE_S)
+            while True:
+                tries -= 1
+                try:
+                    async with asyncio.timeout(DEADLINE_S):
+                        return await action(await self._connected())
+                except FAILURES as error:
+                    was_connected = self._client is not None
+                    await self.close()
+                    if not (tries and was_connected and getattr(error, "retriable", False)):
+                        # The cause is dropped, since its text has not been redacted.
+                        raise await self._brokers.unavailable(doing, error) from None
+                await asyncio.sleep(_RETRY_PAUSE_S)
 
     async def _connected(self) -> Any:
         if self._client is None:
@@ -144,10 +138,8 @@ class Connection:
 
 
 async def stop(client: Any) -> None:
-    if isinstance(client, AIOKafkaProducer):
-        await asyncio.shield(_abandon(client))
-    else:
-        await asyncio.shield(_disconnect(client))
+    end = _abandon if isinstance(client, AIOKafkaProducer) else _disconnect
+    await asyncio.shield(end(client))
 
 
 async def _abandon(producer: AIOKafkaProducer) -> None:

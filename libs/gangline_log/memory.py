@@ -6,13 +6,10 @@ from contextlib import asynccontextmanager
 
 from gangline_log.limits import BATCH_RECORDS, check_sizes, gap
 from gangline_log.log import Bounds, Reader, Record
-from gangline_log.wakeups import Wakeups
 from gangline_schemas.topics import Topic
 
 
 class _Stored:
-    __slots__ = ("first", "values")
-
     def __init__(self) -> None:
         self.first = 0
         self.values: list[bytes] = []
@@ -28,20 +25,25 @@ class MemoryLog:
 
     def __init__(self) -> None:
         self._topics = {topic: _Stored() for topic in Topic}
-        self._wakeups = Wakeups()
+        self._readers: list[_MemoryReader] = []
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> None:
         check_sizes(topic, values)
         self._topics[topic].values.extend(values)
-        self._wakeups.wake(topic)
+        for reader in self._readers:
+            if topic in reader.positions:
+                reader.changed.set()
 
     async def bounds(self, topic: Topic) -> Bounds:
         return self._topics[topic].bounds()
 
     @asynccontextmanager
     async def follow(self, positions: Mapping[Topic, int]) -> AsyncIterator[Reader]:
-        with self._wakeups.subscribe(positions) as changed:
-            yield _MemoryReader(self._topics, dict(positions), changed)
+        self._readers.append(reader := _MemoryReader(self._topics, positions))
+        try:
+            yield reader
+        finally:
+            self._readers.remove(reader)
 
     async def trim(self, topic: Topic, before: int) -> None:
         stored = self._topics[topic]
@@ -52,22 +54,19 @@ class MemoryLog:
 
 
 class _MemoryReader:
-    def __init__(
-        self, topics: Mapping[Topic, _Stored], positions: dict[Topic, int], changed: asyncio.Event
-    ) -> None:
-        self._topics = topics
-        self._positions = positions
-        self._changed = changed
+    def __init__(self, topics: Mapping[Topic, _Stored], positions: Mapping[Topic, int]) -> None:
+        self._topics, self.positions = topics, dict(positions)
+        self.changed = asyncio.Event()
 
     async def read(self) -> list[Record]:
         while not (records := self._take()):
-            self._changed.clear()
-            await self._changed.wait()
+            self.changed.clear()
+            await self.changed.wait()
         return records
 
     def _take(self) -> list[Record]:
         records: list[Record] = []
-        for topic, position in self._positions.items():
+        for topic, position in self.positions.items():
             stored = self._topics[topic]
             index = position - stored.first
             if index == len(stored.values):
@@ -76,5 +75,5 @@ class _MemoryReader:
                 raise gap(topic, position, stored.bounds())
             values = stored.values[index : index + BATCH_RECORDS]
             records += [Record(topic, at, value) for at, value in enumerate(values, position)]
-            self._positions[topic] = position + len(values)
+            self.positions[topic] = position + len(values)
         return records

@@ -101,10 +101,8 @@ async def verify(log: Log) -> Verified:
                 scheduler, catching_up = None, True
                 continue
             if entry.fresh:
-                scheduler, catching_up = (
-                    Scheduler(copy.state) if entry.core == VERSION else None,
-                    False,
-                )
+                scheduler = Scheduler(copy.state) if entry.core == VERSION else None
+                catching_up = False
             if scheduler is None and not catching_up:
                 await copy.take(entry)
                 skipped += 1

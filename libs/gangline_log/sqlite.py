@@ -52,9 +52,7 @@ class SqliteLog:
     has_tables = False
 
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
-        self._path = path
-        self._writer = writer
-        self._reader = reader
+        self._path, self._writer, self._reader = path, writer, reader
         self._writer_lock = asyncio.Lock()
         self._readers: set[SqliteReader] = set()
         self._poller: asyncio.Task[None] | None = None
@@ -136,16 +134,14 @@ class SqliteLog:
     def _insert(self, topic: Topic, values: Sequence[bytes]) -> list[Record]:
         end = _bounds(self._writer, topic).end
         self._writer.executemany(f"INSERT INTO {topic} VALUES (?, ?)", enumerate(values, end))
-        self._writer.execute(
-            "UPDATE topics SET next = ? WHERE name = ?", (end + len(values), topic.value)
-        )
+        advance = "UPDATE topics SET next = ? WHERE name = ?"
+        self._writer.execute(advance, (end + len(values), topic.value))
         return [Record(topic, offset, value) for offset, value in enumerate(values, end)]
 
     def _delete(self, topic: Topic, before: int) -> list[Record]:
         self._writer.execute(f"DELETE FROM {topic} WHERE position < ?", (before,))
-        self._writer.execute(
-            "UPDATE topics SET first = max(first, ?) WHERE name = ?", (before, topic.value)
-        )
+        advance = "UPDATE topics SET first = max(first, ?) WHERE name = ?"
+        self._writer.execute(advance, (before, topic.value))
         return []
 
     async def _notice_other_writers(self) -> None:

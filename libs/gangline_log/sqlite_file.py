@@ -53,11 +53,10 @@ def prepare(path: Path, *, create: bool) -> None:
     except OSError as error:
         raise LogUnavailable(f"Cannot open the log {path}: {error.strerror}.") from error
     with closing(connect(path)) as db:
-        if _is_log(db, path):
-            return
-        if not create:
-            raise _missing(path)
-        _create_tables(db, path)
+        if not _is_log(db, path):
+            if not create:
+                raise _missing(path)
+            _create_tables(db, path)
 
 
 def _missing(path: Path) -> GanglineError:

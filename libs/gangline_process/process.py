@@ -142,10 +142,7 @@ def identity() -> str:
 
 
 def run_process(
-    service: str,
-    log_url: str,
-    listen: Address | None,
-    main: Callable[[Process], Awaitable[None]],
+    service: str, log_url: str, listen: Address | None, main: Callable[[Process], Awaitable[None]]
 ) -> None:
     """Until SIGTERM or Ctrl-C, which are a clean end."""
     configure_logging(service)

@@ -12,15 +12,11 @@ from typing import NamedTuple
 import orjson
 
 from gangline_kube.client import ApiCluster
-from gangline_kube.cluster import NotFound, Object, Refused, Resource
+from gangline_kube.cluster import NotFound, Object, Refused
 from gangline_kube.objects import annotations_of, labels_of
 from gangline_kube.resources import JOBS, PODS
+from gangline_workloads.hold.manifests import GUARD_BINDINGS, GUARDS
 
-_ADMISSION = "admissionregistration.k8s.io/v1"
-_POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)
-_BINDINGS = Resource(
-    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
-)
 _MAX_CAUSE = 1_000
 _MAX_NAME_PREFIX = 57
 _FORBIDDEN = re.compile(r'pods "[^"]*" is forbidden: (.*)', re.DOTALL)
@@ -56,15 +52,13 @@ class Refusal(NamedTuple):
 def trial_pod(workload: Object, template: Object) -> Object:
     """A pod much as the workload's controller would make it from one of its templates."""
     meta = workload["metadata"]
+    owner = {key: workload[key] for key in ("apiVersion", "kind")}
     metadata = {
         "generateName": f"{meta['name'][:_MAX_NAME_PREFIX].rstrip('.')}-",
         "namespace": meta["namespace"],
         "labels": labels_of(template),
         "annotations": annotations_of(template),
-        "ownerReferences": [
-            {key: workload[key] for key in ("apiVersion", "kind")}
-            | {"name": meta["name"], "uid": meta["uid"], "controller": True}
-        ],
+        "ownerReferences": [owner | {"name": meta["name"], "uid": meta["uid"], "controller": True}],
     }
     return {"metadata": metadata, "spec": template["spec"]}
 
@@ -96,7 +90,7 @@ async def refusal_of(cluster: ApiCluster, pod: Object) -> Refusal | None:
         # Other kinds' operators add much more to a template than the Job controller does.
         of_job = pod["metadata"]["ownerReferences"][0]["kind"] == JOBS.kind
         if of_job and (by := _BY_POLICY.match(cause)) and await _is_sure(cluster, *by.groups()):
-            return _refusal(_POLICIES.kind, cause, "change the pods to meet that policy")
+            return _refusal(GUARDS.kind, cause, "change the pods to meet that policy")
         raise
     return None
 
@@ -109,8 +103,8 @@ def _refusal(kind: str, cause: str, fix: str) -> Refusal:
 async def _is_sure(cluster: ApiCluster, policy: str, binding: str) -> bool:
     """Whether a policy reads nothing in which the real pods could differ."""
     try:
-        rules = (await cluster.get(_POLICIES, "", policy))["spec"]
-        bound = (await cluster.get(_BINDINGS, "", binding))["spec"]
+        rules = (await cluster.get(GUARDS, "", policy))["spec"]
+        bound = (await cluster.get(GUARD_BINDINGS, "", binding))["spec"]
     except (NotFound, Refused):
         return False
     lists = (rules.get(name) or () for name in ("matchConditions", "variables", "validations"))

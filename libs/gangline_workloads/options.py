@@ -23,6 +23,13 @@ def whole_number(text: str, least: int = 0) -> int:
     return int(text)
 
 
+def positive_number(text: str | None) -> int | None:
+    try:
+        return whole_number((text or "").strip(), 1)
+    except ValueError:
+        return None
+
+
 def _workload_type(text: str) -> str:
     if text not in ("job", "service", "workspace"):
         raise ValueError(text)

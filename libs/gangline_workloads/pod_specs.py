@@ -3,12 +3,8 @@
 from typing import Literal
 
 from gangline_kube.cluster import Object
-from gangline_kube.objects import (
-    annotations_of,
-    dig,
-)
+from gangline_kube.objects import annotations_of, dig
 from gangline_schemas import keys
-from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Constraints, Container, PodShape, Template
 from gangline_schemas.matching import NodeTerm, Requirement, Toleration
 from gangline_schemas.quantities import to_amounts
@@ -28,7 +24,7 @@ def shape_of(spec: Object) -> PodShape:
     return PodShape(
         containers=tuple(containers),
         pod_level=_container(spec, "main") if spec.get("resources") else None,
-        overhead=_amounts(spec.get("overhead")) or None,
+        overhead=to_amounts(spec.get("overhead")) or None,
         runtime_class=spec.get("runtimeClassName"),
     )
 
@@ -60,17 +56,10 @@ def template_of(spec: Object, *, late: bool) -> Template:
     )
 
 
-def _amounts(quantities: Object | None) -> Amounts:
-    return to_amounts(quantities) if quantities else {}
-
-
 def _container(entry: Object, role: Literal["main", "init", "sidecar"]) -> Container:
     resources = entry.get("resources") or {}
-    return Container(
-        role=role,
-        requests=_amounts(resources.get("requests")),
-        limits=_amounts(resources.get("limits")),
-    )
+    requests, limits = to_amounts(resources.get("requests")), to_amounts(resources.get("limits"))
+    return Container(role=role, requests=requests, limits=limits)
 
 
 def _node_term(term: Object) -> NodeTerm:

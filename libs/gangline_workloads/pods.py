@@ -33,10 +33,7 @@ def is_finished(pod: Object) -> bool:
 
 def ended_ms(pod: Object) -> int | None:
     """When the last container of a finished pod ended."""
-    status = pod.get("status") or {}
-    containers = (status.get("initContainerStatuses") or []) + (
-        status.get("containerStatuses") or []
-    )
+    containers = (c for field in _REPORTED_IN.values() for c in dig(pod, "status", field) or ())
     times = (dig(entry, "state", "terminated", "finishedAt") for entry in containers)
     # The kubelet reports the epoch for a container whose end it did not see.
     return time_ms(max(filter(None, times), default=None)) or None

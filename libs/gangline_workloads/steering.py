@@ -3,14 +3,7 @@
 from collections.abc import Iterable
 
 from gangline_kube.cluster import Cluster, Object, Refused
-from gangline_kube.objects import (
-    MAX_LABEL,
-    annotations_of,
-    dig,
-    draft_of,
-    section,
-    write,
-)
+from gangline_kube.objects import MAX_LABEL, annotations_of, dig, draft_of, section, write
 from gangline_kube.resources import PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Pin, Slice
@@ -23,7 +16,6 @@ KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
 INJECTED_GATES = (keys.PLACEMENT_GATE, KUEUE_TOPOLOGY_GATE)
 ADMISSION_GATES = (keys.ADMISSION_GATE, KUEUE_ADMISSION_GATE)
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_NODE_NAME = "metadata.name"
 
 
 def has_gate(spec: Object, *names: str) -> bool:
@@ -107,7 +99,7 @@ def affinity_terms(spec: Object) -> list[Object]:
 
 
 def _require_node(spec: Object, node: str) -> None:
-    field = {"key": _NODE_NAME, "operator": "In", "values": [node]}
+    field = {"key": "metadata.name", "operator": "In", "values": [node]}
     if not (terms := affinity_terms(spec)):
         required = section(spec, "affinity", "nodeAffinity", REQUIRED)
         required["nodeSelectorTerms"] = [{"matchFields": [field]}]

@@ -82,7 +82,7 @@ async def test_new_pods_are_a_new_gang_and_the_old_one_stays_ended(rig, phase, r
     first, second = await gangs(rig)
     assert (first.uid, first.status.outcome) == (old.uid, phase)
     assert (second.status.suspended, second.status.stamp, second.spec) == (True, None, old.spec)
-    live = await GROUP.read_gang(rig.cluster, second.ref, second.uid, second.created_ms)
+    live = await GROUP.read(rig.cluster, second.ref, second.uid, second.created_ms)
     await GROUP.start(rig.cluster, live, 1, grant_for(second))
     [started] = await gangs(rig)
     assert (started.uid, started.status.active) == (second.uid, 3)

@@ -87,11 +87,5 @@ SUSPEND_PATHS = tuple(dict.fromkeys(held.suspend_path for held in REGISTRY))
 
 
 def is_held(of: str) -> str:
-    return by_kind(
-        {
-            path: f"{of}.?spec.?{'.?'.join(path)}.orValue(false)"
-            if path
-            else has_gate(of, keys.ADMISSION_GATE)
-            for path in SUSPEND_PATHS
-        }
-    )
+    flags = {path: f"{of}.?spec.?{'.?'.join(path)}.orValue(false)" for path in SUSPEND_PATHS}
+    return by_kind(flags | {POD.suspend_path: has_gate(of, keys.ADMISSION_GATE)})

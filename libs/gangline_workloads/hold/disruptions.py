@@ -16,8 +16,9 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, section, true_conditions
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, JOB_SET, KindInfo
-from gangline_workloads.hold import cel, patches
+from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW
+from gangline_workloads.hold.patches import add, joined, when
 
 _CONDITION = "DisruptionTarget"
 _RULE: Object = {"action": "Ignore", "onPodConditions": [{"type": _CONDITION, "status": "True"}]}
@@ -83,7 +84,7 @@ POD_CONDITIONS = {
     "(object.spec.restartPolicy == 'OnFailure' || "
     f"{cel.annotation(NEW, keys.IGNORE_DISRUPTIONS)}.hasValue())",
 }
-UNTRACK = patches.add(
+UNTRACK = add(
     ("metadata", "finalizers"), f"object.metadata.finalizers.filter(name, name != '{_FINALIZER}')"
 )
 
@@ -108,10 +109,8 @@ def patch_expression(joining: str) -> str:
     """`tolerate`."""
     replacement, rule = _job_conditions()
     job = (
-        patches.when(
-            f"{joining} || {replacement}", patches.add(("spec", _REPLACEMENT), "'Failed'")
-        ),
-        patches.when(rule, patches.add(("spec", "podFailurePolicy"), _policy("object.spec"))),
+        when(f"{joining} || {replacement}", add(("spec", _REPLACEMENT), "'Failed'")),
+        when(rule, add(("spec", "podFailurePolicy"), _policy("object.spec"))),
     )
     values = {_REPLACEMENT: "'Failed'", "podFailurePolicy": _policy(_CHILD)}
     children = (
@@ -119,9 +118,7 @@ def patch_expression(joining: str) -> str:
         f"path: '/spec/replicatedJobs/' + string(index) + '/template/spec/{field}'}})"
         for condition, (field, value) in zip(_child_conditions(), values.items(), strict=True)
     )
-    return patches.when(
-        _IS_JOB, patches.joined(job), patches.when(_IS_JOB_SET, patches.joined(children))
-    )
+    return when(_IS_JOB, joined(job), when(_IS_JOB_SET, joined(children)))
 
 
 def _job_conditions() -> tuple[str, str]:
@@ -132,9 +129,8 @@ def _job_conditions() -> tuple[str, str]:
 def _child_conditions() -> tuple[str, str]:
     def had(test: str) -> str:
         jobs = "oldObject.?spec.?replicatedJobs.orValue([])"
-        return (
-            f"{jobs}.exists(was, was.name == job.name && was.?template.?spec.hasValue() && {test})"
-        )
+        same = "was.name == job.name && was.?template.?spec.hasValue()"
+        return f"{jobs}.exists(was, {same} && {test})"
 
     old = "was.template.spec"
     replacement, rule = _conditions(_CHILD, had(_replaces_failed(old)), had(_begins_with_rule(old)))

@@ -10,16 +10,8 @@ from gangline_kube.cluster import Object, Resource
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, KindInfo
 from gangline_schemas.matching import Requirement, Selector
-from gangline_workloads.hold import cel, guards, mutation, warnings
-from gangline_workloads.hold.scopes import (
-    GUARDED_SCOPES,
-    NOT_SYSTEM,
-    SCOPES,
-    SYSTEM_NAMESPACES,
-    Scope,
-    label_selector,
-    rules,
-)
+from gangline_workloads.hold import cel, guards, mutation, scopes, warnings
+from gangline_workloads.hold.scopes import GUARDED_SCOPES, SCOPES, Scope, label_selector, rules
 
 GROUP = "admissionregistration.k8s.io"
 POLICY_VERSIONS = ("v1", "v1beta1")
@@ -78,11 +70,7 @@ def guard_manifests(users: Sequence[str] = ()) -> list[Object]:
 
 
 def _warning_manifests() -> list[Object]:
-    everywhere: Object = {
-        "matchPolicy": "Equivalent",
-        "namespaceSelector": {},
-        "objectSelector": {},
-    }
+    everywhere = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
     spec = {
         "failurePolicy": "Ignore",
         "matchConstraints": everywhere | {"resourceRules": warnings.RULES},
@@ -120,10 +108,6 @@ def webhook_manifests(
     return [configuration]
 
 
-def webhook_name(scope: Scope) -> str:
-    return f"{scope.name}.hold.gangline.io"
-
-
 def webhook(scope: Scope, target: Object, users: Sequence[str]) -> Object:
     """`target` is a client configuration, whose path is replaced by the scope's."""
     if "url" in target:
@@ -132,9 +116,9 @@ def webhook(scope: Scope, target: Object, users: Sequence[str]) -> Object:
     else:
         client = target | {"service": target["service"] | {"path": f"/{scope.name}"}}
     # A condition, because `namespaceSelector` is left for `sync_hold` to own.
-    not_system = {"not-system": f"!(request.namespace in {cel.literal(SYSTEM_NAMESPACES)})"}
+    not_system = {"not-system": f"!(request.namespace in {cel.literal(scopes.SYSTEM_NAMESPACES)})"}
     return {
-        "name": webhook_name(scope),
+        "name": f"{scope.name}.hold.gangline.io",
         "admissionReviewVersions": ["v1"],
         "clientConfig": client,
         "failurePolicy": _failure_policy(scope),
@@ -158,12 +142,8 @@ def binding(resource: Resource, policy: str) -> Object:
 
 
 def manifest(resource: Resource, name: str, spec: Object | None = None) -> Object:
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": {"name": name, "labels": dict(LABELS)},
-        **({"spec": spec} if spec else {}),
-    }
+    metadata = {"name": name, "labels": dict(LABELS)}
+    return resource.type_meta | {"metadata": metadata} | ({"spec": spec} if spec else {})
 
 
 def named(conditions: dict[str, str]) -> list[Object]:
@@ -181,7 +161,7 @@ def _policy_spec(
         "failurePolicy": "Fail",
         "matchConstraints": {
             "matchPolicy": "Equivalent",
-            "namespaceSelector": label_selector(NOT_SYSTEM),
+            "namespaceSelector": label_selector(scopes.NOT_SYSTEM),
             "objectSelector": label_selector(labels),
             "resourceRules": rules(kinds, operations),
         },

@@ -14,9 +14,10 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, section
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, POD, KindInfo
-from gangline_workloads.hold import cel, patches
+from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, MANAGER, NEW, OLD
 from gangline_workloads.hold.kinds import POD_TEMPLATE
+from gangline_workloads.hold.patches import add, joined, when
 
 _KUBECTL_APPLY = "kubectl-client-side-apply"
 # The field managers that send a whole manifest as a patch. Server-side apply shows by itself.
@@ -134,16 +135,13 @@ def is_disturbed() -> str:
 
 def patch_expression() -> str:
     """Given `applies`, `keep_running` for a manifest that has changed."""
-    resume = {
-        path: patches.add(("spec", *path), "false") if path else "[]" for path in cel.SUSPEND_PATHS
-    }
+    resume = {path: add(("spec", *path), "false") if path else "[]" for path in cel.SUSPEND_PATHS}
     counts = (
-        patches.when(restores(count), patches.add(("spec", count), f"oldObject.spec.{count}"))
-        for count in LOWERED
+        when(restores(count), add(("spec", count), f"oldObject.spec.{count}")) for count in LOWERED
     )
     extensions = (
-        patches.when(_narrows(f), patches.add((*_POD_SPEC, f), f"oldObject.spec.template.spec.{f}"))
+        when(_narrows(f), add((*_POD_SPEC, f), f"oldObject.spec.template.spec.{f}"))
         for f in EXTENDED
     )
-    resumed = patches.when(cel.is_held(NEW), cel.by_kind(resume))
-    return patches.joined((resumed, *counts, *extensions))
+    resumed = when(cel.is_held(NEW), cel.by_kind(resume))
+    return joined((resumed, *counts, *extensions))

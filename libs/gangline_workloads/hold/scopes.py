@@ -120,13 +120,14 @@ def label_selector(selector: Selector | None) -> Object:
 
 
 def rules(kinds: Iterable[KindInfo], operations: Iterable[str]) -> list[Object]:
-    return [
-        {
-            "apiGroups": [held.group],
-            "apiVersions": ["*"],
-            "operations": list(operations),
-            "resources": [held.plural],
-            "scope": "Namespaced",
-        }
-        for held in kinds
-    ]
+    return [rule(held.group, (held.plural,), operations) for held in kinds]
+
+
+def rule(group: str, resources: Iterable[str], operations: Iterable[str]) -> Object:
+    return {
+        "apiGroups": [group],
+        "apiVersions": ["*"],
+        "operations": list(operations),
+        "resources": list(resources),
+        "scope": "Namespaced",
+    }

@@ -8,53 +8,40 @@ because they serve both forms, and deleting such a ConfigMap would turn the hold
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Object, Resource
 from gangline_kube.lookup import find
-from gangline_workloads.hold import cel, manifests
-from gangline_workloads.hold.manifests import (
-    GUARD_BINDINGS,
-    MUTATING_WEBHOOKS,
-    WEBHOOK_CONFIGURATION,
-)
-from gangline_workloads.hold.scopes import (
-    GUARDED_SCOPES,
-    LABELLED,
-    SCOPES,
-    HoldSettings,
-    Scope,
-    label_selector,
-    rules,
-)
+from gangline_workloads.hold import cel, manifests, scopes
+from gangline_workloads.hold.manifests import GUARD_BINDINGS, MUTATING_WEBHOOKS
+from gangline_workloads.hold.scopes import SCOPES, HoldSettings, Scope, label_selector, rules
 
 _KIND_IS_ON = "kind-is-on"
 
 
 async def sync_hold(cluster: ApiCluster, settings: HoldSettings) -> None:
     """Safe to repeat, and writes only what differs. It does nothing where no hold is installed."""
-    await _sync_bindings(cluster, GUARD_BINDINGS, GUARDED_SCOPES, settings)
+    await _sync_bindings(cluster, GUARD_BINDINGS, scopes.GUARDED_SCOPES, settings)
     for version in manifests.POLICY_VERSIONS:
         if await _sync_bindings(cluster, manifests.policy_bindings(version), SCOPES, settings):
             break
-    if configuration := await find(cluster, MUTATING_WEBHOOKS, WEBHOOK_CONFIGURATION):
+    if configuration := await find(cluster, MUTATING_WEBHOOKS, manifests.WEBHOOK_CONFIGURATION):
         webhooks = _narrowed_webhooks(configuration, settings)
         if webhooks != configuration["webhooks"]:
             await write_webhooks(cluster, configuration, webhooks)
 
 
 async def write_webhooks(cluster: ApiCluster, read: Object, webhooks: list[Object]) -> None:
-    patch = {"metadata": {"resourceVersion": read["metadata"]["resourceVersion"]}}
-    await cluster.patch(
-        MUTATING_WEBHOOKS, "", WEBHOOK_CONFIGURATION, patch | {"webhooks": webhooks}
-    )
+    metadata = {"resourceVersion": read["metadata"]["resourceVersion"]}
+    patch = {"metadata": metadata, "webhooks": webhooks}
+    await cluster.patch(MUTATING_WEBHOOKS, "", manifests.WEBHOOK_CONFIGURATION, patch)
 
 
 async def _sync_bindings(
-    cluster: ApiCluster, resource: Resource, scopes: tuple[Scope, ...], settings: HoldSettings
+    cluster: ApiCluster, resource: Resource, bound: tuple[Scope, ...], settings: HoldSettings
 ) -> bool:
     name = manifests.guard_name if resource == GUARD_BINDINGS else manifests.hold_name
-    anchor = await find(cluster, resource, name(LABELLED))
+    anchor = await find(cluster, resource, name(scopes.LABELLED))
     if anchor is None:
         return False
     # Scopes come on before others go off, so that no workload slips between two of them.
-    for scope in sorted(scopes, key=lambda scope: scope.namespaces(settings) is None):
+    for scope in sorted(bound, key=lambda scope: scope.namespaces(settings) is None):
         match = _match_resources(scope, settings)
         if live := await find(cluster, resource, name(scope)):
             if live["spec"].get("matchResources") != match:
@@ -65,8 +52,7 @@ async def _sync_bindings(
             binding["spec"]["matchResources"] = match
             # Collected with the binding that was installed, whichever tool removes that.
             owner = {key: anchor["metadata"][key] for key in ("name", "uid")}
-            owner |= {"apiVersion": resource.api_version, "kind": resource.kind}
-            binding["metadata"]["ownerReferences"] = [owner]
+            binding["metadata"]["ownerReferences"] = [owner | resource.type_meta]
             # Unlike a plain create, RBAC can limit an apply to one name.
             await cluster.apply(resource, binding)
     return True

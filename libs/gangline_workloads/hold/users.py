@@ -13,10 +13,10 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, controller_of, dig, labels_of, section
 from gangline_schemas import keys
 from gangline_schemas.kinds import KindInfo
-from gangline_workloads.hold import cel, patches
+from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
 from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, POD_TEMPLATE
-from gangline_workloads.hold.patches import Path
+from gangline_workloads.hold.patches import Path, add, drop, ensure, joined, when
 
 _CONTROLLERS = (
     "system:kube-controller-manager",
@@ -85,8 +85,8 @@ def needs_recording() -> str:
 
 def record_expression() -> str:
     def patch(path: Path) -> str:
-        removal = patches.drop((*path, "metadata", "annotations"), keys.USER)
-        return patches.when(
+        removal = drop((*path, "metadata", "annotations"), keys.USER)
+        return when(
             f"{_wanted(path)}.hasValue()", _naming(path, f"{_wanted(path)}.value()"), removal
         )
 
@@ -97,13 +97,13 @@ def record_if_first_expression() -> str:
     first = f"{_queue(OLD, POD_TEMPLATE)} == '' && !{_user(OLD, POD_TEMPLATE)}.hasValue()"
     # The caller has made sure of the template's metadata, and making it again would empty it.
     annotations = (*POD_TEMPLATE, "metadata", "annotations")
-    naming = (patches.ensure(annotations), patches.add((*annotations, keys.USER), _REQUESTER))
-    return patches.when(f"{CREATING} || ({first})", patches.joined(naming))
+    naming = (ensure(annotations), add((*annotations, keys.USER), _REQUESTER))
+    return when(f"{CREATING} || ({first})", joined(naming))
 
 
 def record_unlabelled_expression() -> str:
     job, pod = (_naming(path, _REQUESTER) for path in (JOB_TEMPLATE, POD_TEMPLATE))
-    return patches.when(cel.is_kind(CRON_JOB), job, pod)
+    return when(cel.is_kind(CRON_JOB), job, pod)
 
 
 def _each_template(expression: Callable[[Path], str], operator: str) -> str:
@@ -133,5 +133,5 @@ def _queue(of: str, path: Path) -> str:
 
 def _naming(path: Path, user: str) -> str:
     metadata, annotations = (*path, "metadata"), (*path, "metadata", "annotations")
-    made = map(patches.ensure, (metadata, annotations))
-    return patches.joined((*made, patches.add((*annotations, keys.USER), user)))
+    made = map(ensure, (metadata, annotations))
+    return joined((*made, add((*annotations, keys.USER), user)))

@@ -11,6 +11,7 @@ from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW
 from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, POD_CARRIERS, POD_TEMPLATE
 from gangline_workloads.hold.patches import Path
+from gangline_workloads.hold.scopes import rule
 from gangline_workloads.options import OPTIONS
 
 # Where people put the label: API groups, and their resources that run pods.
@@ -18,27 +19,13 @@ _RESOURCES = {
     "": ("pods", "replicationcontrollers"),
     "apps": ("deployments", "statefulsets", "replicasets", "daemonsets"),
     "batch": ("jobs", "cronjobs"),
-    **dict.fromkeys(
-        (
-            *dict.fromkeys(held.group for held in REGISTRY if "." in held.group),
-            "trainer.kubeflow.org",
-            "leaderworkerset.x-k8s.io",
-            "workload.codeflare.dev",
-            "sparkoperator.k8s.io",
-        ),
-        ("*",),
-    ),
+    **{held.group: ("*",) for held in REGISTRY if "." in held.group},
+    "trainer.kubeflow.org": ("*",),
+    "leaderworkerset.x-k8s.io": ("*",),
+    "workload.codeflare.dev": ("*",),
+    "sparkoperator.k8s.io": ("*",),
 }
-RULES = [
-    {
-        "apiGroups": [group],
-        "apiVersions": ["*"],
-        "operations": ["CREATE", "UPDATE"],
-        "resources": list(resources),
-        "scope": "Namespaced",
-    }
-    for group, resources in _RESOURCES.items()
-]
+RULES = [rule(group, resources, ("CREATE", "UPDATE")) for group, resources in _RESOURCES.items()]
 # Nobody reads the warnings that a controller gets.
 CONDITIONS = {"has-no-controller": f"!{cel.is_controlled(NEW, 'true')}"}
 
@@ -79,11 +66,9 @@ def validations() -> list[Object]:
         _warning(
             f"({carrier} || {cron} || {replicas}) && ({stranded}).size() > 0",
             "A setting has no effect on this kind itself. Put it in the template's metadata.",
-        )
-        | {
-            "messageExpression": f"({stranded})[0] + ' has no effect on a ' + request.kind.kind + "
-            f"' itself. Put it in spec.' + ({cron} ? 'jobTemplate' : 'template') + '.metadata.'"
-        },
+            naming=f"({stranded})[0] + ' has no effect on a ' + request.kind.kind + "
+            f"' itself. Put it in spec.' + ({cron} ? 'jobTemplate' : 'template') + '.metadata.'",
+        ),
         _warning(
             f"{cron} && {labelled} && !({cron_templates})",
             f"The label {keys.QUEUE} has no effect on a CronJob itself, so its Jobs do not join "
@@ -117,11 +102,9 @@ def validations() -> list[Object]:
         _warning(
             f"({CREATING} || !{cel.is_kind(POD)}) && ({near_misses}).size() > 0",
             f"A label that resembles {keys.QUEUE} has no effect. Correct its key.",
-        )
-        | {
-            "messageExpression": f"'The label ' + ({near_misses})[0] + "
-            f"' has no effect. To choose a queue, write {keys.QUEUE}.'"
-        },
+            naming=f"'The label ' + ({near_misses})[0] + "
+            f"' has no effect. To choose a queue, write {keys.QUEUE}.'",
+        ),
     ]
 
 
@@ -154,5 +137,7 @@ def _near_misses(place: Path) -> str:
     )
 
 
-def _warning(condition: str, message: str) -> Object:
-    return {"expression": f"!({condition})", "message": message}
+def _warning(condition: str, message: str, naming: str = "") -> Object:
+    """`naming` is an expression for a message that names the key at fault."""
+    warning = {"expression": f"!({condition})", "message": message}
+    return warning | {"messageExpression": naming} if naming else warning

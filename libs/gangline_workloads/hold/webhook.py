@@ -89,7 +89,7 @@ async def _refresh(
     bundle = {"caBundle": b64encode(certificate.bundle).decode()}
     trusting = [hook | {"clientConfig": hook["clientConfig"] | bundle} for hook in hooks]
     # A renewed certificate is served one round after the API server was told to trust it.
-    if trusting == hooks or not server.listening:
+    if trusting == hooks or not server.runner:
         await server.use(certificate.chain, certificate.key, port)
     if trusting != hooks:
         await write_webhooks(cluster, configuration, trusting)
@@ -104,15 +104,10 @@ def _address(client: Object) -> tuple[str, int]:
 
 class _Server:
     def __init__(self, host: str, port: int | None) -> None:
-        self._host = host
-        self._port = port
+        self._host, self._port = host, port
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._loaded = b""
-        self._runner: web.AppRunner | None = None
-
-    @property
-    def listening(self) -> bool:
-        return self._runner is not None
+        self.runner: web.AppRunner | None = None
 
     async def use(self, chain: bytes, key: bytes, installed_port: int) -> None:
         if (pem := chain + b"\n" + key) != self._loaded:
@@ -121,20 +116,20 @@ class _Server:
                 file.flush()
                 self._tls.load_cert_chain(file.name)
             self._loaded = pem
-        if not self.listening:
+        if not self.runner:
             await self._listen(self._port or installed_port)
 
     async def close(self) -> None:
-        if self._runner:
-            await self._runner.cleanup()
+        if self.runner:
+            await self.runner.cleanup()
 
     async def _listen(self, port: int) -> None:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
         app.router.add_post("/{scope}", _answer)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await self._runner.setup()
+        self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await self.runner.setup()
         try:
-            await web.TCPSite(self._runner, self._host, port, ssl_context=self._tls).start()
+            await web.TCPSite(self.runner, self._host, port, ssl_context=self._tls).start()
         except OSError as error:
             raise GanglineError(
                 f"The webhook cannot listen on {self._host}:{port}: {error.strerror}. "

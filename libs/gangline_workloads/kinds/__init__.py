@@ -26,10 +26,5 @@ def kind_of(obj: Object) -> Kind | None:
     kind = KINDS.get(str(obj.get("kind")))
     if kind is None or kind.name != kind.resource.kind:  # A pod group is no object of its own.
         return None
-    if _group(str(obj.get("apiVersion"))) != _group(kind.resource.api_version):
-        return None
-    return kind
-
-
-def _group(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
+    group = str(obj.get("apiVersion")).rpartition("/")[0]
+    return kind if group == kind.resource.api_version.rpartition("/")[0] else None

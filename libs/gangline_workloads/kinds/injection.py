@@ -1,6 +1,6 @@
 """What a start adds to a pod template, and how to take exactly that away again."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
@@ -51,6 +51,11 @@ class Injection(Model):
     attempt: int
     grant: Grant
 
+    @classmethod
+    def of(cls, ref: Ref, uid: str, live: Object, attempt: int, grant: Grant) -> Self:
+        queue = labels_of(live).get(keys.QUEUE, "")
+        return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant)
+
     def apply(self, template: Object, pod_set: str) -> Added:
         self.label(template, pod_set)
         spec = template["spec"]
@@ -94,10 +99,6 @@ def remove_injection(template: Object, added: Added | None) -> None:
 
 def remove_labels(pod: Object) -> None:
     _discard(pod["metadata"], "labels", _LABELS)
-
-
-def queue_of(obj: Object) -> str:
-    return labels_of(obj).get(keys.QUEUE, "")
 
 
 def _discard(parent: Object, field: str, names: tuple[str, ...]) -> None:

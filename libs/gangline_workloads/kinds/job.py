@@ -7,13 +7,10 @@ from gangline_kube.objects import annotations_of, controller_of, dig, true_condi
 from gangline_kube.resources import PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, InadmissibleReason
-from gangline_schemas.kinds import JOB
-from gangline_workloads.hold.disruptions import mark_pods
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once, succeeded
-from gangline_workloads.kinds.injection import Added, Injection
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
-from gangline_workloads.options import invalid_value, whole_number
+from gangline_workloads.options import invalid_value, positive_number
 from gangline_workloads.pod_specs import MAIN
 
 
@@ -75,10 +72,6 @@ class Job(Suspendable):
         spec.update(dict.fromkeys(fields, reduced[MAIN]))
         return lowered
 
-    def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
-        mark_pods(JOB, draft)
-        return super().inject(draft, injection)
-
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
         if self.is_suspended(live):
             await orphan_stuck_pods(cluster, live)
@@ -124,13 +117,8 @@ def _is_finishing(live: Object) -> bool:
 
 
 def _min_parallelism(obj: Object) -> int | None:
-    if (text := annotations_of(obj).get(keys.MIN_PARALLELISM)) is None:
-        return None
-    try:
-        least = whole_number(text.strip(), 1)
-    except ValueError:
-        return None
-    return least if least < pods_at_once(obj["spec"]) else None
+    least = positive_number(annotations_of(obj).get(keys.MIN_PARALLELISM))
+    return least if least and least < pods_at_once(obj["spec"]) else None
 
 
 def _completions_follow(obj: Object) -> bool:

@@ -13,8 +13,7 @@ from gangline_kube.objects import (
 from gangline_kube.resources import JOBS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant
-from gangline_schemas.kinds import JOB, JOB_SET
-from gangline_workloads.hold.disruptions import mark_pods
+from gangline_schemas.kinds import JOB
 from gangline_workloads.job_counts import pods_at_once
 from gangline_workloads.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
 from gangline_workloads.kinds.job import Job, orphan_stuck_pods
@@ -63,7 +62,6 @@ class JobSet(Suspendable):
         return Progress(needed, ready, active, halted="Suspended" in true_conditions(live))
 
     def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
-        mark_pods(JOB_SET, draft)
         added = super().inject(draft, injection)
         for part in self.parts(draft):
             undo = Undo(added={part.name: added[part.name]})

@@ -55,5 +55,4 @@ def workload_name(ref: Ref, uid: str) -> str:
 
 def owner_reference(resource: Resource, live: Object, *, controller: bool) -> Object:
     meta = live["metadata"]
-    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return kind | {"name": meta["name"], "uid": meta["uid"], "controller": controller}
+    return resource.type_meta | {"name": meta["name"], "uid": meta["uid"], "controller": controller}

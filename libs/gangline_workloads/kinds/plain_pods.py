@@ -16,17 +16,10 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, Ref, Stamp
 from gangline_schemas.inputs import GangSeen
 from gangline_workloads.hold.kinds import has_exempt_owner
-from gangline_workloads.kinds.injection import Injection, queue_of, remove_labels
+from gangline_workloads.kinds.injection import Injection, remove_labels
 from gangline_workloads.kinds.kind import owner_reference
-from gangline_workloads.kinds.pod_gang import PodGang
-from gangline_workloads.kinds.pod_groups import gangs_of
-from gangline_workloads.kinds.pod_members import (
-    Admitted,
-    Member,
-    group_of,
-    read_member,
-    template_of,
-)
+from gangline_workloads.kinds.pod_gang import PodGang, gangs_of
+from gangline_workloads.kinds.pod_members import Member, group_of, read_member, template_of
 from gangline_workloads.kinds.stamps import grant_text, stamp_text
 from gangline_workloads.steering import ADMISSION_GATES, remove_gates
 
@@ -46,10 +39,8 @@ class Pod:
 
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
         gang = self._gang(live)
-        injection = Injection(
-            ref=gang.ref, uid=gang.uid, queue=queue_of(live), attempt=attempt, grant=grant
-        )
-        marks = {keys.GRANT: grant_text(grant), keys.UNDO: _admitted(gang)}
+        injection = Injection.of(gang.ref, gang.uid, live, attempt, grant)
+        marks = {keys.GRANT: grant_text(grant), keys.UNDO: gang.undo_text()}
         drafts = []
         for member, pod in self._pairs(live, gang.startable(attempt)):
             draft = _started(pod, member, injection)
@@ -64,11 +55,9 @@ class Pod:
         gang, stop = self._gang(live), Stamp(attempt=attempt, phase="stop")
         if gang.seen(0).status.outcome:
             return
-        admitted = _admitted(gang)
+        admitted, unfinished = gang.undo_text(), ("gated", "released")
         # Unready pods go first, so that a timeout conflicts if they have become ready since.
-        members = sorted(
-            gang.members, key=lambda m: m.ready or m.state not in ("gated", "released")
-        )
+        members = sorted(gang.members, key=lambda m: m.ready or m.state not in unfinished)
         for member, pod in self._pairs(live, members):
             with suppress(NotFound):
                 if member.stamp is None or member.stamp.order < stop.order:
@@ -103,14 +92,10 @@ class PodGroup(Pod):
 
     name = "PodGroup"
 
-    async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
-        """The latest gang of that name."""
-        return await self.read_gang(cluster, ref, "", 0)
-
-    async def read_gang(
-        self, cluster: Cluster, ref: Ref, uid: str, created_ms: int
+    async def read(
+        self, cluster: Cluster, ref: Ref, uid: str = "", created_ms: int = 0
     ) -> Object | None:
-        """A known gang. What is left of an earlier one may no longer show that it has ended."""
+        """A known gang, or else the latest. An earlier one's pods may no longer show its end."""
         pods, version = [], 0
         # Not selected by the group's label, since an annotation may name the group instead.
         async for page in cluster.list(PODS, ref.namespace, labels=keys.QUEUE):
@@ -133,10 +118,6 @@ class PodGroup(Pod):
 
     def _pods(self, live: Object) -> list[Object]:
         return list(live["items"])
-
-
-def _admitted(gang: PodGang) -> str:
-    return Admitted(gang=gang.uid, pod_sets=gang.pod_sets).model_dump_json(exclude_defaults=True)
 
 
 def _started(pod: Object, member: Member, injection: Injection) -> Object:

@@ -13,9 +13,9 @@ from uuid import NAMESPACE_URL, uuid5
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, InadmissibleReason, PodSet, Ref, Stamp
 from gangline_schemas.inputs import Ending, GangSeen, GangStatus
-from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Member, State
+from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Admitted, Member, State
 from gangline_workloads.kinds.submission import bad_size, within_limit
-from gangline_workloads.options import invalid_value, whole_number
+from gangline_workloads.options import invalid_value, positive_number
 
 SOURCE = "PodGang"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -46,7 +46,7 @@ class PodGang:
         self._out = self._in("released", "terminating")
         # A failed pod does not speak for the group, so that a mistake in one can be replaced.
         self._counted = self._in("succeeded", "released", "gated") or self.members
-        self._size = _size(self._counted[0]) if self._grouped else 1
+        self._size = positive_number(self._counted[0].size) if self._grouped else 1
         self._frozen = admitted if self._started or self._in("released") else None
         self.pod_sets = self._frozen.pod_sets if self._frozen else self._pod_sets()
         self.outcome = (ended or {}).get(self.uid) or self._outcome()
@@ -61,6 +61,10 @@ class PodGang:
             spec=self._spec(),
             status=self._status(),
         )
+
+    def undo_text(self) -> str:
+        admitted = Admitted(gang=self.uid, pod_sets=self.pod_sets)
+        return admitted.model_dump_json(exclude_defaults=True)
 
     def startable(self, attempt: int) -> list[Member]:
         """The pods that this attempt has room for and has not started. Any others stay gated."""
@@ -127,12 +131,9 @@ class PodGang:
     def _spec(self) -> GangSpec:
         # Pods that are added to a running gang cannot move it to another queue or hold it up.
         spec = (self._latest if self._frozen else self._counted[0]).spec
-        inadmissible = (
-            spec.inadmissible if self._frozen or not self._grouped else self._inadmissible()
-        )
-        return within_limit(
-            spec.model_copy(update={"pod_sets": self.pod_sets, "inadmissible": inadmissible})
-        )
+        reason = spec.inadmissible if self._frozen or not self._grouped else self._inadmissible()
+        update = {"pod_sets": self.pod_sets, "inadmissible": reason}
+        return within_limit(spec.model_copy(update=update))
 
     def _inadmissible(self) -> InadmissibleReason | None:
         first = self._counted[0]
@@ -169,9 +170,7 @@ class PodGang:
         needed, outcome = self._needed(), self.outcome
         suspended = not self._started if self.stamp else not self._out
         ready = Counter(member.role.name for member in self._out if member.ready and member.role)
-        half_stopped = any(
-            member.stamp and member.stamp.phase == "start" for member in self.members
-        )
+        half_stopped = any(m.stamp and m.stamp.phase == "start" for m in self.members)
         ends = (member.ended_ms for member in self.members if member.ended_ms)
         releases = (member.marks["release"] for member in self.members)
         unseen = Counter(m.role.name for m in self.members if m.unseen and m.role)
@@ -214,8 +213,33 @@ def _succeeded_and_deleted(role: PodSet, pods: list[Member], last: GangStatus) -
     return done - (last.vanished or {}).get(role.name, 0) - still_here
 
 
-def _size(member: Member) -> int | None:
-    try:
-        return whole_number((member.size or "").strip(), 1)
-    except ValueError:
-        return None
+def gangs_of(
+    ref: Ref, members: Iterable[Member], ended: Mapping[str, Ending] | None = None
+) -> list[PodGang]:
+    """The gangs that have shared a name, oldest first. Pods made after one ends are the next."""
+    gangs: list[PodGang] = []
+    pods: list[Member] = []
+    started_as: str | None = None
+    over_ms: float = 0
+    for member in sorted(members, key=lambda member: (member.created_ms, member.name)):
+        own = member.admitted.gang if member.admitted else None
+        if own and started_as:
+            is_next = own != started_as
+        else:
+            # A gang's uid comes from its first pod's time, so the next needs another.
+            later = bool(pods) and member.created_ms > pods[0].created_ms
+            is_next = later and 0 < over_ms <= member.created_ms
+            is_next = is_next and PodGang(ref, pods, ended).outcome is not None
+        if is_next:
+            gangs.append(PodGang(ref, pods, ended))
+            pods, started_as, over_ms = [], None, 0
+        pods.append(member)
+        started_as, over_ms = started_as or own, max(over_ms, _over_ms(member))
+    return [*gangs, PodGang(ref, pods, ended)] if pods else []
+
+
+def _over_ms(member: Member) -> float:
+    """The earliest that a gang with this pod can have ended. A spare holds nothing up."""
+    if member.state in ("succeeded", "failed"):
+        return member.ended_ms or member.created_ms + 1
+    return 0 if member.state == "gated" else inf

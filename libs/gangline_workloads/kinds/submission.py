@@ -8,13 +8,7 @@ from gangline_kube.objects import annotations_of, describe, labels_of
 from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.durations import MAX_MS
-from gangline_schemas.gangs import (
-    MAX_PODS,
-    MAX_SPEC_BYTES,
-    GangSpec,
-    InadmissibleReason,
-    PodSet,
-)
+from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, InadmissibleReason, PodSet
 from gangline_workloads.options import MAX_SHOWN, read_options
 from gangline_workloads.pod_specs import constraints_of, shape_of, template_of
 
@@ -117,9 +111,8 @@ def bad_size(counts: Sequence[int]) -> InadmissibleReason | None:
 
 def _inadmissible(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleReason | None:
     if len({part.name for part in parts}) < len(parts):
-        return InadmissibleReason(
-            type="Invalid", message="Two pod sets have the same name; rename one."
-        )
+        message = "Two pod sets have the same name; rename one."
+        return InadmissibleReason(type="Invalid", message=message)
     if _PREBUILT in marks:
         message = f"Gangline does not adopt prebuilt Workloads; remove {_PREBUILT}."
         return InadmissibleReason(type="Unsupported", message=message)

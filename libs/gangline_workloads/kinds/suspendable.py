@@ -29,15 +29,9 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Grant, InadmissibleReason, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
 from gangline_schemas.kinds import KindInfo
+from gangline_workloads.hold.disruptions import mark_pods
 from gangline_workloads.hold.reapplying import EXTENDED, LOWERED
-from gangline_workloads.kinds.injection import (
-    Added,
-    Injection,
-    Undo,
-    queue_of,
-    read_undo,
-    remove_injection,
-)
+from gangline_workloads.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
 from gangline_workloads.kinds.kind import owner_reference
 from gangline_workloads.kinds.stamps import grant_text, read_marks, stamp_text
 from gangline_workloads.kinds.submission import Part, implied_deadline, read_spec, unreadable_spec
@@ -70,7 +64,7 @@ class Suspendable(ABC):
     locks: tuple[str, ...] = ()
 
     def __init__(self, info: KindInfo) -> None:
-        self.name, self.framework = info.kind, info.frameworks[0]
+        self._info, self.name, self.framework = info, info.kind, info.frameworks[0]
         self.resource = Resource(info.api_version, info.kind, info.plural)
         # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
         self.policy_path = ("spec", *info.suspend_path[:-1])
@@ -115,6 +109,7 @@ class Suspendable(ABC):
         return await patch_unchanged(cluster, self.resource, live, {"status": status}, status=True)
 
     def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
+        mark_pods(self._info, draft)
         return {part.name: injection.apply(part.template, part.name) for part in self.parts(draft)}
 
     async def read(self, cluster: Cluster, ref: Ref) -> Object | None:
@@ -143,10 +138,7 @@ class Suspendable(ABC):
         if self.is_suspended(live):
             live = await self.unlock(cluster, live)
             draft = self.restored(live)
-            injection = Injection(
-                ref=self._ref(live), uid=uid, queue=queue_of(live), attempt=attempt, grant=grant
-            )
-            added = self.inject(draft, injection)
+            added = self.inject(draft, Injection.of(self._ref(live), uid, live, attempt, grant))
             marks[keys.UNDO] = Undo(added=added, lowered=self.lower(draft, grant.reduced)).text()
             section(draft, *self.policy_path)["suspend"] = False
         else:

@@ -14,6 +14,7 @@ class CommittedState:
         # Its reports are accepted too whenever `in_flight` is false.
         self.scheduler = scheduler
         self.in_flight = False
+        self.step_seconds = 0.0  # How long the latest step took to decide.
 
     @property
     def reports(self) -> Reports:

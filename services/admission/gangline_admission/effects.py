@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gangline_admission.applier.applier import Applier
 from gangline_admission.applier.replicas import WaitingReplicas
 from gangline_admission.committed import CommittedState
-from gangline_admission.views import Views
+from gangline_admission.views.views import Views
 from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
 from gangline_kube.rate_limit import Limited, RateLimiter
@@ -34,11 +34,10 @@ class Effects:
         self._limiter = limiter = RateLimiter(settings.qps, settings.burst)
         applier = Applier(Limited(cluster, limiter, urgent=True), log, committed, outages)
         self._writers: list[Applier | Views] = [applier]
-        self._replicas = WaitingReplicas(Limited(cluster, limiter), committed)
+        behind = Limited(cluster, limiter)
+        self._replicas = WaitingReplicas(behind, committed)
         if views:
-            self._writers.append(
-                Views(Limited(cluster, limiter), clock, committed, applier.is_busy)
-            )
+            self._writers.append(Views(behind, clock, committed, applier.is_busy))
 
     async def run(self) -> None:
         await run_together(self._replicas.run(), *(writer.run() for writer in self._writers))

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from gangline_ledger.gang import Gang
-from gangline_scheduler import QueueReport, Reports
+from gangline_scheduler import Reports
 from gangline_schemas.policy import LocalQueue
 from gangline_schemas.reasons import Wait
 from gangline_schemas.topics import INPUTS
@@ -72,8 +72,10 @@ def _queue_gauges(reports: Reports, role: str) -> Iterator[Metric]:
     resources = [_gauge(f"cluster_queue_{n}", t, *labels) for n, t in _RESOURCE_GAUGES.items()]
     for queue in reports.queues().values():
         cohort = queue.policy.cohort or ""
+        live = "pending" if queue.inactive else "active"
+        current = "terminating" if queue.policy.terminating else live
         for each in ("pending", "active", "terminating"):
-            status.add_metric([queue.policy.name, each, role], each == _status(queue))
+            status.add_metric([queue.policy.name, each, role], each == current)
         share.add_metric([queue.policy.name, cohort, role], queue.share)
         for (flavor, resource), quota in queue.quotas.items():
             used = queue.used.get((flavor, resource), 0)
@@ -83,10 +85,6 @@ def _queue_gauges(reports: Reports, role: str) -> Iterator[Metric]:
                     value = amount / 1000 if resource == "cpu" else amount
                     gauge.add_metric([cohort, queue.policy.name, flavor, resource, role], value)
     yield from (status, share, *resources)
-
-
-def _status(queue: QueueReport) -> str:
-    return "terminating" if queue.policy.terminating else "pending" if queue.inactive else "active"
 
 
 def _problems(reports: Reports) -> Iterator[Metric]:

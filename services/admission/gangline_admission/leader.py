@@ -43,7 +43,6 @@ class Leader:
         self._batches: asyncio.Queue[list[Record]] = asyncio.Queue(maxsize=_BATCHES_AHEAD)
         self.fence = fence
         self.committed: CommittedState | None = None
-        self.step_seconds = 0.0
 
     async def run(self, effects_of: Callable[[CommittedState], Effects]) -> None:
         """Until deposed."""
@@ -64,10 +63,9 @@ class Leader:
 
     async def _lead(self, effects_of: Callable[[CommittedState], Effects]) -> None:
         await self._observe_backlog()
-        scheduler = Scheduler(self._state)
-        self.committed = CommittedState(scheduler)
+        self.committed = CommittedState(Scheduler(self._state))
         effects = effects_of(self.committed)
-        await run_together(self._decide(scheduler, self.committed, effects), effects.run())
+        await run_together(self._decide(self.committed, effects), effects.run())
 
     async def _observe_backlog(self) -> None:
         """Nothing is decided from part of what happened while nobody led."""
@@ -78,10 +76,8 @@ class Leader:
                 facts = self._state.observe(_decoded(records))
                 await self._commit(self._now_ms(), records, facts, fresh=False)
 
-    async def _decide(
-        self, scheduler: Scheduler, committed: CommittedState, effects: Effects
-    ) -> None:
-        fresh_ms = None
+    async def _decide(self, committed: CommittedState, effects: Effects) -> None:
+        scheduler, fresh_ms = committed.scheduler, None
         while True:
             records = await self._next_records(wait=not scheduler.busy)
             inputs, now_ms = _decoded(records), self._now_ms()
@@ -90,7 +86,7 @@ class Leader:
                 committed.scheduler = scheduler
             committed.in_flight, began = True, perf_counter()
             facts = scheduler.step(inputs, now_ms)
-            self.step_seconds = perf_counter() - began
+            committed.step_seconds = perf_counter() - began
             step = await self._commit(now_ms, records, facts, fresh=fresh_ms is None)
             fresh_ms = fresh_ms or now_ms
             effects.follow(step, inputs)

@@ -10,5 +10,5 @@ async def read_live(cluster: Cluster, gang: Gang) -> Object | None:
     """It may be another workload of the same name, so the caller compares uids."""
     kind = KINDS[gang.ref.kind]
     if isinstance(kind, PodGroup):
-        return await kind.read_gang(cluster, gang.ref, gang.uid, gang.created_ms)
+        return await kind.read(cluster, gang.ref, gang.uid, gang.created_ms)
     return await kind.read(cluster, gang.ref)

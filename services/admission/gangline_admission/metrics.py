@@ -68,7 +68,7 @@ class Metrics(Collector):
             for fact in step.facts
             if isinstance(fact, f.GangFact)
         ]
-        return partial(self._count_step, step, admission.step_seconds, changes)
+        return partial(self._count_step, step, admission.committed.step_seconds, changes)
 
     def _count_step(self, step: Step, seconds: float, changes: Sequence[_Change]) -> None:
         self._step_time.observe(seconds)
@@ -86,7 +86,7 @@ class Metrics(Collector):
             yield from gauges(self.admission.committed.reports, self._role)
 
     def _count(self, fact: f.GangFact, before: Gang, after: Gang, now_ms: int) -> None:
-        priority = _priority_class(after)
+        priority = after.request.spec.priority_class or after.request.spec.pod_priority_class or ""
         labels = (after.cluster_queue or "", priority, self._role)
         queued_ms = before.created_ms if before.stopped_ms is None else before.waiting_since_ms
         waited_s = max(0, now_ms - queued_ms) / 1000
@@ -135,10 +135,6 @@ class Metrics(Collector):
         return Histogram(
             f"kueue_{name}_seconds", text, names, buckets=buckets, registry=self._registry
         )
-
-
-def _priority_class(gang: Gang) -> str:
-    return gang.request.spec.priority_class or gang.request.spec.pod_priority_class or ""
 
 
 def _eviction_reason(cause: Cause, gang: Gang) -> tuple[str, str]:

@@ -30,9 +30,8 @@ class Retention:
         grown = self._grown_bytes > max(_LEAST_BYTES_BETWEEN, 2 * self._state_bytes)
         if (grown or fence.time_ms - self._last_ms > _LONGEST_MS_BETWEEN) and self._wanted.empty():
             self._last_ms, self._grown_bytes = fence.time_ms, 0
-            self._wanted.put_nowait(
-                (fence, state.dump(), state.ledger.policies.settings.history_ms)
-            )
+            history_ms = state.ledger.policies.settings.history_ms
+            self._wanted.put_nowait((fence, state.dump(), history_ms))
 
     async def run(self) -> None:
         while True:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -64,25 +65,18 @@ class Admission:
         return self._leader.committed if self._leader else None
 
     @property
-    def step_seconds(self) -> float:
-        return self._leader.step_seconds if self._leader else 0.0
-
-    @property
     def ledger(self) -> Ledger:
         return self.state.ledger
 
     async def run(self, turn: asyncio.Event | None = None) -> None:
         """Stand by until `turn` is set, and then lead until deposed."""
-        system = await persist(
-            lambda: self._cluster.get(NAMESPACES, "", "kube-system"), Unreachable
-        )
+        get_system = partial(self._cluster.get, NAMESPACES, "", "kube-system")
+        cluster = (await persist(get_system, Unreachable))["metadata"]["uid"]
         retention = None
         while retention is None:
             # Trimming can pass a slow standby, which then begins again from a later snapshot.
             with suppress(_LeftBehind):
-                retention = await persist(
-                    lambda: self._take_over(system["metadata"]["uid"], turn), LogUnavailable
-                )
+                retention = await persist(lambda: self._take_over(cluster, turn), LogUnavailable)
         structlog.get_logger().info("leading", epoch=self.fence.epoch, gangs=len(self.ledger.gangs))
         self._leader = Leader(
             self._log, self._clock, self.state, self.fence, retention, self._on_step

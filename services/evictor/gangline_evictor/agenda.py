@@ -58,7 +58,6 @@ class Agenda:
             new = {(at_ms, uid, gang.attempt, timer) for timer, at_ms in standing.items()}
         for item in old - new:
             self._unreported.discard(item)
-        for item in new - old:
-            self._unreported.add(item)
+        self._unreported.update(new - old)
         if new:
             self._standing[uid] = new

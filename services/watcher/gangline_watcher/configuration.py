@@ -30,9 +30,7 @@ class Configuration:
     """There is always exactly one record, and a bad document makes one with only a problem."""
 
     def __init__(self, feed: Feed, observe: bool, tell: Callable[[Settings | None], None]) -> None:
-        self._feed = feed
-        self._observe = observe
-        self._tell = tell
+        self._feed, self._observe, self._tell = feed, observe, tell
         self._ever_good = False
 
     async def follow_file(self, path: Path, session: int) -> None:

@@ -19,7 +19,7 @@ from gangline_kube.cluster import ClusterError, Object, Unreachable
 from gangline_kube.objects import UNREADABLE
 from gangline_schemas.gangs import InadmissibleReason
 from gangline_schemas.inputs import GangSeen
-from gangline_watcher.feed import Feed
+from gangline_watcher.feed import Feed, Relay
 from gangline_watcher.workloads import is_managed
 from gangline_workloads.dry_run import Refusal, likeness, trial_pod
 from gangline_workloads.kinds import Kind
@@ -50,13 +50,11 @@ class _Trial:
     doubt: str = ""
 
 
-class DryRuns:
+class DryRuns(Relay):
     """A relay that goes before the kind's own, whose records pass through `amend`."""
 
     def __init__(self, ask: Ask, feed: Feed, kind: Kind) -> None:
-        self._ask = ask
-        self._feed = feed
-        self._kind = kind
+        self._ask, self._feed, self._kind = ask, feed, kind
         self._now_s = asyncio.get_running_loop().time
         self._trials: dict[int, _Trial] = {}
         # For each suspended workload, the trial of each pod set and its last record.
@@ -69,18 +67,10 @@ class DryRuns:
         for uid in list(self._pod_sets):
             self._forget(uid)
 
-    async def listed(self, obj: Object, version: int) -> None:
-        await self.changed(obj, deleted=False)
-
-    async def end_listing(self, version: int | None) -> None:
-        pass
-
     async def changed(self, obj: Object, deleted: bool) -> None:
         uid = obj["metadata"]["uid"]
         pods = {} if deleted else self._trial_pods(obj)
-        trials = {
-            name: self._trials.setdefault(key, _Trial(pod)) for name, (key, pod) in pods.items()
-        }
+        trials = {n: self._trials.setdefault(key, _Trial(pod)) for n, (key, pod) in pods.items()}
         joined = [trial for trial in trials.values() if uid not in trial.gangs]
         self._forget(uid)
         if trials:

@@ -15,6 +15,7 @@ from gangline_watcher.outbox import Outbox
 logger = structlog.get_logger()
 
 PASS_EVERY = 1_000
+Event = Page | watching.Listed | watching.Absent | Change
 
 
 class Feed:
@@ -23,8 +24,7 @@ class Feed:
     def __init__(self, source: str, outbox: Outbox, session: int) -> None:
         self.source = source
         self.listed = False
-        self._outbox = outbox
-        self._session = session
+        self._outbox, self._session = outbox, session
         self._version = 0
         self._digests: dict[str, int] = {}
         self._deletions = 0
@@ -79,17 +79,17 @@ class Relay(Protocol):
 
     def begin_listing(self) -> None: ...
 
-    async def listed(self, obj: Object, version: int) -> None: ...
+    async def listed(self, obj: Object, version: int) -> None:
+        await self.changed(obj, deleted=False)
 
     async def end_listing(self, version: int | None) -> None:
         """None means that the resource is not served."""
+        return
 
     async def changed(self, obj: Object, deleted: bool) -> None: ...
 
 
-async def relay(
-    events: AsyncIterator[Page | watching.Listed | watching.Absent | Change], *relays: Relay
-) -> None:
+async def relay(events: AsyncIterator[Event], *relays: Relay) -> None:
     listing: int | None = None
     async for event in events:
         for target in relays:
@@ -120,10 +120,7 @@ class OneToOne:
         key: Callable[[Object], str] = lambda obj: obj["metadata"]["uid"],
         set_aside: Callable[[Object, str], Seen] | None = None,
     ) -> None:
-        self._feed = feed
-        self._project = project
-        self._key = key
-        self._set_aside = set_aside
+        self._feed, self._project, self._key, self._set_aside = feed, project, key, set_aside
 
     def begin_listing(self) -> None:
         self._feed.begin_listing()

@@ -89,11 +89,6 @@ def _from_text(entry: str) -> Card:
     fields = entry.split(",")
     if len(fields) < 7:
         raise ValueError(f"a card has {len(fields)} fields, not 7")
-    return Card(
-        id=fields[0],
-        slots=int(fields[1]),
-        memory_mib=int(fields[2]),
-        cores=int(fields[3]),
-        product=fields[4],
-        healthy=fields[6].lower() == "true",
-    )
+    uuid, count, memory, cores, product, _, healthy, *_ = fields
+    numbers = {"count": int(count), "devmem": int(memory), "devcore": int(cores)}
+    return _from_json({"id": uuid, "type": product, "health": healthy.lower() == "true", **numbers})

@@ -19,7 +19,7 @@ POLL_S = 5.0
 _NAME = "kueue"
 
 
-async def follow_other_controller(feed: Feed, cluster: Cluster, clock: Clock, session: int) -> None:
+async def poll(feed: Feed, cluster: Cluster, clock: Clock, session: int) -> None:
     """Each change is a listing of its own, one version after the last."""
     version, last = session, None
     while True:

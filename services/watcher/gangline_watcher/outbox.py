@@ -18,8 +18,7 @@ class Outbox:
     """
 
     def __init__(self, log: Log, topic: Topic) -> None:
-        self._log = log
-        self._topic = topic
+        self._log, self._topic = log, topic
         self._queue: asyncio.Queue[bytes] = asyncio.Queue(_MAX_QUEUED)
         self.put = self._queue.put
         self.failing = False

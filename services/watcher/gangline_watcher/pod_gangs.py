@@ -13,8 +13,7 @@ from gangline_schemas.inputs import INPUT, Ending, GangSeen, GangStatus
 from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
 from gangline_watcher.workloads import is_managed
-from gangline_workloads.kinds.pod_gang import SOURCE, PodGang
-from gangline_workloads.kinds.pod_groups import gangs_of
+from gangline_workloads.kinds.pod_gang import SOURCE, PodGang, gangs_of
 from gangline_workloads.kinds.pod_members import Member, group_of, read_member
 
 logger = structlog.get_logger()
@@ -34,9 +33,7 @@ class PodGangs:
 
     def __init__(self, feed: Feed, log: Log, *, on: bool = True) -> None:
         """Unless pods are `on`, it relays only those that were held before."""
-        self._feed = feed
-        self._on = on
-        self._log = log
+        self._feed, self._on, self._log = feed, on, log
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
         self._sent_as: dict[Ref, set[str]] = {}
@@ -56,11 +53,9 @@ class PodGangs:
 
     async def end_listing(self, version: int | None) -> None:
         assert version is not None, "pods are always served"
-        self._succeeded = {
-            ref: done for ref, done in self._succeeded.items() if ref in self._groups
-        }
-        self._ended = {ref: ended for ref, ended in self._ended.items() if ref in self._groups}
-        self._presumed = {ref: pods for ref, pods in self._presumed.items() if ref in self._groups}
+        for memory in (self._succeeded, self._ended, self._presumed):
+            for ref in memory.keys() - self._groups.keys():
+                del memory[ref]
         await self._presume()
         self._listed = True
         for group in list(self._groups):

@@ -2,16 +2,14 @@
 
 from collections.abc import AsyncIterator
 
-from gangline_kube import watching
-from gangline_kube.cluster import Change, Object, Page
+from gangline_kube.cluster import Change, Object
 from gangline_kube.objects import labels_of, time_ms, version_of
 from gangline_runtime.clock import Clock
 from gangline_schemas import keys
 from gangline_schemas.inputs import Gone, PodSeen
-from gangline_watcher.feed import Feed, OneToOne
+from gangline_watcher.feed import Event, Feed, OneToOne
 from gangline_workloads.pods import ended_ms, is_finished, project_pod
 
-_Event = Page | watching.Listed | watching.Absent | Change
 _LEAST_MS_BETWEEN_HEARTBEATS = 10_000
 
 
@@ -23,7 +21,7 @@ class PodRelay(OneToOne):
         self._clock = clock
         self._gang_pods: set[str] = set()
 
-    async def with_heartbeats(self, events: AsyncIterator[_Event]) -> AsyncIterator[_Event]:
+    async def with_heartbeats(self, events: AsyncIterator[Event]) -> AsyncIterator[Event]:
         """Pass the events on, and log now and then that the watch is live, while a gang has pods.
 
         Only an event proves that. A quiet watch gets a bookmark about once a minute.

@@ -10,6 +10,7 @@ from gangline_schemas.errors import GanglineError
 from gangline_schemas.inputs import PolicySeen
 from gangline_schemas.policy import Policy, Revision
 from gangline_watcher.feed import Feed, OneToOne
+from gangline_workloads.hold.scopes import DEFAULT_QUEUE
 
 RESOURCES = (
     resources.NAMESPACES,
@@ -26,7 +27,6 @@ RESOURCES = (
     resources.MACHINE_POOLS,
     resources.REPLICA_SETS,
 )
-_DEFAULT_QUEUE = "default"
 _MAX_PROBLEM = 2_000
 
 
@@ -72,14 +72,14 @@ class DefaultQueues:
         self._namespaces = set()
 
     async def listed(self, obj: Object, version: int) -> None:
-        if obj["metadata"]["name"] == _DEFAULT_QUEUE:
+        if obj["metadata"]["name"] == DEFAULT_QUEUE:
             self._namespaces.add(obj["metadata"]["namespace"])
 
     async def end_listing(self, version: int | None) -> None:
         self._tell(frozenset(self._namespaces))
 
     async def changed(self, obj: Object, deleted: bool) -> None:
-        if obj["metadata"]["name"] == _DEFAULT_QUEUE:
+        if obj["metadata"]["name"] == DEFAULT_QUEUE:
             edit = self._namespaces.discard if deleted else self._namespaces.add
             edit(obj["metadata"]["namespace"])
             self._tell(frozenset(self._namespaces))

@@ -57,10 +57,8 @@ class Watcher:
         look_for_kueue: bool = True,
         dry_run: Ask | None = None,
     ) -> None:
-        self._log = log
-        self._cluster = cluster
-        self._config_file = config_file
-        self._observe = observe
+        self._log, self._cluster = log, cluster
+        self._config_file, self._observe = config_file, observe
         self._look_for_kueue = look_for_kueue and not observe
         self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
@@ -112,7 +110,9 @@ class Watcher:
             tasks.create_task(self._follow_other_controller(session))
             for resource in policy.RESOURCES:
                 tasks.create_task(self._follow_policy(resource))
-            tasks.create_task(self._follow_nodes())
+            feed = self._feeds[nodes.SOURCE]
+            node_relay = OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node)
+            tasks.create_task(self._follow(NODES, node_relay))
             tasks.create_task(self._with_frameworks(POD.frameworks, self._follow_pods))
             for kind in _WORKLOAD_KINDS:
                 follower = partial(self._follow_kind, kind)
@@ -141,9 +141,7 @@ class Watcher:
     async def _follow_other_controller(self, session: int) -> None:
         feed = self._feeds[other_controller.SOURCE]
         if self._look_for_kueue:
-            await other_controller.follow_other_controller(
-                feed, self._cluster, self._clock, session
-            )
+            await other_controller.poll(feed, self._cluster, self._clock, session)
         else:
             await feed.list_nothing()
 
@@ -153,10 +151,6 @@ class Watcher:
             relays.append(policy.DefaultQueues(self._set_default_queues))
         labels = keys.QUEUE if resource == REPLICA_SETS else ""
         await relay(follow(self._cluster, resource, labels=labels), *relays)
-
-    async def _follow_nodes(self) -> None:
-        feed = self._feeds[nodes.SOURCE]
-        await self._follow(NODES, OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node))
 
     async def _follow_pods(self, gangs_on: bool) -> None:
         pod_relay = PodRelay(self._feeds[pods.SOURCE], self._clock)
@@ -173,16 +167,13 @@ class Watcher:
         records = partial(workloads.WorkloadRelay, feed, kind, self._clock, on=on)
         if on and self._dry_run:
             trials = DryRuns(self._dry_run, feed, kind)
-            await run_together(
-                self._follow(kind.resource, trials, records(trials.amend)), trials.run()
-            )
+            following = self._follow(kind.resource, trials, records(trials.amend))
+            await run_together(following, trials.run())
         else:
             await self._follow(kind.resource, records())
 
     async def _with_frameworks(
-        self,
-        names: tuple[str, ...],
-        follower: Callable[[bool], Coroutine[None, None, None]],
+        self, names: tuple[str, ...], follower: Callable[[bool], Coroutine[None, None, None]]
     ) -> None:
         """Tell a follower whether any of the frameworks is on, and restart it when that changes."""
         while not self._configured:

@@ -14,6 +14,7 @@ from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, write
 from gangline_kube.resources import PODS
 from gangline_runtime.clock import Clock
+from gangline_watcher.feed import Relay
 from gangline_workloads.kueue import MANAGED, kueue_is_live
 from gangline_workloads.steering import KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
 
@@ -22,7 +23,7 @@ logger = structlog.get_logger()
 _BETWEEN_ROUNDS_S = 2.0
 
 
-class StrandedPods:
+class StrandedPods(Relay):
     """A relay of pods."""
 
     def __init__(self, cluster: Cluster, clock: Clock) -> None:
@@ -32,12 +33,6 @@ class StrandedPods:
 
     def begin_listing(self) -> None:
         self._marked.clear()
-
-    async def listed(self, obj: Object, version: int) -> None:
-        await self.changed(obj, deleted=False)
-
-    async def end_listing(self, version: int | None) -> None:
-        pass
 
     async def changed(self, obj: Object, deleted: bool) -> None:
         meta = obj["metadata"]

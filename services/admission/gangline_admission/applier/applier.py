@@ -12,14 +12,7 @@ from gangline_admission.applier.pinning import pin_all
 from gangline_admission.applier.timeout_guard import TimeoutGuard
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
-from gangline_kube.cluster import (
-    Cluster,
-    ClusterError,
-    Conflict,
-    Object,
-    Refused,
-    Unreachable,
-)
+from gangline_kube.cluster import Cluster, ClusterError, Conflict, Object, Refused, Unreachable
 from gangline_kube.objects import version_of
 from gangline_kube.outages import Outages
 from gangline_ledger.gang import LEAVING, STARTED, Gang, Phase

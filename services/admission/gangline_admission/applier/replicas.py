@@ -17,12 +17,12 @@ from gangline_kube.watching import follow
 from gangline_runtime.tasks import run_together
 from gangline_runtime.work_queue import WorkQueue
 from gangline_schemas import keys
+from gangline_workloads.hold.mutation import CARRIED
 from gangline_workloads.kinds.stamps import read_stamp
+from gangline_workloads.kueue import DEPLOYMENTS
 from gangline_workloads.steering import ADMISSION_GATES, has_gate
 
 _STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
-_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-_FOLLOWED = (keys.QUEUE, keys.PRIORITY_CLASS)
 
 # A service's resource, namespace and name.
 _Key = tuple[Resource, str, str]
@@ -36,9 +36,7 @@ class WaitingReplicas:
         self._queue: WorkQueue[_Key] = WorkQueue(self._work, 1)
 
     async def run(self) -> None:
-        await run_together(
-            self._queue.run(), self._follow(_STATEFUL_SETS), self._follow(_DEPLOYMENTS)
-        )
+        await run_together(self._queue.run(), *map(self._follow, (_STATEFUL_SETS, DEPLOYMENTS)))
 
     async def _follow(self, resource: Resource) -> None:
         async for event in follow(self._cluster, resource):
@@ -71,16 +69,12 @@ class WaitingReplicas:
         matching = dig(service, "spec", "selector", "matchLabels") or {}
         labels = ",".join([keys.QUEUE, *(f"{key}={value}" for key, value in matching.items())])
         pages = self._cluster.list(PODS, service["metadata"]["namespace"], labels=labels)
-        return [
-            pod
-            async for page in pages
-            for pod in page.items
-            if _owns(resource, service, pod) and _waits(pod)
-        ]
+        pods = [pod async for page in pages for pod in page.items]
+        return [pod for pod in pods if _owns(resource, service, pod) and _waits(pod)]
 
     async def _move(self, resource: Resource, service: Object, pod: Object) -> None:
         template, meta = labels_of(service["spec"]["template"]), pod["metadata"]
-        wanted = {k: template.get(k) for k in _FOLLOWED if template.get(k) != labels_of(pod).get(k)}
+        wanted = {k: template.get(k) for k in CARRIED if template.get(k) != labels_of(pod).get(k)}
         if not wanted:
             return
         if resource == _STATEFUL_SETS and _would_be_rolled(service, pod):
@@ -123,7 +117,6 @@ def _would_be_rolled(stateful_set: Object, pod: Object) -> bool:
     ordinal = pod["metadata"]["name"].rpartition("-")[2]
     if partition is None or not ordinal.isdecimal():
         return False
-    updated = labels_of(pod).get("controller-revision-hash") == dig(
-        stateful_set, "status", "updateRevision"
-    )
+    revision = dig(stateful_set, "status", "updateRevision")
+    updated = labels_of(pod).get("controller-revision-hash") == revision
     return not updated and int(ordinal) >= partition + (dig(spec, "ordinals", "start") or 0)

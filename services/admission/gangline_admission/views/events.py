@@ -1,7 +1,6 @@
 """Writes Events on workloads, and on policy objects that have no status to tell of a problem."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.views.mirror import only
@@ -35,12 +34,6 @@ _WITHOUT_STATUS = {
 _Key = tuple[str, str, str]
 
 
-class _Unwritten(NamedTuple):
-    gang: Gang
-    notice: Notice
-    at_ms: int
-
-
 class Events:
     """Writes Kubernetes Events."""
 
@@ -48,14 +41,14 @@ class Events:
         self, cluster: Cluster, clock: Clock, committed: CommittedState, pace: Pace
     ) -> None:
         self._cluster, self._clock, self._committed = cluster, clock, committed
-        self._unwritten: dict[_Key, _Unwritten] = {}
+        self._unwritten: dict[_Key, tuple[Gang, Notice, int]] = {}
         self._gangs: Backlog[_Key] = Backlog(pace, self._write_for_gang, _WORKERS)
         self._policies: Backlog[tuple[str, str]] = Backlog(pace, self._write_for_policy, 1)
 
     def tell(self, gang: Gang, notice: Notice, at_ms: int) -> None:
         # A newer reason to wait replaces one that has not been written yet.
         key = gang.uid, notice.reason, "" if notice.reason == PENDING else notice.occasion
-        self._unwritten[key] = _Unwritten(gang, notice, at_ms)
+        self._unwritten[key] = gang, notice, at_ms
         self._gangs.add(key)
         if len(self._unwritten) > _KEPT:
             del self._unwritten[next(iter(self._unwritten))]
@@ -136,5 +129,4 @@ class Events:
 
 
 def _reference(resource: Resource, metadata: Object) -> Object:
-    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return kind | only(metadata, "namespace", "name", "uid")
+    return resource.type_meta | only(metadata, "namespace", "name", "uid")

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import orjson
 
@@ -12,12 +11,7 @@ from gangline_kube.watching import Listed, follow
 
 # A namespace, empty for a cluster-scoped object, and a name.
 Key = tuple[str, str]
-
-
-class _Entry(NamedTuple):
-    version: int
-    # Encoded, it takes a fraction of the memory.
-    data: bytes
+_ABSENT = 0, b""
 
 
 class Mirror:
@@ -35,7 +29,8 @@ class Mirror:
     ) -> None:
         self._cluster, self.resource = cluster, resource
         self._trim, self._changed = trim, changed
-        self._entries: dict[Key, _Entry] = {}
+        # Each object's version and content. Encoded, it takes a fraction of the memory.
+        self._entries: dict[Key, tuple[int, bytes]] = {}
         self._watched_to = 0
         self.listed = asyncio.Event()
 
@@ -43,13 +38,13 @@ class Mirror:
         return iter(self._entries)
 
     def get(self, key: Key) -> Object | None:
-        entry = self._entries.get(key)
-        return orjson.loads(entry.data) if entry else None
+        _, data = self._entries.get(key, _ABSENT)
+        return orjson.loads(data) if data else None
 
     def wrote(self, obj: Object) -> None:
         """Take the answer to a write, unless the watch is already past it."""
-        entry = self._entries.get(key_of(obj))
-        if version_of(obj) > max(self._watched_to, entry.version if entry else 0):
+        known, _ = self._entries.get(key_of(obj), _ABSENT)
+        if version_of(obj) > max(self._watched_to, known):
             self._put(key_of(obj), obj)
 
     async def run(self) -> None:
@@ -71,8 +66,8 @@ class Mirror:
                 self._see(key_of(obj), self._watched_to, None if event.type == "DELETED" else obj)
 
     def _see(self, key: Key, version: int, obj: Object | None) -> None:
-        entry = self._entries.get(key)
-        if entry and (version < entry.version or (obj and version == entry.version)):
+        known, data = self._entries.get(key, _ABSENT)
+        if data and (version < known or (obj and version == known)):
             return
         for state in (self.get(key), self._put(key, obj)):
             if state:
@@ -81,7 +76,7 @@ class Mirror:
     def _put(self, key: Key, obj: Object | None) -> Object | None:
         if obj and (kept := self._trim(obj)):
             # Copied, because orjson's own buffer is larger than its content.
-            self._entries[key] = _Entry(version_of(obj), bytes(memoryview(orjson.dumps(kept))))
+            self._entries[key] = version_of(obj), bytes(memoryview(orjson.dumps(kept)))
             return kept
         self._entries.pop(key, None)
         return None

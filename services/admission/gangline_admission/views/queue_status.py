@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import ceil
-from typing import NamedTuple
 
 from gangline_admission.views.conditions import Conditions
 from gangline_admission.views.notices import policy_notice
@@ -16,6 +15,8 @@ from gangline_schemas.quantities import format_amount
 
 # A policy object's kind and name.
 PolicyKey = tuple[str, str]
+# The status, reason and message of the Active condition.
+_Active = tuple[bool, str, str]
 _LARGEST_SHARE = 2**63 - 1
 
 
@@ -54,12 +55,6 @@ class Tallies:
         return queues
 
 
-class _Active(NamedTuple):
-    true: bool
-    reason: str
-    message: str
-
-
 def status_of(
     key: PolicyKey, reports: Reports, tallies: Tallies, previous: Object, at_ms: int
 ) -> Object | None:
@@ -95,19 +90,19 @@ def status_of(
 
 def _cluster_queue_active(queue: QueueReport) -> _Active:
     if queue.inactive is None:
-        return _Active(True, "Ready", "Can admit new workloads")
+        return True, "Ready", "Can admit new workloads"
     reason, words = queue.inactive
-    return _Active(False, reason, f"Can't admit new workloads: it {words}")
+    return False, reason, f"Can't admit new workloads: it {words}"
 
 
 def _local_queue_active(local: LocalQueue, queue: QueueReport | None) -> _Active:
     if local.stop_policy != "None":
-        return _Active(False, "Stopped", "LocalQueue is stopped")
+        return False, "Stopped", "LocalQueue is stopped"
     if queue and not queue.inactive:
-        return _Active(True, "Ready", "Can submit new workloads to localQueue")
+        return True, "Ready", "Can submit new workloads to localQueue"
     reason = "ClusterQueueIsInactive" if queue else "ClusterQueueDoesNotExist"
     words = queue.inactive[1] if queue and queue.inactive else "does not exist"
-    return _Active(False, reason, f"ClusterQueue {local.cluster_queue} {words}")
+    return False, reason, f"ClusterQueue {local.cluster_queue} {words}"
 
 
 def _counts(tally: Tally, queue: QueueReport | None, *, borrowed: bool) -> Object:

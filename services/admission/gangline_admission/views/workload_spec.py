@@ -27,12 +27,8 @@ def address(gang: Gang) -> Key:
 
 def blank(gang: Gang) -> Object:
     namespace, name = address(gang)
-    return {
-        "apiVersion": WORKLOADS.api_version,
-        "kind": WORKLOADS.kind,
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"active": True},
-    }
+    metadata = {"namespace": namespace, "name": name}
+    return WORKLOADS.type_meta | {"metadata": metadata, "spec": {"active": True}}
 
 
 def gang_of(workload: Object) -> str:

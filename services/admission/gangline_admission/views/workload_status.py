@@ -190,14 +190,11 @@ def _admission(grant: Grant) -> Object:
         usage: Counter[str] = Counter()
         for piece in slices:
             usage.update({r: piece.count * piece.amounts.get(r, 0) for r in piece.flavors})
+        # There is room for one flavor a resource, so a spanning gang shows its first.
+        flavors = {r: f for piece in reversed(slices) for r, f in piece.flavors.items()}
+        count = sum(piece.count for piece in slices)
         assignments.append(
-            {
-                "name": name,
-                # There is room for one flavor a resource, so a spanning gang shows its first.
-                "flavors": {r: f for piece in reversed(slices) for r, f in piece.flavors.items()},
-                "resourceUsage": _quantities(usage),
-                "count": sum(piece.count for piece in slices),
-            }
+            {"name": name, "flavors": flavors, "resourceUsage": _quantities(usage), "count": count}
         )
     return {"clusterQueue": grant.cluster_queue, "podSetAssignments": assignments}
 

@@ -123,11 +123,8 @@ class Workloads:
     async def _write_over(self, live: Object | None, gang: Gang) -> Object | None:
         holder = specs.gang_of(live) if live else ""
         # A pod group chooses its Workload's name, which may be taken.
-        if (
-            holder != gang.uid
-            and (other := self._committed.gangs.get(holder))
-            and not other.outcome
-        ):
+        other = self._committed.gangs.get(holder)
+        if holder != gang.uid and other and not other.outcome:
             return None
         draft = draft_of(live or specs.blank(gang))
         if not (live and specs.shows_pod_sets(live, gang)):
