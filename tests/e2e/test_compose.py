@@ -68,7 +68,7 @@ class Machine:
         }
         with needs_programs():
             broker = Broker(self.folder / "kafka")
-        broker._properties = lambda node: settings
+        broker.properties = settings
         return broker
 
     def _passes(self, words):

@@ -13,6 +13,19 @@ from gangline_stack.programs import ProgramUnavailable
 __all__ = ["Kubectl", "KubectlFailed", "needs_programs", "running_control_plane"]
 
 
+class Plane(ControlPlane):
+    """With the outages and identities that only tests need."""
+
+    def restart_api_server(self):
+        self.stop_api_server()
+        self.start_api_server()
+
+    def kubeconfig_for_service_account(self, namespace, name):
+        """With a real token of an existing ServiceAccount."""
+        token = self.run_kubectl("create", "token", name, "-n", namespace, "--duration=24h")
+        return self._other_kubeconfig(f"sa:{namespace}:{name}", {"token": token.strip()})
+
+
 @contextmanager
 def needs_programs():
     """Skip when a download fails, except in CI, where a skip would hide it."""
@@ -28,7 +41,7 @@ def needs_programs():
 def running_control_plane(folder, **options):
     """For a fixture that shares one control plane within a module."""
     with needs_programs():
-        plane = ControlPlane(folder, **options)
+        plane = Plane(folder, **options)
     with plane:
         yield plane
 

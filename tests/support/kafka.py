@@ -20,10 +20,10 @@ _RESOURCES = {"topic": 2, "group": 3}
 @contextmanager
 def running_broker(folder, **options):
     """A broker of the test's own, for restarts and security settings."""
-    from gangline_stack.kafka import Broker
+    from tests.support.brokers import Brokers
 
     with needs_programs():
-        broker = Broker(folder, **options)
+        broker = Brokers(folder, **options)
     with broker:
         yield broker
 

@@ -36,7 +36,4 @@ def check_documents(
 ) -> list[Finding]:
     """The documents are taken together, as if they were applied at once."""
     around = CheckContext(documents, cluster)
-    found = (
-        each for document in documents for check in _CHECKS for each in check(document, around)
-    )
-    return sorted(set(found))
+    return sorted({f for each in documents for check in _CHECKS for f in check(each, around)})

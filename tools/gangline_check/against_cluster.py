@@ -95,12 +95,9 @@ def _devices(pod: Object, at: FieldPath) -> Iterator[tuple[FieldPath, str]]:
 def _has_resource(name: str, around: CheckContext) -> bool:
     if name in around.advertised:
         return True
-    annotations = (
-        mapping_at(n, "metadata", "annotations") for n in around.objects("Node").values()
-    )
-    return name in names.HAMI_PER_CARD and (
-        "nvidia.com/gpualloc" in around.advertised or any(keys.HAMI_CARDS in a for a in annotations)
-    )
+    nodes = around.objects("Node").values()
+    cards = any(keys.HAMI_CARDS in mapping_at(node, "metadata", "annotations") for node in nodes)
+    return name in names.HAMI_PER_CARD and (cards or "nvidia.com/gpualloc" in around.advertised)
 
 
 def _products(pod: Object, at: FieldPath) -> Iterator[tuple[FieldPath, str, list[str]]]:

@@ -97,9 +97,8 @@ class _Group(_Section):
     @property
     def flavor(self) -> str:
         """A pool's group names its machine type as its instance type."""
-        pooled = self.cloud_deployment.machine_pool and (self.model_extra or {}).get(
-            "instance_type"
-        )
+        instance_type = (self.model_extra or {}).get("instance_type")
+        pooled = self.cloud_deployment.machine_pool and instance_type
         return object_name(str(pooled or self.name))
 
 
@@ -172,10 +171,8 @@ def _list_leftovers(value: object, path: FieldPath, result: Conversion) -> None:
 
 
 def _partition(partition: _Partition) -> dict[str, Any]:
-    rules = [
-        rule.model_dump(include=set(_Rule.model_fields), exclude_none=True)
-        for rule in partition.rules
-    ]
+    known = set(_Rule.model_fields)
+    rules = [rule.model_dump(include=known, exclude_none=True) for rule in partition.rules]
     return {"name": partition.name, "size": partition.size, "rules": rules}
 
 
@@ -214,9 +211,8 @@ def _convert_pool(document: Document, name: str, result: Conversion) -> None:
 def _convert_compute_config(document: Document, result: Conversion) -> None:
     config = _read(_ComputeConfig, document, result)
     flags = config.flags
-    replacing = [
-        each for each in (flags, *flags.instance_ranking_strategy) if each.enable_replacement
-    ]
+    rankers = flags.instance_ranking_strategy
+    replacing = [each for each in (flags, *rankers) if each.enable_replacement]
     replace_after_ms = replacing[0].replacement_threshold if replacing else None
     if replacing and not replace_after_ms:
         note = f"enable_replacement: With no threshold, choose one and set {keys.REPLACE_AFTER}."

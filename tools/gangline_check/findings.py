@@ -1,6 +1,7 @@
 """One thing that is wrong, where it is, and how to mend it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from gangline_check.shapes import mapping_at
@@ -43,9 +44,5 @@ def finding(severity: Severity, document: Document, path: FieldPath, text: str) 
     return Finding(document.source, line, severity, subject, format_path(path), *split_fix(text))
 
 
-def error(document: Document, path: FieldPath, text: str) -> Finding:
-    return finding("error", document, path, text)
-
-
-def warning(document: Document, path: FieldPath, text: str) -> Finding:
-    return finding("warning", document, path, text)
+error = partial(finding, "error")
+warning = partial(finding, "warning")

@@ -25,7 +25,7 @@ def asked(where: Where, kind: type[Question[A]], *, everywhere: bool = False, **
 def asked_about(name: str, scope: Scope, where: Where, kind: type[AboutGang[A]], **asks: Any) -> A:
     if not scope.all_namespaces:
         asks |= {"namespace": scope.namespace} if scope.namespace else {"home": _home(where)}
-    ask = partial(asked, where, kind, everywhere=scope.all_namespaces, **asks)
+    ask = partial(asked, where, kind, everywhere=scope.all_namespaces, at=scope.at, **asks)
     try:
         return ask(gang=name)
     except NotFound:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -32,38 +33,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_SET_UP, _SERVE, _LOOK, _TRY = "Set up", "Serve", "Look", "Try"
 
-app.command(rich_help_panel=_SET_UP)(install.install)
-app.command(rich_help_panel=_SET_UP)(install.uninstall)
-app.command(rich_help_panel=_SET_UP)(doctor.doctor)
-app.add_typer(stack.app, name="stack", rich_help_panel=_SET_UP)
-app.add_typer(log.app, name="log", rich_help_panel=_SET_UP)
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
-app.command(rich_help_panel=_SERVE)(serve.run)
-app.command(rich_help_panel=_SERVE)(serve.watcher)
-app.command(rich_help_panel=_SERVE)(serve.admission)
-app.command(rich_help_panel=_SERVE)(serve.evictor)
-app.command(rich_help_panel=_SERVE)(serve.tables)
 
-app.command(rich_help_panel=_LOOK)(look.status)
-app.command(rich_help_panel=_LOOK)(look.why)
-app.command(rich_help_panel=_LOOK)(look.history)
-app.command(rich_help_panel=_LOOK)(usage.usage)
-app.command(rich_help_panel=_LOOK)(audit.audit)
-app.command(rich_help_panel=_LOOK)(look.nodes)
-app.add_typer(pool.app, name="pool", rich_help_panel=_LOOK)
-app.command(rich_help_panel=_LOOK)(look.replay)
-app.command(rich_help_panel=_LOOK)(ui.ui)
+_add("Set up", install.install, install.uninstall, doctor.doctor)
+_add("Serve", serve.run, serve.watcher, serve.admission, serve.evictor, serve.tables)
+_add("Look", look.status, look.why, look.history, usage.usage, audit.audit, look.nodes)
+_add("Look", look.replay, ui.ui)
+_add("Act", hold.hold, hold.release)
+_add("Try", check.check, simulate.simulate, what_if.what_if)
 app.command(hidden=True)(look.queries)
-
-app.command(rich_help_panel="Act")(hold.hold)
-app.command(rich_help_panel="Act")(hold.release)
-
 app.command(hidden=True)(demo.demo)
-app.command(rich_help_panel=_TRY)(check.check)
-app.command(rich_help_panel=_TRY)(simulate.simulate)
-app.command(rich_help_panel=_TRY)(what_if.what_if)
+app.add_typer(stack.app, name="stack", rich_help_panel="Set up")
+app.add_typer(log.app, name="log", rich_help_panel="Set up")
+app.add_typer(pool.app, name="pool", rich_help_panel="Look")
 
 
 @app.callback()

@@ -22,14 +22,9 @@ class Format(StrEnum):
 
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="Output format.")]
 Kubeconfig = Annotated[
-    str | None,
-    Option(
-        "--kubeconfig", metavar="FILE", help="The kubeconfig to use. Default: as kubectl finds it."
-    ),
+    str | None, Option(metavar="FILE", help="The kubeconfig to use. Default: as kubectl finds it.")
 ]
-Context = Annotated[
-    str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")
-]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context to use.")]
 LogUrl = Annotated[
     str | None,
     Option(
@@ -40,11 +35,10 @@ LogUrl = Annotated[
     ),
 ]
 Listen = Annotated[
-    str | None, Option("--listen", metavar="HOST:PORT", help="Where to serve. Default: loopback.")
+    str | None, Option(metavar="HOST:PORT", help="Where to serve. Default: loopback.")
 ]
 Server = Annotated[
-    str | None,
-    Option("--server", metavar="URL", help="Ask a Gangline query server, and not the log."),
+    str | None, Option(metavar="URL", help="Ask a Gangline query server, and not the log.")
 ]
 Namespace = Annotated[
     str | None, Option("--namespace", "-n", metavar="NAME", help="The namespace to look in.")
@@ -52,7 +46,7 @@ Namespace = Annotated[
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace.")]
 At = Annotated[
     str | None,
-    Option("--at", metavar="TIME", help="As it stood then: 2026-03-01T14:30:00Z, or 90m for ago."),
+    Option(metavar="TIME", help="As it stood then: 2026-03-01T14:30:00Z, or 90m for ago."),
 ]
 Limit = Annotated[int, Option("--limit", min=1, max=10_000, help="The most rows of each list.")]
 GangName = Annotated[
@@ -73,10 +67,11 @@ class Where(Origin):
 
 @dataclass(frozen=True)
 class Scope:
-    """The namespaces that a command looks in."""
+    """The namespaces that a command looks in, and the moment that it looks at."""
 
     namespace: Namespace = None
     all_namespaces: AllNamespaces = False
+    at: At = None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

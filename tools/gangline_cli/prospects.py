@@ -38,9 +38,8 @@ def _words(answer: Prospect) -> str:
     if estimate.start_ms is None:
         parts.append(f"no estimated start: {estimate.basis}")
     else:
-        parts.append(
-            f"estimated start {relative(estimate.start_ms, answer.at_ms)} ({estimate.basis})"
-        )
+        start = relative(estimate.start_ms, answer.at_ms)
+        parts.append(f"estimated start {start} ({estimate.basis})")
         more = f" and {len(victims) - _NAMED} more" if len(victims) > _NAMED else ""
         parts.append(f"it would preempt {', '.join(map(str, victims[:_NAMED])) or 'nobody'}{more}")
     return "; ".join(parts)

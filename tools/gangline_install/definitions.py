@@ -4,6 +4,7 @@ import asyncio
 
 from gangline_install.changes import Changes
 from gangline_kube.cluster import ClusterError, Conflict, Object, Resource
+from gangline_kube.objects import annotations_of
 from gangline_workloads.hold import cel, manifests
 
 CRDS = Resource(
@@ -47,10 +48,8 @@ def has_conversion_hook(live: Object) -> bool:
 async def install_definition(changes: Changes, ours: Object) -> None:
     live = await changes.live(CRDS, ours)
     if live is None:
-        annotations = ours["metadata"].get("annotations", {}) | KEEP
-        await changes.apply(
-            CRDS, ours | {"metadata": ours["metadata"] | {"annotations": annotations}}
-        )
+        metadata = ours["metadata"] | {"annotations": annotations_of(ours) | KEEP}
+        await changes.apply(CRDS, ours | {"metadata": metadata})
         return
     # A replacement, since an apply cannot remove another manager's conversion webhook.
     verb = "take over" if is_kueues(live) else "update"

@@ -69,10 +69,8 @@ async def choose_hold(
         return guards + manifests.webhook_manifests()
     if installed := await find(cluster, MUTATING_WEBHOOKS, manifests.WEBHOOK_CONFIGURATION):
         client = installed["webhooks"][0]["clientConfig"]
-        service = client.get("service", {}).get("name", "")
-        return guards + manifests.webhook_manifests(
-            users, url=client.get("url", ""), service=service
-        )
+        url, service = client.get("url", ""), client.get("service", {}).get("name", "")
+        return guards + manifests.webhook_manifests(users, url=url, service=service)
     raise GanglineError(
         f"{cluster.server} serves no MutatingAdmissionPolicy, so new Jobs need a webhook to hold "
         "them.\nPass --for-chart if the Helm chart is to serve it, or pass --webhook-url with the "
@@ -82,13 +80,11 @@ async def choose_hold(
 
 
 def _checked(url: str) -> str:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         bare = not (parts.path.strip("/") or parts.query or parts.fragment or parts.username)
         if parts.scheme == "https" and parts.hostname and parts.port != 0 and bare:
             return f"https://{parts.netloc}"
-    except ValueError:
-        pass
     raise GanglineError(f"--webhook-url {url!r} must have the form https://HOST:PORT.")
 
 
@@ -151,11 +147,6 @@ async def managed_namespace(cluster: ApiCluster, settings: HoldSettings) -> str:
 
 def probe_job(namespace: str) -> Object:
     pod = {"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]}
-    return {
-        "metadata": {
-            "generateName": "gangline-probe-",
-            "namespace": namespace,
-            "labels": {keys.QUEUE: "probe"},
-        },
-        "spec": {"template": {"spec": pod}},
-    }
+    names = {"generateName": "gangline-probe-", "namespace": namespace}
+    metadata = {**names, "labels": {keys.QUEUE: "probe"}}
+    return {"metadata": metadata, "spec": {"template": {"spec": pod}}}

@@ -5,6 +5,7 @@ from gangline_install.changes import Changes, describe
 from gangline_install.definitions import CRDS, KUEUE_GROUP
 from gangline_kube.cluster import Object
 from gangline_kube.lookup import find, find_all
+from gangline_kube.objects import annotations_of
 from gangline_kube.resources import CONFIG_MAPS, LOCAL_QUEUES, NAMESPACES
 from gangline_runtime.clock import Clock
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT, parse_configuration
@@ -65,10 +66,7 @@ async def install(
 async def _configuration(changes: Changes) -> tuple[Object, bool]:
     """The ConfigMap to be in force, and whether it must be written. An edited one is kept."""
     ours = await find(changes.cluster, CONFIG_MAPS, CONFIG_MAP, SYSTEM_NAMESPACE)
-    if ours and (
-        _document(ours) != DEFAULT_DOCUMENT
-        or _COPIED_FROM in ours["metadata"].get("annotations", {})
-    ):
+    if ours and (_document(ours) != DEFAULT_DOCUMENT or _COPIED_FROM in annotations_of(ours)):
         return ours, False
     theirs = await leftovers.kueue_configuration(changes.cluster)
     body = manifests.manifest(CONFIG_MAPS, CONFIG_MAP)
@@ -85,7 +83,7 @@ def _document(config_map: Object) -> str:
 
 
 def _settings(changes: Changes, config_map: Object) -> Settings:
-    source = config_map["metadata"].get("annotations", {}).get(_COPIED_FROM)
+    source = annotations_of(config_map).get(_COPIED_FROM)
     where = source if source and "uid" not in config_map["metadata"] else describe(config_map)
     settings = parse_configuration(_document(config_map), where)
     if settings.ignored:

@@ -85,11 +85,8 @@ def _finalizers(item: Object) -> list[tuple[int, str]]:
 
 
 def _without_finalizers(item: Object) -> list[Object]:
-    return [
-        step
-        for index, name in reversed(_finalizers(item))
-        for step in (
-            {"op": "test", "path": f"/metadata/finalizers/{index}", "value": name},
-            {"op": "remove", "path": f"/metadata/finalizers/{index}"},
-        )
-    ]
+    patch = []
+    for index, name in reversed(_finalizers(item)):
+        path = f"/metadata/finalizers/{index}"
+        patch += [{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]
+    return patch

@@ -30,9 +30,8 @@ async def label_templates(changes: Changes, settings: HoldSettings) -> None:
         return
     for live in await find_all(changes.cluster, _STATEFUL_SETS, labels=QUEUE):
         to_do = QUEUE not in labels_of(live["spec"]["template"]) or _RESUME in annotations_of(live)
-        if to_do and changes.announce(
-            "label", f"the template of {describe(live)}, with no restart"
-        ):
+        what = f"the template of {describe(live)}, with no restart"
+        if to_do and changes.announce("label", what):
             await _label(changes, live)
 
 

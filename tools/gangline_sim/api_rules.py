@@ -13,9 +13,8 @@ def with_defaults(item: Object) -> Object:
         item.pop("status", None)
     match item["kind"]:
         case "Namespace":
-            item["metadata"] = merged(
-                metadata, {"labels": {"kubernetes.io/metadata.name": metadata["name"]}}
-            )
+            label = {"kubernetes.io/metadata.name": metadata["name"]}
+            item["metadata"] = merged(metadata, {"labels": label})
         case "Job":
             _default_job(item)
         case "Pod":

@@ -10,6 +10,7 @@ import yaml
 
 from gangline_kube import resources
 from gangline_kube.cluster import Object, Patch, Refused, Resource
+from gangline_kube.objects import dig
 from gangline_schemas import keys
 from gangline_schemas.matching import selects
 from gangline_schemas.selectors import parse_selector
@@ -63,16 +64,11 @@ def selector(namespace: str, labels: str, fields: str) -> Callable[[Object], boo
         terms.append(("metadata.namespace", "=", namespace))
     if not requirements and not terms:
         return lambda _: True
+    tests = [(path.split("."), sign != "!=", value) for path, sign, value in terms]
     return lambda item: (
         selects(requirements, item["metadata"].get("labels") or {})
-        and all((_field(item, path) == value) == (sign != "!=") for path, sign, value in terms)
+        and all(((dig(item, *path) or "") == value) == equal for path, equal, value in tests)
     )
-
-
-def _field(item: Any, path: str) -> Any:
-    for key in path.split("."):
-        item = (item or {}).get(key)
-    return item or ""
 
 
 def condition_holds(item: Object, kind: str) -> bool:

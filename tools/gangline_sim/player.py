@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Literal
 
 from gangline_kube.cluster import ClusterError
@@ -121,24 +120,15 @@ class _Watch:
         world, now_ms = self._world, self._world.clock.now_ms()
         ledger = world.admission.ledger
         assert world.job_controller
-        return chain(
-            (
-                p["metadata"].get("labels", {}).get(keys.GANG, "")
-                for p in world.kubelet.timed_pods()
-            ),
-            world.job_controller.timed_jobs(),
-            (
-                uid
-                for uid, gang in ledger.gangs.items()
-                if any(at_ms > now_ms for at_ms in deadlines(gang, ledger.policies).values())
-            ),
-        )
+        for pod in world.kubelet.timed_pods():
+            yield pod["metadata"].get("labels", {}).get(keys.GANG, "")
+        yield from world.job_controller.timed_jobs()
+        for uid, gang in ledger.gangs.items():
+            if any(at_ms > now_ms for at_ms in deadlines(gang, ledger.policies).values()):
+                yield uid
 
     def _only_retrying(self) -> bool:
         limit = self._world.admission.ledger.policies.settings.readiness.backoff_limit
         enough = RETRIES_SHOWN if limit is None else _MAX_RETRIES
-        busy = self._busy()
-        first = next(busy, None)
-        return first is not None and all(
-            self._evictions[uid] >= enough for uid in chain([first], busy)
-        )
+        retried = (self._evictions[uid] >= enough for uid in self._busy())
+        return next(retried, False) and all(retried)

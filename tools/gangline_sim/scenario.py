@@ -146,9 +146,8 @@ def _actions(document: Document, timing: _Timing) -> Iterator[Action]:
 def _whole_node(node: Object) -> Object:
     """Ready, and with the local stack's processors and memory, unless it says otherwise."""
     status = node.get("status", {})
-    size = {
-        name: str(q) for name, q in status.get("allocatable", status.get("capacity", {})).items()
-    }
+    given = status.get("allocatable", status.get("capacity", {}))
+    size = {name: str(quantity) for name, quantity in given.items()}
     defaults = node_manifest(node["metadata"].get("name", ""), gpus=0, allocatable=size)
     whole: Object = merged(merged(defaults, node), {"status": {"allocatable": size}})
     return whole

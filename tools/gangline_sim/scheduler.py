@@ -108,9 +108,7 @@ def pod_requests(spec: Object) -> Counter[str]:
 
 
 def _allocated(used: Amounts, size: Amounts) -> float:
-    return sum(
-        used[resource] / size[resource] for resource in ("cpu", "memory") if size.get(resource)
-    )
+    return sum(used[name] / size[name] for name in ("cpu", "memory") if size.get(name))
 
 
 def _allows(node: Object, spec: Object) -> bool:

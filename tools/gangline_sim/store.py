@@ -11,6 +11,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from gangline_kube.cluster import Conflict, NotFound, Object, Patch, Refused, Resource
+from gangline_kube.resources import NAMESPACES
 from gangline_ledger.wording import timestamp
 from gangline_runtime.clock import Clock
 from gangline_sim.api_rules import check_update, job_spec_with_defaults, with_defaults
@@ -88,7 +89,7 @@ class Store:
             metadata["name"] = self._generated_name(resource, metadata, uid.int)
         if not resource.namespaced:
             metadata.pop("namespace", None)
-        elif ("", metadata.setdefault("namespace", "default")) not in self._namespaces:
+        elif not self.find(NAMESPACES, "", metadata.setdefault("namespace", "default")):
             raise NotFound(f'namespaces "{metadata["namespace"]}" not found')
         if key_of(item) in self.table(resource).objects:
             raise Conflict(f'{resource.plural} "{metadata["name"]}" already exists')
@@ -149,10 +150,6 @@ class Store:
         new = new | {"metadata": new["metadata"] | {"resourceVersion": str(self.version + 1)}}
         self._write(old, new)
         return new
-
-    @property
-    def _namespaces(self) -> dict[Key, Object]:
-        return self.tables["Namespace"].objects
 
     def _generated_name(self, resource: Resource, metadata: Object, seed: int) -> str:
         if "generateName" not in metadata:

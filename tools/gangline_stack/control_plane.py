@@ -74,7 +74,8 @@ class ControlPlane:
             self._clients.append(self._client_process("kube-controller-manager", own, chosen))
         if scheduler:
             self._clients.append(self._client_process("kube-scheduler", self.kubeconfig))
-        self._kubelet = self._kubelet_process() if kubelet else None
+        command = [sys.executable, "-Pum", "gangline_stack.kubelet", str(self.kubeconfig)]
+        self._kubelet = Process(command, self.folder / "logs" / "kubelet.log") if kubelet else None
         if self._kubelet:
             self._clients.append(self._kubelet)
 
@@ -103,10 +104,6 @@ class ControlPlane:
     def stop_api_server(self) -> None:
         self.api_server.kill()
 
-    def restart_api_server(self) -> None:
-        self.stop_api_server()
-        self.start_api_server()
-
     def add_nodes(self, nodes: Iterable[Object]) -> None:
         listing = {"apiVersion": "v1", "kind": "List", "items": list(nodes)}
         self.run_kubectl("apply", "--validate=false", "-f", "-", stdin=json.dumps(listing))
@@ -120,18 +117,9 @@ class ControlPlane:
         """In any other group, the user may do only what RBAC grants."""
         return self._other_kubeconfig(f"{group}:{name}", self._authority.user(name, group))
 
-    def kubeconfig_for_service_account(self, namespace: str, name: str) -> Path:
-        """With a real token of an existing ServiceAccount."""
-        token = self.run_kubectl("create", "token", name, "-n", namespace, "--duration=24h")
-        return self._other_kubeconfig(f"sa:{namespace}:{name}", {"token": token.strip()})
-
     def run_kubectl(self, *args: str, stdin: str = "", kubeconfig: Path | None = None) -> str:
-        command = [
-            str(self.kubectl),
-            f"--kubeconfig={kubeconfig or self.kubeconfig}",
-            f"--cache-dir={self.folder / 'kubectl-cache'}",
-            *args,
-        ]
+        cache = f"--cache-dir={self.folder / 'kubectl-cache'}"
+        command = [str(self.kubectl), f"--kubeconfig={kubeconfig or self.kubeconfig}", cache, *args]
         result = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
         if result.returncode:
             raise KubectlFailed(f"kubectl {' '.join(args)}: {result.stderr.strip()}")
@@ -203,17 +191,7 @@ class ControlPlane:
             *(policy_flags if policies else ()),
         )
 
-    def _kubelet_process(self) -> Process:
-        command = [sys.executable, "-Pum", "gangline_stack.kubelet", str(self.kubeconfig)]
-        return Process(command, self.folder / "logs" / "kubelet.log")
-
     def _client_process(self, program: str, kubeconfig: Path, *flags: str) -> Process:
-        return self._process(
-            program,
-            f"--kubeconfig={kubeconfig}",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=1000",
-            "--kube-api-burst=2000",
-            *flags,
-        )
+        alone = "--leader-elect=false", "--secure-port=0"
+        rates = "--kube-api-qps=1000", "--kube-api-burst=2000"
+        return self._process(program, f"--kubeconfig={kubeconfig}", *alone, *rates, *flags)

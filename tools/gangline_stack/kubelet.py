@@ -2,21 +2,20 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf
 
 import structlog
 
 from gangline_kube.client import ApiCluster, connect
-from gangline_kube.cluster import Change, Cluster, ClusterError, Conflict, NotFound, Object, Page
+from gangline_kube.cluster import Change, ClusterError, Conflict, NotFound, Object, Page
+from gangline_kube.lookup import find
 from gangline_kube.objects import time_ms
 from gangline_kube.resources import NODES, PODS
 from gangline_kube.watching import Listed, follow
 from gangline_runtime.clock import Clock, SystemClock
-from gangline_stack.pod_behaviour import Step, next_step, node_lost_step
+from gangline_stack.pod_behaviour import next_step, node_lost_step
 
 log = structlog.get_logger()
 
@@ -38,13 +37,9 @@ class _Pod:
 class Kubelet:
     """Reports the status of pods on the stack's simulated nodes."""
 
-    def __init__(
-        self, cluster: Cluster, clock: Clock, remove: Callable[[Object], Awaitable[object]]
-    ) -> None:
-        """`remove` deletes a pod with no grace period, which Cluster keeps from the services."""
+    def __init__(self, cluster: ApiCluster, clock: Clock) -> None:
         self._cluster = cluster
         self._clock = clock
-        self._remove = remove
         self._pods: dict[str, _Pod] = {}
         self._nodes: set[str] = set()
         self._requests = asyncio.Semaphore(_CONCURRENT_REQUESTS)
@@ -128,47 +123,30 @@ class Kubelet:
 
     async def _sync(self, pod: _Pod) -> float:
         item, now_ms = pod.object, self._clock.now_ms()
-        if await self._node_exists(item["spec"]["nodeName"]):
+        node = item["spec"]["nodeName"]
+        # The pod watch can run ahead of the node watch.
+        if node in self._nodes or await find(self._cluster, NODES, node):
             step = next_step(item, now_ms, pod.started_ms, pod.deleted_ms)
         else:
             step = node_lost_step(item, now_ms, pod.started_ms)
-        await self._carry_out(step, item)
-        return step.wake_ms
-
-    async def _node_exists(self, name: str) -> bool:
-        if name not in self._nodes:
-            # The pod watch can run ahead of the node watch.
-            try:
-                await self._cluster.get(NODES, "", name)
-            except NotFound:
-                return False
-        return True
-
-    async def _carry_out(self, step: Step, item: Object) -> None:
         metadata = item["metadata"]
+        namespace, name = metadata["namespace"], metadata["name"]
         if step.status:
-            patch = {
-                "metadata": {"resourceVersion": metadata["resourceVersion"]},
-                "status": step.status,
-            }
-            await self._cluster.patch(
-                PODS, metadata["namespace"], metadata["name"], patch, status=True
-            )
+            unchanged = {"resourceVersion": metadata["resourceVersion"]}
+            patch = {"metadata": unchanged, "status": step.status}
+            await self._cluster.patch(PODS, namespace, name, patch, status=True)
         if step.remove:
-            await self._remove(item)
-
-
-async def _remove_at_once(cluster: ApiCluster, pod: Object) -> None:
-    metadata = pod["metadata"]
-    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
-    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-    await cluster.request("DELETE", path, options)
+            # Cluster keeps a deletion with no grace period from the services.
+            path = f"/api/v1/namespaces/{namespace}/pods/{name}"
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            await self._cluster.request("DELETE", path, options)
+        return step.wake_ms
 
 
 async def _main(kubeconfig: str) -> None:
     async with connect(kubeconfig) as cluster:
         log.info("kubelet started", server=cluster.server)  # ControlPlane waits for this line.
-        await Kubelet(cluster, SystemClock(), partial(_remove_at_once, cluster)).run()
+        await Kubelet(cluster, SystemClock()).run()
 
 
 if __name__ == "__main__":

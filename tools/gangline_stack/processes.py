@@ -109,7 +109,3 @@ class Process:
         if self._child:
             self._child.kill()
             self._child.wait()
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()

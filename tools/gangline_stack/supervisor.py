@@ -35,7 +35,13 @@ def exit_on_signals() -> None:
 def running(folder: StackFolder, options: StackOptions) -> Iterator[Record]:
     with ExitStack() as started:
         started.callback(folder.drop_record)
-        plane = started.enter_context(_control_plane(folder, options))
+        plane = ControlPlane(
+            folder.path,
+            port=options.api_port,
+            bind_address=options.bind_address,
+            extra_names=[options.external_name] if options.external_name else [],
+        )
+        started.enter_context(plane)
         log_url = _start_log(folder, options, started)
         plane.add_nodes(default_nodes(options.nodes, options.gpus))
         _link_kubectl(folder, plane)
@@ -62,15 +68,6 @@ def supervise(folder: StackFolder, record: Record) -> NoReturn:
                 name = Path(program.command[0]).name
                 raise GanglineError(f"{name} exited. See {folder.supervisor_log.parent}.")
         time.sleep(2)
-
-
-def _control_plane(folder: StackFolder, options: StackOptions) -> ControlPlane:
-    return ControlPlane(
-        folder.path,
-        port=options.api_port,
-        bind_address=options.bind_address,
-        extra_names=[options.external_name] if options.external_name else [],
-    )
 
 
 def _start_log(folder: StackFolder, options: StackOptions, started: ExitStack) -> str:

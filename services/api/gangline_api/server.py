@@ -13,14 +13,7 @@ from pydantic import ValidationError
 
 from gangline_api.queries.catalog import ANSWERERS, ask
 from gangline_api.queries.source import Source
-from gangline_api.questions import (
-    API,
-    LOOPBACK,
-    BadQuestion,
-    NotFound,
-    Question,
-    explain_invalid,
-)
+from gangline_api.questions import API, LOOPBACK, BadQuestion, NotFound, Question, explain_invalid
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.gangs import MAX_SPEC_BYTES
 

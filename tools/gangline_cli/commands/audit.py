@@ -6,10 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gangline_cli.options import (
-    Where,
-    grouped,
-)
+from gangline_cli.options import Where, grouped
 
 
 class Lines(StrEnum):

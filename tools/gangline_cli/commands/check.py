@@ -5,13 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import (
-    Format,
-    Output,
-    Where,
-    grouped,
-    print_json,
-)
+from gangline_cli.options import Format, Output, Where, grouped, print_json
 
 if TYPE_CHECKING:
     from gangline_check import CheckContext, ClusterObjects, Finding

@@ -2,12 +2,7 @@
 
 import typer
 
-from gangline_cli.options import (
-    Format,
-    Output,
-    Where,
-    grouped,
-)
+from gangline_cli.options import Format, Output, Where, grouped
 
 
 @grouped

@@ -1,10 +1,11 @@
 """`gangline hold` and `gangline release`, which need rights on the workload and nothing else."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import typer
 
-from gangline_cli.options import Context, GangName, Kubeconfig, Namespace
+from gangline_cli.options import Context, GangName, Kubeconfig, Namespace, grouped
 from gangline_schemas import keys
 from gangline_schemas.errors import GanglineError
 
@@ -14,45 +15,40 @@ if TYPE_CHECKING:
     from gangline_workloads.kinds import Kind
 
 
-def hold(
-    job: GangName,
-    namespace: Namespace = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@dataclass(frozen=True)
+class Target:
+    """The namespace and the cluster that a gang is in."""
+
+    namespace: Namespace = None
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+
+
+@grouped
+def hold(job: GangName, target: Target) -> None:
     """Keep a gang out of the queue until it is released. A running one is stopped."""
-    ref = _annotate(job, namespace, kubeconfig, context, {keys.HOLD: "true"})
+    ref = _annotate(job, target, {keys.HOLD: "true"})
     typer.echo(f"{ref} is held; `gangline release` queues it again.")
 
 
-def release(
-    job: GangName,
-    namespace: Namespace = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-) -> None:
+@grouped
+def release(job: GangName, target: Target) -> None:
     """Queue a gang again that was held, or that Gangline deactivated."""
     from datetime import UTC, datetime
 
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    ref = _annotate(job, namespace, kubeconfig, context, {keys.HOLD: None, keys.RELEASE: now})
+    ref = _annotate(job, target, {keys.HOLD: None, keys.RELEASE: now})
     typer.echo(f"{ref} is released.")
 
 
-def _annotate(
-    job: str,
-    namespace: str | None,
-    kubeconfig: str | None,
-    context: str | None,
-    annotations: dict[str, str | None],
-) -> "Ref":
+def _annotate(job: str, target: Target, annotations: dict[str, str | None]) -> "Ref":
     import asyncio
 
     from gangline_kube.client import connect
 
     async def write() -> "Ref":
-        async with connect(kubeconfig, context) as cluster:
-            kind, ref = _named(job, namespace or cluster.default_namespace)
+        async with connect(target.kubeconfig, target.context) as cluster:
+            kind, ref = _named(job, target.namespace or cluster.default_namespace)
             live = await _queued(cluster, kind, ref)
             if annotations[keys.HOLD] and kind.framework == "pod":
                 _refuse_if_started(kind, ref, live)

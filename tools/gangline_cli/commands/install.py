@@ -1,6 +1,7 @@
 """`gangline install` and `gangline uninstall`."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,7 @@ from gangline_cli.options import Context, Kubeconfig
 if TYPE_CHECKING:
     from gangline_install.changes import Changes
 
+_Steps = Callable[["Changes"], Awaitable[None]]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
 
 
@@ -32,15 +34,11 @@ def install(
     context: Context = None,
 ) -> None:
     """Install the CRDs and the hold on new Jobs, taking over from a stopped Kueue."""
-    from gangline_install.install import install as run
+    from gangline_install.install import install as steps
     from gangline_runtime.clock import SystemClock
 
-    _change(
-        lambda changes: run(changes, SystemClock(), webhook_url, for_chart=for_chart),
-        dry_run,
-        kubeconfig,
-        context,
-    )
+    run = partial(steps, clock=SystemClock(), webhook_url=webhook_url, for_chart=for_chart)
+    _change(run, dry_run, kubeconfig, context)
 
 
 def uninstall(
@@ -52,12 +50,7 @@ def uninstall(
     _change(run, dry_run, kubeconfig, context)
 
 
-def _change(
-    run: Callable[["Changes"], Awaitable[None]],
-    dry_run: bool,
-    kubeconfig: str | None,
-    context: str | None,
-) -> None:
+def _change(run: _Steps, dry_run: bool, kubeconfig: str | None, context: str | None) -> None:
     import asyncio
 
     from gangline_install.changes import Changes

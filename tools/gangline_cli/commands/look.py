@@ -28,7 +28,6 @@ def status(
     ] = None,
     *,
     scope: Scope,
-    at: At = None,
     limit: Limit = 50,
     output: Output = Format.TEXT,
     where: Where,
@@ -40,20 +39,13 @@ def status(
     from gangline_cli.showing.status import draw_status
 
     namespace = None if scope.all_namespaces else scope.namespace
-    asks = {"queue": queue, "namespace": namespace, "at": at, "limit": limit}
-    answer = asked(where, AskStatus, everywhere=scope.all_namespaces, **asks)
-    show(answer, output, draw_status)
+    asks = {"queue": queue, "namespace": namespace, "at": scope.at, "limit": limit}
+    show(asked(where, AskStatus, everywhere=scope.all_namespaces, **asks), output, draw_status)
 
 
 @grouped
 def why(
-    job: GangName,
-    *,
-    scope: Scope,
-    at: At = None,
-    limit: Limit = 10,
-    output: Output = Format.TEXT,
-    where: Where,
+    job: GangName, *, scope: Scope, limit: Limit = 10, output: Output = Format.TEXT, where: Where
 ) -> None:
     """Explain one gang: why it waits, who is in its way, and what happens next."""
     from gangline_api.questions import AskWhy
@@ -61,18 +53,12 @@ def why(
     from gangline_cli.showing.gang import draw_why
     from gangline_cli.showing.screen import show
 
-    show(asked_about(job, scope, where, AskWhy, at=at, limit=limit), output, draw_why)
+    show(asked_about(job, scope, where, AskWhy, limit=limit), output, draw_why)
 
 
 @grouped
 def history(
-    job: GangName,
-    *,
-    scope: Scope,
-    at: At = None,
-    limit: Limit = 200,
-    output: Output = Format.TEXT,
-    where: Where,
+    job: GangName, *, scope: Scope, limit: Limit = 200, output: Output = Format.TEXT, where: Where
 ) -> None:
     """List all that has happened to one gang, even a deleted one."""
     from gangline_api.questions import AskHistory
@@ -80,7 +66,7 @@ def history(
     from gangline_cli.showing.gang import draw_history
     from gangline_cli.showing.screen import show
 
-    show(asked_about(job, scope, where, AskHistory, at=at, limit=limit), output, draw_history)
+    show(asked_about(job, scope, where, AskHistory, limit=limit), output, draw_history)
 
 
 @grouped
@@ -114,14 +100,9 @@ def replay(
     from gangline_log.connect import default_log_url, open_log
 
     async def read() -> "Replayed":
-        async with (
-            open_log(log or default_log_url()) as opened,
-            Source(opened) as source,
-            source.turn(),
-        ):
-            return await replayed(
-                source, AskStatus(at=at or None, limit=limit), decide_again=verify
-            )
+        url, ask = log or default_log_url(), AskStatus(at=at or None, limit=limit)
+        async with open_log(url) as opened, Source(opened) as source, source.turn():
+            return await replayed(source, ask, decide_again=verify)
 
     show(asyncio.run(read()), output, draw_replay)
 

@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import (
-    At,
-    Format,
-    Limit,
-    Output,
-    Where,
-    grouped,
-    print_json,
-)
+from gangline_cli.options import At, Format, Limit, Output, Where, grouped, print_json
 from gangline_ledger.short_forms import printable
 from gangline_schemas.errors import GanglineError
 
@@ -69,11 +61,8 @@ def import_pool(
     result = convert(documents, name or file.stem)
     if output is Format.JSON:
         found = {"manifests": result.manifests, "annotations": result.annotations}
-        to_do = {
-            "flavorsToCreate": result.flavors_to_create,
-            "noCounterpart": result.no_counterpart,
-        }
-        print_json(found | to_do)
+        flavors = {"flavorsToCreate": result.flavors_to_create}
+        print_json(found | flavors | {"noCounterpart": result.no_counterpart})
     else:
         print(_as_yaml(result), end="")
 

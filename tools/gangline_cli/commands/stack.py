@@ -1,5 +1,6 @@
 """`gangline stack`: a local cluster with no Docker."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from typer import Option
 
 app = typer.Typer(help="Run a local Kubernetes with simulated GPU nodes.", no_args_is_help=True)
 
-_CONTAINERS = "Inside a container"
+_container_option = partial(Option, rich_help_panel="Inside a container")
 _Folder = Annotated[
     Path | None,
     Option(
@@ -22,6 +23,7 @@ _Folder = Annotated[
 
 @app.command()
 def up(
+    invocation: typer.Context,
     kafka: Annotated[
         bool | None, Option("--kafka", help="Also start Kafka, and use it as the log.")
     ] = None,
@@ -37,35 +39,26 @@ def up(
         int | None, Option(min=0, max=1024, show_default="8", help="GPUs on each of those nodes.")
     ] = None,
     api_port: Annotated[
-        int | None,
-        Option(min=1, max=65535, help="A fixed port for the API.", rich_help_panel=_CONTAINERS),
+        int | None, _container_option(min=1, max=65535, help="A fixed port for the API.")
     ] = None,
     bind_address: Annotated[
         str | None,
-        Option(
-            metavar="ADDRESS",
-            help="Where the API listens.",
-            show_default="127.0.0.1",
-            rich_help_panel=_CONTAINERS,
+        _container_option(
+            metavar="ADDRESS", help="Where the API listens.", show_default="127.0.0.1"
         ),
     ] = None,
     external_name: Annotated[
         str | None,
-        Option(
-            metavar="HOST",
-            help="Another host name for the API's certificate.",
-            rich_help_panel=_CONTAINERS,
-        ),
+        _container_option(metavar="HOST", help="Another host name for the API's certificate."),
     ] = None,
     external_kubeconfig: Annotated[
         Path | None,
-        Option(
+        _container_option(
             metavar="FILE",
             help="Where to write a kubeconfig for that name.",
             show_default="FOLDER/external.kubeconfig",
             dir_okay=False,
             resolve_path=True,
-            rich_help_panel=_CONTAINERS,
         ),
     ] = None,
 ) -> None:
@@ -73,16 +66,9 @@ def up(
     from gangline_stack import lifecycle
     from gangline_stack.state import Record, StackFolder, StackOptions
 
-    given = {
-        "kafka": kafka,
-        "nodes": nodes,
-        "gpus": gpus,
-        "api_port": api_port,
-        "bind_address": bind_address,
-        "external_name": external_name,
-        "external_kubeconfig": external_kubeconfig,
-    }
-    options = StackOptions.model_validate({k: v for k, v in given.items() if v is not None})
+    # StackOptions takes its fields from the parameters of the same names.
+    given = {name: value for name, value in invocation.params.items() if value is not None}
+    options = StackOptions.model_validate(given)
     stack = StackFolder(folder)
 
     def announce(record: Record) -> None:

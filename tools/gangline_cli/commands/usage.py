@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline_cli.options import (
-    Format,
-    Where,
-    grouped,
-)
+from gangline_cli.options import Format, Where, grouped
 from gangline_ledger.short_forms import printable
 
 if TYPE_CHECKING:

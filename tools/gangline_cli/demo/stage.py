@@ -48,13 +48,10 @@ class Stage:
         if show:
             quote(command, done.stdout)
 
-    def kubectl(self, *words: str) -> str:
-        return self.plane.run_kubectl(*words)
-
     def create(self, file_name: str, objects: list[Object]) -> None:
         path = self.folder / file_name
         path.write_text("\n".join(map(json.dumps, objects)))
-        quote(f"kubectl create -f {file_name}", self.kubectl("create", "-f", str(path)))
+        quote(f"kubectl create -f {file_name}", self.plane.run_kubectl("create", "-f", str(path)))
 
 
 @contextmanager

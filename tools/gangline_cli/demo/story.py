@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 from contextlib import aclosing
-from functools import partial
 
 import typer
 import yaml
@@ -57,11 +56,11 @@ def _start_gangline(stage: Stage, kafka: bool) -> None:
         stage.serve("run", "--config", str(config))
     stage.create("queues.json", _objects(*_QUEUE_KINDS))
     for service in stage.services:
-        service.wait_until(partial(_has_opened_the_log, service))
+        _wait_for_log(service)
 
 
-def _has_opened_the_log(service: Process) -> bool:
-    return b"opened the log" in service.log_file.read_bytes()
+def _wait_for_log(service: Process) -> None:
+    service.wait_until(lambda: b"opened the log" in service.log_file.read_bytes())
 
 
 async def _tell(stage: Stage) -> None:
@@ -79,7 +78,7 @@ async def _tell(stage: Stage) -> None:
         _submit(stage, "second")
         await narrator.until(f.GangDeferred, "second")
         stage.gangline("why", "second")
-        stage.kubectl("annotate", "pods", "-l", "job-name=first", f"{_RUN_FOR}=8s")
+        stage.plane.run_kubectl("annotate", "pods", "-l", "job-name=first", f"{_RUN_FOR}=8s")
         await narrator.until(f.GangReady, "second")
 
         chapter("3. Three pods each want most of one card: the gang times out, twice")
@@ -101,7 +100,7 @@ def _show_partial_gang(stage: Stage) -> None:
     words = ("get", "pods", "-l", "job-name=one-card")
     deadline = time.monotonic() + PATIENCE_S
     while time.monotonic() < deadline:
-        pods = stage.kubectl(*words)
+        pods = stage.plane.run_kubectl(*words)
         if (pods.count("Running"), pods.count("Pending")) == (1, 2):
             quote(" ".join(("kubectl", *words)), pods)
             return

@@ -18,32 +18,21 @@ def draw_why(screen: Screen, why: a.Why) -> None:
         screen.line(FROM_WORKLOADS, style="dim")
     if why.ahead.total:
         screen.heading("Ahead of it", len(why.ahead.items), why.ahead.total)
-        screen.table(
-            ["#", "GANG", "PRIORITY", "WAITED", "ASKS"],
-            (
-                [
-                    g.position,
-                    str(g.ref),
-                    g.priority,
-                    span(now_ms - g.since_ms),
-                    amounts(g.resources),
-                ]
-                for g in why.ahead.items
-            ),
-        )
+        rows: list[list[Cell]] = [
+            [g.position, str(g.ref), g.priority, span(now_ms - g.since_ms), amounts(g.resources)]
+            for g in why.ahead.items
+        ]
+        screen.table(["#", "GANG", "PRIORITY", "WAITED", "ASKS"], rows)
     if why.holders.total:
         screen.heading("Holding what it needs", len(why.holders.items), why.holders.total)
         holders_table(screen, why.holders, now_ms)
     if why.pods.total:
         screen.heading("Pods", len(why.pods.items), why.pods.total)
         named = gang.ref.kind != "PodGroup"  # Its pod sets have only hashes.
-        screen.table(
-            ["POD", "POD SET", "STATE", "NODE"],
-            (
-                [p.name, p.pod_set if named else None, state(p.state), p.node]
-                for p in why.pods.items
-            ),
-        )
+        rows = [
+            [p.name, p.pod_set if named else None, state(p.state), p.node] for p in why.pods.items
+        ]
+        screen.table(["POD", "POD SET", "STATE", "NODE"], rows)
         if stuck := next((pod for pod in why.pods.items if pod.state == "Unscheduled"), None):
             command = f"kubectl describe pod -n {gang.ref.namespace} {stuck.name}"
             screen.line(f"For the scheduler's reason: {command}", style="dim")
@@ -60,13 +49,9 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     gang, now_ms = why.gang, why.at_ms
     label = f"{gang.reason.type}: " if gang.reason else ""
     yield "Why", label + gang.message.removeprefix(label.lower())
-    queue = (
-        f"{gang.local_queue} (ClusterQueue {gang.cluster_queue})"
-        if gang.cluster_queue
-        else gang.local_queue
-    )
+    queue = f" (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else ""
     position = f", position {gang.position}" if gang.position else ""
-    yield "Queue", f"{queue}, priority {gang.priority}{position}"
+    yield "Queue", f"{gang.local_queue}{queue}, priority {gang.priority}{position}"
     if gang.resources and not gang.flavors:
         yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))
     yield "Since", _when(gang.since_ms, now_ms)

@@ -40,19 +40,14 @@ def draw_nodes(screen: Screen, answer: a.Nodes) -> None:
 
 
 def _node_rows(node: a.NodeRow) -> list[list[Cell]]:
-    lead: list[Cell] = [
-        node.name,
-        None if node.state == "Ready" else state(node.state),
-        node.product,
-    ]
+    unready = None if node.state == "Ready" else state(node.state)
+    lead: list[Cell] = [node.name, unready, node.product]
     rows: list[list[Cell]] = []
     for name in [name for name in node.allocatable if "/" in name] or ["cpu"]:
-        sizes = (
-            amount(name, of.get(name, 0)) for of in (node.allocatable, node.requested, node.free)
-        )
-        rows.append(
-            [*lead, short(name), *sizes, _holders(node, name, () if rows else node.occupants)]
-        )
+        columns = node.allocatable, node.requested, node.free
+        sizes = (amount(name, of.get(name, 0)) for of in columns)
+        holders = _holders(node, name, () if rows else node.occupants)
+        rows.append([*lead, short(name), *sizes, holders])
         lead = [""] * len(lead)
     return rows
 
@@ -72,17 +67,9 @@ def _first_few(names: Sequence[str]) -> str:
 
 
 def _card(node: a.NodeRow, card: a.CardRow) -> list[Cell]:
-    uses = (
-        (card.used_slots, card.slots),
-        (card.used_memory_mib, card.memory_mib),
-        (card.used_cores, card.cores),
-    )
-    return [
-        node.name,
-        card.id,
-        *(f"{used}/{size}" for used, size in uses),
-        "" if card.healthy else "unhealthy",
-    ]
+    slots, cores = f"{card.used_slots}/{card.slots}", f"{card.used_cores}/{card.cores}"
+    memory = f"{card.used_memory_mib}/{card.memory_mib}"
+    return [node.name, card.id, slots, memory, cores, "" if card.healthy else "unhealthy"]
 
 
 def draw_pool(screen: Screen, pool: a.Pool) -> None:

@@ -25,9 +25,8 @@ def draw_status(screen: Screen, status: a.Status) -> None:
     if log := status.log:
         if not log.problem and log.at_ms - log.step_ms > _QUIET_MS:
             quiet = f"The log has been quiet for {span(log.at_ms - log.step_ms)}"
-            screen.line(
-                f"{quiet}: Gangline was idle or stopped. See `gangline doctor`.", style="dim"
-            )
+            meaning = "Gangline was idle or stopped. See `gangline doctor`."
+            screen.line(f"{quiet}: {meaning}", style="dim")
         _queues(screen, status.queues)
     _waiting(screen, status)
     screen.heading("Running", len(status.running.items), status.running.total)
@@ -44,10 +43,8 @@ def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
     if verified := replayed.verified:
         screen.gap()
         skipped = f" {verified.skipped} could not be verified." if verified.skipped else ""
-        steps = counted(verified.steps, "step")
-        screen.line(
-            f"Verified: deciding {steps} again gave the same facts.{skipped}", style="green"
-        )
+        outcome = f"deciding {counted(verified.steps, 'step')} again gave the same facts"
+        screen.line(f"Verified: {outcome}.{skipped}", style="green")
 
 
 def _readiness(settings: Settings) -> str:

@@ -134,7 +134,6 @@ async def leaders(cluster: ApiCluster) -> str:
     if not found:
         raise Skipped("There are no Leases; `gangline run` takes none.")
     if len(found) < len(_LEADING):
-        raise Failed(
-            f"Only one service has a Lease: {found[0]}.", f"Start both {' and '.join(_LEADING)}."
-        )
+        fix = f"Start both {' and '.join(_LEADING)}."
+        raise Failed(f"Only one service has a Lease: {found[0]}.", fix)
     return f"{'; '.join(found)}."

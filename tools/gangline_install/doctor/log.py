@@ -55,10 +55,8 @@ class LogChecks:
                 except ForeignLog as error:
                     raise Failed(str(error), "Choose a --log and a --context that match.") from None
         self._first = progress
-        if (status.configuration or Settings()).source not in (
-            Settings().source,
-            CONFIG_MAP_SOURCE,
-        ):
+        usual = Settings().source, CONFIG_MAP_SOURCE
+        if status.configuration and status.configuration.source not in usual:
             self.from_file = status
         return f"{self._url or 'The query server'} is at step {progress.step}."
 
@@ -75,9 +73,8 @@ class LogChecks:
             fix = "Check the brokers' address. Gangline makes its topics when it starts, if it may."
             raise Failed(str(error), fix) from None
         if problems:
-            raise Failed(
-                f"{counted(len(problems), 'problem')} with the topics.", " ".join(problems)
-            )
+            found = counted(len(problems), "problem")
+            raise Failed(f"{found} with the topics.", " ".join(problems))
         return "All are there, with the partitions and retention that they need."
 
     async def lag(self) -> str:
@@ -90,10 +87,8 @@ class LogChecks:
             return not latest.problem and (moves or not latest.unread)
 
         if await _in_time(keeps_up):
-            unread = counted(latest.unread, "record")
-            return (
-                f"Admission has {unread} to read; its last step was at {timestamp(latest.step_ms)}."
-            )
+            unread, last = counted(latest.unread, "record"), timestamp(latest.step_ms)
+            return f"Admission has {unread} to read; its last step was at {last}."
         if latest.problem:
             fix = "Read the watcher's output: it may lack a right, or a CRD."
             raise Failed(latest.problem, fix if latest.step and latest.unlisted else _START)

@@ -39,13 +39,11 @@ async def permissions(cluster: ApiCluster) -> str:
     lacking = [
         f"{verb} {resource.plural}{part and '/'}{part}"
         for verb, resource, part in _NEEDS
-        if resource in served
-        and not await _allowed(cluster, accounts, _attributes(verb, resource, part))
+        if resource in served and not await _allowed(cluster, accounts, verb, resource, part)
     ]
     if accounts and lacking:
-        raise Failed(
-            f"No account of the chart may {listed(lacking)}.", "Apply the Helm chart again."
-        )
+        fix = "Apply the Helm chart again."
+        raise Failed(f"No account of the chart may {listed(lacking)}.", fix)
     if accounts:
         return f"The chart's accounts have what they need: {listed(accounts)}."
     user = await cluster.who_am_i()
@@ -59,13 +57,12 @@ async def permissions(cluster: ApiCluster) -> str:
     return f"{user} may do all that `gangline run` does."
 
 
-def _attributes(verb: str, resource: Resource, subresource: str) -> Object:
-    group = resource.api_version.rpartition("/")[0]
-    return {"verb": verb, "group": group, "resource": resource.plural, "subresource": subresource}
-
-
-async def _allowed(cluster: ApiCluster, accounts: list[str], attributes: Object) -> bool:
+async def _allowed(
+    cluster: ApiCluster, accounts: list[str], verb: str, resource: Resource, part: str
+) -> bool:
     """Each service has only its own rights, so one account that may is enough."""
+    group = resource.api_version.rpartition("/")[0]
+    attributes = {"verb": verb, "group": group, "resource": resource.plural, "subresource": part}
     spec: Object = {"resourceAttributes": attributes}
     if not accounts:
         return bool((await cluster.create(_OWN_REVIEWS, {"spec": spec}))["status"]["allowed"])

@@ -53,12 +53,8 @@ class Attempt:
     def status_change(
         self, at_ms: int, order: int, remaining: tuple[Slice, ...] = (), **status: object
     ) -> None:
-        self.note(
-            status_changes=(
-                *self.profile.status_changes,
-                StatusChange(Lag(at_ms - self.admitted_ms, order), status, remaining),
-            )
-        )
+        change = StatusChange(Lag(at_ms - self.admitted_ms, order), status, remaining)
+        self.note(status_changes=(*self.profile.status_changes, change))
         self.ready = bool(status.get("ready", self.ready))
 
 
@@ -146,9 +142,7 @@ class Attempts:
             return like.profile._replace(bindings=like.bindings)
         profile = like.profile._replace(
             bindings=like.bindings or last.bindings,
-            status_changes=tuple(
-                _within_grant(status_change, gang) for status_change in self._beats(like, last)
-            ),
+            status_changes=tuple(_within_grant(each, gang) for each in self._beats(like, last)),
             end=self._end(gang, real),
             linger=last.profile.linger,
         )
@@ -164,25 +158,17 @@ class Attempts:
 
     def _beats(self, like: Attempt, last: Attempt) -> tuple[StatusChange, ...]:
         """Past the point where it was really cut short, it goes on as the last attempt did."""
+        changes = like.profile.status_changes
         if like.withdrawn:
             # Its pods turned unready as they were deleted, which also came at its real time.
-            status_changes = like.profile.status_changes
-            return (
-                status_changes[:-1]
-                if status_changes and status_changes[-1].status == {"ready": False}
-                else status_changes
-            )
+            return changes[:-1] if changes and changes[-1].status == {"ready": False} else changes
         if like.profile.end:
-            return like.profile.status_changes
+            return changes
         length_ms = self._length_ms(like)
-        later = [
-            status_change
-            for status_change in last.profile.status_changes
-            if status_change.after.ms > length_ms
-        ]
-        if not (like.ready or any(status_change.status.get("ready") for status_change in later)):
+        later = [each for each in last.profile.status_changes if each.after.ms > length_ms]
+        if not (like.ready or any(each.status.get("ready") for each in later)):
             later.append(StatusChange(Lag(length_ms + 1), {"ready": True}))
-        return (*like.profile.status_changes, *later)
+        return (*changes, *later)
 
     def _end(self, gang: Gang, real: list[Attempt]) -> Lag | None:
         last = real[-1]
@@ -203,9 +189,7 @@ def _is_withdrawn(attempt: Attempt, gang: Gang, ended: f.GangEnded) -> bool:
     """A service has no work to finish, and one that was never ready had done none."""
     if gang.request.spec.options.workload_type == "service":
         return ended.outcome != "Succeeded"
-    was_ready = any(
-        status_change.status.get("ready") for status_change in attempt.profile.status_changes
-    )
+    was_ready = any(each.status.get("ready") for each in attempt.profile.status_changes)
     return ended.outcome == "Deleted" and not was_ready
 
 
@@ -226,9 +210,8 @@ def _leave_out_our_delay(
     if gang.phase is not Phase.RECOVERING:
         attempt.note(start=max(profile.start, lag))
     elif profile.status_changes and (last := profile.status_changes[-1]).status == {"ready": False}:
-        attempt.note(
-            status_changes=(*profile.status_changes[:-1], last._replace(after=max(last.after, lag)))
-        )
+        delayed = last._replace(after=max(last.after, lag))
+        attempt.note(status_changes=(*profile.status_changes[:-1], delayed))
 
 
 def _note_cause(attempt: Attempt, gang: Gang, cause: Cause, settings: Settings) -> None:

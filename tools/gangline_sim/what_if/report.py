@@ -105,7 +105,7 @@ def _affected(actual: Tally, changed: Tally) -> Row:
 def _assumptions(history: History, changes: Changes, changed: Tally) -> Iterator[str]:
     yield "People submit, edit and withdraw gangs at the same times, however long they wait."
     yield "A gang takes as long to start, run and stop as it really did, on any flavor or node."
-    for text, count in _guesses(history, changed).items():
+    for text, count in Counter(_guesses(history, changed)).items():
         yield f"{text} ({count} gang{'' if count == 1 else 's'})."
     if history.observed:
         yield (
@@ -121,31 +121,27 @@ def _assumptions(history: History, changes: Changes, changed: Tally) -> Iterator
             yield "Nodes make a difference only to fixed flavors. On an elastic one, quota decides."
 
 
-def _guesses(history: History, changed: Tally) -> Counter[str]:
-    attempts, guesses = history.attempts, Counter[str]()
+def _guesses(history: History, changed: Tally) -> Iterator[str]:
+    """Each once for every gang that it bears on."""
+    attempts = history.attempts
     for uid, fate in changed.gangs.items():
         real = attempts.by_gang.get(uid, [])
         if not real and fate.starts_ms:
             known = attempts.run_times.typical_ms(fate.queue) is not None
             runs = "its queue's median time, or its limit" if known else "to its limit, or the end"
-            guesses[f"One that never really started runs {runs}"] += 1
+            yield f"One that never really started runs {runs}"
         elif real and real[-1].failed:
-            guesses[
-                "One whose last attempt never became or stayed ready fails in every attempt"
-            ] += 1
+            yield "One whose last attempt never became or stayed ready fails in every attempt"
         elif real and real[-1].withdrawn:
-            guesses["A service, or one deleted before it was ready, goes when it really did"] += 1
+            yield "A service, or one deleted before it was ready, goes when it really did"
         elif real and not attempts.finished(uid):
-            guesses["One that had not finished runs to its limit, or the end"] += 1
+            yield "One that had not finished runs to its limit, or the end"
         if fate.inexact:
-            guesses[
-                "One whose history the replay misses, as after an outage, is only estimated"
-            ] += 1
+            yield "One whose history the replay misses, as after an outage, is only estimated"
         if real and attempts.keeps_progress(real):
-            guesses["One whose last attempt was shorter than an earlier one resumes its work"] += 1
+            yield "One whose last attempt was shorter than an earlier one resumes its work"
         elif fate.stops or len(real) > 1:
-            guesses["One that is stopped starts its work over"] += 1
-    return guesses
+            yield "One that is stopped starts its work over"
 
 
 def plot(actual: Tally, changed: Tally, path: Path) -> None:
@@ -162,9 +158,7 @@ def plot(actual: Tally, changed: Tally, path: Path) -> None:
 
 def _lasting(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
     """Leaves out the spikes where a replay and the history are a moment apart."""
-    kept = [
-        point for point, (next_ms, _) in pairwise(points) if next_ms - point[0] >= NOTICEABLE_MS
-    ]
+    kept = [this for this, after in pairwise(points) if after[0] - this[0] >= NOTICEABLE_MS]
     return [*kept, *points[-1:]]
 
 

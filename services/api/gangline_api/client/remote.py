@@ -14,16 +14,7 @@ from yarl import URL
 
 from gangline_api.client import Origin, workloads
 from gangline_api.naming import namespace_in
-from gangline_api.questions import (
-    API,
-    PORT,
-    A,
-    AskStatus,
-    AskWhy,
-    BadQuestion,
-    NotFound,
-    Question,
-)
+from gangline_api.questions import API, PORT, A, AskStatus, AskWhy, BadQuestion, NotFound, Question
 from gangline_kube.client import ApiCluster, NoCluster, connect
 from gangline_kube.cluster import Refused
 from gangline_kube.resources import PODS
@@ -47,9 +38,7 @@ class NoServer(GanglineError):
 
 async def from_server(server: str, question: Question[A]) -> A:
     url = _checked(server)
-    parameters = {
-        name: str(value) for name, value in question.model_dump(exclude_defaults=True).items()
-    }
+    parameters = {k: str(v) for k, v in question.model_dump(exclude_defaults=True).items()}
     shown = url.with_user(None)
     try:
         async with (
@@ -63,9 +52,8 @@ async def from_server(server: str, question: Question[A]) -> A:
     with suppress(ValidationError, orjson.JSONDecodeError, KeyError, TypeError):
         if response.ok:
             return cast(A, question.answer.model_validate_json(body))
-        raise (NotFound if response.status == 404 else BadQuestion)(
-            str(orjson.loads(body)["error"])
-        )
+        refusal = NotFound if response.status == 404 else BadQuestion
+        raise refusal(str(orjson.loads(body)["error"]))
     raise NoServer(f"{shown} is not a Gangline query server: it answers HTTP {response.status}")
 
 

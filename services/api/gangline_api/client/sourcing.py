@@ -3,10 +3,7 @@
 from pathlib import Path
 
 from gangline_api.client import Origin
-from gangline_api.questions import (
-    A,
-    Question,
-)
+from gangline_api.questions import A, Question
 from gangline_log.connect import default_log_url, open_log
 from gangline_log.urls import parse_log_url
 

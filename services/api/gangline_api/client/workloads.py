@@ -22,14 +22,10 @@ _ENDED = ("Succeeded", "Failed", "Unknown")
 
 
 async def status(cluster: Cluster, namespace: str, ask: AskStatus) -> a.Status:
-    rows = await _rows(cluster, namespace)
-    rows = [
-        row for row in rows if row.state not in _ENDED and ask.queue in (None, row.cluster_queue)
-    ]
+    live = (row for row in await _rows(cluster, namespace) if row.state not in _ENDED)
+    rows = [row for row in live if ask.queue in (None, row.cluster_queue)]
     waiting = [row for row in rows if row.state in _WAITING]
-    waiting.sort(
-        key=lambda row: (row.local_queue, row.state != "Waiting", -row.priority, row.since_ms)
-    )
+    waiting.sort(key=lambda g: (g.local_queue, g.state != "Waiting", -g.priority, g.since_ms))
     return a.Status(
         at_ms=SystemClock().now_ms(),
         waiting=a.some(waiting, ask.limit),
@@ -63,6 +59,7 @@ def _row(workload: Object) -> a.GangRow:
         resources.update(to_amounts(assignment.get("resourceUsage")))
     for request in () if admission else dig(workload, "status", "resourceRequests") or ():
         resources.update(to_amounts(request.get("resources")))
+    flavors = {name for each in assignments for name in each.get("flavors", {}).values()}
     state, condition = _state(workload)
     since = condition.get("lastTransitionTime") or metadata["creationTimestamp"]
     return a.GangRow(
@@ -75,9 +72,7 @@ def _row(workload: Object) -> a.GangRow:
         priority=spec.get("priority", 0),
         pods=sum(each.get("count", 1) for each in assignments or spec.get("podSets", ())),
         resources={name: n for name, n in sorted(resources.items()) if name != "pods"},
-        flavors=tuple(
-            sorted({f for each in assignments for f in each.get("flavors", {}).values()})
-        ),
+        flavors=tuple(sorted(flavors)),
         message=condition.get("message", "Gangline has yet to say"),
     )
 

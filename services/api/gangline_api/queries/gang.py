@@ -154,10 +154,8 @@ def _attempts(facts: Facts) -> list[a.Attempt]:
     attempts: dict[int, a.Attempt] = {}
     for at_ms, fact in facts:
         if isinstance(fact, f.GangAdmitted | f.GangAdopted):
-            flavors = flavors_of(fact.grant.slices)
-            attempts[fact.attempt] = a.Attempt(
-                number=fact.attempt, admitted_ms=at_ms, flavors=flavors
-            )
+            number, flavors = fact.attempt, flavors_of(fact.grant.slices)
+            attempts[number] = a.Attempt(number=number, admitted_ms=at_ms, flavors=flavors)
         if (attempt := attempts.get(fact.attempt)) is None or attempt.end:
             continue
         match fact:

@@ -99,9 +99,8 @@ class Source:
         """It reaches back at least so far, if the log does, and no further than it must."""
         known = self._gang_history
         if known is None or known.start.time_ms > max(since_ms, self.kept_from_ms):
-            known = self._gang_history = GangHistory(
-                self.log, await self._snapshot_before(since_ms)
-            )
+            snapshot = await self._snapshot_before(since_ms)
+            known = self._gang_history = GangHistory(self.log, snapshot)
         await known.catch_up()
         return known
 
