@@ -267,6 +267,10 @@ rules:
   - apiGroups: [gangline.io]
     resources: [machinepools]
     verbs: [list, watch]
+  # To hear from an autoscaler that a pod's node is on its way.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   # To notice Kueue's controller.
   - apiGroups: [apps]
     resources: [deployments]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gangline_kube.cluster import Object
+from gangline_kube.exec_plugin import credentials_from
 from gangline_kube.proxies import proxy_for
 from gangline_schemas.documents import read_file
 from gangline_schemas.errors import GanglineError
@@ -115,6 +116,10 @@ async def _from_files(files: _Files, name: str | None) -> Access:
     cluster, user = (files.entry(kind, context.get(kind)) for kind in ("cluster", "user"))
     if "server" not in cluster:
         raise ValueError(f"the cluster of the context {name!r} has no server")
+    expires = float("inf")
+    if plugin := user.pop("exec", None):
+        given, expires = await credentials_from(plugin)
+        user |= given
     document = {
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
         "clusters": [{"name": "only", "cluster": cluster}],
@@ -126,8 +131,7 @@ async def _from_files(files: _Files, name: str | None) -> Access:
 
     loader, settings = KubeConfigLoader(document, "only"), Configuration()
     await loader.load_and_set(settings)
-    expiry = getattr(loader, "exec_plugin_expiry", None)
-    renew_at = expiry.timestamp() - _EXPIRY_MARGIN_S if expiry else float("inf")
+    renew_at = expires - _EXPIRY_MARGIN_S
     namespace = context.get("namespace", "default")
     return _access(settings, name, namespace, max(renew_at, time.time() + 1), user)
 

@@ -18,6 +18,10 @@ TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
 ROLLOUT_PATIENCE_MS = 10_000
 # Enough doublings to pass any cap, and few enough that an uncapped wait stays a valid date.
 _MAX_DOUBLINGS = 24
+# A worker may still be saving its results when the launcher ends.
+_CLEANUP_AFTER_MS = 120_000
+# These end their own pods. A RayJob keeps its cluster for as long as its user asked.
+_TIDY = ("Job", "Pod", "PodGroup", "RayJob")
 
 
 def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
@@ -28,6 +32,8 @@ def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
         standing.update(_while_waiting(gang))
     elif gang.phase in LIVE:
         standing.update(_while_live(gang, policies))
+    elif gang.outcome in ("Succeeded", "Failed") and not (gang.cleanup or gang.ref.kind in _TIDY):
+        standing[Timer.CLEANUP] = (gang.finished_ms or gang.clock_ms) + _CLEANUP_AFTER_MS
     return standing
 
 
@@ -50,7 +56,7 @@ def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:
     options = gang.request.spec.options
     for timer in TIMEOUTS:
         if allowed_ms := timeout_ms(gang, timer, policies.settings.readiness):
-            yield timer, gang.clock_ms + allowed_ms
+            yield timer, gang.clock_ms + allowed_ms + (gang.extended_ms or 0)
     if options.max_execution_ms and not gang.inactive:
         yield Timer.EXECUTION, gang.admitted_ms + options.max_execution_ms - gang.ran_ms
     if options.replace_after_ms and gang.started_ms is not None:

@@ -71,6 +71,10 @@ class Gang:
     started_ms: int | None = None
     # When the running ready or recovery timeout began, less time spent waiting for us.
     clock_ms: int = 0
+    # How much later that timeout falls, since nodes were on their way.
+    extended_ms: int | None = None
+    # How long it was unready before it recovered from a crash, at `clock_ms`.
+    unready_ms: int | None = None
     scheduled: bool = False
     pins: tuple[Pin, ...] = ()
     gated_since_ms: int = 0
@@ -95,6 +99,8 @@ class Gang:
     release: str | None = None
     outcome: Outcome | None = None
     finished_ms: int | None = None
+    # Set once the pods that outlived it are to be deleted.
+    cleanup: bool | None = None
 
     @property
     def queue_key(self) -> QueueKey:

@@ -27,6 +27,8 @@ TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.GangScheduled: (STARTED, None),
     f.GangReady: (frozenset({Phase.STARTING, Phase.RECOVERING}), Phase.RUNNING),
     f.GangUnready: (frozenset({Phase.RUNNING, Phase.RECOVERING}), Phase.RECOVERING),
+    f.TimeoutExtended: (STARTED, None),
+    f.CleanupOrdered: (frozenset({Phase.ENDING}), None),
     f.GangReshaped: (STARTED | LEAVING | EMPTYING, None),
     f.StopProposed: (STARTED, None),
     f.StopWithdrawn: (STARTED | {Phase.STOPPING}, None),
@@ -98,10 +100,18 @@ def _changed(  # noqa: C901 - one arm a fact
         case f.GatesLifted():
             waited_ms = max(0, now_ms - max(gang.gated_since_ms, gang.clock_ms))
             return replace(gang, pins=(), clock_ms=gang.clock_ms + waited_ms)
-        case f.GangScheduled() | f.GangReady():
+        case f.GangScheduled():
             return replace(gang, scheduled=True)
+        case f.GangReady():
+            gang = replace(gang, scheduled=True, extended_ms=None, unready_ms=fact.unready_ms)
+            return gang if fact.unready_ms is None else replace(gang, clock_ms=now_ms)
         case f.GangUnready():
-            return replace(gang, clock_ms=now_ms, scheduled=False)
+            clock_ms = now_ms - (fact.unready_ms or 0)
+            return replace(gang, clock_ms=clock_ms, scheduled=False, unready_ms=None)
+        case f.TimeoutExtended():
+            return replace(gang, extended_ms=(gang.extended_ms or 0) + fact.by_ms)
+        case f.CleanupOrdered():
+            return replace(gang, cleanup=True)
         case f.GangReshaped():
             return replace(gang, slices=fact.slices)
         case f.StopProposed():
@@ -148,6 +158,8 @@ def _charged(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, now_ms: int, orde
         started_ms=fact.billing.since_ms if isinstance(fact, f.GangAdopted) else None,
         clock_ms=now_ms,
         queued_ms=gang.entered_ms,
+        extended_ms=None,
+        unready_ms=None,
         scheduled=False,
         victims=(),
         reason=None,

@@ -106,7 +106,11 @@ def describe_cause(cause: Cause) -> str:
     if by := cause.by:
         text += f" by {by.ref} ({by.basis}): cloud {by.cloud}, project {by.project}"
         text += f", user {by.user or 'unknown'}"
-    return f"{text}: {cause.detail}" if cause.detail else text
+    return _detailed(text, cause.detail)
+
+
+def _detailed(text: str, detail: str | None) -> str:
+    return f"{text}: {detail}" if detail else text
 
 
 def describe_slices(slices: tuple[Slice, ...]) -> str:
@@ -154,7 +158,11 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangReady():
             return "all its pods are ready"
         case f.GangUnready():
-            return "not all its pods are ready any more"
+            return _detailed("not all its pods are ready any more", fact.detail)
+        case f.TimeoutExtended():
+            return f"its nodes are on their way, so it gets {format_duration(fact.by_ms)} more"
+        case f.CleanupOrdered():
+            return f"deleting {counted(fact.count, 'pod')} that ran on after it finished"
         case f.GangReshaped():
             return f"now holds {describe_slices(fact.slices)}{_cut_short(fact.billing)}"
         case f.StopProposed():
@@ -186,7 +194,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangEnded(outcome="Unknown"):
             return "ended; a pod vanished unseen, so whether it succeeded is unknown"
         case f.GangEnded():
-            return fact.outcome.lower()
+            return _detailed(fact.outcome.lower(), fact.detail)
         case f.PolicyChanged():
             verb = "created" if fact.old is None else "deleted" if fact.new is None else "changed"
             return f"{fact.kind} {fact.name} {verb}"

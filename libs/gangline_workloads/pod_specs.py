@@ -75,6 +75,8 @@ def _unmodelled(spec: Object) -> str | None:
         return "a persistent volume"
     if any(dig(spec, "affinity", kind, REQUIRED) for kind in ("podAffinity", "podAntiAffinity")):
         return "pod affinity"
+    if spec.get("schedulingGroup"):
+        return "a scheduling group"
     spreads = spec.get("topologySpreadConstraints") or ()
     if any(spread.get("whenUnsatisfiable") != "ScheduleAnyway" for spread in spreads):
         return "a topology spread constraint"

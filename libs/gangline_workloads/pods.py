@@ -14,6 +14,7 @@ from gangline_kube.objects import (
 from gangline_schemas import keys
 from gangline_schemas.inputs import CardUse, Gone, Membership, PodSeen
 from gangline_schemas.quantities import to_amounts
+from gangline_workloads.pod_health import health_of
 from gangline_workloads.pod_specs import MAIN, shape_of
 from gangline_workloads.steering import ADMISSION_GATES, awaits_pin, has_gate, pinned_to
 
@@ -64,6 +65,7 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
         pinned_to=pinned_to(spec) if member and not gated else None,
         cards=_cards(annotations_of(pod).get(ALLOCATED_CARDS)),
         gone_by_ms=time_ms(meta.get("deletionTimestamp")),
+        health=health_of(pod) if member else None,
     )
 
 
@@ -78,6 +80,8 @@ def _as_held(pod: Object) -> Object:
         }
         if running:
             spec = spec | {field: [_held(pod, c, running.get(c["name"])) for c in spec[field]]}
+    if spec.get("resources") and (whole := dig(pod, "status", "resources", "requests")):
+        spec = _held(pod, spec, whole)
     return spec
 
 

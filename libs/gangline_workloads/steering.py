@@ -75,7 +75,7 @@ async def pin(cluster: Cluster, live_pod: Object, pin: Pin, piece: Slice) -> Non
         _require_node(spec, pin.node)
     if pin.span is not None or has_gate(spec, *ADMISSION_GATES):
         add_selector(spec, piece.node_labels)
-        add_tolerations(spec, piece.tolerations)
+        add_tolerations(spec, piece.pod_tolerations)
     if pin.span is not None:
         # A flavor's name may be too long for a label.
         where = "labels" if len(pin.span) <= MAX_LABEL else "annotations"

@@ -149,12 +149,32 @@ class GangReady(GangFact):
     """Every pod of a gang is ready."""
 
     type: Literal["GangReady"] = "GangReady"
+    # After a crash: how long it was unready, which counts again if it soon crashes once more.
+    unready_ms: int | None = None
 
 
 class GangUnready(GangFact):
     """A gang that was ready has a pod that is not."""
 
     type: Literal["GangUnready"] = "GangUnready"
+    # What is wrong with its pods.
+    detail: str | None = None
+    # How much of its recovery timeout a crash loop has used already.
+    unready_ms: int | None = None
+
+
+class TimeoutExtended(GangFact):
+    """A gang's timeout is put off, since nodes for its pods are on their way."""
+
+    type: Literal["TimeoutExtended"] = "TimeoutExtended"
+    by_ms: int
+
+
+class CleanupOrdered(GangFact):
+    """The pods that run on after a gang has finished are to be deleted."""
+
+    type: Literal["CleanupOrdered"] = "CleanupOrdered"
+    count: int
 
 
 class GangReshaped(GangFact):
@@ -250,6 +270,8 @@ class GangEnded(GangFact):
     type: Literal["GangEnded"] = "GangEnded"
     outcome: Outcome
     finished_ms: int | None = None
+    # What its pods failed of.
+    detail: str | None = None
 
 
 class PolicyChanged(Model):
@@ -296,6 +318,8 @@ AnyGangFact = (
     | GangScheduled
     | GangReady
     | GangUnready
+    | TimeoutExtended
+    | CleanupOrdered
     | GangReshaped
     | StopProposed
     | StopWithdrawn

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
-from gangline_schemas.matching import NodeTerm, Toleration
+from gangline_schemas.matching import NodeTerm, Toleration, device_tolerations
 
 MAX_PODS = 10_000
 MAX_SPEC_BYTES = 64_000
@@ -169,6 +169,11 @@ class Slice(Model):
     span: str | None = None
     # What its pods use in all beyond `amounts`, having been resized or given sidecars.
     extra: Amounts | None = None
+
+    @property
+    def pod_tolerations(self) -> tuple[Toleration, ...]:
+        """Its flavors', and where we count on nodes, those that clouds add for each device."""
+        return self.tolerations + (device_tolerations(self.amounts) if self.placement else ())
 
     @property
     def gated(self) -> bool:

@@ -67,12 +67,29 @@ class Seen(Input):
     version: int
 
 
+class PodHealth(Model):
+    """Whether a gang's pod does its work, and if not, the cause in Kubernetes' words."""
+
+    # A pod whose containers have exited well counts as ready.
+    ready: bool = False
+    reason: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    restarts: int | None = None
+    # Its kubelet would not run it.
+    rejected: bool | None = None
+    # An autoscaler has said that it adds a node for it.
+    scale_up: bool | None = None
+
+
 class Gone(Seen):
     """An object was deleted or stopped mattering, as a finished pod does."""
 
     type: Literal["Gone"] = "Gone"
     # When it ended, by Kubernetes' clock if it says, or else when the watcher saw it go.
     at_ms: int | None = None
+    # How a gang's pod finished.
+    health: PodHealth | None = None
 
 
 class PolicySeen(Seen):
@@ -145,6 +162,14 @@ class PodSeen(Seen):
     cards: tuple[CardUse, ...] | None = None
     # Its deletionTimestamp, which is the end of its grace period.
     gone_by_ms: int | None = None
+    health: PodHealth | None = None
+
+
+class PodHealthSeen(Seen):
+    """Nothing of a gang's pod has changed but its health."""
+
+    type: Literal["PodHealthSeen"] = "PodHealthSeen"
+    health: PodHealth
 
 
 # Unknown: a pod group whose other pods succeeded, while one vanished unseen.
@@ -217,6 +242,7 @@ class Timer(StrEnum):
     MIN_RUNTIME = "Shield"
     REPLACE = "Replace"
     ROLLOUT = "Rollout"
+    CLEANUP = "Cleanup"
 
 
 class Due(Input):
@@ -240,5 +266,7 @@ class WriteRefused(Input):
 
 
 Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SpecActiveSeen
-AnyInput = Watching | Restored | Listed | Passed | Gone | Observation | Due | WriteRefused
+AnyInput = (
+    Watching | Restored | Listed | Passed | Gone | PodHealthSeen | Observation | Due | WriteRefused
+)
 INPUT: TypeAdapter[AnyInput] = TypeAdapter(Annotated[AnyInput, Field(discriminator="type")])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from gangline_schemas.base import Model
+from gangline_schemas.quantities import is_device
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -27,11 +28,7 @@ class Requirement(Model):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        operands = (value or "", *self.values)
-        if len(operands) != 2 or not all(_INTEGER.fullmatch(text) for text in operands):
-            return False
-        have, bound = map(int, operands)
-        return have > bound if self.operator == "Gt" else have < bound
+        return len(self.values) == 1 and _compares(value or "", self.operator, self.values[0])
 
 
 Selector = tuple[Requirement, ...]
@@ -66,11 +63,17 @@ class Toleration(Model):
     toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return _compares(taint.value, self.operator, self.value)
+        return self.operator == "Exists" or self.value == taint.value
+
+
+def _compares(have: str, operator: str, bound: str) -> bool:
+    if not (_INTEGER.fullmatch(have) and _INTEGER.fullmatch(bound)):
+        return False
+    return int(have) > int(bound) if operator == "Gt" else int(have) < int(bound)
 
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
@@ -79,3 +82,9 @@ def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) ->
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
             return taint
     return None
+
+
+def device_tolerations(resources: Iterable[str]) -> tuple[Toleration, ...]:
+    """GKE and EKS let a pod onto the nodes that are tainted with a device that it asks for."""
+    devices = sorted(filter(is_device, resources))
+    return tuple(Toleration(key=name, operator="Exists", effect="NoSchedule") for name in devices)

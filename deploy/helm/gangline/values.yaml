@@ -19,6 +19,8 @@ hold:
   form: auto
   # For `form: policy` where Helm cannot ask the cluster: v1, or v1beta1 before Kubernetes 1.36.
   policyVersion: v1
+  # The port in the pod. A private GKE control plane reaches only 443 and 10250.
+  webhookPort: 9443
   certManager:
     # Off, the webhook makes and renews its own certificate.
     enabled: false

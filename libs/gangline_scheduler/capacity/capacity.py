@@ -10,6 +10,7 @@ from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_schemas.gangs import Constraints, Slice
+from gangline_schemas.matching import device_tolerations
 from gangline_schemas.policy import Flavor, RuntimeClass, Topology
 
 
@@ -102,6 +103,7 @@ class Capacity:
         pod_set = gang.request.spec.pod_sets[index]
         selector = {**pod_set.constraints.node_selector, **piece.node_labels}
         tolerations = pod_set.constraints.tolerations + piece.tolerations
+        tolerations += device_tolerations(piece.amounts)
         if runtime := self.policies.get(RuntimeClass, pod_set.shape.runtime_class):
             selector |= runtime.node_selector
             tolerations += runtime.tolerations

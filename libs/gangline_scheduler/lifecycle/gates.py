@@ -28,7 +28,7 @@ def pin(ctx: GangContext) -> f.Fact | None:
         return None
     pins: list[Pin] = []
     for group, placed, gated in _turns(ctx):
-        nodes = nodes_for(ctx, group, placed, len(gated))
+        nodes = nodes_for(ctx, group, placed, gated)
         if isinstance(nodes, f.GangReshaped):
             return nodes
         pod_set, span = group[0].pod_set, group[0].span

@@ -21,12 +21,22 @@ def ended(ctx: GangContext) -> f.Fact | None:
             # It came and went before its start was seen, and is billed all the same.
             return f.GangStarted(**ctx.about, started_ms=min(status.started_ms, ctx.now_ms))
         if status.outcome:
-            return f.GangEnded(**ctx.about, outcome=status.outcome, finished_ms=status.finished_ms)
+            detail = ctx.state.cache.troubles(gang) if status.outcome == "Failed" else None
+            return f.GangEnded(
+                **ctx.about, outcome=status.outcome, finished_ms=status.finished_ms, detail=detail
+            )
     if ctx.deleted or (
         gang.phase is Phase.WAITING and not is_managed(gang.ref.namespace, ctx.state.policies)
     ):
         return f.GangEnded(**ctx.about, outcome="Deleted")
     return None
+
+
+def pods_left_over(ctx: GangContext) -> f.Fact | None:
+    """Some operators leave a finished job's workers running, which would hold quota for ever."""
+    running = sum(pod.gone_by_ms is None for pod in ctx.pods)
+    due = running and ctx.due(Timer.CLEANUP)
+    return f.CleanupOrdered(**ctx.about, count=running) if due else None
 
 
 def pods_gone(ctx: GangContext) -> f.Fact | None:

@@ -2,38 +2,45 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gangline_scheduler.capacity.fitting import assign_machines, split_by_machine
-from gangline_scheduler.capacity.nodes import Misfit
+from gangline_scheduler.capacity.nodes import Misfit, Need
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.requests import pod_total
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.sizes import fits_one_decision
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Machine, Slice
 from gangline_schemas.inputs import PodSeen
+from gangline_schemas.matching import NodeTerm, Requirement
 
 
 def nodes_for(
-    ctx: GangContext, group: Sequence[Slice], placed: Sequence[PodSeen], count: int
+    ctx: GangContext, group: Sequence[Slice], placed: Sequence[PodSeen], gated: Sequence[PodSeen]
 ) -> Sequence[str | None] | f.GangReshaped:
-    """A node for each of `count` pods, a new plan if the old slots are lost, or nothing yet."""
+    """A node for each gated pod, a new plan if the old slots are lost, or nothing yet."""
+    count = len(gated)
     if group[0].placement is None or not group[0].placement.pinned:
         return [None] * count
     gang, nodes = ctx.gang, ctx.state.capacity.nodes
-    need = ctx.state.capacity.need_of(gang, group[0])
+    need = _as_created(ctx.state.capacity.need_of(gang, group[0]), gated)
+    wary = _avoiding_rejections(ctx, need)
     filled = Counter(node for pod in placed if (node := pod.node or pod.pinned_to))
     unfilled = _planned(group) - filled
     slots = sorted(unfilled.elements())
     others = [piece for piece in gang.slices if not any(piece is own for own in group)]
     # The gang's own slots are free meanwhile, or its pods would compete with them.
     with Overlay(ctx.state.capacity).keep_only(gang, others) as overlay:
-        if len(slots) >= count and nodes.accepts(gang.uid, need, Counter(slots[:count])):
+        if len(slots) >= count and nodes.accepts(gang.uid, wary, Counter(slots[:count])):
             return slots[:count]
         # A replacement pod may not take what a preemption has freed for another gang.
         for other, reservation in ctx.state.reservations():
             if other.uid != gang.uid:
                 overlay.add(other, "", reservation.slices)
-        found = nodes.place(gang.uid, need, count, ctx.settings.packing, slots)
+        found = nodes.place(gang.uid, wary, count, ctx.settings.packing, slots)
+        if isinstance(found, Misfit) and wary is not need:
+            found = nodes.place(gang.uid, need, count, ctx.settings.packing, slots)
         moved = None if isinstance(found, Misfit) else _replanned(ctx, group, filled, found)
     if isinstance(found, Misfit) or moved is None or not fits_one_decision([*others, *moved]):
         ctx.unplaced = True
@@ -43,6 +50,26 @@ def nodes_for(
     order = list(dict.fromkeys((piece.pod_set, piece.span) for piece in gang.slices))
     merged = tuple(sorted((*others, *moved), key=lambda p: order.index((p.pod_set, p.span))))
     return f.GangReshaped(**ctx.about, slices=merged, billing=ctx.step.billing(gang, merged))
+
+
+def _as_created(need: Need, pods: Sequence[PodSeen]) -> Need:
+    """A webhook may have made the pods larger than their template."""
+    real = Counter(need.real)
+    for shape in {pod.shape.encode(): pod.shape for pod in pods}.values():
+        real |= Counter(pod_total(shape))
+    return need if real <= Counter(need.real) else replace(need, real=dict(real))
+
+
+def _avoiding_rejections(ctx: GangContext, need: Need) -> Need:
+    """The same need, kept off the nodes whose kubelets have rejected one of the gang's pods."""
+    failures = ctx.notes.failures or ()
+    names = sorted({each.node for each in failures if each.node and each.health.rejected})
+    if not names:
+        return need
+    elsewhere = Requirement(key="metadata.name", operator="NotIn", values=tuple(names))
+    terms = need.constraints.affinity or (NodeTerm(),)
+    affinity = tuple(term.evolve(fields=(*term.fields, elsewhere)) for term in terms)
+    return replace(need, constraints=need.constraints.evolve(affinity=affinity))
 
 
 def _planned(slices: Sequence[Slice]) -> Counter[str]:

@@ -69,7 +69,7 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         resizing.scaled_up,
         release.pods_gone,
     ),
-    Phase.ENDING: (release.pods_gone, resizing.orphans_left),
+    Phase.ENDING: (release.pods_gone, release.pods_left_over, resizing.orphans_left),
 }
 
 

@@ -6,9 +6,11 @@ from gangline_ledger import deadlines
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas import facts as f
-from gangline_schemas.inputs import Timer
+from gangline_schemas.inputs import PodSeen, Timer
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop, Wait
 
+# A gang that stays ready for this long after a crash has its whole recovery timeout again.
+_STEADY_MS = 60_000
 _STOPS = {
     Timer.UNSCHEDULED: Stop.UNSCHEDULED_TIMEOUT,
     Timer.READY: Stop.READY_TIMEOUT,
@@ -23,7 +25,27 @@ def readiness(ctx: GangContext) -> f.Fact | None:
         return None
     if ctx.gang.proposed:
         return f.StopWithdrawn(**ctx.about)
-    return f.GangReady(**ctx.about) if ready else f.GangUnready(**ctx.about)
+    gang, since_ms = ctx.gang, ctx.now_ms - ctx.gang.clock_ms
+    if ready:
+        crashed = gang.phase is Phase.RECOVERING and _has_crashed(ctx)
+        return f.GangReady(**ctx.about, unready_ms=since_ms if crashed else None)
+    if _pods_are_well(ctx):
+        return None
+    unready_ms = gang.unready_ms if since_ms < _STEADY_MS and _has_crashed(ctx) else None
+    return f.GangUnready(**ctx.about, detail=ctx.state.cache.troubles(gang), unready_ms=unready_ms)
+
+
+def _pods_are_well(ctx: GangContext) -> bool:
+    """A controller counts a pod that has exited well as unready, until its phase follows."""
+    pods = ctx.pods
+    enough = len(pods) >= max(1, sum(ctx.status.needed.values())) or bool(ctx.notes.finishing)
+    return enough and all(pod.health and pod.health.ready and not pod.gone_by_ms for pod in pods)
+
+
+def _has_crashed(ctx: GangContext) -> bool:
+    exits = (each for each in ctx.notes.failures or () if each.attempt == ctx.gang.attempt)
+    restarted = any(pod.health and pod.health.restarts for pod in ctx.pods)
+    return restarted or any(each.health.exit_code for each in exits)
 
 
 def scheduled(ctx: GangContext) -> f.Fact | None:
@@ -47,17 +69,29 @@ def timed_out(ctx: GangContext) -> f.Fact | None:
         return f.StopWithdrawn(**ctx.about) if gang.proposed else None
     if gang.proposed and gang.cause and gang.cause.type is _STOPS[due.timer]:
         return None
-    pods = ctx.pods
+    pods, allowed_ms = ctx.pods, deadlines.timeout_ms(gang, due.timer, settings) or 0
+    given_ms = allowed_ms + (gang.extended_ms or 0)
+    if given_ms < settings.max_timeout_ms and _awaits_nodes(pods):
+        by_ms = min(allowed_ms, settings.max_timeout_ms - given_ms)
+        return f.TimeoutExtended(**ctx.about, by_ms=by_ms)
     bound, needed = sum(pod.node is not None for pod in pods), sum(ctx.status.needed.values())
+    found = f"{bound} of {needed} had a node" if pods else None, ctx.state.cache.troubles(gang)
     cause = Cause(
         type=_STOPS[due.timer],
-        detail=f"{bound} of {needed} had a node" if pods else None,
-        timeout_ms=deadlines.timeout_ms(gang, due.timer, settings),
+        detail="; ".join(filter(None, found)) or None,
+        timeout_ms=given_ms,
         backoff_ms=deadlines.backoff_ms(gang, settings)
         if due.backoff_ms is None
         else due.backoff_ms,
     )
     return f.StopProposed(**ctx.about, cause=cause)
+
+
+def _awaits_nodes(pods: list[PodSeen]) -> bool:
+    """Evicted now, it would see the new nodes removed, and its next attempt would start cold."""
+    healths = [pod.health for pod in pods if pod.health]
+    broken = any(each.reason not in (None, "Unschedulable") for each in healths)
+    return not broken and any(each.scale_up for each in healths)
 
 
 def out_of_time(ctx: GangContext) -> f.Fact | None:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from gangline_ledger.gang import ORPHAN_PREFIX
+from gangline_ledger.gang import ORPHAN_PREFIX, Gang
+from gangline_ledger.pod_health import describe_troubles, health_of
 from gangline_schemas import inputs as i
 from gangline_schemas.base import Model
 
@@ -37,6 +38,14 @@ class Lost(Model):
     last_seen_ms: int
 
 
+class Failure(Model):
+    """A pod of a gang that ended badly."""
+
+    attempt: int | None = None
+    node: str | None = None
+    health: i.PodHealth
+
+
 class Notes(Model):
     """What was reported about one gang of the ledger, kept until the ledger forgets it."""
 
@@ -45,6 +54,9 @@ class Notes(Model):
     last_pod_ended_ms: int | None = None
     # Cleared when another of its pods is seen to end.
     lost: Lost | None = None
+    # The latest few, and whether the last of its pods to end had succeeded.
+    failures: tuple[Failure, ...] | None = None
+    finishing: bool | None = None
     # Of a workload that is gone: when it went, and what it last showed.
     gone_ms: int | None = None
     last_status: i.GangStatus | None = None
@@ -67,6 +79,7 @@ class _Rest(Model):
 
 
 _NO_NOTES = Notes()
+_MOST_FAILURES = 16
 
 
 class Cache:
@@ -104,6 +117,9 @@ class Cache:
 
     def observe(self, record: i.AnyInput, offset: int) -> list[Change]:
         match record:
+            case i.PodHealthSeen():
+                if pod := self.pods.get(record.uid):
+                    return self._see(pod.evolve(version=record.version, health=record.health), 0)
             case i.Seen():
                 return self._see(record, offset)
             case i.Due():
@@ -140,6 +156,8 @@ class Cache:
         if isinstance(record, i.Gone):
             if record.at_ms:
                 self._note_end(old, record.at_ms)
+            if isinstance(old, i.PodSeen) and old.health:
+                self._note_outcome(old, record.health)
             return self._remove(source, uid, record.version)
         if isinstance(record, i.GangSeen):
             if record.status.outcome and uid not in self._known:
@@ -186,6 +204,25 @@ class Cache:
             for uid in (seen.member.gang, ORPHAN_PREFIX + seen.uid):
                 ended_ms = max(self.notes(uid).last_pod_ended_ms or 0, at_ms)
                 self._note(uid, last_pod_ended_ms=ended_ms, lost=None)
+
+    def _note_outcome(self, pod: i.PodSeen, health: i.PodHealth | None) -> None:
+        assert pod.member
+        uid = pod.member.gang
+        self._note(uid, finishing=(health and health.ready) or None)
+        if health and health.reason:
+            failure = Failure(attempt=pod.member.attempt, node=pod.node, health=health)
+            self._note(uid, failures=(*(self.notes(uid).failures or ()), failure)[-_MOST_FAILURES:])
+
+    def troubles(self, gang: Gang) -> str | None:
+        """What is wrong with this attempt's pods, or else what those that are missing failed of."""
+        members = sorted(self.members.get(gang.uid, {}).items())
+        live = [pod for _, pod in members if gang.owns(pod) and pod.gone_by_ms is None]
+        total = max(sum(piece.count for piece in gang.slices), len(live), 1)
+        healths = [health_of(pod, self.nodes) for pod in live]
+        unexplained = total - sum(bool(h and (h.ready or h.reason)) for h in healths)
+        failures = reversed(self.notes(gang.uid).failures or ())
+        failed = [each.health for each in failures if each.attempt in (None, gang.attempt)]
+        return describe_troubles([*healths, *failed[:unexplained]], total)
 
     def _note_loss(self, seen: i.Observation | None) -> None:
         if isinstance(seen, i.PodSeen) and seen.member:

@@ -64,7 +64,7 @@ class Injection(Model):
         for piece in slices:
             if piece.span is None:
                 selector += add_selector(spec, piece.node_labels)
-                tolerations += add_tolerations(spec, piece.tolerations)
+                tolerations += add_tolerations(spec, piece.pod_tolerations)
         if any(piece.gated for piece in slices) and not spec.get("nodeName"):
             gates = spec.get("schedulingGates") or []
             spec["schedulingGates"] = [*gates, {"name": keys.PLACEMENT_GATE}]

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from gangline_kube.cluster import Cluster, NotFound, Object
+from gangline_kube.cluster import Cluster, Conflict, NotFound, Object, Refused
 from gangline_kube.objects import annotations_of, controller_of, dig, true_conditions
 from gangline_kube.resources import PODS
 from gangline_schemas import keys
@@ -75,7 +75,13 @@ class Job(Suspendable):
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
         if self.is_suspended(live):
             await orphan_stuck_pods(cluster, live)
-        await super().start(cluster, live, attempt, grant)
+        try:
+            await super().start(cluster, live, attempt, grant)
+        except Refused as error:
+            # Early Kubernetes 1.36 takes no template edit until its controller has seen the Job.
+            if "field is immutable" in str(error) and "Suspended" not in true_conditions(live):
+                raise Conflict("its controller has yet to mark the Job as suspended") from error
+            raise
 
     async def stop(self, cluster: Cluster, live: Object, attempt: int) -> None:
         if not _is_finishing(live):

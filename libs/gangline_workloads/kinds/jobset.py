@@ -21,6 +21,7 @@ from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Progress, Suspendable
 
 _PARENT = "jobset.sigs.k8s.io/jobset-name"
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 
 
 class JobSet(Suspendable):
@@ -37,6 +38,7 @@ class JobSet(Suspendable):
                 _replicas(job) * _pods_each(job),
                 job["template"]["spec"]["template"],
                 late=bool(job.get("dependsOn")) or (in_order and index > 0),
+                unmodelled="exclusive placement" if _is_exclusive(obj, job) else None,
             )
             for index, job in enumerate(obj["spec"]["replicatedJobs"])
         ]
@@ -89,6 +91,11 @@ async def _clean_children(cluster: Cluster, parent: Object) -> None:
                 draft = draft_of(unlocked)
                 remove_injection(draft["spec"]["template"], next(iter(added.values())))
                 await orphan_stuck_pods(cluster, await write(cluster, JOBS, unlocked, draft))
+
+
+def _is_exclusive(jobset: Object, job: Object) -> bool:
+    """JobSet then makes a Job's other pods only once its first has a node."""
+    return any(_EXCLUSIVE in annotations_of(each) for each in (jobset, job["template"]))
 
 
 def _replicas(job: Object) -> int:

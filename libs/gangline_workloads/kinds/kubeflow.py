@@ -10,13 +10,14 @@ from gangline_workloads.kinds.suspendable import Progress, Suspendable
 class _Replicated(Suspendable):
     endings = ("Succeeded", "Failed")
     replica_specs: str
+    usual_workers = 1
 
     def parts(self, obj: Object) -> list[Part]:
         launcher_waits = obj["spec"].get("launcherCreationPolicy") == "WaitForWorkersReady"
         return [
             Part(
                 role.lower(),
-                int(replicas.get("replicas", 1)),
+                int(replicas.get("replicas", self.usual_workers if role == "Worker" else 1)),
                 replicas["template"],
                 late=launcher_waits and role == "Launcher",
             )
@@ -26,8 +27,10 @@ class _Replicated(Suspendable):
     def progress(self, live: Object) -> Progress:
         conditions = true_conditions(live)
         reports = {k.lower(): v for k, v in (dig(live, "status", "replicaStatuses") or {}).items()}
+        # The operator keeps its counts over a suspension, and then makes every pod again.
+        done = {} if self.is_suspended(live) or "Suspended" in conditions else reports
         needed = {
-            part.name: max(0, part.pods - (dig(reports, part.name, "succeeded") or 0))
+            part.name: max(0, part.pods - (dig(done, part.name, "succeeded") or 0))
             for part in self.parts(live)
         }
         running = {role: dig(reports, role, "active") or 0 for role in needed}
@@ -58,3 +61,4 @@ class MPIJob(_Replicated):
 
     controller = "kubeflow.org/mpi-operator"
     replica_specs = "mpiReplicaSpecs"
+    usual_workers = 0

@@ -27,6 +27,8 @@ class Part(NamedTuple):
     added_containers: tuple[Object, ...] = ()
     # Its pods are made only once others run, so nothing may wait for them to exist.
     late: bool = False
+    # Its controller places its pods by a rule that we do not model.
+    unmodelled: str | None = None
 
 
 def read_spec(
@@ -88,8 +90,8 @@ def _pod_set(part: Part) -> PodSet:
     spec, constraints = part.template["spec"], constraints_of(part.template)
     if part.added_containers:
         spec = spec | {"containers": [*spec["containers"], *part.added_containers]}
-    if part.late:
-        constraints = constraints.model_copy(update={"unmodelled": "pods that start after others"})
+    if unmodelled := "pods that start after others" if part.late else part.unmodelled:
+        constraints = constraints.evolve(unmodelled=unmodelled)
     return PodSet(
         name=part.name,
         count=part.pods,

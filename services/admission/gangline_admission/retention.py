@@ -55,7 +55,8 @@ async def trim(log: Log, keep_from_ms: int) -> None:
     # The journal goes first, so that a crash never leaves a step without its inputs.
     await log.trim(Topic.JOURNAL, base.fence.offset)
     for topic, position in base.fence.positions.items():
-        await log.trim(topic, position)
+        # A watcher learns from the last pod record how far versions have come.
+        await log.trim(topic, max(0, position - 1) if topic is Topic.PODS else position)
     await log.trim(Topic.SNAPSHOTS, base.offset)
 
 

@@ -167,6 +167,9 @@ class PodRow(Model):
     pod_set: str
     state: PodState
     node: str | None = None
+    ready: bool | None = None
+    # What is wrong with it, in Kubernetes' words.
+    cause: str | None = None
 
 
 class Deadline(Model):

@@ -8,7 +8,7 @@ import structlog
 from gangline_kube import watching
 from gangline_kube.cluster import Change, Object, Page
 from gangline_kube.objects import UNREADABLE, describe, version_of
-from gangline_schemas.inputs import Gone, Listed, Passed, Seen
+from gangline_schemas.inputs import Gone, Listed, Passed, PodHealth, Seen
 from gangline_schemas.topics import MAX_RECORD_BYTES
 from gangline_watcher.outbox import Outbox
 
@@ -21,8 +21,9 @@ Event = Page | watching.Listed | watching.Absent | Change
 class Feed:
     """It remembers only a digest of each live object's last record."""
 
-    def __init__(self, source: str, outbox: Outbox, session: int) -> None:
-        self.source = source
+    def __init__(self, source: str, outbox: Outbox, session: int, base: int = 0) -> None:
+        """`base` is added to every version, so that they go on rising after a restore of etcd."""
+        self.source, self._base = source, base
         self.listed = False
         self._outbox, self._session = outbox, session
         self._version = 0
@@ -35,7 +36,8 @@ class Feed:
 
     async def end_listing(self, version: int, at_ms: int | None = None) -> None:
         self._version = max(self._version, version)
-        marker = Listed(source=self.source, session=self._session, version=version, at_ms=at_ms)
+        session, version = self._base + self._session, self._base + version
+        marker = Listed(source=self.source, session=session, version=version, at_ms=at_ms)
         await self._outbox.put(marker.encode())
         self.listed = True
 
@@ -53,24 +55,31 @@ class Feed:
         if self._digests.get(record.uid) != digest:
             self._digests[record.uid] = digest
             self._version = max(self._version, record.version)
-            await self._outbox.put(value)
+            raised = self._base and record.evolve(version=self._base + record.version).encode()
+            await self._outbox.put(raised or value)
 
-    async def drop(self, uid: str, version: int, at_ms: int | None = None) -> None:
+    async def drop(
+        self, uid: str, version: int, at_ms: int | None = None, health: PodHealth | None = None
+    ) -> None:
         if self._digests.pop(uid, None) is None:
             return
-        await self.send_gone(uid, version, at_ms)
+        await self.send_gone(uid, version, at_ms, health)
         self._deletions += 1
         if self._deletions % PASS_EVERY == 0:
             await self.send_passed(version)
 
     async def send_passed(self, version: int, at_ms: int | None = None) -> None:
         # One change can make two records, so this version itself may not be over yet.
-        passed = Passed(source=self.source, version=version - 1, at_ms=at_ms)
+        passed = Passed(source=self.source, version=self._base + version - 1, at_ms=at_ms)
         await self._outbox.put(passed.encode())
 
-    async def send_gone(self, uid: str, version: int, at_ms: int | None) -> None:
+    async def send_gone(
+        self, uid: str, version: int, at_ms: int | None, health: PodHealth | None = None
+    ) -> None:
         self._version = max(self._version, version)
-        gone = Gone(source=self.source, uid=uid, version=version, at_ms=at_ms)
+        gone = Gone(
+            source=self.source, uid=uid, version=self._base + version, at_ms=at_ms, health=health
+        )
         await self._outbox.put(gone.encode())
 
 
@@ -142,18 +151,21 @@ class OneToOne:
         """When an object ended that the watch has just shown to be gone."""
         return None
 
+    async def _send(self, record: Seen) -> None:
+        await self._feed.send(record)
+
     async def _see(self, obj: Object, *, listing: bool) -> None:
         try:
             record = self._project(obj)
             if record is None:
                 await self._feed.drop(self._key(obj), version_of(obj), self.ended_ms(obj))
             elif not isinstance(record, Gone):
-                await self._feed.send(record)
+                await self._send(record)
             elif not listing:
-                await self._feed.drop(record.uid, record.version, self.ended_ms(obj))
+                await self._feed.drop(record.uid, record.version, self.ended_ms(obj), record.health)
             elif record.at_ms is not None:
                 # It may have ended while we were away, and usage is billed to that time.
-                await self._feed.send_gone(record.uid, record.version, record.at_ms)
+                await self._feed.send_gone(record.uid, record.version, record.at_ms, record.health)
         except UNREADABLE as error:
             problem, name = describe(error), obj["metadata"].get("name")
             logger.warning("set aside", source=self._feed.source, name=name, problem=problem)

@@ -85,8 +85,8 @@ def new_watcher(process: Process, log: Log, cluster: Cluster, options: WatcherOp
         config_file=options.config_file,
         observe=options.observe,
         clock=process.clock,
-        # No Kueue runs in a simulation, and polling for one would be most of a long run.
-        look_for_kueue=process.api is not None,
+        # A simulation has no Kueue and no restores, and polling would be most of a long run.
+        polls=process.api is not None,
         dry_run=partial(refusal_of, process.api) if process.api else None,
     )
 

@@ -10,7 +10,7 @@ import structlog
 from gangline_kube.cluster import Cluster, ClusterError, Resource
 from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLICA_SETS, WORKLOADS
 from gangline_kube.watching import follow
-from gangline_log.log import Log
+from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.clock import Clock, SystemClock
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
@@ -19,17 +19,27 @@ from gangline_schemas.inputs import Watching
 from gangline_schemas.kinds import POD
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
-from gangline_watcher import configuration, nodes, other_controller, pod_gangs, policy, workloads
+from gangline_watcher import (
+    configuration,
+    nodes,
+    other_controller,
+    pod_gangs,
+    policy,
+    restores,
+    workloads,
+)
 from gangline_watcher.dry_runs import Ask, DryRuns
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
 from gangline_watcher.pod_relay import PodRelay
+from gangline_watcher.scale_ups import follow_scale_ups
 from gangline_watcher.stranded import StrandedPods
 from gangline_workloads import pods
 from gangline_workloads.kinds import KINDS, Kind, pod_gang
 
 logger = structlog.get_logger()
 
+_LOOK_FOR_RESTORE_S = 10
 _WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource != PODS]
 _TOPICS = {
     configuration.SOURCE: Topic.POLICY,
@@ -54,12 +64,13 @@ class Watcher:
         config_file: Path | None = None,
         observe: bool = False,
         clock: Clock | None = None,
-        look_for_kueue: bool = True,
+        polls: bool = True,
         dry_run: Ask | None = None,
     ) -> None:
         self._log, self._cluster = log, cluster
         self._config_file, self._observe = config_file, observe
-        self._look_for_kueue = look_for_kueue and not observe
+        self._polls, self._look_for_kueue = polls, polls and not observe
+        self._highest = 0
         self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
         self._outboxes: dict[Topic, Outbox] = {}
@@ -93,14 +104,30 @@ class Watcher:
 
     async def run(self) -> None:
         """Until cancelled. It may be run again, which begins a new session."""
+        latest = await persist(lambda: restores.latest_version(self._log), LogUnavailable)
+        while True:
+            cluster_uid, session = await persist(self._identify, ClusterError)
+            base = restores.base_after(latest, session)
+            self._highest = session
+            await run_together(self._watch(cluster_uid, session, base), self._until_restored())
+            latest = base + self._highest
+
+    async def _until_restored(self) -> None:
+        """A watch from a version that the cluster has yet to reach again shows nothing."""
+        if not self._polls:
+            await asyncio.Future()
+        while (now := (await persist(self._identify, ClusterError))[1]) >= self._highest:
+            self._highest = now
+            await asyncio.sleep(_LOOK_FOR_RESTORE_S)
+
+    async def _watch(self, cluster_uid: str, session: int, base: int) -> None:
         self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
         self._feeds, self._configured = {}, False
-        cluster_uid, session = await persist(self._identify, ClusterError)
-        began = Watching(cluster=cluster_uid, session=session, sources=tuple(_TOPICS))
+        began = Watching(cluster=cluster_uid, session=base + session, sources=tuple(_TOPICS))
         await self._outboxes[Topic.POLICY].append([began.encode()])
         logger.info("watching", cluster=cluster_uid, session=session)
         self._feeds = {
-            source: Feed(source, self._outboxes[topic], session)
+            source: Feed(source, self._outboxes[topic], session, base)
             for source, topic in _TOPICS.items()
         }
         async with asyncio.TaskGroup() as tasks:
@@ -158,6 +185,7 @@ class Watcher:
         relays: list[Relay] = [pod_relay, gangs]
         async with asyncio.TaskGroup() as tasks:
             if not self._observe:
+                tasks.create_task(follow_scale_ups(self._cluster, pod_relay))
                 relays.append(stranded := StrandedPods(self._cluster, self._clock))
                 tasks.create_task(stranded.free())
             await relay(pod_relay.with_heartbeats(follow(self._cluster, PODS)), *relays)

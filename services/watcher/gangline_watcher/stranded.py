@@ -11,16 +11,22 @@ import structlog
 
 from gangline_kube.cluster import Cluster, ClusterError, Object
 from gangline_kube.lookup import find
-from gangline_kube.objects import draft_of, write
+from gangline_kube.objects import draft_of, labels_of, write
 from gangline_kube.resources import PODS
 from gangline_runtime.clock import Clock
 from gangline_watcher.feed import Relay
 from gangline_workloads.kueue import MANAGED, kueue_is_live
-from gangline_workloads.steering import KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
+from gangline_workloads.steering import INJECTED_GATES, KUEUE_TOPOLOGY_GATE, has_gate, remove_gates
 
 logger = structlog.get_logger()
 
 _BETWEEN_ROUNDS_S = 2.0
+
+
+def _stranding_gates(pod: Object) -> tuple[str, ...]:
+    """KubeRay cleans up Redis after a stop with a copy of the head, which nobody would pin."""
+    cleans_up = labels_of(pod).get("ray.io/node-type") == "redis-cleanup"
+    return INJECTED_GATES if cleans_up else (KUEUE_TOPOLOGY_GATE,)
 
 
 class StrandedPods(Relay):
@@ -37,7 +43,7 @@ class StrandedPods(Relay):
     async def changed(self, obj: Object, deleted: bool) -> None:
         meta = obj["metadata"]
         key = meta.get("namespace", ""), meta.get("name", "")
-        gated = has_gate(obj.get("spec") or {}, KUEUE_TOPOLOGY_GATE)
+        gated = has_gate(obj.get("spec") or {}, *_stranding_gates(obj))
         if not deleted and (gated or MANAGED in (meta.get("finalizers") or ())):
             self._marked.add(key)
             self._found.set()
@@ -61,7 +67,7 @@ class StrandedPods(Relay):
         try:
             if pod := await find(self._cluster, PODS, name, namespace):
                 draft = draft_of(pod)
-                remove_gates(draft["spec"], (KUEUE_TOPOLOGY_GATE,))
+                remove_gates(draft["spec"], _stranding_gates(pod))
                 if finalizers := pod["metadata"].get("finalizers"):
                     draft["metadata"]["finalizers"] = [f for f in finalizers if f != MANAGED]
                 await write(self._cluster, PODS, pod, draft)

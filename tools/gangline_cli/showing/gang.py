@@ -7,7 +7,6 @@ from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
 from gangline_ledger.short_forms import amounts, relative, span
 from gangline_ledger.wording import counted, timestamp
-from gangline_schemas import keys
 
 
 def draw_why(screen: Screen, why: a.Why) -> None:
@@ -30,15 +29,16 @@ def draw_why(screen: Screen, why: a.Why) -> None:
         screen.heading("Pods", len(why.pods.items), why.pods.total)
         named = gang.ref.kind != "PodGroup"  # Its pod sets have only hashes.
         rows = [
-            [p.name, p.pod_set if named else None, state(p.state), p.node] for p in why.pods.items
+            [
+                p.name,
+                p.pod_set if named else None,
+                state(p.state),
+                p.node,
+                "Ready" if p.ready else p.cause,
+            ]
+            for p in why.pods.items
         ]
-        screen.table(["POD", "POD SET", "STATE", "NODE"], rows)
-        if stuck := next((pod for pod in why.pods.items if pod.state == "Unscheduled"), None):
-            command = f"kubectl describe pod -n {gang.ref.namespace} {stuck.name}"
-            screen.line(f"For the scheduler's reason: {command}", style="dim")
-        elif gang.state in ("Starting", "Recovering"):
-            command = f"kubectl get pods -n {gang.ref.namespace} -l {keys.GANG}={gang.uid}"
-            screen.line(f"To see which are not ready: {command}", style="dim")
+        screen.table(["POD", "POD SET", "STATE", "NODE", "HEALTH"], rows)
     if why.attempts.total:
         screen.heading("Attempts", len(why.attempts.items), why.attempts.total)
         headers = ["#", "ADMITTED", "FLAVOR", "READY AFTER", "LASTED", "END"]

@@ -19,7 +19,7 @@ _WORKLOADS = tuple(dict.fromkeys(kind.resource for kind in KINDS.values()))
 _WATCHED = (
     *(*_WORKLOADS, r.NODES, r.NAMESPACES, r.LIMIT_RANGES, r.RUNTIME_CLASSES, r.PRIORITY_CLASSES),
     *(r.WORKLOADS, r.LOCAL_QUEUES, r.CLUSTER_QUEUES, r.COHORTS, r.FLAVORS, r.TOPOLOGIES),
-    *(r.WORKLOAD_PRIORITY_CLASSES, r.MACHINE_POOLS),
+    *(r.WORKLOAD_PRIORITY_CLASSES, r.MACHINE_POOLS, r.EVENTS),
 )
 _WITH_STATUS = (r.JOBS, r.WORKLOADS, r.LOCAL_QUEUES, r.CLUSTER_QUEUES, r.MACHINE_POOLS)
 # A verb, a resource and its subresource.
@@ -35,7 +35,7 @@ _NEEDS = (
 async def permissions(cluster: ApiCluster) -> str:
     pages = cluster.list(_ACCOUNTS, SYSTEM_NAMESPACE, labels=CHART_LABELS)
     accounts = [each["metadata"]["name"] async for page in pages for each in page.items]
-    served = {resource for resource in _WATCHED if await cluster.serves(resource)} | {r.EVENTS}
+    served = {resource for resource in _WATCHED if await cluster.serves(resource)}
     lacking = [
         f"{verb} {resource.plural}{part and '/'}{part}"
         for verb, resource, part in _NEEDS

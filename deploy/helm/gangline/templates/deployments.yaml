@@ -65,7 +65,7 @@ spec:
             - --queries-listen=127.0.0.1:8471
             {{- end }}
             {{- if $webhook }}
-            - --webhook-listen=0.0.0.0:9443
+            - --webhook-listen=0.0.0.0:{{ $.Values.hold.webhookPort }}
             {{- end }}
             {{- if $certificate }}
             - --webhook-certificates=/etc/gangline/webhook
@@ -73,7 +73,7 @@ spec:
           ports:
             - {name: http, containerPort: 8080}
             {{- if $webhook }}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: {{ $.Values.hold.webhookPort }}}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -1,5 +1,7 @@
 {{- /* `lookup` finds nothing under `helm template`, whose output must stand alone. */}}
-{{- if not (lookup "v1" "Namespace" "" "gangline-system") }}
+{{- /* Helm makes a release's own namespace after this lookup, and would then make it twice. */}}
+{{- $helms := and (eq .Release.Namespace "gangline-system") (lookup "v1" "Namespace" "" "default") }}
+{{- if not (or $helms (lookup "v1" "Namespace" "" "gangline-system")) }}
 apiVersion: v1
 kind: Namespace
 {{ include "gangline.clusterMetadata" "gangline-system" }}

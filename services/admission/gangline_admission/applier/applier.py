@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 
 import structlog
 
+from gangline_admission.applier.cleanup import delete_running_pods
 from gangline_admission.applier.pinning import pin_all
 from gangline_admission.applier.timeout_guard import TimeoutGuard
 from gangline_admission.committed import CommittedState
@@ -78,7 +79,7 @@ class Applier:
 
     def _needs_a_write(self, gang: Gang) -> bool:
         if gang.phase not in STARTED:
-            return gang.phase is Phase.ADMITTED or gang.phase in LEAVING
+            return gang.phase is Phase.ADMITTED or gang.phase in LEAVING or bool(gang.cleanup)
         return bool(gang.proposed or gang.pins) or self._awaits_start(gang)
 
     def _awaits_start(self, gang: Gang) -> bool:
@@ -104,6 +105,9 @@ class Applier:
         return False
 
     async def _write(self, gang: Gang) -> bool:
+        if gang.cleanup:
+            await delete_running_pods(self._cluster, gang)
+            return True
         if gang.pins:
             return await self._unless_refused(gang, pin_all(self._cluster, gang))
         timed_out = gang.proposed and await self._timeout_guard.allows(gang)

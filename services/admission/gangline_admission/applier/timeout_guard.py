@@ -37,7 +37,8 @@ class TimeoutGuard:
     def start_clocks(self, step: Step) -> None:
         for fact in step.facts:
             if isinstance(fact, GangStarted | GangAdopted | GangUnready):
-                self._unready_since_s[fact.gang] = _now_s()
+                used_ms = fact.unready_ms if isinstance(fact, GangUnready) else None
+                self._unready_since_s[fact.gang] = _now_s() - (used_ms or 0) / 1000
             elif isinstance(fact, GatesLifted) and (gang := self._committed.gangs.get(fact.gang)):
                 known_s = self._unready_since_s.get(gang.uid, -inf)
                 self._unready_since_s[gang.uid] = max(known_s, self._journalled_since_s(gang))

@@ -32,6 +32,8 @@ def notice_of(fact: f.AnyGangFact, gang: Gang) -> Notice | None:
             return _started(gang)
         case f.GangStopped():
             return Notice("Stopped", _told(fact), str(fact.attempt), warning=False)
+        case f.TimeoutExtended() | f.CleanupOrdered():
+            return Notice(fact.type, _told(fact), f"{fact.attempt} {gang.extended_ms}", False)
         case f.PodsStuck():
             return Notice("PodsStuck", _told(fact), str(fact.attempt))
         case f.GangDeactivated():

@@ -14,6 +14,7 @@ from gangline_api.questions import AboutGang, AskHistory, AskWhy
 from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
+from gangline_ledger.pod_health import describe_health, health_of
 from gangline_ledger.pod_set_names import readable_fact
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
@@ -36,6 +37,7 @@ _WHEN_DUE = {
     Timer.STUCK: "pods that are still terminating count as stuck, and its quota is returned",
     Timer.MIN_RUNTIME: "its minimum runtime ends, and it can be preempted",
     Timer.REPLACE: "it may be restarted on better capacity",
+    Timer.CLEANUP: "pods that still run are deleted",
     Timer.ROLLOUT: "it may take the place of an old replica",
 }
 # These only open a possibility, which is no news once they have passed.
@@ -67,7 +69,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
         ahead=a.Some(items=state_at.rows(ahead[: ask.limit]), total=len(ahead)),
         holders=a.Some(items=state_at.rows(holders[: ask.limit]), total=len(holders)),
         attempts=attempts,
-        pods=a.Some(items=tuple(map(_pod_row, pods[: ask.limit])), total=len(pods)),
+        pods=a.Some(items=tuple(_pod_row(state_at, p) for p in pods[: ask.limit]), total=len(pods)),
         deadlines=tuple(_deadlines(state_at, gang)),
     )
 
@@ -190,17 +192,24 @@ def _holders(state_at: StateAt, gang: Gang, reason: Reason) -> list[Gang]:
     return [state_at.gangs[uid] for unnamed, held, _, uid in ranked if held or not unnamed]
 
 
-def _troubled_first(pod: PodSeen) -> tuple[bool, str]:
-    return pod.node is not None and pod.gone_by_ms is None, pod.name
+def _troubled_first(pod: PodSeen) -> tuple[bool, bool, str]:
+    ready = bool(pod.health and pod.health.ready)
+    return ready, pod.node is not None and pod.gone_by_ms is None, pod.name
 
 
-def _pod_row(pod: PodSeen) -> a.PodRow:
+def _pod_row(state_at: StateAt, pod: PodSeen) -> a.PodRow:
     assert pod.member
     state: a.PodState = "Bound" if pod.node else "Gated" if pod.gated else "Unscheduled"
     if pod.gone_by_ms is not None:
         state = "Terminating"
-    node = pod.node or pod.pinned_to
-    return a.PodRow(name=pod.name, pod_set=pod.member.pod_set, state=state, node=node)
+    return a.PodRow(
+        name=pod.name,
+        pod_set=pod.member.pod_set,
+        state=state,
+        node=pod.node or pod.pinned_to,
+        ready=pod.health.ready if pod.health else None,
+        cause=describe_health(health_of(pod, state_at.state.cache.nodes)),
+    )
 
 
 def _deadlines(state_at: StateAt, gang: Gang) -> Iterator[a.Deadline]:

@@ -123,7 +123,8 @@ class StateAt:
         if gang.phase in (Phase.STARTING, Phase.RECOVERING):
             pods = self.state.cache.members.get(gang.uid, {}).values()
             bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in pods)
-            return f"{text}; nodes for {bound} of {counted(pod_count(gang), 'pod')}"
+            placed = f"nodes for {bound} of {counted(pod_count(gang), 'pod')}"
+            return "; ".join(filter(None, [text, placed, self.state.cache.troubles(gang)]))
         return text
 
 

@@ -128,6 +128,7 @@ function podsTable(pods, { kind }) {
     ...(kind === "PodGroup" ? [] : [["Pod set", (pod) => pod.podSet]]),
     ["State", (pod) => state(pod.state)],
     ["Node", (pod) => pod.node ?? "–"],
+    ["Health", (pod) => (pod.ready ? "Ready" : (pod.cause ?? "–"))],
   ]);
 }
 
