@@ -110,7 +110,10 @@ async def _contents(log: Log) -> Contents:
         raise GanglineError("The log's journal is empty, so there is nothing to export.")
     topics[Topic.JOURNAL] = Bounds(base.fence.offset, cursor.fence.offset)
     for topic in INPUTS:
-        topics[topic] = Bounds(base.fence.positions[topic], (await log.bounds(topic)).end)
+        first, end = await log.bounds(topic)
+        # A watcher learns from the last pod record how far versions have come.
+        needed = base.fence.positions[topic] - (topic is Topic.PODS)
+        topics[topic] = Bounds(max(first, needed) if topic is Topic.PODS else needed, end)
     return Contents(fence=cursor.fence, topics=topics)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,49 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from aiokafka.abc import AbstractTokenProvider
-
+from gangline_log.kafka_secrets import Secret, TokenCommand, TokenProvider
 from gangline_schemas.errors import GanglineError
 
 _PREFIX = "GANGLINE_KAFKA_"
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-
-
-@dataclass(frozen=True)
-class Secret:
-    """A value, or a file that is read at each use so that it can be rotated."""
-
-    variable: str
-    source: str | Path = field(repr=False)
-
-    def reveal(self) -> str:
-        if isinstance(self.source, str):
-            return self.source
-        # The path is left out of messages, since it is where a secret is put by mistake.
-        try:
-            if value := self.source.read_text(encoding="utf-8-sig").strip():
-                return value
-            cause: str | None = "it is empty"
-        except OSError as error:
-            cause = error.strerror
-        except UnicodeError:
-            cause = "it is not UTF-8 text"
-        raise GanglineError(f"Cannot read the file that {self.variable}_FILE names: {cause}.")
-
-
-class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """Gives aiokafka the current OAuth token."""
-
-    def __init__(self, token: Secret) -> None:
-        self._token = token
-
-    async def token(self) -> str:
-        try:
-            return self._token.reveal().strip()
-        except GanglineError as error:
-            # To aiokafka this is one failed connection; any other error would end its tasks.
-            raise OSError(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -66,7 +30,8 @@ class KafkaSettings:
     mechanism: str | None = None
     username: Secret | None = None
     password: Secret | None = None
-    token: Secret | None = None
+    token: Secret | TokenCommand | None = None
+    extensions: dict[str, str] = field(default_factory=dict)
     replication_factor: int | None = None  # None leaves it to the broker.
 
     @classmethod
@@ -88,16 +53,18 @@ class KafkaSettings:
             for name in ("USERNAME", "PASSWORD", "TOKEN", "KEY_PASSWORD")
             if (secret := _secret(given, name))
         }
+        command = _token_command(given, secrets)
         return cls(
             tls=_tls(given, has_files=bool(files)),
             ca_file=files.get("CA_FILE"),
             cert_file=files.get("CERT_FILE"),
             key_file=files.get("KEY_FILE"),
             key_password=secrets.get("KEY_PASSWORD"),
-            mechanism=_mechanism(given, secrets),
+            mechanism=_mechanism(given, {*secrets, *(["TOKEN"] if command else [])}),
             username=secrets.get("USERNAME"),
             password=secrets.get("PASSWORD"),
-            token=secrets.get("TOKEN"),
+            token=command or secrets.get("TOKEN"),
+            extensions=_extensions(given),
             replication_factor=_replication_factor(given),
         )
 
@@ -126,7 +93,7 @@ class KafkaSettings:
         options = {"security_protocol": self.security_protocol, "ssl_context": self.ssl_context()}
         sasl: dict[str, Any] = {"sasl_mechanism": self.mechanism} if self.mechanism else {}
         if self.token:
-            sasl["sasl_oauth_token_provider"] = TokenProvider(self.token)
+            sasl["sasl_oauth_token_provider"] = TokenProvider(self.token, self.extensions)
         if self.username and self.password:
             sasl["sasl_plain_username"] = self.username.reveal()
             sasl["sasl_plain_password"] = self.password.reveal()
@@ -136,7 +103,7 @@ class KafkaSettings:
         """For text that a broker or a library wrote."""
         for secret in (self.password, self.token, self.key_password):
             with suppress(GanglineError):
-                if secret and (value := secret.reveal().strip()):
+                if isinstance(secret, Secret) and (value := secret.reveal().strip()):
                     text = text.replace(value, "***")
         return text
 
@@ -152,6 +119,25 @@ def _secret(given: Mapping[str, str], name: str) -> Secret | None:
     return secret
 
 
+def _token_command(given: Mapping[str, str], secrets: Mapping[str, Secret]) -> TokenCommand | None:
+    if not (text := given.get("TOKEN_COMMAND", "").strip()):
+        return None
+    if "TOKEN" in secrets:
+        raise GanglineError(f"Set {_PREFIX}TOKEN_COMMAND or a token, not both.")
+    try:
+        return TokenCommand(tuple(shlex.split(text)))
+    except ValueError as error:
+        raise GanglineError(f"{_PREFIX}TOKEN_COMMAND cannot be split: {error}.") from None
+
+
+def _extensions(given: Mapping[str, str]) -> dict[str, str]:
+    pairs = [each.strip() for each in given.get("SASL_EXTENSIONS", "").split(",") if each.strip()]
+    if not all(re.fullmatch(r"[A-Za-z]+=[!-~]+", each) for each in pairs):
+        example = "logicalCluster=lkc-1,identityPoolId=pool-2"
+        raise GanglineError(f"{_PREFIX}SASL_EXTENSIONS must be pairs, such as {example}.")
+    return dict(each.split("=", 1) for each in pairs)
+
+
 def _tls(given: Mapping[str, str], *, has_files: bool) -> bool:
     tls = _SWITCH.get(given.get("TLS", str(has_files)).strip().lower())
     if tls is None:
@@ -161,9 +147,9 @@ def _tls(given: Mapping[str, str], *, has_files: bool) -> bool:
     return tls
 
 
-def _mechanism(given: Mapping[str, str], secrets: Mapping[str, Secret]) -> str | None:
+def _mechanism(given: Mapping[str, str], secrets: set[str]) -> str | None:
     mechanism = given.get("SASL_MECHANISM", "").strip().upper()
-    credentials = secrets.keys() - {"KEY_PASSWORD"}
+    credentials = secrets - {"KEY_PASSWORD"}
     if not mechanism and not credentials:
         return None
     if mechanism not in MECHANISMS:

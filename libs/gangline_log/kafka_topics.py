@@ -16,6 +16,9 @@ COMPACTED = frozenset({Topic.QUOTAS, Topic.USAGE})
 AUDIT_RETENTION_MS = 30 * 24 * 3_600_000
 _MESSAGE_BYTES = MAX_RECORD_BYTES + 1_000
 _BROKERS_CHOICE = -1
+# Without these, the broker would delete records that the state is rebuilt from.
+_ESSENTIAL = {"cleanup.policy", "retention.ms", "retention.bytes"}
+_CHECK_RIGHTS = "Check GANGLINE_KAFKA_REPLICATION_FACTOR and the ACLs"
 
 
 class Problem(NamedTuple):
@@ -42,20 +45,18 @@ def _in_sync(replicas: int) -> str:
     return "2" if replicas >= 3 else "1"
 
 
-def _new_topic(url: KafkaUrl, topic: Topic, replicas: int) -> NewTopic:
+def _settings(topic: Topic, replicas: int) -> dict[str, str]:
     settings = required_settings(topic)
     settings["max.message.bytes"] = str(2**20)
     # Trimming frees whole segments only, and compaction leaves the newest alone.
-    settings["segment.bytes"] = str(2**24 if topic in COMPACTED else 2**27)
+    settings["segment.bytes"] = str(2**26 if topic in COMPACTED else 2**27)
     # Kafka 4 refuses a producer's timestamp that is an hour ahead of the broker's clock.
     settings["message.timestamp.type"] = "LogAppendTime"
     if topic is Topic.AUDIT:
         settings["retention.ms"] = str(AUDIT_RETENTION_MS)
     if replicas != _BROKERS_CHOICE:
         settings["min.insync.replicas"] = _in_sync(replicas)
-    # NewTopic takes the broker's replication factor only beside an empty assignment.
-    assignments: dict[int, Any] | None = {} if replicas == _BROKERS_CHOICE else None
-    return NewTopic(url.name(topic), 1, replicas, assignments, settings)
+    return settings
 
 
 async def existing_topics(admin: AIOKafkaAdminClient, url: KafkaUrl) -> dict[Topic, list[Any]]:
@@ -79,20 +80,52 @@ async def create_missing(admin: AIOKafkaAdminClient, url: KafkaUrl, replicas: in
 async def _create(
     admin: AIOKafkaAdminClient, url: KafkaUrl, topics: Collection[Topic], replicas: int
 ) -> dict[Topic, list[Any]]:
-    answer = await admin.create_topics([_new_topic(url, topic, replicas) for topic in topics])
-    for name, code, message in answer.topic_errors:
-        if code in (0, TopicAlreadyExistsError.errno):
-            continue
-        error = for_code(code)
-        if error.retriable:
-            raise error(name)
-        raise GanglineError(
-            f"Kafka at {url.address} refused to create topic {name}: {message or error.__name__}\n"
-            "Check GANGLINE_KAFKA_REPLICATION_FACTOR and the ACLs, or make the topics beforehand."
-        )
+    wanted = {url.name(topic): _settings(topic, replicas) for topic in topics}
+    for name, refusal in (await _refusals(admin, wanted, replicas)).items():
+        allowed = await _allowed_settings(admin, name, wanted[name], replicas)
+        essential = [
+            f"{k}={v}" for k, v in wanted[name].items() if k in _ESSENTIAL - allowed.keys()
+        ]
+        if essential or await _refusals(admin, {name: allowed}, replicas):
+            bare = await _refusals(admin, {name: {}}, replicas, trial=True)
+            fix = f"Allow {', '.join(essential)}" if essential and not bare else _CHECK_RIGHTS
+            raise GanglineError(
+                f"Kafka at {url.address} refused to create topic {name}: {refusal}\n"
+                f"{fix}, or make the topics beforehand."
+            )
     while not (existing := await existing_topics(admin, url)).keys() >= set(topics):
         await asyncio.sleep(0.02)
     return existing
+
+
+async def _allowed_settings(
+    admin: AIOKafkaAdminClient, name: str, settings: dict[str, str], replicas: int
+) -> dict[str, str]:
+    """Hosted brokers each forbid some, and do not all say which."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if not await _refusals(admin, {name: {key: value}}, replicas, trial=True)
+    }
+
+
+async def _refusals(
+    admin: AIOKafkaAdminClient,
+    topics: dict[str, dict[str, str]],
+    replicas: int,
+    trial: bool = False,
+) -> dict[str, str]:
+    """Create topics with their settings, and return the broker's words for each that it refused."""
+    # NewTopic takes the broker's replication factor only beside an empty assignment.
+    assignments: dict[int, Any] | None = {} if replicas == _BROKERS_CHOICE else None
+    new = [NewTopic(name, 1, replicas, assignments, settings) for name, settings in topics.items()]
+    refusals = {}
+    for name, code, message in (await admin.create_topics(new, validate_only=trial)).topic_errors:
+        if for_code(code).retriable:
+            raise for_code(code)(name)
+        if code not in (0, TopicAlreadyExistsError.errno):
+            refusals[name] = message or for_code(code).__name__
+    return refusals
 
 
 def missing_topic(url: KafkaUrl, topic: Topic) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from gangline_schemas import keys
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 from gangline_stack.nodes import default_nodes
 from gangline_stack.processes import free_port
+from gangline_stack.programs import conda_bin
 from gangline_workloads.kinds import KINDS
 from tests.support.chart import (
     CHART,
@@ -87,6 +89,14 @@ def test_helm_installs_policies_where_it_can_and_uninstalling_keeps_the_queues(
 
 @pytest.mark.soak
 @pytest.mark.timeout(600)
+@pytest.mark.soak
+def test_helm_3_installs_into_a_namespace_that_it_creates(make_control_plane):
+    plane, helm_3 = make_control_plane(), conda_bin("kubernetes-helm 3.*") / "helm"
+    where = (f"--kubeconfig={plane.kubeconfig}", f"--namespace={SYSTEM_NAMESPACE}")
+    subprocess.run([helm_3, "install", "gangline", CHART, "--create-namespace", *where], check=True)
+    assert "gangline" in plane.run_kubectl("get", "deployments", "-n", SYSTEM_NAMESPACE)
+
+
 def test_the_four_services_run_on_kafka_with_tls_and_scram_from_secrets(
     make_control_plane, tmp_path
 ):

@@ -119,3 +119,10 @@ def test_the_optional_parts_are_off_until_asked_for():
 def test_a_wrong_value_is_refused_by_name(values, named):
     with pytest.raises(chart.HelmFailed, match=named):
         render(**values)
+
+
+@pytest.mark.real
+def test_the_webhook_can_listen_where_a_private_control_plane_reaches():
+    [container] = pod_of(render(hold={"webhookPort": 10250}, **NO_CRDS), "gangline")["containers"]
+    assert "--webhook-listen=0.0.0.0:10250" in container["args"]
+    assert {"name": "webhook", "containerPort": 10250} in container["ports"]

@@ -63,7 +63,7 @@ def test_why_shows_the_pods_and_the_deadline_of_a_gang_that_is_starting(busy):
     assert why["gang"]["state"] == "Starting"
     assert [pod["state"] for pod in why["pods"]["items"]] == ["Unscheduled"]
     assert [(d["timer"], d["atMs"]) for d in why["deadlines"]] == [("Ready", ms(27))]
-    assert "kubectl describe pod -n " in busy.text("why", "stuck", "--at", minute(23))
+    assert "1 of 1 pod: Unschedulable" in busy.text("why", "stuck", "--at", minute(23))
     later = busy.text("why", "stuck", "--at", minute(27.5))
     assert "BackingOff" in later
     assert "not all ready within 5m" in later

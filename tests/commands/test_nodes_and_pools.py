@@ -86,13 +86,15 @@ def test_pool_describe_lists_machines_requests_and_launch_failures(cli, tmp_path
     assert "needs 1 machine, 0 open to it" in cli.text(*args, "--at", minute(6.5))
 
 
-def test_why_says_how_to_find_the_pods_that_are_bound_and_not_ready(cli, tmp_path):
+def test_why_says_which_pods_are_bound_and_not_ready(cli, tmp_path):
     async def story(world):
         await world.apply([node("n", gpus=8), flavor("default"), *queue("q", gpus=8)])
         await submit(world, job("slow", "q", gpus=1, **{"ready-after": "never"}))
 
     args = "why", "slow", "--log", recorded(story, tmp_path / "log.db"), "--at", minute(1)
-    assert f"-l {keys.GANG}={cli.json(*args)['gang']['uid']}" in cli.text(*args)
+    [pod] = cli.json(*args)["pods"]["items"]
+    assert (pod["state"], pod["ready"]) == ("Bound", False)
+    assert pod["cause"].startswith("NotReady") and pod["cause"] in cli.text(*args)
 
 
 def test_a_machine_with_another_queues_pod_is_occupied_and_names_it(cli, tmp_path):

@@ -11,6 +11,7 @@ from gangline_install.definitions import CRDS
 from gangline_kube import client, watching
 from gangline_kube.client import NoCluster, connect
 from gangline_kube.cluster import Conflict, Expired, NotFound, Refused, Resource, Unreachable
+from gangline_kube.kubeconfig import load_access
 from gangline_kube.proxies import proxy_for
 from gangline_kube.resources import CONFIG_MAPS, JOBS
 from gangline_kube.watching import Absent, Listed, follow
@@ -206,3 +207,18 @@ async def test_following_outlives_a_restart_of_the_api_server(plane, cluster):
     assert names == ["large", "later"]
     with pytest.raises(Expired):
         await anext(cluster.watch(CONFIG_MAPS, 1))
+
+
+async def test_what_an_exec_plugin_says_reaches_the_terminal(tmp_path, capfd):
+    credential = json.dumps(
+        {"status": {"token": "t", "expirationTimestamp": "2100-01-01T00:00:00Z"}}
+    )
+    script = f"echo 'enter the code X1' >&2; echo '{credential}'"
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", script],
+    }
+    access = await load_access(write_kubeconfig(tmp_path / "c", "one", user={"exec": plugin}), None)
+    assert dict(access.headers)["Authorization"] == "Bearer t"
+    assert "enter the code X1" in capfd.readouterr().err

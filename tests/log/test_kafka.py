@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from gangline_log import kafka_clients
+from gangline_log import kafka_clients, kafka_topics
 from gangline_log.connect import open_log
 from gangline_log.log import LogGap, LogUnavailable, Record
 from gangline_log.urls import parse_log_url
@@ -201,3 +201,24 @@ async def test_three_brokers_replicate_and_outlive_the_journals_leader(tmp_path)
             await eventually_async(appended, timeout=120)
             records = await take(reader, 2)
     assert [record.value for record in records[:2]] == [b"before", b"after"]
+
+
+def refuse(monkeypatch, setting):
+    """Our broker has no policy, so it is sent a value that it refuses for that setting."""
+    settings = kafka_topics._settings
+    monkeypatch.setattr(kafka_topics, "_settings", lambda *a: settings(*a) | {setting: "some"})
+
+
+@pytest.mark.real
+async def test_a_topic_is_made_without_a_setting_that_it_can_do_without(kafka_url, monkeypatch):
+    refuse(monkeypatch, "segment.bytes")
+    async with open_log(kafka_url, create=True) as log:
+        assert await log.topic_problems() == []
+
+
+@pytest.mark.real
+async def test_an_essential_setting_that_is_refused_is_named(kafka_url, monkeypatch):
+    refuse(monkeypatch, "cleanup.policy")
+    with pytest.raises(GanglineError, match=r"Allow cleanup\.policy=some, or make"):
+        async with open_log(kafka_url, create=True):
+            pass

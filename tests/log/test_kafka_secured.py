@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 
 from gangline_log import kafka_clients
 from gangline_log.connect import open_log
+from gangline_log.kafka_settings import KafkaSettings
 from gangline_log.log import LogUnavailable, Record
 from gangline_log.urls import parse_log_url
 from gangline_runtime.retrying import persist
@@ -63,6 +64,15 @@ async def test_a_client_certificate_works(security, configure):
 async def test_a_token_from_a_file_works(security, configure, tmp_path):
     (tmp_path / "token").write_text(unsigned_token(security.username) + "\n")
     configure(SASL_MECHANISM="OAUTHBEARER", TOKEN_FILE=tmp_path / "token")
+    assert await round_trip(fresh_url(security.sasl_address)) == [b"step"]
+
+
+async def test_a_token_from_a_command_works_with_extensions(security, configure):
+    command = f"echo {unsigned_token(security.username)}"
+    extensions = "logicalCluster=lkc-1, identityPoolId=pool-2"
+    configure(SASL_MECHANISM="OAUTHBEARER", TOKEN_COMMAND=command, SASL_EXTENSIONS=extensions)
+    provider = KafkaSettings.from_environment().client_options()["sasl_oauth_token_provider"]
+    assert provider.extensions() == {"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}
     assert await round_trip(fresh_url(security.sasl_address)) == [b"step"]
 
 

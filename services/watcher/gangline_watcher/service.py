@@ -108,14 +108,14 @@ class Watcher:
         while True:
             cluster_uid, session = await persist(self._identify, ClusterError)
             base = restores.base_after(latest, session)
+            if not self._polls:
+                return await self._watch(cluster_uid, session, base)
             self._highest = session
             await run_together(self._watch(cluster_uid, session, base), self._until_restored())
             latest = base + self._highest
 
     async def _until_restored(self) -> None:
         """A watch from a version that the cluster has yet to reach again shows nothing."""
-        if not self._polls:
-            await asyncio.Future()
         while (now := (await persist(self._identify, ClusterError))[1]) >= self._highest:
             self._highest = now
             await asyncio.sleep(_LOOK_FOR_RESTORE_S)
