@@ -150,7 +150,7 @@ async def test_a_pod_costs_the_log_under_1500_bytes(s):
 
 
 async def await_nodes(s):
-    await s.config(gangline={"maxTimeout": "12m"})
+    await s.config(waitForPodsReady={"timeout": "5m"}, gangline={"maxTimeout": "12m"})
     await s.node("small", cpu="100m")
     await s.queue("a", cpu=8)
     await s.submit("a", cpu=1, pods=2)
