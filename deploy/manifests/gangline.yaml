@@ -74,7 +74,7 @@ rules:
     resources: [jobsets]
     verbs: [get, patch]
   - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs, mpijobs]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [get, patch]
   - apiGroups: [ray.io]
     resources: [rayjobs, rayclusters]
@@ -86,7 +86,7 @@ rules:
     resources: [jobsets/status]
     verbs: [patch]
   - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs/status, mpijobs/status]
+    resources: [pytorchjobs/status, tfjobs/status, xgboostjobs/status, jaxjobs/status, paddlejobs/status, mpijobs/status]
     verbs: [patch]
   - apiGroups: [ray.io]
     resources: [rayjobs/status, rayclusters/status]
@@ -152,7 +152,7 @@ rules:
     resources: [jobsets]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs, mpijobs]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [ray.io]
     resources: [rayjobs, rayclusters]
@@ -244,7 +244,7 @@ rules:
     resources: [jobsets]
     verbs: [list, watch]
   - apiGroups: [kubeflow.org]
-    resources: [pytorchjobs, mpijobs]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [list, watch]
   - apiGroups: [ray.io]
     resources: [rayjobs, rayclusters]
@@ -575,13 +575,15 @@ webhooks:
       owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/''
       + owner.kind in ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0]
       + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob",
-      "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+      "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+      "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
       in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
       : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
       "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
       "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
@@ -593,11 +595,13 @@ webhooks:
       || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
       || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
       || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-      || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
+      && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
@@ -607,19 +611,20 @@ webhooks:
       0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"])
       && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-      && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
       "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
       && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
       entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
       && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind
-      in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-      : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-      && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ?
+      object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+      "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''')
+      == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec)
@@ -720,6 +725,46 @@ webhooks:
     - UPDATE
     resources:
     - pytorchjobs
+    scope: Namespaced
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - tfjobs
+    scope: Namespaced
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - xgboostjobs
+    scope: Namespaced
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jaxjobs
+    scope: Namespaced
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - paddlejobs
     scope: Namespaced
   - apiGroups:
     - kubeflow.org
@@ -1030,6 +1075,7 @@ spec:
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
       "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
       "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
@@ -1106,6 +1152,42 @@ spec:
       operations:
       - UPDATE
       resources:
+      - tfjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - xgboostjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - jaxjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - paddlejobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
       - mpijobs
       scope: Namespaced
     - apiGroups:
@@ -1124,7 +1206,8 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
@@ -1138,11 +1221,13 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
       : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
@@ -1156,15 +1241,18 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
       : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
+      || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
@@ -1181,6 +1269,7 @@ spec:
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
       "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
       "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
@@ -1209,6 +1298,7 @@ spec:
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
       "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
       "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
@@ -1278,6 +1368,42 @@ spec:
       operations:
       - UPDATE
       resources:
+      - tfjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - xgboostjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - jaxjobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - paddlejobs
+      scope: Namespaced
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
       - mpijobs
       scope: Namespaced
     - apiGroups:
@@ -1296,7 +1422,8 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
@@ -1310,11 +1437,13 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
       : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
@@ -1328,15 +1457,18 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
       : "''{\"spec\":true}''") + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
       : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
+      || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
       : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
@@ -1353,6 +1485,7 @@ spec:
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
       "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
       "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
@@ -1536,14 +1669,16 @@ spec:
       Put it in the JobSet's own metadata.labels.
   - expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
-      "PyTorchJob", "MPIJob", "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"])
-      || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'',
-      ''ReplicationController''])) || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "Pod"])
+      || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
+      in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']))
+      || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')))'
     message: The label kueue.x-k8s.io/queue-name has no effect on this kind, which
       Gangline does not queue. Submit the work as a supported kind, such as a Job.
   - expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job",
-      "JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "JobSet", "RayJob", "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
+      "PaddleJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
       && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
       || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

@@ -5,6 +5,9 @@ all follow from it. docs/workload-kinds.md says how to add a kind.
 """
 
 from dataclasses import dataclass
+from typing import Self
+
+from gangline_schemas.declarations import Declaration, PodSetPaths
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,26 +21,81 @@ class KindInfo:
     frameworks: tuple[str, ...]
     # Below `spec`. A pod has none, and gets a scheduling gate instead.
     suspend_path: tuple[str, ...] = ("suspend",)
+    # A kind that has none needs an adapter of its own.
+    declaration: Declaration | None = None
+
+    @classmethod
+    def of(cls, declared: Declaration) -> Self:
+        version, kind = declared.api_version, declared.kind
+        plural, path = declared.plural or f"{kind.lower()}s", tuple(declared.suspend.split(".")[1:])
+        return cls(version, kind, plural, (_framework(version, kind),), path, declared)
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
 
+def _framework(api_version: str, kind: str) -> str:
+    return f"{api_version.partition('/')[0]}/{kind.lower()}"
+
+
 def _custom(api_version: str, kind: str, *suspend_path: str) -> KindInfo:
-    framework = f"{api_version.partition('/')[0]}/{kind.lower()}"
-    return KindInfo(api_version, kind, f"{kind.lower()}s", (framework,), suspend_path)
+    frameworks = (_framework(api_version, kind),)
+    return KindInfo(api_version, kind, f"{kind.lower()}s", frameworks, suspend_path)
+
+
+def _kubeflow(version: str, kind: str, operator: str, *pod_sets: PodSetPaths) -> KindInfo:
+    reported = {
+        "running": "status.replicaStatuses.*.active",
+        "succeeded": "status.replicaStatuses.*.succeeded",
+    }
+    declared = Declaration(
+        api_version=f"kubeflow.org/{version}",
+        kind=kind,
+        suspend="spec.runPolicy.suspend",
+        pod_sets=tuple(each.evolve(**reported) for each in pod_sets),
+        ready="Running",
+        suspended="Suspended",
+        succeeded="Succeeded",
+        failed="Failed",
+        priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
+        controller=f"kubeflow.org/{operator}",
+    )
+    return KindInfo.of(declared)
+
+
+def _training(kind: str, specs: str) -> KindInfo:
+    each = PodSetPaths(each=f"spec.{specs}", template="template", count="replicas", default_count=1)
+    return _kubeflow("v1", kind, "training-operator", each)
+
+
+def _mpi_role(role: str, default_count: int) -> PodSetPaths:
+    template, count = (f"spec.mpiReplicaSpecs.{role}.{field}" for field in ("template", "replicas"))
+    return PodSetPaths(name=role, template=template, count=count, default_count=default_count)
 
 
 JOB = KindInfo("batch/v1", "Job", "jobs", ("batch/job",))
 POD = KindInfo("v1", "Pod", "pods", ("pod", "deployment", "statefulset"), ())
 JOB_SET = _custom("jobset.x-k8s.io/v1alpha2", "JobSet", "suspend")
+RAY_JOB = _custom("ray.io/v1", "RayJob", "suspend")
+RAY_CLUSTER = _custom("ray.io/v1", "RayCluster", "suspend")
+MPI_JOB = _kubeflow(
+    "v2beta1",
+    "MPIJob",
+    "mpi-operator",
+    _mpi_role("Launcher", 1).evolve(late="spec.launcherCreationPolicy=WaitForWorkersReady"),
+    _mpi_role("Worker", 0).evolve(optional=True),
+)
 REGISTRY = (
     JOB,
     JOB_SET,
-    _custom("ray.io/v1", "RayJob", "suspend"),
-    _custom("ray.io/v1", "RayCluster", "suspend"),
-    _custom("kubeflow.org/v1", "PyTorchJob", "runPolicy", "suspend"),
-    _custom("kubeflow.org/v2beta1", "MPIJob", "runPolicy", "suspend"),
+    RAY_JOB,
+    RAY_CLUSTER,
+    _training("PyTorchJob", "pytorchReplicaSpecs"),
+    _training("TFJob", "tfReplicaSpecs"),
+    _training("XGBoostJob", "xgbReplicaSpecs"),
+    _training("JAXJob", "jaxReplicaSpecs"),
+    _training("PaddleJob", "paddleReplicaSpecs"),
+    MPI_JOB,
     POD,
 )

@@ -98,7 +98,7 @@ BAD_RULE = {"name": "a", "size": 1, "rules": [{"selector": "workload-type in (jo
         (configuration(integrations={"frameworks": ["kubeflow.org/mxjob"]}), "- kubef", "retired"),
         (configuration(integrations={"frameworks": ["example.org/myjob"]}), "- exam", "remove it"),
         (labelled("CronJob", "batch/v1", {"jobTemplate": job(queue=None)}), keys.QUEUE, "jobTemp"),
-        (labelled("TFJob", "kubeflow.org/v1", TEMPLATE), f"{keys.QUEUE}: team", "not supported"),
+        (labelled("MXJob", "kubeflow.org/v1", TEMPLATE), f"{keys.QUEUE}: team", "not supported"),
         (pod() | {"metadata": {"labels": {GROUP_NAME: "g"}}}, "metadata:", "needs its size"),
         (cluster_queue(group(borrowingLimit=1)), "borrowingLimit: 1", "set cohortName"),
         (cluster_queue(queingStrategy="StrictFIFO"), "queingStrategy", "queueingStrategy?"),

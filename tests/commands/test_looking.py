@@ -187,7 +187,7 @@ def test_status_names_the_listed_kinds_that_run_outside_any_quota(cli, tmp_path)
         await submit(world, configuration(integrations=listed))
 
     text = cli.text("status", "--log", recorded(story, tmp_path / "log.db"))
-    assert "outside any quota: kubeflow.org/tfjob, A.v1.io" in text
+    assert "outside any quota: A.v1.io" in text
 
 
 def test_an_inactive_gang_is_timed_from_its_deactivation(cli, tmp_path):

@@ -160,9 +160,9 @@ def test_doctor_warns_of_kinds_that_run_outside_any_quota(cli, gangline):
     failed, checks = examine(cli, gangline)
     assert (failed, checks["Kinds"]["result"]) == (set(), "warning")
     assert "leaves out batch/job" in checks["Kinds"]["message"]
-    assert "kubeflow.org/tfjob, A.v1.b.io" in checks["Kinds"]["message"]
+    assert "quota: A.v1.b.io" in checks["Kinds"]["message"]
     events = "get", "events", "-n", keys.SYSTEM_NAMESPACE
-    eventually(lambda: "tfjob (it runs outside any quota)" in gangline.kubectl.run(*events))
+    eventually(lambda: "A.v1.b.io (it runs outside any quota)" in gangline.kubectl.run(*events))
     gangline.configure()
 
 

@@ -30,7 +30,7 @@ STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 RUN_FOR = "sim.gangline.io/run-for"
 PINNED = Placement(nodes={"n2": 3})
 # Pods, and how many of them ask for a GPU.
-SIZES = {"Job": (2, 2), "Pod": (1, 1), "RayJob": (4, 2)}
+SIZES = {"Job": (2, 2), "Pod": (1, 1), "RayJob": (4, 2), "JAXJob": (2, 2)}
 
 
 class Gang:

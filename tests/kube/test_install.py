@@ -57,7 +57,7 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     plan = capsys.readouterr().out
     assert "would take over CustomResourceDefinition clusterqueues" in plan
     assert "not honoured: multiKueue" in plan
-    assert "outside any quota: kubeflow.org/tfjob" in plan
+    assert "outside any quota: A.v1.io" in plan
     assert keys.SYSTEM_NAMESPACE not in kubectl.run("get", "namespaces")
 
     kubectl.run("scale", "deployment/kueue-controller-manager", "-nkueue-system", "--replicas=0")

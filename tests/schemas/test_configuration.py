@@ -118,7 +118,7 @@ def test_a_framework_that_kueue_does_not_know_is_refused(name, fix):
 def test_kueues_other_frameworks_are_accepted_and_set_apart():
     listed = "frameworks: [batch/job, kubeflow.org/tfjob], externalFrameworks: [Foo.v1.a.io]"
     got = settings(f"integrations: {{{listed}}}")
-    assert got.unsupported_frameworks == ("kubeflow.org/tfjob", "Foo.v1.a.io")
+    assert got.unsupported_frameworks == ("Foo.v1.a.io",)
 
 
 def test_the_supported_frameworks_are_those_that_are_held():

@@ -5,11 +5,12 @@ from pathlib import Path
 import yaml
 
 from gangline_schemas.gangs import Grant, Slice
+from gangline_schemas.kinds import REGISTRY
 from gangline_schemas.matching import Toleration
 from gangline_workloads.kinds import KINDS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
-CUSTOM_KINDS = ("JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob")
+CUSTOM_KINDS = tuple(kind.kind for kind in REGISTRY if "." in kind.group)
 SPOT = Toleration(key="spot", operator="Exists", effect="NoSchedule")
 ENDED = "2026-01-01T00:00:00Z"
 
@@ -107,5 +108,9 @@ REPORTS = {
         "finished": _ray_job("Complete", jobStatus="SUCCEEDED", endTime=ENDED),
     },
     "PyTorchJob": _kubeflow("Master"),
+    "TFJob": _kubeflow("Chief"),
+    "XGBoostJob": _kubeflow("Master"),
+    "JAXJob": _kubeflow("Master"),
+    "PaddleJob": _kubeflow("Master"),
     "MPIJob": _kubeflow("Launcher"),
 }

@@ -6,7 +6,7 @@ KUEUES_DOCUMENT = """\
 apiVersion: config.kueue.x-k8s.io/v1beta2
 kind: Configuration
 multiKueue: {origin: here}
-integrations: {frameworks: [batch/job, pod, statefulset, kubeflow.org/tfjob]}
+integrations: {frameworks: [batch/job, pod, statefulset], externalFrameworks: [A.v1.io]}
 """
 DEAD_SERVICE = {"name": "kueue-webhook-service", "namespace": "kueue-system"}
 

@@ -118,7 +118,7 @@ async def test_the_map_shows_holders_partitions_and_fragmentation(page, showcase
 async def test_an_occupied_machine_names_its_gang_and_unsupported_kinds_are_warned_of(page):
     log, _ = await history(
         [*pool("own", 1, all=[1, ["", 1]]), flavor("default"), *queue("other", cpu=8)],
-        [configuration(integrations={"frameworks": ["batch/job", "kubeflow.org/tfjob"]})],
+        [configuration(integrations={"externalFrameworks": ["A.v1.io"]})],
         [job("squat", "other", cpu=1)],
     )
     async with live(log) as url:
@@ -126,7 +126,7 @@ async def test_an_occupied_machine_names_its_gang_and_unsupported_kinds_are_warn
         await expect(page.locator(".node .state")).to_have_text("Occupied")
         await expect(page.locator(".node").get_by_role("link")).to_contain_text("squat")
         await page.goto(url)
-        await expect(page.get_by_text("outside any quota: kubeflow.org/tfjob")).to_be_visible()
+        await expect(page.get_by_text("outside any quota: A.v1.io")).to_be_visible()
 
 
 async def test_every_node_is_on_some_page(page):

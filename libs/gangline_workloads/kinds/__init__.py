@@ -1,24 +1,29 @@
 """An adapter for each kind in `gangline_schemas.kinds`: it reads, starts and stops that kind.
 
-A kind's adapter is the Suspendable in this package whose class has the kind's name.
+The kinds that the registry declares as data share one adapter, and the others each have a class.
 """
 
-import pkgutil
-from importlib import import_module
-
 from gangline_kube.cluster import Object
-from gangline_schemas.kinds import POD, REGISTRY
+from gangline_schemas import kinds
+from gangline_workloads.kinds.declared import Declared
+from gangline_workloads.kinds.job import Job
+from gangline_workloads.kinds.jobset import JobSet
 from gangline_workloads.kinds.kind import Kind, workload_name
 from gangline_workloads.kinds.plain_pods import Pod, PodGroup
+from gangline_workloads.kinds.ray import RayCluster, RayJob
 
 __all__ = ["KINDS", "Kind", "kind_of", "workload_name"]
 
-_MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
-_CLASSES = {name: value for module in _MODULES for name, value in vars(module).items()}
-KINDS: dict[str, Kind] = {
-    **{info.kind: _CLASSES[info.kind](info) for info in REGISTRY if info is not POD},
-    **{kind.name: kind for kind in (Pod(), PodGroup())},
-}
+_ADAPTERS: tuple[Kind, ...] = (
+    Job(kinds.JOB),
+    JobSet(kinds.JOB_SET),
+    RayJob(kinds.RAY_JOB),
+    RayCluster(kinds.RAY_CLUSTER),
+    *(Declared(info) for info in kinds.REGISTRY if info.declaration),
+    Pod(),
+    PodGroup(),
+)
+KINDS = {kind.name: kind for kind in _ADAPTERS}
 
 
 def kind_of(obj: Object) -> Kind | None:

@@ -9,6 +9,7 @@ from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.durations import MAX_MS
 from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, InadmissibleReason, PodSet
+from gangline_workloads.kinds.paths import BadWorkload
 from gangline_workloads.options import MAX_SHOWN, read_options
 from gangline_workloads.pod_specs import constraints_of, shape_of, template_of
 
@@ -78,7 +79,8 @@ def within_limit(spec: GangSpec) -> GangSpec:
 
 def unreadable_spec(obj: Object, error: Exception) -> GangSpec:
     queue, user = labels_of(obj).get(keys.QUEUE, ""), annotations_of(obj).get(keys.USER, "")
-    return _unusable_spec(str(queue), str(user), f"Its spec cannot be read: {describe(error)}")
+    lead = "" if isinstance(error, BadWorkload) else "Its spec cannot be read: "
+    return _unusable_spec(str(queue), str(user), lead + describe(error))
 
 
 def _unusable_spec(queue: str, user: str, message: str) -> GangSpec:

@@ -11,10 +11,6 @@ from gangline_schemas.kinds import REGISTRY
 SUPPORTED = tuple(name for kind in REGISTRY for name in kind.frameworks)
 # Accepted all the same, since Kueue's stock configuration lists some of them.
 UNSUPPORTED = (
-    "kubeflow.org/jaxjob",
-    "kubeflow.org/paddlejob",
-    "kubeflow.org/tfjob",
-    "kubeflow.org/xgboostjob",
     "leaderworkerset.x-k8s.io/leaderworkerset",
     "ray.io/rayservice",
     "sparkoperator.k8s.io/sparkapplication",

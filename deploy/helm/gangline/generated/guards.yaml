@@ -100,6 +100,26 @@
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [UPDATE]
+        resources: [tfjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [xgboostjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [jaxjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [paddlejobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
         resources: [mpijobs]
         scope: Namespaced
       - apiGroups: ['']
@@ -113,7 +133,8 @@
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -123,28 +144,29 @@
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
-        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
-        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
+        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
+        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
+        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
-        + ''`, or create it again.'')'}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
+        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -152,16 +174,17 @@
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
-        + ''`, or create it again.'')'}
-    - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))',
-      message: Only Gangline starts a queued workload. Run `gangline why` to see what it waits for., reason: Forbidden}
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+    - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
+        `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] == oldObject.metadata.?annotations[?''gangline.io/stamp'']
         && object.metadata.?annotations[?''gangline.io/grant''] == oldObject.metadata.?annotations[?''gangline.io/grant'']
@@ -172,7 +195,8 @@
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
         (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -231,6 +255,26 @@
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [UPDATE]
+        resources: [tfjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [xgboostjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [jaxjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [paddlejobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
         resources: [mpijobs]
         scope: Namespaced
       - apiGroups: ['']
@@ -244,7 +288,8 @@
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -254,28 +299,29 @@
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
-        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
-        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
+        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
+        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
+        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
-        + ''`, or create it again.'')'}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
+        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -283,16 +329,17 @@
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
-        + ''`, or create it again.'')'}
-    - {expression: '!(request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))',
-      message: Only Gangline starts a queued workload. Run `gangline why` to see what it waits for., reason: Forbidden}
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
+        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+    - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
+        `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
         == oldObject.metadata.?annotations[?''gangline.io/stamp''] && object.metadata.?annotations[?''gangline.io/grant'']
         == oldObject.metadata.?annotations[?''gangline.io/grant''] && object.metadata.?annotations[?''gangline.io/undo'']
@@ -302,7 +349,8 @@
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
         (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -414,16 +462,17 @@
       message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs. Put it in the JobSet's
         own metadata.labels.}
     - {expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
-        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Pod"])
-        || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
-        || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind ==
-        ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob", "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"])
+        || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']))
+        || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which Gangline
         does not queue. Submit the work as a supported kind, such as a Job.'}
     - {expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet", "RayJob",
-        "RayCluster", "PyTorchJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
-        || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "Pod"]) &&
+        (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()) || ((request.kind.kind
+        in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["Job"]))
         && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=

@@ -2,4 +2,4 @@
 batch: [jobs]
 jobset.x-k8s.io: [jobsets]
 ray.io: [rayjobs, rayclusters]
-kubeflow.org: [pytorchjobs, mpijobs]
+kubeflow.org: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]

@@ -48,6 +48,26 @@
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
+        resources: [tfjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [xgboostjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [jaxjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [paddlejobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
         resources: [mpijobs]
         scope: Namespaced
       - apiGroups: ['']
@@ -61,13 +81,15 @@
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -78,25 +100,27 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
+        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
+        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
@@ -164,14 +188,14 @@
           || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''') && (!(request.operation
           == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -205,19 +229,21 @@
           + ((!(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           == '''') && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
           "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
-          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
-          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -235,30 +261,31 @@
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
           value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
           ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
           path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
           ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
           value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
@@ -318,6 +345,26 @@
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
+        resources: [tfjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [xgboostjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [jaxjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [paddlejobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
         resources: [mpijobs]
         scope: Namespaced
       - apiGroups: ['']
@@ -331,13 +378,15 @@
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -348,10 +397,11 @@
         != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
         != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
-        object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
@@ -360,13 +410,14 @@
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
+        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
@@ -432,14 +483,14 @@
           path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -473,19 +524,21 @@
           + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
           "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
-          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
-          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -503,30 +556,31 @@
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
           value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
           ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
           path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
           ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
           value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
@@ -582,6 +636,26 @@
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE]
+        resources: [tfjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [xgboostjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [jaxjobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [paddlejobs]
+        scope: Namespaced
+      - apiGroups: [kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE]
         resources: [mpijobs]
         scope: Namespaced
       - apiGroups: ['']
@@ -595,13 +669,15 @@
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -612,10 +688,11 @@
         != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
         != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ?
-        object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
@@ -624,13 +701,14 @@
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
+        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
@@ -696,14 +774,14 @@
           path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
-          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -737,19 +815,21 @@
           + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
           "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "MPIJob"] ?
-          [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: false}] : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'',
-          value: false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -767,30 +847,31 @@
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
           value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "MPIJob"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"]
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
+          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
           ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
           path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
           ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
           value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-          in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
+          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation

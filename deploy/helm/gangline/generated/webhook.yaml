@@ -18,13 +18,15 @@
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"]
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
         && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
+        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -35,25 +37,27 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && !(request.kind.kind in ["PyTorchJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
+        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
-        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
-        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
+        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
+        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
+        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
+        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
         "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
@@ -125,6 +129,26 @@
       apiVersions: ['*']
       operations: [CREATE, UPDATE]
       resources: [pytorchjobs]
+      scope: Namespaced
+    - apiGroups: [kubeflow.org]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [tfjobs]
+      scope: Namespaced
+    - apiGroups: [kubeflow.org]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [xgboostjobs]
+      scope: Namespaced
+    - apiGroups: [kubeflow.org]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [jaxjobs]
+      scope: Namespaced
+    - apiGroups: [kubeflow.org]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [paddlejobs]
       scope: Namespaced
     - apiGroups: [kubeflow.org]
       apiVersions: ['*']
