@@ -78,7 +78,7 @@ class Reports:
 
     def would_fit(self, ref: Ref, spec: GangSpec) -> tuple[Request, Reason | None]:
         """What a new gang would request, and what it would lack if it preempted nobody."""
-        request = resolve(ref.namespace, spec, {}, self.policies)
+        request = resolve(ref.namespace, spec, {}, self._capacity)
         queue = self._capacity.trees.queues.get(request.cluster_queue or "")
         if queue is None or queue.inactive or request.problem:
             return request, None
@@ -92,7 +92,7 @@ class Reports:
         """Why the API server is sure to refuse a gang's pods, or else is `likely` to."""
         policies = self.policies
         pods = [pod_of(each, policies.limits(namespace), policies) for each in spec.pod_sets]
-        demands = list(resolve(namespace, spec, {}, policies).demands)
+        demands = list(resolve(namespace, spec, {}, self._capacity).demands)
         others = refusals.likely(namespace, spec, policies) if likely else iter(())
         return refusals.certain(namespace, spec, pods, demands, policies) or next(others, None)
 

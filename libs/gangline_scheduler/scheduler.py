@@ -109,6 +109,7 @@ class Scheduler:
             case i.NodeSeen():
                 node = self._cache.nodes.get(seen.name)
                 room = nodes.set_node(node) if node else nodes.drop_node(seen.name)
+                todo.hardware_changed |= room and any(getattr(n, "cards", None) for n in change)
                 if node and drain_taints(node, self._state.policies.settings):
                     todo.review_node(node.name)
         if room:
@@ -127,6 +128,7 @@ class Scheduler:
         if todo.changed_policies:
             todo.reread(policy_changes.take_effect(state, todo.changed_policies))
             todo.changed_policies.clear()
+        todo.follow_hardware()
         return True
 
     def _review_gangs(self) -> bool:

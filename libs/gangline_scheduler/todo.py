@@ -25,6 +25,8 @@ class Todo:
         # Gangs to review, in order, each with whether to read its spec again.
         self.gangs: dict[str, bool] = {}
         self.reread(cache.gangs.keys() | state.ledger.gangs.keys())
+        # Whether the devices that some charges go by have changed.
+        self.hardware_changed = False
         # Pods that may have lost their gang.
         self.pods = {uid for pods in cache.members.values() for uid in pods}
         # Gangs whose gated pods found no room, that have waited too long, and that may be moved.
@@ -40,6 +42,12 @@ class Todo:
 
     def reread(self, uids: Iterable[str]) -> None:
         self.gangs.update(dict.fromkeys(self.by_arrival(uids), True))
+
+    def follow_hardware(self) -> None:
+        if self.hardware_changed:
+            self.hardware_changed = False
+            waiting = (g for g in self._ledger.gangs.values() if g.phase is Phase.WAITING)
+            self.reread(g.uid for g in waiting if _goes_by_hardware(g))
 
     def review_unplaced(self) -> None:
         for uid in sorted(self.unplaced):
@@ -63,3 +71,7 @@ class Todo:
         members = (pod.member for pod in self._cache.pods.values() if pod.node == name)
         for uid in sorted({member.gang for member in members if member}):
             self.review(uid)
+
+
+def _goes_by_hardware(gang: Gang) -> bool:
+    return any(demand.by_flavor is not None for demand in gang.request.demands)

@@ -8,6 +8,7 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import Constraints, Container, PodShape, Template
 from gangline_schemas.matching import NodeTerm, Requirement, Toleration
 from gangline_schemas.quantities import to_amounts
+from gangline_workloads.hami import card_filter
 from gangline_workloads.steering import ADMISSION_GATES, INJECTED_GATES, REQUIRED, affinity_terms
 
 MAIN = "main"
@@ -36,6 +37,7 @@ def constraints_of(template: Object) -> Constraints:
         affinity=tuple(map(_node_term, affinity_terms(spec))) or None,
         tolerations=tuple(map(Toleration.model_validate, spec.get("tolerations") or ())),
         node_name=spec.get("nodeName") or None,
+        cards=card_filter(annotations),
         required_topology=annotations.get(keys.REQUIRED_TOPOLOGY),
         preferred_topology=annotations.get(keys.PREFERRED_TOPOLOGY),
         unmodelled=_unmodelled(spec),

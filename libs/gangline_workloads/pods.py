@@ -12,14 +12,14 @@ from gangline_kube.objects import (
     version_of,
 )
 from gangline_schemas import keys
-from gangline_schemas.inputs import CardUse, Gone, Membership, PodSeen
+from gangline_schemas.inputs import Gone, Membership, PodSeen
 from gangline_schemas.quantities import to_amounts
+from gangline_workloads.hami import cards_of
 from gangline_workloads.pod_health import health_of
 from gangline_workloads.pod_specs import MAIN, shape_of
 from gangline_workloads.steering import ADMISSION_GATES, awaits_pin, has_gate, pinned_to
 
 SOURCE = "Pod"
-ALLOCATED_CARDS = "hami.io/vgpu-devices-allocated"
 _REPORTED_IN = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 _OWNER_UID_LABELS = (
     "jobset.sigs.k8s.io/jobset-uid",
@@ -63,7 +63,7 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
         node=node,
         gated=gated,
         pinned_to=pinned_to(spec) if member and not gated else None,
-        cards=_cards(annotations_of(pod).get(ALLOCATED_CARDS)),
+        cards=cards_of(pod),
         gone_by_ms=time_ms(meta.get("deletionTimestamp")),
         health=health_of(pod) if member else None,
     )
@@ -118,18 +118,3 @@ def _foreign_gang(pod: Object, labels: dict[str, str]) -> str | None:
             return labels[key]
     owner = controller_of(pod) if keys.POD_SET in labels else None
     return owner["uid"] if owner else None
-
-
-def _cards(annotation: str | None) -> tuple[CardUse, ...] | None:
-    """HAMi writes `uuid,type,memory,cores:` for each card, and `;` after each container."""
-    if not annotation:
-        return None
-    cards = [entry.split(",") for entry in annotation.replace(";", ":").split(":") if entry]
-    try:
-        return tuple(
-            CardUse(card=card[0], memory_mib=int(card[2]), cores=int(card[3]))
-            for card in cards
-            if card[0]
-        )
-    except (IndexError, ValueError):
-        return None  # The pod is then counted by its requests, as before HAMi annotated it.

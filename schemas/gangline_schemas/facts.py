@@ -18,6 +18,13 @@ class Demand(Model):
     # What the scheduler will see, and what quota is charged.
     real: Amounts
     charged: Amounts
+    # Set if the charge depends on the size of a card: by flavor, what is more than `charged` there.
+    by_flavor: dict[str, Amounts] | None = None
+
+    def charged_on(self, flavor: str, resource: str) -> int:
+        if self.by_flavor and resource in self.by_flavor.get(flavor, ()):
+            return self.by_flavor[flavor][resource]
+        return self.charged[resource]
 
 
 class Request(Model):

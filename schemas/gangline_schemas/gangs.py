@@ -40,6 +40,24 @@ class PodShape(Model):
     runtime_class: str | None = None
 
 
+class CardFilter(Model):
+    """Which of HAMi's cards a pod takes. A type is any part of a product's name, in upper case."""
+
+    types: tuple[str, ...] = ()
+    not_types: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    not_ids: tuple[str, ...] = ()
+
+    def allows(self, product: str, card_id: str) -> bool:
+        product = product.upper()
+        return (
+            (not self.types or any(part in product for part in self.types))
+            and not any(part in product for part in self.not_types)
+            and (not self.ids or card_id in self.ids)
+            and card_id not in self.not_ids
+        )
+
+
 class Constraints(Model):
     """Where a pod may run."""
 
@@ -47,6 +65,7 @@ class Constraints(Model):
     affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
     node_name: str | None = None
+    cards: CardFilter | None = None
     required_topology: str | None = None
     preferred_topology: str | None = None
     # Names a constraint that we do not model (a volume, pod affinity), so pods are not pinned.

@@ -109,6 +109,8 @@ class Card(Model):
     memory_mib: int
     cores: int
     healthy: bool = True
+    # It keeps the pods that it has, and takes no more.
+    cordoned: bool | None = None
 
 
 class NodeSeen(Seen):

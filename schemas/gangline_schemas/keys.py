@@ -58,6 +58,8 @@ ADMISSION_GATE = "gangline.io/admission"
 
 # Written by HAMi on a node.
 HAMI_CARDS = "hami.io/node-nvidia-register"
+# Set by an administrator on a node, for HAMi.
+HAMI_CORDON = "hami.io/device-cordon"
 
 # On a Workload.
 JOB_UID = "kueue.x-k8s.io/job-uid"

@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from gangline_scheduler.capacity.nodes import Misfit, Role, Slots
+from gangline_schemas.gangs import Container, PodShape
 from gangline_schemas.inputs import CardUse
+from gangline_workloads.hami import ALLOCATED_CARDS, cards_of
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, card, cluster, need, node, pod
 
 
@@ -41,6 +45,7 @@ def test_r22_a_two_card_container_takes_its_share_of_two_distinct_cards():
         ([{GPU: 1, MEMORY: 8000}] * 2, 3),
         ([{GPU: 1, MEMORY: 6000}, {GPU: 1, MEMORY: 18_000}], 2),
         ([{"cpu": 1000}], 32),
+        ([{GPU: 1, MEMORY: 12_000, "nvidia.com/priority": 1}], 4),
     ],
 )
 def test_two_cards_hold_what_fits_on_each(containers, held):
@@ -75,3 +80,38 @@ def test_unreadable_cards_are_set_aside_with_their_reason_and_nothing_else_stops
     nodes = cluster(node("n", cards=[], problem="its card annotation is not JSON"))
     assert nodes.place("g", need(), 1, PACK).detail == "node n: its card annotation is not JSON"
     assert nodes.place("g", need({"cpu": 1}), 1, PACK) == {"n": 1}
+
+
+def test_a_count_alone_takes_all_cores_so_nobody_joins_it():
+    nodes = two_cards()
+    nodes.set_plan("g", [Slots(Role("main"), need(), {"n": 1})])
+    assert sorted(use[1:] for use in nodes.report()[0].cards) == [(0, 0, 0), (1, 24_000, 100)]
+
+
+@pytest.mark.parametrize(("init_mib", "main_mib", "held"), [(12, 6, 4), (6, 8, 6), (12, 0, 4)])
+def test_a_planned_pod_takes_the_peak_of_its_init_containers(init_mib, main_mib, held):
+    init = Container(role="init", limits={GPU: 1, MEMORY: init_mib * 1000})
+    main = Container(limits={GPU: 1, MEMORY: main_mib * 1000} if main_mib else {})
+    like = replace(need(), shape=PodShape(containers=(init, init, main)))
+    assert fitting(two_cards(), like) == held
+
+
+@pytest.mark.parametrize(
+    ("annotation", "exit_code", "held"),
+    [
+        ("a,T,9000,10:;a,T,7000,50:;a,T,2000,20:;", None, {"a": (9000, 50)}),
+        ("a,T,9000,10:;b,T,7000,50:;a,T,2000,20:;", 1, {"a": (9000, 20), "b": (7000, 50)}),
+        ("a,T,9000,10:;b,T,7000,50:;a,T,2000,20:;", 0, {"a": (2000, 20)}),
+        ("a,T,9000,10:;;;", 0, {}),
+        ("a,T,2000,20:;", None, {"a": (2000, 20)}),
+    ],
+)
+def test_a_pod_holds_the_peak_of_its_init_containers_until_they_end(annotation, exit_code, held):
+    state = {} if exit_code is None else {"terminated": {"exitCode": exit_code}}
+    live = {
+        "metadata": {"annotations": {ALLOCATED_CARDS: annotation}},
+        "spec": {"initContainers": [{}, {}], "containers": [{}]},
+        "status": {"initContainerStatuses": [{"state": state}] * 2},
+    }
+    uses = cards_of(live)
+    assert [(use.card, (use.memory_mib, use.cores)) for use in uses] == [*held.items()]

@@ -44,9 +44,15 @@ def flavor(name, fixed=False, **spec):
     return manifest("ResourceFlavor", name, metadata={"annotations": annotations}, spec=spec)
 
 
-def node(name, labels=None, taints=(), **resources):
+def node(name, labels=None, taints=(), cards=None, cordoned="", **resources):
+    """`cards` has the product and the memory of each of HAMi's, by id."""
+    listed = "".join(
+        f"{id},10,{mib},100,{kind},0,true:" for id, (kind, mib) in (cards or {}).items()
+    )
+    marks = {keys.HAMI_CARDS: listed, keys.HAMI_CORDON: cordoned} if cards else {}
+    amounts = take_resources(resources)
     return node_manifest(
-        name, gpus=0, labels=labels, taints=taints, allocatable=take_resources(resources)
+        name, gpus=0, labels=labels, taints=taints, allocatable=amounts, annotations=marks
     )
 
 

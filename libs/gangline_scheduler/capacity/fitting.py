@@ -71,8 +71,9 @@ class Fitter:
         return usage
 
     def per_pod(self, choice: PodSetAssignment, option: Option) -> Usage:
-        charged = self.gang.request.demands[choice.pod_set].charged
-        return {(option.flavors[name], name): charged[name] for name in choice.resources}
+        demand = self.gang.request.demands[choice.pod_set]
+        pairs = ((option.flavors[name], name) for name in choice.resources)
+        return {pair: demand.charged_on(*pair) for pair in pairs}
 
     def fit(self, choices: Choices, options: FitOptions = PLAIN) -> Fit:
         slices: list[Slice] = []
@@ -143,8 +144,7 @@ class Fitter:
                 )
         if shortfalls and not (option.span and room):
             return Fit(shortfalls=tuple(shortfalls))
-        charged = self.gang.request.demands[choice.pod_set].charged
-        amounts = {resource: charged[resource] for resource in choice.resources}
+        amounts = {resource: n for (_, resource), n in self.per_pod(choice, option).items()}
         piece = slice_of(name, room, option, amounts, self.capacity.policies)
         fixed = self.capacity.fixed_flavor(option.flavors.values())
         placed = self._place(piece, fixed, options) if fixed and room else Fit((piece,))

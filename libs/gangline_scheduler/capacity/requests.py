@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from math import ceil
 
+from gangline_scheduler.capacity import shares
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Container, PodShape
 from gangline_schemas.policy import Limits, Settings, Transformation
@@ -11,11 +12,11 @@ from gangline_schemas.policy import Limits, Settings, Transformation
 # Exact until the whole pod is added up, so that rounding happens once.
 Exact = Mapping[str, int | Fraction]
 
-_CARD_COUNTS = ("nvidia.com/gpualloc", "nvidia.com/gpu")
 _CARD_TOTALS = {
     "nvidia.com/gpucores": "nvidia.com/total-gpucores",
     "nvidia.com/gpumem": "nvidia.com/total-gpumem",
 }
+_NO_AMOUNTS = (shares.PERCENTAGE, shares.PRIORITY)
 
 
 def pod_total(shape: PodShape) -> Amounts:
@@ -56,12 +57,24 @@ def total_limits(pod: PodShape) -> Amounts:
     return _add_up(pod.evolve(overhead=None), lambda container: container.limits)
 
 
-def charged_requests(pod: PodShape, settings: Settings, covered: Collection[str]) -> Amounts:
-    """What a pod from `with_defaults` costs."""
+def charged_requests(
+    pod: PodShape, settings: Settings, covered: Collection[str], card_mib: int | None = None
+) -> Amounts:
+    """What a pod from `with_defaults` costs, on HAMi's cards of a size if one is given."""
 
-    def charge(amounts: Amounts) -> Exact:
+    def transformed(amounts: Amounts) -> Exact:
         kept = {r: n for r, n in amounts.items() if not r.startswith(settings.excluded_prefixes)}
         return _transform(kept, settings.transformations or _card_rules(kept, covered))
+
+    def charge(amounts: Amounts) -> Exact:
+        named = {
+            r: n for r, n in transformed(amounts).items() if r in covered or r not in _NO_AMOUNTS
+        }
+        if card_mib is None:
+            return named
+        # A queue need not cover what the pod gets without asking.
+        given = transformed(shares.as_given(amounts, card_mib))
+        return named | {r: n for r, n in given.items() if r in covered}
 
     total = _add_up(pod, lambda container: container.requests, charge)
     return total | {"pods": 1} if "pods" in covered else total
@@ -109,7 +122,7 @@ def _card_rules(amounts: Amounts, covered: Collection[str]) -> list[Transformati
         Transformation(
             input=per_card,
             replace=per_card not in covered,
-            multiply_by=next((name for name in _CARD_COUNTS if name in amounts), None),
+            multiply_by=next((name for name in shares.COUNTS if name in amounts), None),
             outputs={total: "1"},
         )
         for per_card, total in _CARD_TOTALS.items()

@@ -64,7 +64,7 @@ def orphan_facts(step: StepBuffer, pod: PodSeen) -> Iterator[f.Fact]:
     constraints = Constraints(node_selector=member.node_selector)
     pod_set = PodSet(name=member.pod_set, count=1, shape=pod.shape, constraints=constraints)
     spec = GangSpec(queue=member.queue, pod_sets=(pod_set,))
-    request = resolve(pod.namespace, spec, {}, state.policies)
+    request = resolve(pod.namespace, spec, {}, state.capacity)
     if request.cluster_queue is None:
         return
     ref = Ref(kind="Pod", namespace=pod.namespace, name=pod.name)

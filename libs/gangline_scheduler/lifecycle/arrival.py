@@ -21,7 +21,7 @@ def queued(state: SchedulerState, uid: str) -> GangQueued | None:
         attempt=0,
         created_ms=seen.created_ms,
         position=state.cache.first_offsets[uid],
-        request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, state.policies),
+        request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, state.capacity),
     )
 
 

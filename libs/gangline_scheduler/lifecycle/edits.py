@@ -14,7 +14,7 @@ def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
     if not ctx.reread:
         return None
     gang, old = ctx.gang, ctx.gang.request
-    new = resolve(gang.ref.namespace, ctx.seen.spec, ctx.status.needed, ctx.state.policies)
+    new = resolve(gang.ref.namespace, ctx.seen.spec, ctx.status.needed, ctx.state.capacity)
     if new == old:
         ctx.reread = False
         return None

@@ -83,7 +83,7 @@ def _likely_grant(state: SchedulerState, gang: Gang, pods: Sequence[PodSeen]) ->
             for resource in group.resources
             if resource in demand.charged
         }
-        amounts = {resource: demand.charged[resource] for resource in flavors}
+        amounts = {name: demand.charged_on(flavor, name) for name, flavor in flavors.items()}
         piece = slice_of(pod_set.name, demand.count, Option(flavors), amounts, state.policies)
         slices += _on_machines(state, gang, piece, nodes)
     return Grant(cluster_queue=request.cluster_queue or "", slices=tuple(slices))

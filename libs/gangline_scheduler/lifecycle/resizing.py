@@ -158,13 +158,25 @@ def _extra(ctx: GangContext, piece: Slice, pods: Sequence[PodSeen]) -> Amounts |
     # A smaller pod returns nothing if a controller could replace it with one of the full size.
     may_shrink = ctx.gang.ref.kind == "Pod"
     for pod in pods:
-        if _requests(pod.shape.encode()) == admitted:
+        card_mib = _card_mib(ctx, pod)
+        if card_mib is None and _requests(pod.shape.encode()) == admitted:
             continue
-        charged = charged_requests(with_defaults(pod.shape, ()), ctx.settings, piece.flavors)
+        shape = with_defaults(pod.shape, ())
+        charged = charged_requests(shape, ctx.settings, piece.flavors, card_mib)
         for resource in piece.flavors:
             more = charged.get(resource, 0) - piece.amounts.get(resource, 0)
             extra[resource] += more if may_shrink else max(0, more)
     return {resource: amount for resource, amount in sorted(extra.items()) if amount} or None
+
+
+def _card_mib(ctx: GangContext, pod: PodSeen) -> int | None:
+    """The size of the cards that HAMi gave a pod, or may yet give it."""
+    node = ctx.state.cache.nodes.get(pod.node or pod.pinned_to or "")
+    if node is None or not node.cards:
+        return None
+    given = {use.card for use in pod.cards or ()}
+    sizes = [card.memory_mib for card in node.cards if card.id in given]
+    return max(sizes) if sizes else min(card.memory_mib for card in node.cards)
 
 
 @lru_cache(maxsize=1024)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from gangline_ledger.policies import Policies
 from gangline_scheduler.capacity import requests
+from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.quota import CohortTrees
 from gangline_scheduler.queues import refusals
+from gangline_scheduler.queues.card_charges import with_card_charges
 from gangline_scheduler.sizes import MAX_REQUEST_BYTES
 from gangline_schemas import keys
 from gangline_schemas import policy as p
@@ -42,8 +44,9 @@ def priority_of(spec: GangSpec, policies: Policies) -> int | None:
 
 
 def resolve(
-    namespace: str, spec: GangSpec, needed: Mapping[str, int], policies: Policies
+    namespace: str, spec: GangSpec, needed: Mapping[str, int], capacity: Capacity
 ) -> Request:
+    policies = capacity.policies
     local = local_queue(namespace, spec, policies)
     queue = policies.get(p.ClusterQueue, local.cluster_queue) if local else None
     covered = {name for group in queue.groups for name in group.resources} if queue else set()
@@ -53,6 +56,11 @@ def resolve(
         _demand(pod_set, pod, needed, covered, policies)
         for pod_set, pod in zip(spec.pod_sets, pods, strict=True)
     ]
+    if queue:
+        demands = [
+            with_card_charges(demand, pod, pod_set.constraints, queue, capacity)
+            for demand, pod, pod_set in zip(demands, pods, spec.pod_sets, strict=True)
+        ]
     priority = priority_of(spec, policies)
     problems = [
         _missing_class(spec) if priority is None else None,

@@ -16,6 +16,7 @@ from gangline_schemas import keys
 from gangline_schemas.inputs import Card, NodeSeen
 from gangline_schemas.matching import Taint
 from gangline_schemas.quantities import to_amounts
+from gangline_workloads.hami import listed
 
 SOURCE = "Node"
 _MAX_CARDS = 256
@@ -25,7 +26,9 @@ def project_node(node: Object) -> NodeSeen:
     cards, problem = None, None
     if (text := annotations_of(node).get(keys.HAMI_CARDS)) is not None:
         try:
+            cordoned = listed(annotations_of(node).get(keys.HAMI_CORDON))
             cards = _cards(text.strip())
+            cards = tuple(c.evolve(cordoned=True) if c.id in cordoned else c for c in cards)
         except UNREADABLE as error:
             cards = ()
             problem = (

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gangline_scheduler.capacity.nodes.cards import CORES, MEMORY
+from gangline_scheduler.capacity.shares import CORES, MEMORY
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Constraints, PodShape
 from gangline_schemas.inputs import Card, NodeSeen
@@ -75,7 +75,7 @@ class NodeReport(NamedTuple):
         left = [
             (use.card.memory_mib - use.memory_mib, use.card.cores - use.cores)
             for use in self.cards
-            if use.card.healthy and use.slots < use.card.slots
+            if use.card.healthy and not use.card.cordoned and use.slots < use.card.slots
         ]
         left = [(memory_mib, cores) for memory_mib, cores in left if memory_mib > 0 and cores > 0]
         most = {

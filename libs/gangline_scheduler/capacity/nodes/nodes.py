@@ -1,12 +1,13 @@
 """The cluster's nodes, with caches that only ever save time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from gangline_scheduler.capacity.nodes.needs import CardReport, Misfit, Need, NodeReport
-from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, empty_room, total
+from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, total
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import Site, View, domain_of, refusal, site_of
+from gangline_schemas.gangs import CardFilter
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.policy import Packing
 
@@ -18,7 +19,7 @@ class Nodes:
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeSeen] = {}
-        self._occupancy = occupancy = Occupancy(self._touch)
+        self._occupancy = occupancy = Occupancy(self._touch, self._reset)
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
         self._rooms: dict[str, Room] = {}
@@ -26,6 +27,7 @@ class Nodes:
         self._views: dict[bytes, View] = {}
         self._empty_views: dict[bytes, View] = {}
         self._counts: dict[frozenset[tuple[str, str]], int] = {}
+        self._card_sizes: dict[Hashable, int | None] = {}
 
     def set_node(self, node: NodeSeen) -> bool:
         old = self._nodes.get(node.name)
@@ -61,6 +63,7 @@ class Nodes:
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""
+        self._occupancy.learn(need)
         self._occupancy.settle()
         gauge, domains = Gauge(need), set()
         for name, pods in nodes.items():
@@ -104,6 +107,23 @@ class Nodes:
             )
         return self._counts[key]
 
+    def largest_card(
+        self, labels: Mapping[str, str], counts: Collection[str], only: CardFilter | None
+    ) -> int | None:
+        """Its memory in MiB, on the nodes that have these labels and count their cards so."""
+        key = frozenset(labels.items()), frozenset(counts), only
+        if key not in self._card_sizes:
+            sizes = (
+                card.memory_mib
+                for node in self._nodes.values()
+                if node.cards and labels.items() <= node.labels.items()
+                if all(name in node.allocatable for name in counts)
+                for card in node.cards
+                if only is None or only.allows(card.product, card.id)
+            )
+            self._card_sizes[key] = max(sizes, default=None)
+        return self._card_sizes[key]
+
     def report(self) -> list[NodeReport]:
         self._occupancy.settle()
         return [self._report(self._nodes[name]) for name in sorted(self._nodes)]
@@ -129,7 +149,7 @@ class Nodes:
 
     def _hosts(self, need: Need) -> set[str]:
         view, gauge = self._view(self._empty_views, need), Gauge(need)
-        view.refresh(self._nodes, empty_room)
+        view.refresh(self._nodes, self._occupancy.empty_room)
         fitting = (sites for room, sites in view.groups.items() if gauge.capacity(room))
         return {name for sites in fitting for names in sites.values() for name in names}
 
@@ -146,6 +166,7 @@ class Nodes:
         return self._rooms[node.name]
 
     def _view(self, views: dict[bytes, View], need: Need) -> View:
+        self._occupancy.learn(need)
         key = need.constraints.encode() + " ".join(need.levels).encode()
         views[key] = views.pop(key) if key in views else View(need, self._nodes)
         if len(views) > _MAX_VIEWS:
@@ -157,7 +178,12 @@ class Nodes:
         for view in self._views.values():
             view.stale.add(name)
 
+    def _reset(self) -> None:
+        for cache in (self._rooms, self._views, self._empty_views):
+            cache.clear()
+
     def _node_changed(self, name: str) -> None:
+        self._card_sizes.clear()
         self._touch(name)
         self._counts.clear()
         for view in self._empty_views.values():

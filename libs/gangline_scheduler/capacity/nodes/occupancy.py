@@ -27,9 +27,9 @@ class Resident:
         self.pod = pod
         self.node = node
         self.gang = pod.member.gang if pod.member else None
-        self._role = Role(pod.member.pod_set, pod.member.span) if pod.member else None
+        self.role = Role(pod.member.pod_set, pod.member.span) if pod.member else None
         # A terminating pod uses room and fills no slot.
-        self.fills = self._role if pod.gone_by_ms is None else None
+        self.fills = self.role if pod.gone_by_ms is None else None
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -39,7 +39,7 @@ class Resident:
         """The role whose slot it takes. Nothing replaces a pod of an emptying attempt."""
         member = self.pod.member
         if member and emptying is not None and member.attempt in (None, emptying):
-            return self._role
+            return self.role
         return self.fills
 
     @property
@@ -61,6 +61,8 @@ class Use(NamedTuple):
     amounts: Amounts
     pods: int
     shape: PodShape
+    # What was planned for them, which says more than a pod does.
+    need: Need | None
     cards: tuple[CardUse, ...] | None = None
 
 
@@ -71,8 +73,10 @@ def gang_of(plan_key: str) -> str:
 class Occupancy:
     """What bound pods and planned slots take on each node."""
 
-    def __init__(self, on_change: Callable[[str], None]) -> None:
-        self._on_change = on_change
+    def __init__(self, on_change: Callable[[str], None], on_reset: Callable[[], None]) -> None:
+        """`on_change` is told of a node whose room is out of date, and `on_reset` when all are."""
+        self._on_change, self._on_reset = on_change, on_reset
+        self._named_cards: set[str] = set()
         self._pods: dict[str, Resident] = {}
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._pods_by_gang: dict[str, dict[str, Resident]] = {}
@@ -120,15 +124,20 @@ class Occupancy:
 
         `emptying` is the attempt whose pods are going for good, and so need no room beside them.
         """
+        before = self._admitted(key)
         self._emptying.pop(key, None)
         if emptying is not None:
             self._emptying[key] = emptying
+        for each in slots:
+            self.learn(each.need)
         if slots:
             own = tuple(each._replace(nodes=dict(each.nodes)) for each in slots)
             self._plans.setdefault(gang_of(key), {})[key] = own
         else:
             _unfile(self._plans, gang_of(key), key)
         self._recount(key)
+        if any(each.need.constraints.cards for each in (*before, *slots)):
+            self._pods_changed(key)
         self._hold(key)
 
     def hide(self, gang: str, attempt: int | None = None) -> None:
@@ -141,9 +150,19 @@ class Occupancy:
         self._gang_changed(gang)
 
     def _gang_changed(self, gang: str) -> None:
+        self._pods_changed(gang)
+        self._hold(gang)
+
+    def _pods_changed(self, gang: str) -> None:
         for resident in self._pods_by_gang.get(gang, {}).values():
             self._on_change(resident.node)
-        self._hold(gang)
+
+    def learn(self, need: Need) -> None:
+        """Rooms leave out what tells devices apart until some need asks, so that most are equal."""
+        only = need.constraints.cards
+        if only and (new := {*only.ids, *only.not_ids} - self._named_cards):
+            self._named_cards |= new
+            self._on_reset()
 
     def settle(self) -> None:
         """Brings held slots up to date with the pods. Call it before reading."""
@@ -177,11 +196,13 @@ class Occupancy:
         for resident in self._residents(node):
             pod = resident.pod
             holder = resident.gang or f"{pod.namespace}/{pod.name}"
-            yield Use(holder, resident.amounts, 1, pod.shape, pod.cards)
+            yield Use(
+                holder, resident.amounts, 1, pod.shape, self._planned_for(resident), pod.cards
+            )
         for key, holds in self._holds_by_node.get(node, {}).items():
             for need, pods in holds:
                 if pods:
-                    yield Use(gang_of(key), need.real, pods, need.shape)
+                    yield Use(gang_of(key), need.real, pods, need.shape, need)
 
     def room(self, node: NodeSeen, gang: str | None = None) -> Room:
         """The node's room as this gang finds it, or as a stranger to the node does."""
@@ -195,7 +216,27 @@ class Occupancy:
             if gang_of(key) != gang:
                 shared = True
                 claimed |= any(hold.need.exclusive for hold in holds)
-        return Room(node.allocatable, total(uses), _deck(node, uses), claimed, shared)
+        return Room(node.allocatable, total(uses), self._deck(node, uses), claimed, shared)
+
+    def empty_room(self, node: NodeSeen) -> Room:
+        return Room(node.allocatable, {}, self._deck(node, ()))
+
+    def _deck(self, node: NodeSeen, uses: Sequence[Use]) -> Deck | None:
+        if node.cards is None:
+            return None
+        assigned: list[CardUse] = []
+        pending: list[Ask] = []
+        for use in uses:
+            if use.cards is not None:
+                assigned += use.cards
+            else:
+                only = use.need.constraints.cards if use.need else None
+                pending += asks_of(use.shape, only) * use.pods
+        return deck_of(node.cards, assigned, pending, self._named_cards)
+
+    def _planned_for(self, resident: Resident) -> Need | None:
+        plan = self._admitted(resident.gang or "")
+        return next((slots.need for slots in plan if slots.role == resident.role), None)
 
     def _residents(self, node: str) -> list[Resident]:
         residents = self._pods_by_node.get(node, {}).values()
@@ -285,23 +326,6 @@ def total(uses: Sequence[Use]) -> Amounts:
                 amounts[name] = amounts.get(name, 0) + amount * use.pods
         amounts["pods"] = amounts.get("pods", 0) + use.pods
     return amounts
-
-
-def empty_room(node: NodeSeen) -> Room:
-    return Room(node.allocatable, {}, _deck(node, ()))
-
-
-def _deck(node: NodeSeen, uses: Sequence[Use]) -> Deck | None:
-    if node.cards is None:
-        return None
-    assigned: list[CardUse] = []
-    pending: list[Ask] = []
-    for use in uses:
-        if use.cards:
-            assigned += use.cards
-        else:
-            pending += asks_of(use.shape) * use.pods
-    return deck_of(node.cards, assigned, pending)
 
 
 def _unfile(index: dict[str, dict[str, T]], outer: str, inner: str) -> None:

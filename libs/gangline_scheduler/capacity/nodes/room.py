@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from gangline_scheduler.capacity.nodes.cards import PER_CARD, Deck, asks_of, pods_held, shortages
+from gangline_scheduler.capacity.nodes.cards import Deck, asks_of, pods_held, shortages
 from gangline_scheduler.capacity.nodes.needs import Need
+from gangline_scheduler.capacity.shares import PER_CARD, PRIORITY
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import MAX_PODS
 from gangline_schemas.policy import Packing
@@ -35,7 +36,7 @@ class Gauge:
 
     def __init__(self, need: Need) -> None:
         self.exclusive = need.exclusive
-        self.asks = asks_of(need.shape)
+        self.asks = asks_of(need.shape, need.constraints.cards)
         self._amounts = {name: n for name, n in need.real.items() if n > 0} | {"pods": 1}
         self._wants_device = any(map(is_device, self._amounts))
 
@@ -90,7 +91,7 @@ class Gauge:
         for name, amount in self._amounts.items():
             size = room.allocatable.get(name)
             if size is None:
-                if name in PER_CARD and room.deck is not None:
+                if name == PRIORITY or (name in PER_CARD and room.deck is not None):
                     continue
                 size = MAX_PODS if name == "pods" else 0
             limits[name] = max(0, (size - room.requested.get(name, 0)) // amount)
