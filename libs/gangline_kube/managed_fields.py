@@ -1,4 +1,4 @@
-"""Giving up Gangline's claim to fields, so that a server-side apply does not conflict with it."""
+"""Who wrote an object's fields, and giving up Gangline's claim to those that an apply sets."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,32 @@ from gangline_schemas.keys import FIELD_MANAGER
 log = structlog.get_logger()
 
 _TRIES = 3
+_NAMED = 3
+
+
+def manager_of(obj: Object, *path: str) -> str | None:
+    """The field manager that set a field. Several own it if they applied the same value."""
+    fields = [f"f:{field}" for field in path]
+    return _names([e for e in _writes(obj) if dig(e, "fieldsV1", *fields) is not None])
+
+
+def latest_write(obj: Object) -> tuple[str | None, str] | None:
+    """Its field manager and its time, which is in whole seconds."""
+    entries = _writes(obj)
+    time = max((entry.get("time") or "" for entry in entries), default="")
+    return (
+        (_names([entry for entry in entries if entry.get("time") == time]), time) if time else None
+    )
+
+
+def _writes(obj: Object) -> list[Object]:
+    entries = obj["metadata"].get("managedFields") or ()
+    return [entry for entry in entries if not entry.get("subresource")]
+
+
+def _names(entries: list[Object]) -> str | None:
+    names = {entry["manager"] for entry in entries if entry.get("manager")}
+    return " or ".join(sorted(names)[:_NAMED]) or None
 
 
 async def disown(

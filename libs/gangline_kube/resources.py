@@ -28,4 +28,6 @@ TOPOLOGIES = Resource(KUEUE_VERSION, "Topology", "topologies", namespaced=False)
 WORKLOAD_PRIORITY_CLASSES = Resource(
     KUEUE_VERSION, "WorkloadPriorityClass", "workloadpriorityclasses", namespaced=False
 )
+BUDGETS = Resource("gangline.io/v1alpha1", "Budget", "budgets", namespaced=False)
+QUOTA_BOOSTS = Resource("gangline.io/v1alpha1", "QuotaBoost", "quotaboosts", namespaced=False)
 MACHINE_POOLS = Resource("gangline.io/v1alpha1", "MachinePool", "machinepools", namespaced=False)

@@ -6,15 +6,18 @@ from itertools import chain
 from pydantic import Field, TypeAdapter
 
 from gangline_ledger import lifecycle, tally
+from gangline_ledger.allowances import Allowances, Standing
 from gangline_ledger.backoffs import Backoff, Backoffs
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.policies import Policies
+from gangline_ledger.usage.spending import SavedSpending, Spending
 from gangline_schemas import facts as f
 from gangline_schemas.base import Model
 from gangline_schemas.journal import Step
-from gangline_schemas.policy import Policy
+from gangline_schemas.policy import Flavor, Policy
 
 _GANG = TypeAdapter(Gang)
+_Spends = f.GangStarted | f.GangAdopted | f.GangReshaped | f.GangReleased
 
 
 class _Rest(Model):
@@ -23,6 +26,8 @@ class _Rest(Model):
     refused: tuple[tuple[str, str, str], ...]
     set_aside: dict[str, f.RecordsSetAside] = Field(default_factory=dict)
     backoffs: dict[str, Backoff] | None = None
+    allowances: tuple[Standing, ...] | None = None
+    spending: SavedSpending | None = None
 
 
 class Ledger:
@@ -34,6 +39,7 @@ class Ledger:
         self.backoffs = Backoffs()
         self.admissions = 0
         self.tally = tally.Tally()
+        self.spending = Spending()
         # By topic, the latest record set aside, with the count of all of them.
         self.set_aside: dict[str, f.RecordsSetAside] = {}
 
@@ -45,6 +51,12 @@ class Ledger:
         match fact:
             case f.PolicyChanged():
                 self.policies.put(fact.kind, fact.name, fact.new)
+                if isinstance(fact.new, Flavor):
+                    self.spending.reprice(fact.name, fact.new.hourly_prices, now_ms)
+            case f.BudgetSpent() | f.BudgetOpened() | f.BoostChanged():
+                self.policies.allowances.apply(fact)
+            case f.GpusCounted():
+                pass
             case f.PolicyRefused():
                 self.policies.refused[fact.kind, fact.name] = fact.problem
             case f.RecordsSetAside():
@@ -55,7 +67,28 @@ class Ledger:
                 self.gangs[fact.gang] = self.backoffs.inherited_by(lifecycle.begin(fact, now_ms))
             case _:
                 self._advance(fact, now_ms)
-        self.tally.apply(fact, now_ms)
+        if isinstance(fact, _Spends):
+            before = self.tally.holdings.get(fact.gang)
+            self.tally.apply(fact, now_ms)
+            self._spend(before, self.tally.holdings.get(fact.gang), fact, now_ms)
+        else:
+            self.tally.apply(fact, now_ms)
+
+    def _spend(
+        self, before: tally.Holding | None, after: tally.Holding | None, fact: _Spends, now_ms: int
+    ) -> None:
+        holding = after or before
+        if holding is None or holding.started_ms is None or holding.admission.unrequested is None:
+            return
+        if isinstance(fact, f.GangStarted | f.GangAdopted):
+            since_ms, change = holding.started_ms, holding.charges + holding.unrequested
+        else:
+            since_ms, change = fact.billing.at_ms, fact.billing.charges
+            change += after.unrequested if after else ()
+            change += (
+                tuple(c.evolve(amount=-c.amount) for c in before.unrequested) if before else ()
+            )
+        self.spending.charge(holding.admission, change, self.tally.prices, since_ms, now_ms)
 
     def _advance(self, fact: f.AnyGangFact, now_ms: int) -> None:
         if fact.gang not in self.gangs:
@@ -98,6 +131,8 @@ class Ledger:
             refused=tuple((*key, why) for key, why in sorted(self.policies.refused.items())),
             set_aside=dict(sorted(self.set_aside.items())),
             backoffs=dict(sorted(self.backoffs.by_owner.items())) or None,
+            allowances=tuple(self.policies.allowances) or None,
+            spending=self.spending.save(),
         )
         gangs = [self.gangs[uid] for uid in sorted(self.gangs)]
         parts = (tally.TAG, self.tally.save()), (b"ledger ", rest)
@@ -106,18 +141,21 @@ class Ledger:
 
     @classmethod
     def load(cls, lines: Iterable[bytes]) -> "Ledger":
-        ledger = cls()
+        ledger, tally_line = cls(), b""
         for line in lines:
             tag, _, data = line.partition(b" ")
             if tag == b"gang":
                 gang = _GANG.validate_json(data)
                 ledger.gangs[gang.uid] = gang
             elif line.startswith(tally.TAG):
-                ledger.tally = tally.Tally.load([line])
+                tally_line = line
             elif tag == b"ledger":
                 rest = _Rest.model_validate_json(data)
                 ledger.admissions, ledger.set_aside = rest.admissions, dict(rest.set_aside)
+                ledger.tally = tally.Tally.load([tally_line, line])
                 ledger.backoffs = Backoffs(rest.backoffs)
+                ledger.policies.allowances = Allowances(rest.allowances or ())
+                ledger.spending = Spending(rest.spending)
                 for policy in rest.policies:
                     ledger.policies.put(policy.kind, policy.name, policy)
                 ledger.policies.refused = {(kind, name): why for kind, name, why in rest.refused}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from gangline_ledger.allowances import Allowances
 from gangline_schemas.policy import LimitRange, Limits, Named, Policy, ResourceQuota, Settings
 
 P = TypeVar("P", bound=Named)
@@ -16,6 +17,7 @@ class Policies:
         self.settings = _DEFAULTS
         # (kind, name) to what is wrong with its latest version.
         self.refused: dict[tuple[str, str], str] = {}
+        self.allowances = Allowances()
         self._by_key: dict[tuple[str, str], Policy] = {}
         self._by_type: dict[type[Named], dict[str, Any]] = {}
         self._by_namespace: dict[tuple[type[Named], str], dict[str, Any]] = {}

@@ -1,9 +1,16 @@
 """Reasons and facts in words. Events, statuses, commands and the web page all use these."""
 
-from datetime import UTC, datetime
 from typing import assert_never
 
 from gangline_ledger.charges import flavors_of, usage_of
+from gangline_ledger.policy_wording import (
+    by_whom,
+    describe_boost,
+    describe_policy_change,
+    describe_spending,
+    describe_spent,
+)
+from gangline_ledger.policy_wording import timestamp as timestamp
 from gangline_schemas import facts as f
 from gangline_schemas.durations import format_duration
 from gangline_schemas.gangs import Slice
@@ -32,11 +39,6 @@ _STOPS = {
     Stop.NODE_DRAINING: "one of its nodes is being drained",
     Stop.REPLACED: "better capacity is free and reserved for it",
 }
-
-
-def timestamp(at_ms: int) -> str:
-    """RFC 3339 in whole seconds, as Kubernetes writes times."""
-    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def counted(count: int, noun: str) -> str:
@@ -132,7 +134,7 @@ def _cut_short(billing: f.Billing) -> str:
 def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
     match fact:
         case f.GangQueued() | f.GangChanged():
-            verb = "queued" if isinstance(fact, f.GangQueued) else "changed; now"
+            verb = "queued" if isinstance(fact, f.GangQueued) else f"changed{by_whom(fact.by)}; now"
             pods = counted(sum(pod_set.count for pod_set in fact.request.spec.pod_sets), "pod")
             return f"{verb} in {fact.request.spec.queue}: {pods}, priority {fact.request.priority}"
         case f.GangDeferred():
@@ -186,9 +188,9 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangRequeued():
             return f"sent to the back of the queue ({fact.after})"
         case f.GangDeactivated():
-            return f"deactivated: {describe_deactivation(fact.why)}"
+            return f"deactivated: {describe_deactivation(fact.why)}{by_whom(fact.by)}"
         case f.GangReactivated():
-            return "reactivated"
+            return f"reactivated{by_whom(fact.by)}"
         case f.GangEnded(outcome="Stray"):
             return "outlives its gang, and is charged until it is gone"
         case f.GangEnded(outcome="Unknown"):
@@ -196,8 +198,21 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangEnded():
             return _detailed(fact.outcome.lower(), fact.detail)
         case f.PolicyChanged():
-            verb = "created" if fact.old is None else "deleted" if fact.new is None else "changed"
-            return f"{fact.kind} {fact.name} {verb}"
+            return describe_policy_change(fact)
+        case f.BudgetSpent():
+            used = describe_spending(fact.budget, fact.hours, fact.cost)
+            return f"{describe_spent(fact)}; {used}"
+        case f.BudgetOpened():
+            return f"Budget {fact.name} holds no gang back any more"
+        case f.BoostChanged():
+            return describe_boost(fact)
+        case f.GpusCounted():
+            counts = (
+                f"{fact.installed.get(name, 0)} {name}, with"
+                f" {fact.outside.get(name, 0)} held outside any queue"
+                for name in fact.installed | fact.outside
+            )
+            return f"the nodes have {'; '.join(counts) or 'no GPUs'}"
         case f.PolicyRefused():
             return f"{fact.kind} {fact.name} refused: {fact.problem}"
         case f.RecordsSetAside():

@@ -54,6 +54,15 @@ async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
             yield row
 
 
+async def latest_tally(log: Log) -> Tally:
+    base = await snapshots.latest(log)
+    tally = Tally.load(base)
+    async for step in Cursor(log, base.fence).steps():
+        for fact in step.facts:
+            tally.apply(fact, step.time_ms)
+    return tally
+
+
 def _billed(tally: Tally, lives: SecondLives, step: Step) -> list[UsageRow]:
     rows = fold(tally, step)[1]
     repeats = lives.among(step, rows)

@@ -4,6 +4,7 @@
 nodes. The estimates and `ForwardSimulation` forecast.
 """
 
+from gangline_scheduler.allowances.references import reference_problem
 from gangline_scheduler.capacity.nodes import NodeReport, Nodes
 from gangline_scheduler.forecast.estimates import Estimate, estimate_starts, estimate_submission
 from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange
@@ -36,5 +37,6 @@ __all__ = [
     "decode",
     "estimate_starts",
     "estimate_submission",
+    "reference_problem",
     "reports_on",
 ]

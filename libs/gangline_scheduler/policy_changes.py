@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gangline_ledger.gang import Gang
+from gangline_scheduler.allowances.references import reference_problem
 from gangline_scheduler.capacity.pools import pool_problem
 from gangline_scheduler.sizes import MAX_POLICY_BYTES
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas import facts as f
-from gangline_schemas.policy import Pool
+from gangline_schemas.documents import format_path
+from gangline_schemas.policy import Boost, Budget, Pool
 
 Key = tuple[str, str]
 
@@ -17,18 +19,22 @@ STRUCTURAL = frozenset(
 )
 # The kinds that bear on the gangs of one namespace.
 _NAMESPACED = ("Namespace", "LocalQueue", "LimitRange", "ResourceQuota")
+_DEPENDANTS = {
+    "ResourceFlavor": ("MachinePool",),
+    "MachinePool": ("MachinePool",),
+    "ClusterQueue": ("Budget", "QuotaBoost"),
+}
 
 
 def dependants(changed: Iterable[Key], known: Iterable[Key]) -> set[Key]:
-    """A pool is checked against the flavors and the other pools."""
-    if any(kind in ("ResourceFlavor", "MachinePool") for kind, _ in changed):
-        return {key for key in known if key[0] == "MachinePool"}
-    return set()
+    """The objects that are checked against those that have changed."""
+    kinds = {dependant for kind, _ in changed for dependant in _DEPENDANTS.get(kind, ())}
+    return {key for key in known if key[0] in kinds} if kinds else set()
 
 
 def order(key: Key) -> tuple[bool, Key]:
-    """Pools go last, after the flavors that they name."""
-    return key[0] == "MachinePool", key
+    """Pools, budgets and boosts go last, after the objects that they name."""
+    return key[0] in ("MachinePool", "Budget", "QuotaBoost"), key
 
 
 def policy_facts(state: SchedulerState, key: Key) -> Iterator[f.Fact]:
@@ -41,8 +47,11 @@ def policy_facts(state: SchedulerState, key: Key) -> Iterator[f.Fact]:
         new, problem = old, problem or excess
     if isinstance(new, Pool) and (conflict := pool_problem(new, policies)):
         new, problem = old, problem or conflict
+    if isinstance(new, Budget | Boost) and (fault := reference_problem(new, policies)):
+        new, problem = old, problem or f"{format_path(fault[0])}: {fault[1]}"
     if new != old or (key in policies.refused and not problem):
-        yield f.PolicyChanged(kind=kind, name=name, old=old, new=new)
+        by = seen.edit.manager if seen and seen.edit else None
+        yield f.PolicyChanged(kind=kind, name=name, old=old, new=new, by=by)
     if problem and policies.refused.get(key) != problem:
         yield f.PolicyRefused(kind=kind, name=name, problem=problem)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gangline_ledger import lifecycle
 from gangline_ledger.charges import FlavorResource
 from gangline_ledger.gang import Gang
+from gangline_scheduler.allowances import budgets
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
 from gangline_scheduler.capacity.nodes import NodeReport
@@ -20,7 +21,7 @@ from gangline_scheduler.state.stored import StoredState
 from gangline_schemas import inputs as i
 from gangline_schemas.facts import GangQueued, Request
 from gangline_schemas.gangs import GangSpec, Machine, Ref, Slice
-from gangline_schemas.policy import ClusterQueue, Pool, Quota
+from gangline_schemas.policy import Budget, ClusterQueue, Pool, Quota
 from gangline_schemas.reasons import Reason
 
 
@@ -102,6 +103,10 @@ class Reports:
 
     def queues(self) -> dict[str, QueueReport]:
         return {name: self._report(queue) for name, queue in self._capacity.trees.queues.items()}
+
+    def budgets(self, now_ms: int) -> list[budgets.BudgetReport]:
+        ledger = self._state.ledger
+        return [budgets.report(ledger, budget, now_ms) for budget in self.policies.all(Budget)]
 
     def cohort_share(self, name: str) -> float | None:
         cohort = self._capacity.trees.cohorts.get(name)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gangline_ledger.gang import ORPHAN_PREFIX, Phase
 from gangline_scheduler import policy_changes
+from gangline_scheduler.allowances.limits import TimedLimits
 from gangline_scheduler.capacity.limits import check_admission
 from gangline_scheduler.cycle.cycle import Cycle
 from gangline_scheduler.cycle.replacement import replace_if_better
@@ -19,6 +20,7 @@ from gangline_scheduler.lifecycle.table import next_fact
 from gangline_scheduler.reports import Reports
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.cache import Change
+from gangline_scheduler.state.gpus import GpuCount
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.stored import Input, StoredState, set_aside
 from gangline_scheduler.todo import Todo
@@ -40,6 +42,7 @@ class Scheduler:
         self._gangs, self._cache, self._todo = stored.ledger.gangs, stored.cache, Todo(stored)
         self._state = SchedulerState(stored, on_room=self._todo.review_unplaced)
         self._step = StepBuffer(self._state, 0)
+        self._limits, self._gpus = TimedLimits(self._state), GpuCount(stored.cache)
         self.reports = Reports(self._state)
         self._finished = False
 
@@ -70,6 +73,7 @@ class Scheduler:
             and self._follow_policy()
             and self._review_gangs()
             and self._charge_orphans()
+            and self._follow_limits()
             and self._admit()
             and self._expire_waits()
         )
@@ -82,7 +86,10 @@ class Scheduler:
                 continue
             for change in self._cache.observe(record, offset):
                 self._notice(change)
-            if isinstance(record, i.Due | i.WriteRefused):
+                self._gpus.notice(change)
+            if isinstance(record, i.Due) and record.timer is i.Timer.ALLOWANCE:
+                self._limits.notice_due(record.at_ms)
+            elif isinstance(record, i.Due | i.WriteRefused):
                 self._todo.review(record.gang)
             if isinstance(record, i.Due) and record.timer in _OPENINGS and record.gang in gangs:
                 self._state.wake_for(gangs[record.gang])
@@ -127,8 +134,11 @@ class Scheduler:
                 todo.changed_policies.append(key)
         if todo.changed_policies:
             todo.reread(policy_changes.take_effect(state, todo.changed_policies))
+            self._limits.follow_policy(kind for kind, _ in todo.changed_policies)
             todo.changed_policies.clear()
         todo.follow_hardware()
+        if counted := self._gpus.news(state.ledger.tally):
+            self._step.record(counted)
         return True
 
     def _review_gangs(self) -> bool:
@@ -179,6 +189,11 @@ class Scheduler:
                 if orphan := self._gangs.get(ORPHAN_PREFIX + uid):
                     self._review(GangContext(self._step, orphan))
         return True
+
+    def _follow_limits(self) -> bool:
+        for uid in self._todo.by_arrival(self._limits.run(self._step)):
+            self._todo.review(uid)
+        return not self._step.full and self._review_gangs()
 
     def _admit(self) -> bool:
         state, todo = self._state, self._todo

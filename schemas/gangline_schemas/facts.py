@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
 from gangline_schemas.gangs import Charge, GangSpec, Grant, Pin, Ref, Slice
-from gangline_schemas.policy import Policy
+from gangline_schemas.policy import Budget, Policy
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Shortfall
 
 
@@ -50,6 +50,9 @@ class Billing(Model):
     charges: tuple[Charge, ...]
     # Set when its pods went unseen, at some time from `at_ms` to this. That time is not billed.
     unknown_until_ms: int | None = None
+    # What its whole machines have beyond its charges, which is billed too from `at_ms` on. None in
+    # the first scheduler's steps, whose attempts count towards no budget.
+    unrequested: tuple[Charge, ...] | None = None
 
 
 class About(TypedDict):
@@ -83,6 +86,8 @@ class GangChanged(GangFact):
 
     type: Literal["GangChanged"] = "GangChanged"
     request: Request
+    # For a new priority class, the field manager that set it.
+    by: str | None = None
 
 
 class GangDeferred(GangFact):
@@ -260,12 +265,16 @@ class GangDeactivated(GangFact):
     why: Deactivation
     # The last `gangline release` seen, so that only a later one reactivates it.
     release: str | None = None
+    # The field manager that made the change, if Kubernetes names one.
+    by: str | None = None
 
 
 class GangReactivated(GangFact):
     """A deactivated gang may be admitted again."""
 
     type: Literal["GangReactivated"] = "GangReactivated"
+    # The field manager that made the change, if Kubernetes names one.
+    by: str | None = None
 
 
 Outcome = Literal["Succeeded", "Failed", "Unknown", "Deleted", "Stray"]
@@ -289,6 +298,8 @@ class PolicyChanged(Model):
     name: str
     old: Policy | None = None
     new: Policy | None = None
+    # The field manager that made the change, if Kubernetes names one.
+    by: str | None = None
 
 
 class PolicyRefused(Model):
@@ -298,6 +309,50 @@ class PolicyRefused(Model):
     kind: str
     name: str
     problem: str
+
+
+class BudgetSpent(Model):
+    """A budget holds new gangs back until it renews."""
+
+    type: Literal["BudgetSpent"] = "BudgetSpent"
+    kind: Literal["Budget"] = "Budget"
+    name: str
+    budget: Budget
+    until_ms: int
+    # What had been used, for each limit that is reached.
+    hours: dict[str, str]
+    cost: str | None = None
+
+
+class BudgetOpened(Model):
+    """A spent budget has renewed, or was raised or deleted."""
+
+    type: Literal["BudgetOpened"] = "BudgetOpened"
+    kind: Literal["Budget"] = "Budget"
+    name: str
+
+
+class BoostChanged(Model):
+    """What a boost adds to its queue's nominal quota from now on."""
+
+    type: Literal["BoostChanged"] = "BoostChanged"
+    kind: Literal["QuotaBoost"] = "QuotaBoost"
+    name: str
+    cluster_queue: str
+    extra: tuple[Charge, ...]
+    until_ms: int
+    # Once it has ended, `extra` is what the gangs that were admitted by `until_ms` still hold.
+    ended: bool = False
+
+
+class GpusCounted(Model):
+    """The nodes' GPUs changed, or those that pods of no gang hold."""
+
+    type: Literal["GpusCounted"] = "GpusCounted"
+    kind: Literal["Cluster"] = "Cluster"
+    name: Literal["gpus"] = "gpus"
+    installed: Amounts
+    outside: Amounts
 
 
 class RecordsSetAside(Model):
@@ -340,6 +395,8 @@ AnyGangFact = (
     | GangReactivated
     | GangEnded
 )
+AllowanceFact = BudgetSpent | BudgetOpened | BoostChanged
 Fact = Annotated[
-    AnyGangFact | PolicyChanged | PolicyRefused | RecordsSetAside, Field(discriminator="type")
+    AnyGangFact | PolicyChanged | PolicyRefused | AllowanceFact | GpusCounted | RecordsSetAside,
+    Field(discriminator="type"),
 ]

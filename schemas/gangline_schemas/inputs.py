@@ -92,12 +92,20 @@ class Gone(Seen):
     health: PodHealth | None = None
 
 
+class Edit(Model):
+    """The latest write to an object, by its managedFields."""
+
+    manager: str | None = None
+    time: str
+
+
 class PolicySeen(Seen):
     """`source` is the policy's kind and `uid` its name. A bad one has only a problem."""
 
     type: Literal["PolicySeen"] = "PolicySeen"
     policy: Policy | None = None
     problem: str | None = None
+    edit: Edit | None = None
 
 
 class Card(Model):
@@ -218,6 +226,8 @@ class GangSeen(Seen):
     created_ms: int
     spec: GangSpec
     status: GangStatus
+    # By key, the field managers of its hold, its release and its priority class.
+    managers: dict[str, str] | None = None
 
 
 class SpecActiveSeen(Seen):
@@ -228,6 +238,8 @@ class SpecActiveSeen(Seen):
     namespace: str | None = None
     active: bool
     deactivation: int | None = None
+    # The field manager of `spec.active`.
+    manager: str | None = None
 
 
 class Timer(StrEnum):
@@ -245,6 +257,8 @@ class Timer(StrEnum):
     REPLACE = "Replace"
     ROLLOUT = "Rollout"
     CLEANUP = "Cleanup"
+    # A budget renews or a boost ends. Its report has the object's KIND/NAME in place of a gang.
+    ALLOWANCE = "Allowance"
 
 
 class Due(Input):

@@ -30,6 +30,7 @@ RELEASE = "gangline.io/release"
 # Set by an administrator on a flavor, a ClusterQueue or a namespace.
 CAPACITY = "gangline.io/capacity"
 HOURLY_PRICE = "gangline.io/hourly-price"
+PRICE_CORRECTIONS = "gangline.io/price-corrections"
 BACKFILL = "gangline.io/backfill"
 MAX_BYPASS = "gangline.io/max-bypass"
 DEFAULT_TIME_LIMIT = "gangline.io/default-time-limit"

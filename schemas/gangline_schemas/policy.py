@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.gangs import Charge
 from gangline_schemas.matching import Requirement, Selector, Taint, Toleration
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 Capacity = Literal["elastic", "fixed"]
+Period = Literal["Week", "Month"]
 
 
 class Named(Model):
@@ -88,6 +90,40 @@ class LocalQueue(Named):
     stop_policy: StopPolicy = "None"
 
 
+class Budget(Named):
+    """The hours, by resource, or the cost that may be used in a period. Both are decimals."""
+
+    kind: Literal["Budget"] = "Budget"
+    # One of the two is set.
+    cluster_queue: str | None = None
+    project: str | None = None
+    period: Period
+    hours: dict[str, str] = Field(default_factory=dict)
+    cost: str | None = None
+    when_spent: Literal["Wait", "IdleOnly"] = "Wait"
+
+    @property
+    def scope(self) -> str:
+        return f"project {self.project}" if self.project else f"ClusterQueue {self.cluster_queue}"
+
+
+class Boost(Named):
+    """A QuotaBoost: more nominal quota for a ClusterQueue until a time."""
+
+    kind: Literal["QuotaBoost"] = "QuotaBoost"
+    cluster_queue: str
+    until_ms: int
+    extra: tuple[Charge, ...]
+
+
+class PriceCorrection(Model):
+    """The prices that should have been in force in a period."""
+
+    from_ms: int
+    to_ms: int
+    hourly_prices: dict[str, str]
+
+
 class Flavor(Named):
     """A ResourceFlavor: the nodes that a quota stands for."""
 
@@ -100,6 +136,7 @@ class Flavor(Named):
     topology: str | None = None
     # Resource to the price of one unit (a core, a GiB, a device) for an hour, as a decimal.
     hourly_prices: dict[str, str] = Field(default_factory=dict)
+    price_corrections: tuple[PriceCorrection, ...] | None = None
 
 
 class Topology(Named):
@@ -302,6 +339,8 @@ Policy = Annotated[
     | ResourceQuota
     | RuntimeClass
     | Pool
+    | Budget
+    | Boost
     | Revision
     | OtherController
     | Settings,

@@ -28,6 +28,7 @@ class Wait(StrEnum):
     PAUSED = "Paused"
     BACKOFF = "Backoff"
     INACTIVE = "Inactive"
+    BUDGET = "Budget"
 
 
 class Shortfall(Model):

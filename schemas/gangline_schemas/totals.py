@@ -57,6 +57,8 @@ class Span(Model):
     from_ms: int
     to_ms: int
     hourly_price: str | None = None
+    # True for the part of a whole machine that its pods did not request.
+    unrequested: bool | None = None
 
 
 class UsageRow(Model):
@@ -78,6 +80,11 @@ class UsageRow(Model):
     spans: tuple[Span, ...]
     # If its pods went unseen, the most that it can have held after `spans`. It is not billed.
     unknown: tuple[Span, ...] | None = None
+    # The part of the attempt's spans that was above its queue's nominal quota.
+    borrowed: tuple[Span, ...] | None = None
+    # A row of no gang has only these: the nodes' GPUs, and those that pods of no gang held.
+    installed: tuple[Span, ...] | None = None
+    outside: tuple[Span, ...] | None = None
 
 
 class Progress(Model):

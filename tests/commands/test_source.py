@@ -171,7 +171,7 @@ def test_a_deadline_that_nobody_reports_is_a_problem_and_a_quiet_log_is_none():
 
 
 def test_every_timer_has_words():
-    assert set(gang._WHEN_DUE) == set(Timer)
+    assert set(gang._WHEN_DUE) == set(Timer) - {Timer.ALLOWANCE}
 
 
 def test_a_pod_group_is_found_by_its_pod_and_its_pod_sets_are_told_by_their_requests():

@@ -43,6 +43,7 @@ class History(Story):
         await self.restore()
         await self.preemption()
         await self.placement()
+        await self.allowances()
         await self.oddities()
         await self.snapshot()
         await self.afterwards()
@@ -117,6 +118,15 @@ class History(Story):
         await self.later(1)
         await self.edit("p-waits", parallelism=2)
         await self.later(5)
+
+    async def allowances(self):
+        extra = [{"flavor": "cloud", "resource": "cpu", "amount": 2}]
+        boost = {"clusterQueue": "b", "until": "2026-02-01", "quotas": extra}
+        await self.apply("QuotaBoost/deadline", spec=boost)
+        for hours in (0, 1000):
+            budget = {"project": "default", "period": "Week", "hours": {"cpu": hours}}
+            await self.apply("Budget/weekly", spec=budget)
+            await self.later(1)
 
     async def oddities(self):
         version = self.world.store.version

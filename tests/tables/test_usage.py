@@ -72,8 +72,10 @@ def test_the_table_and_the_csv_show_cores_and_the_total(url):
     assert "cpu (core)" in table
     assert "Total cost: 88.6001\n" in table
     head, cpu, _ = csv.reader(gangline("usage", "--log", url, "-o", "csv").splitlines())
-    assert head == ["project", "resource", "unit", "hours", "lost_hours", "cost", "unknown_hours"]
-    assert cpu == ["default", "cpu", "core", "3.502500", "1.502500", "0.140100", "0.000000"]
+    assert head[:6] == ["project", "resource", "unit", "hours", "lost_hours", "cost"]
+    assert cpu[:6] == ["default", "cpu", "core", "3.502500", "1.502500", "0.140100"]
+    assert head[6:] == ["unknown_hours", "own_hours", "borrowed_hours", "unrequested_hours"]
+    assert cpu[6:] == ["0.000000", "3.502500", "0.000000", "0.000000"]
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\r=1"])

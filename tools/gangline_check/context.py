@@ -29,6 +29,8 @@ _LISTED = (
     resources.FLAVORS,
     resources.TOPOLOGIES,
     resources.MACHINE_POOLS,
+    resources.BUDGETS,
+    resources.QUOTA_BOOSTS,
     resources.WORKLOAD_PRIORITY_CLASSES,
     resources.RUNTIME_CLASSES,
     resources.NAMESPACES,

@@ -14,9 +14,12 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import UNREADABLE
 from gangline_ledger.pod_set_names import readable
 from gangline_ledger.wording import describe_reason
+from gangline_runtime.clock import SystemClock
 from gangline_scheduler import Reports, StoredState, reports_on
 from gangline_schemas.documents import Document
+from gangline_schemas.facts import BoostChanged
 from gangline_schemas.gangs import GangSpec, Ref
+from gangline_schemas.policy import Boost
 from gangline_schemas.reasons import Reason, Wait
 from gangline_watcher.nodes import project_node
 from gangline_workloads.kinds.pod_gang import PodGang
@@ -88,6 +91,9 @@ def empty_cluster(around: CheckContext) -> Reports:
     state = StoredState()
     for policy in filter(None, (*around.policies, around.settings_in_force)):
         state.ledger.policies.put(policy.kind, policy.name, policy)
+    for boost in state.ledger.policies.all(Boost):
+        if boost.until_ms > SystemClock().now_ms():
+            state.apply(BoostChanged(**boost.model_dump(by_alias=False)), 0)
     for node in around.objects("Node").values():
         with suppress(*UNREADABLE):
             seen = project_node(node)

@@ -10,6 +10,8 @@ from gangline_check.findings import Finding, error, warning
 from gangline_check.pool_rules import check_rules
 from gangline_check.resource_names import meant_by
 from gangline_check.shapes import group_of, mapping_at, mappings_in
+from gangline_ledger.policies import Policies
+from gangline_scheduler import reference_problem
 from gangline_schemas import keys
 from gangline_schemas.api import fields
 from gangline_schemas.api.configuration import to_settings
@@ -19,7 +21,7 @@ from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.api.validation import InvalidObject, nearest
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
-from gangline_schemas.policy import MachineType, Pool, QuotaHolder
+from gangline_schemas.policy import Boost, Budget, MachineType, Pool, QuotaHolder
 
 # Misspelt, they would be passed over as another project's.
 _BUILTIN_KINDS = ("ConfigMap", "CronJob", "Job", "LimitRange", "Namespace", "Pod", "ResourceQuota")
@@ -78,11 +80,24 @@ def _check_policy(document: Document, around: CheckContext) -> Iterator[Finding]
         return
     if isinstance(policy, QuotaHolder):
         yield from check_parents(document, policy, around)
+    if isinstance(policy, Budget | Boost):
+        yield from _check_references(document, policy, around)
     if isinstance(policy, Pool):
         for index, machine_type in enumerate(policy.machine_types):
             at = ("spec", "machineTypes", index)
             yield from _check_pool_flavor(document, (*at, "flavor"), policy, machine_type, around)
             yield from check_rules(document, at, machine_type, around)
+
+
+def _check_references(
+    document: Document, policy: Budget | Boost, around: CheckContext
+) -> Iterator[Finding]:
+    policies = Policies()
+    for other in around.policies:
+        policies.put(other.kind, other.name, other)
+    if problem := reference_problem(policy, policies):
+        known = around.knows_all("ClusterQueue") or around.objects("ClusterQueue")
+        yield (error if known else warning)(document, *problem)
 
 
 def _misspelt_quotas(document: Document, around: CheckContext) -> Iterator[Finding]:

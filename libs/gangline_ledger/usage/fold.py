@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 
 from gangline_ledger.tally import Tally, key_of
+from gangline_ledger.usage.spans import priced
 from gangline_ledger.wording import describe
 from gangline_schemas import facts as f
 from gangline_schemas.audit import AuditData, AuditEvent
+from gangline_schemas.gangs import Ref
 from gangline_schemas.journal import Step
 from gangline_schemas.totals import Span, UsageRow
 
@@ -20,13 +21,21 @@ def fold(tally: Tally, step: Step) -> tuple[list[int], list[UsageRow]]:
     """Take a step. Returns each fact's number within its key, and the usage that it closes."""
     numbers, rows = [], []
     for index, fact in enumerate(step.facts):
-        if isinstance(fact, f.GangReleased | f.GangReshaped) and (
-            (spans := tuple(_closed(tally, fact))) or fact.billing.unknown_until_ms
-        ):
-            evicted = isinstance(fact, f.GangReleased) and fact.evicted
-            about = f.About(gang=fact.gang, ref=fact.ref, attempt=fact.attempt)
-            place = step.number, index, step.time_ms
-            rows.append(_row(tally, place, about, fact.billing, spans, evicted))
+        if isinstance(fact, f.GangReleased | f.GangReshaped):
+            spans, billing, over = (
+                tuple(_closed(tally, fact)),
+                fact.billing,
+                type(fact) is f.GangReleased,
+            )
+            borrowed = _borrowed(tally, fact.gang, billing) if over else None
+            if spans or borrowed or billing.unknown_until_ms:
+                evicted = isinstance(fact, f.GangReleased) and fact.evicted
+                about = f.About(gang=fact.gang, ref=fact.ref, attempt=fact.attempt)
+                place = step.number, index, step.time_ms
+                row = _row(tally, place, about, billing, spans, evicted, over)
+                rows.append(row.evolve(borrowed=borrowed) if borrowed else row)
+        elif isinstance(fact, f.GpusCounted):
+            rows += _gpu_rows(tally, step.number, index, step.time_ms)
         numbers.append(tally.apply(fact, step.time_ms))
     return numbers, rows
 
@@ -41,8 +50,11 @@ def running_rows(tally: Tally, now_ms: int, last_step_ms: int) -> Iterator[Usage
             billing = holding.admission.evolve(since_ms=holding.started_ms, at_ms=known_ms)
             billing = billing.evolve(charges=returned, unknown_until_ms=now_ms if silent else None)
             spans = (*_spans(tally, billing), *_not_held(tally, uid, known_ms))
+            spans += tuple(_unrequested(tally, uid, holding.started_ms, known_ms))
             about = f.About(gang=uid, ref=holding.ref, attempt=holding.attempt)
-            yield _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False)
+            row = _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False, over=True)
+            yield row.evolve(borrowed=_borrowed(tally, uid, billing))
+    yield from _gpu_rows(tally, 0, 0, now_ms)
 
 
 def audit_events(step: Step, numbers: list[int]) -> Iterator[AuditEvent]:
@@ -65,6 +77,7 @@ def audit_events(step: Step, numbers: list[int]) -> Iterator[AuditEvent]:
 
 def _closed(tally: Tally, fact: f.GangReleased | f.GangReshaped) -> Iterator[Span]:
     yield from (span for span in _spans(tally, fact.billing) if span.amount > 0)
+    yield from _unrequested(tally, fact.gang, fact.billing.since_ms, fact.billing.at_ms)
     if isinstance(fact, f.GangReleased):
         yield from _not_held(tally, fact.gang, fact.billing.at_ms)
 
@@ -77,29 +90,65 @@ def _not_held(tally: Tally, uid: str, end_ms: int) -> Iterator[Span]:
             yield from (span for span in _spans(tally, before) if span.amount < 0)
 
 
-def _unknown(tally: Tally, billing: f.Billing) -> tuple[Span, ...] | None:
+def _unknown(tally: Tally, uid: str, billing: f.Billing, over: bool) -> tuple[Span, ...] | None:
     if billing.unknown_until_ms is None:
         return None
     period = billing.evolve(since_ms=billing.at_ms, at_ms=billing.unknown_until_ms)
-    return tuple(span for span in _spans(tally, period) if span.amount > 0)
+    rest = _unrequested(tally, uid, period.since_ms, period.at_ms) if over else ()
+    return (*(span for span in _spans(tally, period) if span.amount > 0), *rest)
 
 
 def _spans(tally: Tally, billing: f.Billing) -> Iterator[Span]:
-    """Each returned charge from `since_ms` to `at_ms`, cut where its flavor's prices changed."""
-    for charge in billing.charges:
-        (_, first), *later = tally.prices.get(charge.flavor) or ((0, {}),)
-        periods = [(billing.since_ms, first), *later, (billing.at_ms, {})]
-        for (begin_ms, prices), (end_ms, _) in pairwise(periods):
-            from_ms, to_ms = max(begin_ms, billing.since_ms), min(end_ms, billing.at_ms)
-            if from_ms < to_ms:
-                yield Span(
-                    flavor=charge.flavor,
-                    resource=charge.resource,
-                    amount=-charge.amount,
-                    from_ms=from_ms,
-                    to_ms=to_ms,
-                    hourly_price=prices.get(charge.resource),
-                )
+    """Each returned charge from `since_ms` to `at_ms`."""
+    return priced(tally.prices, billing.charges, billing.since_ms, billing.at_ms, sign=-1)
+
+
+def _unrequested(tally: Tally, uid: str, since_ms: int, until_ms: int) -> Iterator[Span]:
+    if (holding := tally.holdings.get(uid)) and holding.unrequested:
+        since_ms = max(since_ms, holding.unrequested_ms)
+        for span in priced(tally.prices, holding.unrequested, since_ms, until_ms):
+            yield span.evolve(unrequested=True)
+
+
+def _borrowed(tally: Tally, uid: str, billing: f.Billing) -> tuple[Span, ...] | None:
+    """Through the whole attempt, which `billing` ends."""
+    spans = (
+        Span(flavor=loan.key[1], resource=loan.key[2], amount=loan.amount, from_ms=a, to_ms=b)
+        for loan in tally.borrowing.loans_of(uid, billing.cluster_queue, billing.charges)
+        if (a := max(loan.from_ms, billing.since_ms))
+        < (b := min(loan.to_ms or billing.at_ms, billing.at_ms))
+    )
+    return tuple(spans) or None
+
+
+def _gpu_rows(tally: Tally, step: int, index: int, until_ms: int) -> Iterator[UsageRow]:
+    """The period since the GPUs were last counted."""
+    if tally.gpus is None or tally.gpus.since_ms >= until_ms:
+        return
+    fact, from_ms, _ = tally.gpus
+    installed, outside = (
+        tuple(
+            Span(flavor="", resource=name, amount=amount, from_ms=from_ms, to_ms=until_ms)
+            for name, amount in amounts.items()
+        )
+        for amounts in (fact.installed, fact.outside)
+    )
+    yield UsageRow(
+        step=step,
+        index=index,
+        time_ms=until_ms,
+        gang="",
+        ref=Ref(kind=fact.kind, namespace="", name=fact.name),
+        attempt=0,
+        cluster_queue="",
+        project="",
+        user="",
+        namespace_labels={},
+        evicted=False,
+        spans=(),
+        installed=installed,
+        outside=outside,
+    )
 
 
 def _row(
@@ -109,6 +158,7 @@ def _row(
     billing: f.Billing,
     spans: tuple[Span, ...],
     evicted: bool,
+    over: bool,
 ) -> UsageRow:
     step, index, time_ms = place
     return UsageRow(
@@ -122,5 +172,5 @@ def _row(
         namespace_labels=tally.labels.get(about["ref"].namespace, {}),
         evicted=evicted,
         spans=spans,
-        unknown=_unknown(tally, billing),
+        unknown=_unknown(tally, about["gang"], billing, over),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from gangline_ledger.wording import timestamp
+from gangline_ledger.policy_wording import timestamp
 from gangline_schemas.totals import Span, UsageLine
 
 _HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
@@ -51,6 +51,9 @@ class Sum:
     by_price: dict[str | None, tuple[int, int]] = field(default_factory=dict)
     # Amount times milliseconds that may have been held unseen.
     unknown: int = 0
+    # The parts of what was held that were above nominal quota, and idle on whole machines.
+    borrowed: int = 0
+    unrequested: int = 0
 
     def add(self, price: str | None, held: int, lost: int) -> None:
         held_before, lost_before = self.by_price.get(price, (0, 0))

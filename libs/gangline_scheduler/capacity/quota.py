@@ -8,6 +8,7 @@ beyond `guaranteed` counts as its parent's use.
 from collections.abc import Iterable, Iterator
 from math import inf
 
+from gangline_ledger.allowances import boosted
 from gangline_ledger.charges import FlavorResource, Usage
 from gangline_ledger.policies import Policies
 from gangline_schemas.policy import ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
@@ -150,7 +151,9 @@ class CohortTrees:
     """Every queue and cohort, with nothing used yet."""
 
     def __init__(self, policies: Policies) -> None:
-        self.queues = {q.name: Queue(q, policies) for q in policies.all(ClusterQueue)}
+        boosts = policies.allowances.boosts.values()
+        queues = (boosted(queue, boosts) for queue in policies.all(ClusterQueue))
+        self.queues = {queue.name: Queue(queue, policies) for queue in queues}
         self.cohorts = {cohort.name: QuotaNode(cohort) for cohort in policies.all(Cohort)}
         for node in [*self.cohorts.values(), *self.queues.values()]:
             if (name := node.policy.cohort) and name not in self.cohorts:

@@ -10,8 +10,10 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
+from gangline_ledger.allowances import Standing
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import LIVE, ORPHAN_PREFIX, Gang, Phase
+from gangline_ledger.tally import key_of
 from gangline_scheduler.forecast import stand_ins
 from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange
 from gangline_scheduler.scheduler import Scheduler
@@ -23,6 +25,7 @@ from gangline_schemas.topics import Topic
 
 # Above every real resourceVersion and offset, so that the cache takes our records as the newest.
 _FIRST_VERSION = 1 << 62
+_MOST_EXPIRIES = 100
 
 Action = Callable[[], object]
 
@@ -46,12 +49,15 @@ class ForwardSimulation:
         self._profiles: dict[str, AttemptProfile] = {}
         # The attempt of each workload that has been neither stopped nor ended.
         self._running: dict[str, int] = {}
+        self._expiries: Counter[str] = Counter()
         self._timers: dict[str, set[i.Due]] = {}
         self._send(i.Watching(cluster="", session=_FIRST_VERSION, sources=()))
         for gang in self._gangs.values():
             if gang.phase is not Phase.WAITING:
                 self._take_over(gang)
             self._set_timers(gang)
+        for standing in state.ledger.policies.allowances:
+            self._plan_expiry(standing)
 
     def steps(self, until_ms: int | None = None) -> Iterator[list[f.Fact]]:
         """Each step's facts, until nothing more would happen. `now_ms` is that step's time."""
@@ -110,6 +116,8 @@ class ForwardSimulation:
         for fact in facts:
             if isinstance(fact, f.PolicyChanged):
                 touched |= dict.fromkeys(self._gangs)
+            elif isinstance(fact, Standing):
+                self._plan_expiry(fact)
             elif gang := isinstance(fact, f.GangFact) and self._gangs.get(fact.gang):
                 if isinstance(fact, f.GangAdmitted | f.GangAdopted):
                     self._take_over(gang)
@@ -234,6 +242,15 @@ class ForwardSimulation:
             if due not in self._timers.get(gang.uid, ()):
                 self.after(due.at_ms, Lag(), partial(self._fall_due, due))
         self._timers[gang.uid] = set(standing)
+
+    def _plan_expiry(self, fact: Standing) -> None:
+        if isinstance(fact, f.BoostChanged) and fact.ended:
+            return
+        due = i.Due(gang=key_of(fact), attempt=0, timer=i.Timer.ALLOWANCE, at_ms=fact.until_ms)
+        # A budget of nothing is spent again in every period, so the steps would never end.
+        if self._expiries[due.gang] < _MOST_EXPIRIES:
+            self._expiries[due.gang] += 1
+            self.after(due.at_ms, Lag(), partial(self._send, due))
 
     def _fall_due(self, due: i.Due) -> None:
         if due in self._timers.get(due.gang, ()):

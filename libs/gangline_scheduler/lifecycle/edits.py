@@ -6,6 +6,7 @@ from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.timeouts import deactivate
 from gangline_scheduler.queues.eligibility import priority_of, resolve
 from gangline_schemas import facts as f
+from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec
 from gangline_schemas.reasons import Stop
 
@@ -20,7 +21,7 @@ def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
         return None
     if gang.reservation and _asks_for(new) != _asks_for(old):
         return f.ReservationDropped(**ctx.about)
-    return f.GangChanged(**ctx.about, request=new)
+    return _changed(ctx, new)
 
 
 def _asks_for(request: f.Request) -> object:
@@ -44,7 +45,17 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
     if spec.inadmissible or priority is None or same:
         return None
     edited = old.spec.evolve(options=spec.options, priority_class=spec.priority_class)
-    return f.GangChanged(**ctx.about, request=old.evolve(priority=priority, spec=edited))
+    return _changed(ctx, old.evolve(priority=priority, spec=edited))
+
+
+def _changed(ctx: GangContext, request: f.Request) -> f.Fact:
+    reclassed = request.spec.priority_class != ctx.gang.request.spec.priority_class
+    by = _manager(ctx, keys.PRIORITY_CLASS) if reclassed else None
+    return f.GangChanged(**ctx.about, request=request, by=by)
+
+
+def _manager(ctx: GangContext, key: str) -> str | None:
+    return (ctx.seen.managers or {}).get(key)
 
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:
@@ -72,12 +83,15 @@ def active_changed(ctx: GangContext) -> f.Fact | None:
     # A mark that this log did not make, as after losing the last one, is respected as a user's.
     ours = view and view.deactivation and gang.deactivations and gang.inactive != "User"
     if ctx.status.held or (view and not view.active and not ours):
-        return None if gang.inactive else deactivate(ctx, "User")
+        by = view.manager if view and not ctx.status.held else _manager(ctx, keys.HOLD)
+        return None if gang.inactive else deactivate(ctx, "User").evolve(by=by)
     if gang.inactive is None:
         return None
     turned_on = view and view.active and view.deactivation == gang.deactivations
     if gang.inactive == "User" or turned_on or ctx.status.release != gang.release:
-        return f.GangReactivated(**ctx.about)
+        by = view.manager if view and turned_on else None
+        released = ctx.status.release != gang.release
+        return f.GangReactivated(**ctx.about, by=_manager(ctx, keys.RELEASE) if released else by)
     return None
 
 

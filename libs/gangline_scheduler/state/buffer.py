@@ -2,6 +2,7 @@
 
 from gangline_ledger.charges import difference
 from gangline_ledger.gang import Gang
+from gangline_scheduler.capacity.machines import unrequested
 from gangline_scheduler.sizes import STEP_BYTES
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas import facts as f
@@ -39,11 +40,13 @@ class StepBuffer:
         """An attempt is billed from when Kubernetes started it, so one that never did is free."""
         at_ms = self.now_ms if at_ms is None else at_ms
         since_ms = gang.started_ms if gang.grant and gang.started_ms is not None else at_ms
+        queue, state = queue or gang.cluster_queue or "", self.state
         return f.Billing(
-            cluster_queue=queue or gang.cluster_queue or "",
+            cluster_queue=queue,
             project=gang.request.project,
             user=gang.request.spec.user,
             since_ms=since_ms,
             at_ms=max(at_ms, since_ms),
             charges=difference(gang.slices, after),
+            unrequested=unrequested(state.capacity, state.cache.nodes, queue, after),
         )

@@ -164,8 +164,8 @@ class Cache:
                 return self._remove(source, uid, record.version)
             self.first_offsets.setdefault(uid, offset)
             record = _compact(record)
-        if isinstance(record, i.PolicySeen) and isinstance(old, i.PolicySeen) and record.problem:
-            record = record.evolve(policy=old.policy)
+        if isinstance(record, i.PolicySeen) and isinstance(old, i.PolicySeen):
+            record = _succeeding(old, record)
         if old is not None:
             self._unindex(old)
         self._tombstones[source].pop(uid, None)
@@ -313,6 +313,17 @@ class Cache:
                 self._tombstones.update(rest.tombstones)
                 self.first_offsets = rest.first_offsets
                 self._watched_ms, self.gap = rest.watched_ms, rest.gap
+
+
+def _succeeding(old: i.PolicySeen, new: i.PolicySeen) -> i.PolicySeen:
+    if new.problem:
+        return new.evolve(policy=old.policy)
+    # A write that only removes fields leaves no entry, so an unchanged one is not its author's.
+    if new.edit and old.edit and new.policy != old.policy:
+        repeated = new.edit.time == old.edit.time and old.edit.manager in (None, new.edit.manager)
+        if repeated or new.edit.time < old.edit.time:
+            return new.evolve(edit=i.Edit(time=old.edit.time))
+    return new
 
 
 def _compact(seen: i.GangSeen) -> i.GangSeen:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from gangline_ledger.deadlines import is_left_alone
 from gangline_ledger.gang import EMPTYING, LIVE, Gang, Phase
+from gangline_ledger.policy_wording import describe_spent
 from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.queues.eligibility import inadmissible_reason
@@ -99,7 +100,12 @@ class SchedulerState:
 
     def inadmissible_reason(self, gang: Gang) -> Reason | None:
         trees = self.capacity.trees
-        return inadmissible_reason(gang.ref.namespace, gang.request, self.policies, trees)
+        reason = inadmissible_reason(gang.ref.namespace, gang.request, self.policies, trees)
+        # Once others have been evicted for it, a gang is owed its start.
+        spent = None if reason or gang.reservation else self.policies.allowances.spent_for(gang)
+        if spent and spent.budget.when_spent == "Wait":
+            return Reason(type=Wait.BUDGET, detail=describe_spent(spent), until_ms=spent.until_ms)
+        return reason
 
     def enqueue(self, gang: Gang) -> None:
         """Put a waiting gang in its pending queue, or take it out, as it now deserves."""

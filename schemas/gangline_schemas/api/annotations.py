@@ -8,16 +8,19 @@ from pydantic import BeforeValidator, Field
 
 from gangline_schemas import keys
 from gangline_schemas.api.base import OpenPart
-from gangline_schemas.api.values import DurationMs
-from gangline_schemas.policy import Capacity
+from gangline_schemas.api.values import DECIMAL, DurationMs
+from gangline_schemas.policy import Capacity, PriceCorrection
 from gangline_schemas.selectors import is_label_key
+from gangline_schemas.times import parse_moment_ms
+
+_MAX_CORRECTIONS = 100
 
 
 def _prices(text: str) -> dict[str, str]:
     prices: dict[str, str] = {}
     for entry in text.split(","):
         resource, _, price = (part.strip() for part in entry.partition("="))
-        if not is_label_key(resource) or not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", price):
+        if not is_label_key(resource) or not re.fullmatch(DECIMAL, price):
             raise ValueError(
                 f"{reprlib.repr(entry)} is not a price; write such as nvidia.com/gpu=2.10,cpu=0.04"
             )
@@ -25,6 +28,23 @@ def _prices(text: str) -> dict[str, str]:
             raise ValueError(f"{resource} has two prices; remove one")
         prices[resource] = price
     return prices
+
+
+def _corrections(text: str) -> tuple[PriceCorrection, ...]:
+    entries = [entry.strip() for entry in re.split(r"[;\n]", text) if entry.strip()]
+    if len(entries) > _MAX_CORRECTIONS:
+        raise ValueError(f"there are over {_MAX_CORRECTIONS}; remove those that are billed")
+    return tuple(map(_correction, entries))
+
+
+def _correction(entry: str) -> PriceCorrection:
+    if not (parts := re.fullmatch(r"(\S{1,40}?) ?\.\. ?(\S{1,40})\s+(\S.*)", entry)):
+        example = "2026-03-01..2026-03-15 nvidia.com/gpu=2.10"
+        raise ValueError(f"{reprlib.repr(entry)} is not a correction; write such as {example}")
+    from_ms, to_ms = parse_moment_ms(parts[1]), parse_moment_ms(parts[2])
+    if from_ms >= to_ms:
+        raise ValueError(f"{parts[1]}..{parts[2]} is empty; write an end that is after the start")
+    return PriceCorrection(from_ms=from_ms, to_ms=to_ms, hourly_prices=_prices(parts[3]))
 
 
 _LOWER = BeforeValidator(str.lower)
@@ -46,3 +66,8 @@ class FlavorAnnotations(OpenPart):
     hourly_prices: Annotated[
         dict[str, str], BeforeValidator(_prices), Field(alias=keys.HOURLY_PRICE)
     ] = {}
+    price_corrections: Annotated[
+        tuple[PriceCorrection, ...],
+        BeforeValidator(_corrections),
+        Field(alias=keys.PRICE_CORRECTIONS),
+    ] = ()

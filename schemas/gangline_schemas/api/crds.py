@@ -6,7 +6,7 @@ webhook. No schema has defaults, so an object reads back as it was written.
 
 from typing import Any
 
-from gangline_schemas.api import flavors, pools, queues, workloads
+from gangline_schemas.api import allowances, flavors, pools, queues, workloads
 from gangline_schemas.api.base import ApiObject
 
 Schema = dict[str, Any]
@@ -24,6 +24,8 @@ MODELS: tuple[type[ApiObject], ...] = (
     workloads.Workload,
     workloads.WorkloadPriorityClass,
     pools.MachinePool,
+    allowances.Budget,
+    allowances.QuotaBoost,
     workloads.AdmissionCheck,
     workloads.ProvisioningRequestConfig,
     workloads.MultiKueueConfig,
@@ -61,6 +63,19 @@ _COLUMNS = {
         _AGE,
     ],
     "WorkloadPriorityClass": [_column("Value", ".value", "integer")],
+    "Budget": [
+        _column("ClusterQueue", ".spec.clusterQueue"),
+        _column("Project", ".spec.project"),
+        _column("Period", ".spec.period"),
+        _condition("Accepted"),
+        _condition("Spent"),
+    ],
+    "QuotaBoost": [
+        _column("ClusterQueue", ".spec.clusterQueue"),
+        _column("Until", ".spec.until"),
+        _condition("Accepted"),
+        _condition("Active"),
+    ],
     "MachinePool": [
         _column("Size", ".status.size", "integer"),
         _column("Used", ".status.used", "integer"),

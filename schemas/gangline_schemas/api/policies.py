@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from gangline_schemas import keys, policy
-from gangline_schemas.api import builtin, flavors, pools, queues, workloads
+from gangline_schemas.api import allowances, builtin, flavors, pools, queues, workloads
 from gangline_schemas.api.annotations import FlavorAnnotations, QueueAnnotations
 from gangline_schemas.api.base import ApiObject, OpenPart
 from gangline_schemas.api.fields import Support, fields_set
@@ -134,6 +134,7 @@ def _flavor(flavor: flavors.ResourceFlavor) -> Policy:
         capacity="fixed" if spec.topology_name else ours.capacity,
         topology=spec.topology_name,
         hourly_prices=ours.hourly_prices,
+        price_corrections=ours.price_corrections or None,
     )
 
 
@@ -246,6 +247,8 @@ _READERS: dict[str, tuple[type[ApiObject], Callable[[Any], Policy]]] = {
     "Topology": (flavors.Topology, _topology),
     "WorkloadPriorityClass": (workloads.WorkloadPriorityClass, _workload_priority),
     "MachinePool": (pools.MachinePool, _pool),
+    "Budget": (allowances.Budget, allowances.read_budget),
+    "QuotaBoost": (allowances.QuotaBoost, allowances.read_boost),
     "Namespace": (builtin.Namespace, _namespace),
     "LimitRange": (builtin.LimitRange, _limit_range),
     "ResourceQuota": (builtin.ResourceQuota, _resource_quota),

@@ -9,6 +9,7 @@ from gangline_schemas.quantities import parse_quantity
 from gangline_schemas.selectors import LABEL_NAME, SUBDOMAIN, is_label_key, is_label_value
 
 _UNSIGNED = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+DECIMAL = r"[0-9]{1,12}(\.[0-9]{1,12})?"
 INT_OR_STRING = {
     "anyOf": [{"type": "integer"}, {"type": "string"}],
     "x-kubernetes-int-or-string": True,

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from gangline_schemas.audit import AuditEvent
 from gangline_schemas.base import Amounts, Model
-from gangline_schemas.gangs import Ref
-from gangline_schemas.policy import Settings
+from gangline_schemas.gangs import Charge, Ref
+from gangline_schemas.policy import Budget, Settings
 from gangline_schemas.reasons import Reason
 
 T = TypeVar("T")
@@ -104,6 +104,28 @@ class Refusal(Model):
     problem: str
 
 
+class BudgetRow(Model):
+    """One budget, and what has been used of it in this period. Decimals are strings."""
+
+    budget: Budget
+    hours: dict[str, str]
+    cost: str | None = None
+    spent: bool
+    renews_ms: int
+    message: str
+
+
+class BoostRow(Model):
+    """One boost that adds to a queue's nominal quota."""
+
+    name: str
+    cluster_queue: str
+    extra: tuple[Charge, ...]
+    until_ms: int
+    ended: bool
+    message: str
+
+
 class SetAside(Model):
     """The records of one topic that could not be used."""
 
@@ -144,6 +166,8 @@ class Status(Model):
     refused: Some[Refusal] = Some[Refusal]()
     set_aside: tuple[SetAside, ...] = ()
     queues: Some[QueueRow] = Some[QueueRow]()
+    budgets: Some[BudgetRow] = Some[BudgetRow]()
+    boosts: Some[BoostRow] = Some[BoostRow]()
     waiting: Some[GangRow]
     running: Some[GangRow]
 
@@ -192,6 +216,8 @@ class Why(Model):
     attempts: Some[Attempt] = Some[Attempt]()
     pods: Some[PodRow] = Some[PodRow]()
     deadlines: tuple[Deadline, ...] = ()
+    # Those that a waiting gang counts towards.
+    budgets: tuple[BudgetRow, ...] = ()
     # Then only `gang` is filled in.
     from_workloads: bool = False
 
@@ -407,6 +433,23 @@ class UsageTotal(Model):
     unknown_hours: str = "0.000000"
     # None when none of it had a price.
     cost: str | None = None
+    # The parts of `hours` within the queue's nominal quota and above it.
+    own_hours: str = "0.000000"
+    borrowed_hours: str = "0.000000"
+    # The part of `own_hours` on a pool's whole machines that no pod requested.
+    unrequested_hours: str = "0.000000"
+
+
+class GpuHours(Model):
+    """Where the hours of the cluster's GPUs went. The last three add up to the first."""
+
+    # The day or the month, if usage is grouped by one.
+    group: dict[str, str]
+    resource: str
+    installed_hours: str
+    queued_hours: str
+    outside_hours: str
+    idle_hours: str
 
 
 class Usage(Model):
@@ -417,6 +460,7 @@ class Usage(Model):
     until_ms: int
     rows: tuple[UsageTotal, ...]
     cost: str | None = None
+    gpus: tuple[GpuHours, ...] = ()
 
 
 class AuditPage(Model):

@@ -6,7 +6,8 @@ from sortedcontainers import SortedList
 
 from gangline_ledger.deadlines import TIMEOUTS, backoff_ms, deadlines
 from gangline_ledger.ledger import Ledger
-from gangline_schemas.facts import GangFact, GangQueued, PolicyChanged
+from gangline_ledger.tally import key_of
+from gangline_schemas.facts import AllowanceFact, GangFact, GangQueued, PolicyChanged
 from gangline_schemas.inputs import Due, Timer
 from gangline_schemas.journal import Step
 
@@ -23,6 +24,8 @@ class Agenda:
         self._standing: dict[str, set[Item]] = {}
         for uid in ledger.gangs:
             self._update(uid)
+        for key in ledger.policies.allowances.deadlines():
+            self._update(key)
 
     def fold(self, step: Step) -> None:
         self.ledger.fold(step)
@@ -31,6 +34,7 @@ class Agenda:
                 # If it was let go earlier in this step, admission has forgotten what we reported.
                 self._forget(fact.gang)
         uids = {fact.gang for fact in step.facts if isinstance(fact, GangFact)}
+        uids |= {key_of(fact) for fact in step.facts if isinstance(fact, AllowanceFact)}
         changed = {fact.kind for fact in step.facts if isinstance(fact, PolicyChanged)}
         if changed & {"Configuration", "ClusterQueue"}:
             uids |= self.ledger.gangs.keys()
@@ -56,6 +60,8 @@ class Agenda:
         if gang := self.ledger.gangs.get(uid):
             standing = deadlines(gang, self.ledger.policies)
             new = {(at_ms, uid, gang.attempt, timer) for timer, at_ms in standing.items()}
+        elif "/" in uid and (until_ms := self.ledger.policies.allowances.deadlines().get(uid)):
+            new = {(until_ms, uid, 0, Timer.ALLOWANCE)}
         for item in old - new:
             self._unreported.discard(item)
         self._unreported.update(new - old)

@@ -61,7 +61,7 @@ class Evictor:
             self._sooner.clear()
             if due := list(agenda.take_due(self._clock.now_ms())):
                 for each in due:
-                    ref = agenda.ledger.gangs[each.gang].ref
+                    ref = gang.ref if (gang := agenda.ledger.gangs.get(each.gang)) else each.gang
                     structlog.get_logger().info(
                         "due", gang=str(ref), attempt=each.attempt, timer=each.timer.value
                     )

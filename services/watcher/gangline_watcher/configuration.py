@@ -12,10 +12,11 @@ from gangline_kube.resources import CONFIG_MAPS
 from gangline_kube.watching import Listed, follow
 from gangline_schemas.api.configuration import parse_configuration
 from gangline_schemas.errors import GanglineError
-from gangline_schemas.inputs import PolicySeen
+from gangline_schemas.inputs import Edit, PolicySeen
 from gangline_schemas.keys import CONFIG_KEY, CONFIG_MAP, SYSTEM_NAMESPACE
 from gangline_schemas.policy import Settings
 from gangline_watcher.feed import Feed
+from gangline_watcher.policy import edit_of
 
 logger = structlog.get_logger()
 
@@ -32,6 +33,7 @@ class Configuration:
     def __init__(self, feed: Feed, observe: bool, tell: Callable[[Settings | None], None]) -> None:
         self._feed, self._observe, self._tell = feed, observe, tell
         self._ever_good = False
+        self._edit: Edit | None = None
 
     async def follow_file(self, path: Path, session: int) -> None:
         last = _read(path)
@@ -53,9 +55,11 @@ class Configuration:
                 found = next(iter(event.items), None)
             elif not isinstance(event, Change):
                 version = event.version if isinstance(event, Listed) else session
+                self._edit = edit_of(found) if found else None
                 await self._list(_from_config_map(found), version)
             elif event.type != "BOOKMARK":
                 found = None if event.type == "DELETED" else event.object
+                self._edit = edit_of(found) if found else None
                 await self._send(_from_config_map(found), version_of(event.object))
 
     async def _list(self, outcome: Settings | str, version: int) -> None:
@@ -66,7 +70,9 @@ class Configuration:
     async def _send(self, outcome: Settings | str, version: int) -> None:
         if isinstance(outcome, Settings):
             settings = outcome.model_copy(update={"observe": True}) if self._observe else outcome
-            record = PolicySeen(source=SOURCE, uid=_UID, version=version, policy=settings)
+            record = PolicySeen(
+                source=SOURCE, uid=_UID, version=version, policy=settings, edit=self._edit
+            )
             try:
                 await self._feed.send(record)
             except ValueError as error:

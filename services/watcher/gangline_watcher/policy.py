@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from gangline_kube import resources
 from gangline_kube.cluster import Object
+from gangline_kube.managed_fields import latest_write
 from gangline_kube.objects import annotations_of, controller_of, version_of
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.errors import GanglineError
-from gangline_schemas.inputs import PolicySeen
+from gangline_schemas.inputs import Edit, PolicySeen
 from gangline_schemas.policy import Policy, Revision
 from gangline_watcher.feed import Feed, OneToOne
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE
@@ -25,6 +26,8 @@ RESOURCES = (
     resources.CLUSTER_QUEUES,
     resources.LOCAL_QUEUES,
     resources.MACHINE_POOLS,
+    resources.BUDGETS,
+    resources.QUOTA_BOOSTS,
     resources.REPLICA_SETS,
 )
 _MAX_PROBLEM = 2_000
@@ -43,9 +46,15 @@ def policy_relay(feed: Feed) -> OneToOne:
             version=version_of(obj),
             policy=policy,
             problem=problem,
+            edit=None if feed.source == resources.REPLICA_SETS.kind else edit_of(obj),
         )
 
     return OneToOne(feed, seen, key=_full_name, set_aside=seen)
+
+
+def edit_of(obj: Object) -> Edit | None:
+    write = latest_write(obj)
+    return Edit(manager=write[0], time=write[1]) if write else None
 
 
 def _read(obj: Object) -> Policy:

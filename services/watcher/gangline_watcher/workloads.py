@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gangline_kube.cluster import Object
+from gangline_kube.managed_fields import manager_of
 from gangline_kube.objects import annotations_of, count_in, dig, labels_of, version_of
 from gangline_runtime.clock import Clock
 from gangline_schemas import keys
@@ -12,6 +13,11 @@ from gangline_workloads.hold.kinds import has_exempt_owner
 from gangline_workloads.kinds import Kind
 
 SPEC_ACTIVE_SOURCE = "Workload"
+_AUDITED = (
+    ("annotations", keys.HOLD),
+    ("annotations", keys.RELEASE),
+    ("labels", keys.PRIORITY_CLASS),
+)
 
 
 def is_managed(obj: Object) -> bool:
@@ -39,11 +45,18 @@ class WorkloadRelay(OneToOne):
         if not is_managed(obj):
             return None
         seen = self._kind.project(obj)
+        if managers := _managers(obj):
+            seen = seen.evolve(managers=managers)
         was_held = seen.status.stamp or (seen.status.suspended and seen.spec.user)
         return self._amend(seen) if self._on or was_held else None
 
     def ended_ms(self, obj: Object) -> int:
         return self._clock.now_ms()
+
+
+def _managers(obj: Object) -> dict[str, str]:
+    present = (mark for mark in _AUDITED if dig(obj, "metadata", *mark))
+    return {mark[1]: name for mark in present if (name := manager_of(obj, "metadata", *mark))}
 
 
 def spec_active_relay(feed: Feed) -> OneToOne:
@@ -66,4 +79,5 @@ def _project_spec_active(workload: Object) -> SpecActiveSeen | None:
         namespace=workload["metadata"]["namespace"],
         active=active,
         deactivation=deactivation,
+        manager=manager_of(workload, "spec", "active"),
     )

@@ -60,7 +60,7 @@ def why(
 def history(
     job: GangName, *, scope: Scope, limit: Limit = 200, output: Output = Format.TEXT, where: Where
 ) -> None:
-    """List all that has happened to one gang, even a deleted one."""
+    """List all that has happened to one gang, even a deleted one, or to clusterqueue/NAME."""
     from gangline_api.questions import AskHistory
     from gangline_cli.asking import asked_about
     from gangline_cli.showing.gang import draw_history

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gangline_cli.showing.screen import Screen
 
 _TIME = "2026-03-01, 2026-03-01T14:30:00Z, or 7d for ago"
-_BY = "Any of project, queue, namespace, user, flavor, gang, day, or a namespace label's name."
+_BY = "Any of project, queue, namespace, user, flavor, gang, day, month, or a namespace label."
 
 
 class Report(StrEnum):
@@ -54,26 +54,55 @@ def usage(
 
 
 def _draw(screen: "Screen", usage: "Usage") -> None:
-    if not usage.rows:
+    if usage.rows:
+        _draw_bill(screen, usage)
+    else:
         screen.line("Nothing was allocated in this period.")
-        return
-    cut_short = any(float(row.unknown_hours) for row in usage.rows)
-    heads = ["RESOURCE", "HOURS", "LOST TO EVICTION", "COST", *["UNKNOWN"] * cut_short]
+    if usage.gpus:
+        screen.heading("Hours of the cluster's GPUs")
+        dates = [name.upper() for name in usage.gpus[0].group]
+        screen.table(
+            [*dates, "RESOURCE", "INSTALLED", "IN QUEUES", "OUTSIDE ANY QUEUE", "IDLE"],
+            (
+                [
+                    *(*g.group.values(), g.resource),
+                    *map(
+                        _short, (g.installed_hours, g.queued_hours, g.outside_hours, g.idle_hours)
+                    ),
+                ]
+                for g in usage.gpus
+            ),
+        )
+
+
+def _draw_bill(screen: "Screen", usage: "Usage") -> None:
+    def some(field: str) -> bool:
+        return any(float(getattr(row, field)) for row in usage.rows)
+
+    columns = {"HOURS": "hours"}
+    if some("borrowed_hours"):
+        columns |= {"OWN": "own_hours", "BORROWED": "borrowed_hours"}
+    if some("unrequested_hours"):
+        columns["UNREQUESTED"] = "unrequested_hours"
+    columns |= {"LOST TO EVICTION": "lost_hours", "COST": "cost"}
+    if some("unknown_hours"):
+        columns["UNKNOWN"] = "unknown_hours"
     screen.table(
-        [*(name.upper() for name in usage.by), *heads],
+        [*(name.upper() for name in usage.by), "RESOURCE", *columns],
         (
             [
                 *(value or "(none)" for value in row.group.values()),
                 row.resource if row.unit == "unit" else f"{row.resource} ({row.unit})",
-                *map(_short, (row.hours, row.lost_hours, row.cost)),
-                *[_short(row.unknown_hours)] * cut_short,
+                *(_short(getattr(row, field)) for field in columns.values()),
             ]
             for row in usage.rows
         ),
     )
     if usage.cost:
         screen.line("Total cost: ", _short(usage.cost))
-    if cut_short:
+    if "UNREQUESTED" in columns:
+        screen.line("A pool's machines are billed whole. UNREQUESTED is what no pod asked for.")
+    if "UNKNOWN" in columns:
         screen.line(
             "Some bills were cut short, since their pods went while Gangline was not watching."
         )
@@ -87,11 +116,12 @@ def _short(decimal: str | None) -> str | None:
 
 def _write_csv(usage: "Usage") -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    heads = ["resource", "unit", "hours", "lost_hours", "cost", "unknown_hours"]
-    writer.writerow([*map(_as_text, usage.by), *heads])
+    fields = ["unit", "hours", "lost_hours", "cost", "unknown_hours"]
+    fields += ["own_hours", "borrowed_hours", "unrequested_hours"]
+    writer.writerow([*map(_as_text, usage.by), "resource", *fields])
     for row in usage.rows:
         names = map(_as_text, (*row.group.values(), row.resource))
-        writer.writerow([*names, row.unit, row.hours, row.lost_hours, row.cost, row.unknown_hours])
+        writer.writerow([*names, *(getattr(row, field) for field in fields)])
 
 
 def _as_text(cell: str) -> str:

@@ -58,6 +58,8 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     if estimate := gang.estimate:
         start = _when(estimate.start_ms, now_ms) + "," if estimate.start_ms else "no estimate:"
         yield "Start", f"{start} {estimate.basis}"
+    for budget in why.budgets:
+        yield "Budget", budget.message.removeprefix("Budget ")
     for deadline in why.deadlines:
         yield "Deadline", f"{_when(deadline.at_ms, now_ms)}: {deadline.message}"
 
@@ -76,7 +78,7 @@ def _attempt(attempt: a.Attempt) -> list[Cell]:
 
 def draw_history(screen: Screen, history: a.History) -> None:
     events = history.events
-    screen.heading(str(history.ref), len(events.items), events.total)
+    screen.heading(str(history.ref).lstrip("/"), len(events.items), events.total)
     if not history.complete:
         screen.line("Its beginning is older than the history that the log keeps.")
     if events.items:

@@ -28,6 +28,11 @@ def draw_status(screen: Screen, status: a.Status) -> None:
             meaning = "Gangline was idle or stopped. See `gangline doctor`."
             screen.line(f"{quiet}: {meaning}", style="dim")
         _queues(screen, status.queues)
+        for title, some in (("Budgets", status.budgets), ("Boosts", status.boosts)):
+            if some.total:
+                screen.heading(title, len(some.items), some.total)
+            for each in some.items:
+                screen.line(each.message)
     _waiting(screen, status)
     screen.heading("Running", len(status.running.items), status.running.total)
     holders_table(screen, status.running, status.at_ms)

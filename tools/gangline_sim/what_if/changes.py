@@ -19,7 +19,7 @@ Key = tuple[str, str]
 Changes = dict[Key, PolicySeen | NodeSeen | None]
 
 _SETTINGS: Key = (Settings().kind, Settings().name)
-_CHANGEABLE = "queues, flavors, pools, priority classes, the Configuration and Nodes"
+_CHANGEABLE = "queues, flavors, pools, budgets, priority classes, the Configuration and Nodes"
 
 
 def key_of(seen: PolicySeen | NodeSeen) -> Key:

@@ -74,6 +74,9 @@ class Tally:
         self.waiting.add(began_ms, 0)
         for queue in ledger.policies.all(ClusterQueue):
             self._add_quota(queue, began_ms, 1)
+        self._boosts: dict[str, f.BoostChanged] = {}
+        for boost in ledger.policies.allowances.boosts.values():
+            self.count(boost, began_ms)
         for gang in ledger.gangs.values():
             if not gang.uid.startswith(ORPHAN_PREFIX):
                 fate = self.gangs[gang.uid] = Fate(gang.ref, gang.cluster_queue or "")
@@ -89,6 +92,12 @@ class Tally:
             for policy, sign in ((fact.old, -1), (fact.new, 1)):
                 if isinstance(policy, ClusterQueue):
                     self._add_quota(policy, at_ms, sign)
+        elif isinstance(fact, f.BoostChanged):
+            old = self._boosts.get(fact.name) or fact.evolve(extra=())
+            for boost, sign in ((old, -1), (fact, 1)):
+                for each in boost.extra:
+                    self.quota[boost.cluster_queue, each.resource].add(at_ms, sign * each.amount)
+            self._boosts[fact.name] = fact
         elif isinstance(fact, f.GangFact) and not fact.gang.startswith(ORPHAN_PREFIX):
             fate = self.gangs.setdefault(fact.gang, Fate(fact.ref, ""))
             self._follow(fate, fact, at_ms)

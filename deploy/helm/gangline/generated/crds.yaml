@@ -1566,6 +1566,162 @@
       - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
+  metadata: {name: budgets.gangline.io}
+  spec:
+    group: gangline.io
+    scope: Cluster
+    names:
+      kind: Budget
+      listKind: BudgetList
+      singular: budget
+      plural: budgets
+      shortNames: []
+      categories: [gangline]
+    conversion: {strategy: None}
+    versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            status:
+              properties:
+                conditions:
+                  items:
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                    required: [type]
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type: array
+                  x-kubernetes-list-map-keys: [type]
+                  x-kubernetes-list-type: map
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            spec:
+              properties:
+                clusterQueue: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
+                  type: string}
+                project: {maxLength: 253, minLength: 1, type: string}
+                period:
+                  enum: [Week, Month]
+                  type: string
+                hours:
+                  type: object
+                  additionalProperties:
+                    anyOf:
+                    - {type: integer}
+                    - {type: string}
+                    x-kubernetes-int-or-string: true
+                cost:
+                  anyOf:
+                  - {type: integer}
+                  - {type: string}
+                  x-kubernetes-int-or-string: true
+              required: [period]
+              type: object
+              x-kubernetes-validations:
+              - {message: set one of clusterQueue and project, rule: has(self.clusterQueue) != has(self.project)}
+              - {message: 'set hours, cost or both', rule: has(self.cost) || (has(self.hours) && size(self.hours)
+                  > 0)}
+          type: object
+          description: The resource-hours or the cost that a ClusterQueue or a project may use in a period.
+          required: [spec]
+      additionalPrinterColumns:
+      - {name: ClusterQueue, type: string, jsonPath: .spec.clusterQueue}
+      - {name: Project, type: string, jsonPath: .spec.project}
+      - {name: Period, type: string, jsonPath: .spec.period}
+      - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type==''Accepted'')].status'}
+      - {name: Spent, type: string, jsonPath: '.status.conditions[?(@.type==''Spent'')].status'}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata: {name: quotaboosts.gangline.io}
+  spec:
+    group: gangline.io
+    scope: Cluster
+    names:
+      kind: QuotaBoost
+      listKind: QuotaBoostList
+      singular: quotaboost
+      plural: quotaboosts
+      shortNames: [boost, boosts]
+      categories: [gangline]
+    conversion: {strategy: None}
+    versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            status:
+              properties:
+                conditions:
+                  items:
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                    required: [type]
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type: array
+                  x-kubernetes-list-map-keys: [type]
+                  x-kubernetes-list-type: map
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            spec:
+              properties:
+                clusterQueue: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
+                  type: string}
+                until: {type: string}
+                quotas:
+                  items:
+                    properties:
+                      flavor: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
+                        type: string}
+                      resource: {maxLength: 317, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$',
+                        type: string}
+                      amount:
+                        anyOf:
+                        - {type: integer}
+                        - {type: string}
+                        maxLength: 32
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    required: [flavor, resource, amount]
+                    type: object
+                  maxItems: 64
+                  minItems: 1
+                  type: array
+              required: [clusterQueue, until, quotas]
+              type: object
+          type: object
+          description: More nominal quota for a ClusterQueue until a time.
+          required: [spec]
+      additionalPrinterColumns:
+      - {name: ClusterQueue, type: string, jsonPath: .spec.clusterQueue}
+      - {name: Until, type: string, jsonPath: .spec.until}
+      - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type==''Accepted'')].status'}
+      - {name: Active, type: string, jsonPath: '.status.conditions[?(@.type==''Active'')].status'}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
   metadata: {name: admissionchecks.kueue.x-k8s.io}
   spec:
     group: kueue.x-k8s.io

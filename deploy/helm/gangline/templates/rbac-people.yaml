@@ -34,7 +34,7 @@ rules:
     resources: {{ include "gangline.queueKinds" . }}
     verbs: [{{ $verbs }}]
   - apiGroups: [gangline.io]
-    resources: [machinepools]
+    resources: [machinepools, budgets, quotaboosts]
     verbs: [{{ $verbs }}]
   # For `gangline check`.
   - apiGroups: [""]

@@ -22,7 +22,7 @@ rules:
     resources: {{ include "gangline.queueKinds" . }}
     verbs: [get, list, watch]
   - apiGroups: [gangline.io]
-    resources: [machinepools]
+    resources: [machinepools, budgets, quotaboosts]
     verbs: [list, watch]
   # To hear from an autoscaler that a pod's node is on its way.
   - apiGroups: [""]

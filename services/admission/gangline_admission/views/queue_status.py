@@ -9,8 +9,9 @@ from gangline_admission.views.notices import policy_notice
 from gangline_kube.cluster import Object
 from gangline_ledger.charges import FlavorResource, usage_of
 from gangline_ledger.gang import Gang, Phase
+from gangline_ledger.policy_wording import describe_boost, describe_spent
 from gangline_scheduler import QueueReport, Reports
-from gangline_schemas.policy import ClusterQueue, Cohort, LocalQueue, Pool
+from gangline_schemas.policy import Boost, Budget, ClusterQueue, Cohort, LocalQueue, Pool
 from gangline_schemas.quantities import format_amount
 
 # A policy object's kind and name.
@@ -71,6 +72,14 @@ def status_of(
         fields["flavorUsage"] = fields["flavorsUsage"]
     elif isinstance(policy, Pool):
         fields = _pool(policy, reports, tallies)
+    elif isinstance(policy, Budget):
+        spent = reports.policies.allowances.spent.get(policy.name)
+        words = describe_spent(spent) if spent else "`gangline status` shows what has been used"
+        conditions.put("Spent", bool(spent), "Spent" if spent else "Open", words)
+    elif isinstance(policy, Boost):
+        boost = reports.policies.allowances.boosts.get(policy.name)
+        active, words = bool(boost and not boost.ended), describe_boost(boost) if boost else "Ended"
+        conditions.put("Active", active, "InForce" if active else "Ended", words)
     elif isinstance(policy, Cohort):
         fields = _share(reports.cohort_share(policy.name), reports)
     elif policy and (queue := reports.queue(policy.name)):

@@ -10,7 +10,14 @@ from gangline_admission.views.pace import REFUSED_RETRY_S, Pace, now_s, report
 from gangline_admission.views.queue_status import PolicyKey, Tallies, status_of
 from gangline_kube.cluster import Cluster, ClusterError, Object, Refused
 from gangline_kube.objects import write
-from gangline_kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, MACHINE_POOLS
+from gangline_kube.resources import (
+    BUDGETS,
+    CLUSTER_QUEUES,
+    COHORTS,
+    LOCAL_QUEUES,
+    MACHINE_POOLS,
+    QUOTA_BOOSTS,
+)
 from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
@@ -33,7 +40,14 @@ class Queues:
         self._cluster, self._clock, self._committed, self._pace = cluster, clock, committed, pace
         self._mirrors = {
             resource.kind: Mirror(cluster, resource, _trimmed, partial(self._seen, resource.kind))
-            for resource in (CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, MACHINE_POOLS)
+            for resource in (
+                CLUSTER_QUEUES,
+                LOCAL_QUEUES,
+                COHORTS,
+                MACHINE_POOLS,
+                BUDGETS,
+                QUOTA_BOOSTS,
+            )
         }
         self._tallies = Tallies()
         for gang in committed.gangs.values():
@@ -50,7 +64,7 @@ class Queues:
         self.check_pools()
 
     def check_policy(self, kind: str, name: str) -> None:
-        if kind in STRUCTURAL:
+        if kind in STRUCTURAL or kind == QUOTA_BOOSTS.kind:
             self.check_all()
         elif kind in self._mirrors:
             self._check([(kind, name)])

@@ -77,7 +77,7 @@ class Views:
 
     def _notice_facts(self, step: Step, before: Mapping[str, Gang | None]) -> None:
         for fact in step.facts:
-            if isinstance(fact, f.PolicyChanged | f.PolicyRefused):
+            if isinstance(fact, f.PolicyChanged | f.PolicyRefused | f.AllowanceFact):
                 self._queues.check_policy(fact.kind, fact.name)
                 self._events.check_policy(fact.kind, fact.name)
             elif isinstance(fact, f.GangFact):

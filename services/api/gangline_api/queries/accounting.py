@@ -6,12 +6,14 @@ from fractions import Fraction
 from weakref import WeakKeyDictionary
 
 from gangline_api.answers import AuditPage, Usage, UsageTotal
+from gangline_api.queries.cluster_gpus import ClusterGpus
 from gangline_api.queries.source import Source
 from gangline_api.queries.times import parse_time_ms
 from gangline_api.questions import AskAudit, AskUsage, BadQuestion
 from gangline_ledger.tally import Tally
 from gangline_ledger.usage.fold import audit_events, fold
 from gangline_ledger.usage.hours import Sum, by_day, decimal, hours, unit_of
+from gangline_ledger.usage.spans import corrected
 from gangline_ledger.wording import timestamp
 from gangline_log import history
 from gangline_log.journal import Cursor
@@ -29,6 +31,7 @@ _KEYS: dict[str, _Key] = {
     "flavor": lambda row, span, day: span.flavor,
     "gang": lambda row, span, day: str(row.ref),
     "day": lambda row, span, day: day,
+    "month": lambda row, span, day: day[:7],
 }
 
 # Where each source's last page ended, so that the next need not begin at a snapshot.
@@ -52,11 +55,20 @@ async def usage(source: Source, ask: AskUsage) -> Usage:
         group = (*(key(row, span, day) for key in keys), span.resource)
         return sums.setdefault(group, Sum(span.resource))
 
+    tally = await history.latest_tally(source.log)
+    gpus = ClusterGpus(names, max(since_ms, tally.gpus.first_ms) if tally.gpus else None, until_ms)
     async for row in history.usage_rows(source.log, now_ms):
         labels.update(row.namespace_labels)
-        for span in row.spans:
+        gpus.add(row)
+        for recorded in row.spans:
+            for span in corrected(recorded, tally.corrections.get(recorded.flavor, ())):
+                for day, held in by_day(span, since_ms, until_ms):
+                    total = total_of(row, span, day)
+                    total.add(span.hourly_price, held, held * row.evicted)
+                    total.unrequested += held if span.unrequested else 0
+        for span in row.borrowed or ():
             for day, held in by_day(span, since_ms, until_ms):
-                total_of(row, span, day).add(span.hourly_price, held, held * row.evicted)
+                total_of(row, span, day).borrowed += held
         for span in row.unknown or ():
             for day, held in by_day(span, since_ms, until_ms):
                 total_of(row, span, day).unknown += held
@@ -73,6 +85,7 @@ async def usage(source: Source, ask: AskUsage) -> Usage:
         until_ms=until_ms,
         rows=tuple(_total(names, group, sums[group]) for group in sorted(sums)),
         cost=decimal(sum(costs, Fraction())) if costs else None,
+        gpus=tuple(gpus.totals()),
     )
 
 
@@ -86,6 +99,7 @@ def _label_key(name: str) -> _Key:
 
 
 def _total(names: tuple[str, ...], group: tuple[str, ...], total: Sum) -> UsageTotal:
+    borrowed = hours(total.resource, total.borrowed)
     return UsageTotal(
         group=dict(zip(names, group[:-1], strict=True)),
         resource=total.resource,
@@ -94,6 +108,9 @@ def _total(names: tuple[str, ...], group: tuple[str, ...], total: Sum) -> UsageT
         lost_hours=decimal(total.lost_hours),
         unknown_hours=decimal(hours(total.resource, total.unknown)),
         cost=None if total.cost is None else decimal(total.cost),
+        own_hours=decimal(total.hours - borrowed),
+        borrowed_hours=decimal(borrowed),
+        unrequested_hours=decimal(hours(total.resource, total.unrequested)),
     )
 
 

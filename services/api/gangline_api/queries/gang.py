@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from gangline_api import answers as a
 from gangline_api.naming import no_such_gang, pick, pod_in
+from gangline_api.queries.allowances import budget_rows
 from gangline_api.queries.estimates import with_estimates
 from gangline_api.queries.gang_history import GangHistory, Life
+from gangline_api.queries.policy_history import policy_history, policy_in
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import StateAt
 from gangline_api.questions import AboutGang, AskHistory, AskWhy
@@ -16,6 +18,7 @@ from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
 from gangline_ledger.pod_health import describe_health, health_of
 from gangline_ledger.pod_set_names import readable_fact
+from gangline_ledger.usage.spending import scopes_of
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Ref
@@ -63,6 +66,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     ahead = state_at.pending[gang.cluster_queue][: row.position - 1] if row.position else []
     holders = _holders(state_at, gang, row.reason) if row.reason else []
     pods = sorted(state_at.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
+    scopes = scopes_of(gang.cluster_queue, gang.request.project) if row.reason else ()
     found = a.Why(
         at_ms=state_at.now_ms,
         gang=row,
@@ -71,6 +75,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
         attempts=attempts,
         pods=a.Some(items=tuple(_pod_row(state_at, p) for p in pods[: ask.limit]), total=len(pods)),
         deadlines=tuple(_deadlines(state_at, gang)),
+        budgets=tuple(budget_rows(state_at, scopes)),
     )
 
     def answer(rows: Sequence[a.GangRow]) -> a.Why:
@@ -80,6 +85,8 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
 
 
 async def history(source: Source, ask: AskHistory) -> a.History:
+    if policy := policy_in(ask):
+        return await policy_history(source, ask, policy)
     state_at = await source.state_at(ask.at)
     past, life = await _find(source, state_at, ask)
     events = list(_events(await past.facts(life, state_at.now_ms)))

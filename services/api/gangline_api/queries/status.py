@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from gangline_api import answers as a
 from gangline_api.naming import no_such
+from gangline_api.queries.allowances import boost_rows, budget_rows
 from gangline_api.queries.estimates import with_estimates
 from gangline_api.queries.progress import progress_at
 from gangline_api.queries.source import Source
@@ -13,6 +14,7 @@ from gangline_api.queries.state_at import StateAt
 from gangline_api.questions import AskStatus
 from gangline_ledger.charges import FlavorResource
 from gangline_ledger.gang import Gang
+from gangline_ledger.usage.spending import scopes_of
 from gangline_log.replay import verify
 from gangline_scheduler import QueueReport
 
@@ -67,6 +69,10 @@ async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status
             for topic, fact in sorted(ledger.set_aside.items())
         ),
         queues=a.some(queues, limit),
+        budgets=a.some(
+            budget_rows(state_at, scopes_of(ask.queue, "") if ask.queue else None), limit
+        ),
+        boosts=a.some(boost_rows(state_at, ask.queue), limit),
         waiting=a.Some(items=state_at.rows(listed), total=len(waiting)),
         running=a.Some(items=state_at.rows(running[:limit]), total=len(running)),
     )

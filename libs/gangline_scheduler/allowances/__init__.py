@@ -1,0 +1,1 @@
+"""The limits that hold for a time: budgets, and boosts of quota."""
