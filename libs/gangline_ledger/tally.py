@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from gangline_ledger.usage.borrowing import Borrowing, SavedBorrowing
-from gangline_ledger.usage.spans import PriceHistory
+from gangline_ledger.borrowing import Borrowing, SavedBorrowing
+from gangline_ledger.spans import PriceHistory
 from gangline_schemas import facts as f
 from gangline_schemas.base import Model
 from gangline_schemas.gangs import Charge, Ref

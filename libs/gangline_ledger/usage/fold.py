@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+from gangline_ledger.spans import priced
 from gangline_ledger.tally import Tally, key_of
-from gangline_ledger.usage.spans import priced
 from gangline_ledger.wording import describe
 from gangline_schemas import facts as f
 from gangline_schemas.audit import AuditData, AuditEvent

@@ -12,8 +12,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from gangline_ledger.spans import PriceHistory
 from gangline_ledger.usage.hours import hours
-from gangline_ledger.usage.spans import PriceHistory
 from gangline_schemas.base import Model
 from gangline_schemas.facts import Billing
 from gangline_schemas.gangs import Charge

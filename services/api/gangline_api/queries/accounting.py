@@ -10,10 +10,10 @@ from gangline_api.queries.cluster_gpus import ClusterGpus
 from gangline_api.queries.source import Source
 from gangline_api.queries.times import parse_time_ms
 from gangline_api.questions import AskAudit, AskUsage, BadQuestion
+from gangline_ledger.spans import corrected
 from gangline_ledger.tally import Tally
 from gangline_ledger.usage.fold import audit_events, fold
 from gangline_ledger.usage.hours import Sum, by_day, decimal, hours, unit_of
-from gangline_ledger.usage.spans import corrected
 from gangline_ledger.wording import timestamp
 from gangline_log import history
 from gangline_log.journal import Cursor
