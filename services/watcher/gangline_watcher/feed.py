@@ -26,7 +26,7 @@ class Feed:
         self.source, self._base = source, base
         self.listed = False
         self._outbox, self._session = outbox, session
-        self._version = 0
+        self.version = 0
         self._digests: dict[str, int] = {}
         self._deletions = 0
 
@@ -35,7 +35,7 @@ class Feed:
         self._digests = {}
 
     async def end_listing(self, version: int, at_ms: int | None = None) -> None:
-        self._version = max(self._version, version)
+        self.version = max(self.version, version)
         session, version = self._base + self._session, self._base + version
         marker = Listed(source=self.source, session=session, version=version, at_ms=at_ms)
         await self._outbox.put(marker.encode())
@@ -44,7 +44,7 @@ class Feed:
     async def list_nothing(self) -> None:
         """For a source that is not served or is off, and so has no version of its own."""
         self.begin_listing()
-        await self.end_listing(max(self._session, self._version + 1))
+        await self.end_listing(max(self._session, self.version + 1))
 
     async def send(self, record: Seen) -> None:
         """Raises ValueError if the record is too large for the log."""
@@ -54,7 +54,7 @@ class Feed:
         digest = hash(value.replace(b'"version":%d,' % record.version, b"", 1))
         if self._digests.get(record.uid) != digest:
             self._digests[record.uid] = digest
-            self._version = max(self._version, record.version)
+            self.version = max(self.version, record.version)
             raised = self._base and record.evolve(version=self._base + record.version).encode()
             await self._outbox.put(raised or value)
 
@@ -76,7 +76,7 @@ class Feed:
     async def send_gone(
         self, uid: str, version: int, at_ms: int | None, health: PodHealth | None = None
     ) -> None:
-        self._version = max(self._version, version)
+        self.version = max(self.version, version)
         gone = Gone(
             source=self.source, uid=uid, version=self._base + version, at_ms=at_ms, health=health
         )

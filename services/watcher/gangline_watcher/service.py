@@ -116,9 +116,12 @@ class Watcher:
 
     async def _until_restored(self) -> None:
         """A watch from a version that the cluster has yet to reach again shows nothing."""
-        while (now := (await persist(self._identify, ClusterError))[1]) >= self._highest:
-            self._highest = now
+        now = self._highest
+        while now >= self._highest:
             await asyncio.sleep(_LOOK_FOR_RESTORE_S)
+            served = (nodes.SOURCE, pods.SOURCE, "Job")
+            self._highest = max(now, *(f.version for s, f in self._feeds.items() if s in served), 0)
+            _, now = await persist(self._identify, ClusterError)
 
     async def _watch(self, cluster_uid: str, session: int, base: int) -> None:
         self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
