@@ -606,9 +606,11 @@ webhooks:
       && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
       > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-      && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0)
-      + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size() ==
-      0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"])
+      && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+      == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+      || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+      == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"])
       && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue())
       && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",

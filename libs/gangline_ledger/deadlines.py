@@ -67,7 +67,11 @@ def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:
 
 def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
     """How long this timeout allows, if it is running. None runs while pods wait for us."""
-    if gang.pins or not readiness.enabled:
+    if (
+        gang.pins
+        or (gang.growth and gang.reservation and not gang.elastic)
+        or not readiness.enabled
+    ):
         return None
     options = gang.request.spec.options
     match timer, gang.phase:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from gangline_schemas.facts import About, Outcome, Request
+from gangline_schemas.facts import About, Demand, Growth, Outcome, Request
 from gangline_schemas.gangs import Grant, Pin, Ref, Slice
 from gangline_schemas.inputs import PodSeen
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop
@@ -79,6 +79,17 @@ class Gang:
     pins: tuple[Pin, ...] = ()
     gated_since_ms: int = 0
 
+    # What it asks for while it runs. `reason` and `reservation` are then about that.
+    growth: Growth | None = None
+    scaled_up_ms: int | None = None
+    # By pod set, the fewest pods that an elastic gang has held in this attempt.
+    fewest: tuple[tuple[str, int], ...] = ()
+    # The uids of the pods in its leaving slices.
+    surrendered: tuple[str, ...] = ()
+    # How often it has grown, and given up pods, in all its attempts.
+    growths: int = 0
+    shrinks: int = 0
+
     # The latest stop. A withdrawn proposal keeps its cause, since its write may yet land.
     cause: Cause | None = None
     proposed: bool = False
@@ -104,7 +115,36 @@ class Gang:
 
     @property
     def queue_key(self) -> QueueKey:
-        return QueueKey(-self.request.priority, self.queued_ms, self.position, self.uid)
+        queued_ms = self.growth.queued_ms if self.growth else self.queued_ms
+        return QueueKey(-self.request.priority, queued_ms, self.position, self.uid)
+
+    @property
+    def victim_key(self) -> QueueKey:
+        """Its rank as a victim, which asking for more does not lower."""
+        return self.queue_key._replace(queued_ms=self.queued_ms)
+
+    @property
+    def demands(self) -> tuple[Demand, ...]:
+        """What it asks the admission cycle for."""
+        return self.growth.demands if self.growth else self.request.demands
+
+    @property
+    def elastic(self) -> bool:
+        """Whether this attempt can grow and shrink."""
+        return bool(self.grant and self.grant.slices and self.grant.slices[0].elastic)
+
+    @property
+    def gated(self) -> bool:
+        """Whether every pod of this attempt waits for us before it is scheduled."""
+        return self.grant is not None and all(piece.gated for piece in self.grant.slices)
+
+    @property
+    def shrinking(self) -> bool:
+        return self.elastic and any(piece.leaving for piece in self.slices)
+
+    @property
+    def usable_slices(self) -> tuple[Slice, ...]:
+        return tuple(piece for piece in self.slices if not piece.leaving)
 
     @property
     def about(self) -> About:
@@ -112,7 +152,7 @@ class Gang:
 
     @property
     def times_preempted(self) -> int:
-        return dict(self.stops).get(Stop.PREEMPTED, 0)
+        return dict(self.stops).get(Stop.PREEMPTED, 0) + self.shrinks
 
     def owns(self, pod: PodSeen) -> bool:
         """Whether a pod with its uid is of this attempt. Labels count only in its namespace."""
@@ -127,6 +167,11 @@ class Gang:
     def queued(self) -> bool:
         """Whether it wants to start now."""
         return self.phase is Phase.WAITING and not self.inactive and self.requeue_at_ms is None
+
+    @property
+    def asks(self) -> bool:
+        """Whether it wants to start or to grow now."""
+        return self.growth is not None or self.queued
 
     @property
     def going(self) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import assert_never
 
+from gangline_ledger import elastic
 from gangline_ledger.gang import EMPTYING, LEAVING, LIVE, STARTED, Gang, Phase
 from gangline_schemas import facts as f
 from gangline_schemas.errors import GanglineError
@@ -16,7 +17,7 @@ _WAITING = frozenset({Phase.WAITING})
 # Fact: the phases it may follow, and the phase it leads to (None for the same).
 TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.GangChanged: (_ANY, None),
-    f.GangDeferred: (_WAITING, None),
+    f.GangDeferred: (_WAITING | STARTED, None),
     f.CapacityReserved: (_WAITING | STARTED, None),
     f.ReservationDropped: (_ANY, None),
     f.GangAdmitted: (_WAITING, Phase.ADMITTED),
@@ -30,6 +31,9 @@ TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.TimeoutExtended: (STARTED, None),
     f.CleanupOrdered: (frozenset({Phase.ENDING}), None),
     f.GangReshaped: (STARTED | LEAVING | EMPTYING, None),
+    f.GrowthRequested: (STARTED, None),
+    f.GrowthWithdrawn: (STARTED, None),
+    f.ShrinkOrdered: (LIVE, None),
     f.StopProposed: (STARTED, None),
     f.StopWithdrawn: (STARTED | {Phase.STOPPING}, None),
     f.StopOrdered: (LIVE | _WAITING, Phase.STOPPING),
@@ -73,6 +77,8 @@ def advance(
     gang = _changed(gang, fact, now_ms, order, readiness)
     if leads_to or gang.attempt != fact.attempt:
         gang = replace(gang, phase=leads_to or gang.phase, attempt=fact.attempt)
+    if gang.growth and gang.phase not in STARTED:
+        gang = elastic.without_growth(gang)
     return None if gang.outcome and gang.grant is None else gang
 
 
@@ -81,7 +87,7 @@ def _changed(  # noqa: C901 - one arm a fact
 ) -> Gang:
     match fact:
         case f.GangChanged():
-            return replace(gang, request=fact.request.shared())
+            return elastic.changed(gang, fact.request.shared(), now_ms)
         case f.GangDeferred() if fact.reason.type is Wait.BACKOFF:
             return replace(gang, reason=fact.reason, requeue_at_ms=fact.reason.until_ms)
         case f.GangDeferred():
@@ -92,7 +98,7 @@ def _changed(  # noqa: C901 - one arm a fact
         case f.ReservationDropped():
             return replace(gang, reservation=None, victims=())
         case f.GangAdmitted() | f.GangAdopted():
-            return _charged(gang, fact, now_ms, order)
+            return elastic.charged(_charged(gang, fact, now_ms, order))
         case f.GangStarted():
             return replace(gang, started_ms=fact.started_ms, clock_ms=now_ms)
         case f.PodsPinned():
@@ -113,7 +119,13 @@ def _changed(  # noqa: C901 - one arm a fact
         case f.CleanupOrdered():
             return replace(gang, cleanup=True)
         case f.GangReshaped():
-            return replace(gang, slices=fact.slices)
+            return elastic.reshaped(gang, fact, now_ms)
+        case f.GrowthRequested():
+            return elastic.requested(gang, fact.growth, now_ms)
+        case f.GrowthWithdrawn():
+            return elastic.without_growth(gang)
+        case f.ShrinkOrdered():
+            return elastic.shrinking(gang, fact)
         case f.StopProposed():
             return replace(gang, cause=fact.cause, proposed=True)
         case f.StopWithdrawn():

@@ -165,6 +165,17 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             return f"its nodes are on their way, so it gets {format_duration(fact.by_ms)} more"
         case f.CleanupOrdered():
             return f"deleting {counted(fact.count, 'pod')} that ran on after it finished"
+        case f.GrowthRequested():
+            more = sum(demand.count for demand in fact.growth.demands)
+            return f"asks for {counted(more, 'more pod')}"
+        case f.GrowthWithdrawn():
+            return "no longer asks for more pods"
+        case f.ShrinkOrdered():
+            kept = sum(piece.count for piece in fact.slices if not piece.leaving)
+            return f"shrinking to {counted(kept, 'pod')}: {describe_cause(fact.cause)}"
+        case f.GangReshaped() if fact.added:
+            more = sum(piece.count for piece in fact.added)
+            return f"grew by {counted(more, 'pod')}, and now holds {describe_slices(fact.slices)}"
         case f.GangReshaped():
             return f"now holds {describe_slices(fact.slices)}{_cut_short(fact.billing)}"
         case f.StopProposed():

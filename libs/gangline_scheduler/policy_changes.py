@@ -85,6 +85,7 @@ def _affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], b
     namespaces = {name.partition("/")[0] for some in namespaced for name in some}
     return lambda gang: (
         gang.ref.namespace in namespaces
+        or gang.growth is not None
         or gang.cluster_queue in queues
         or gang.request.spec.priority_class in classes
     )

@@ -12,7 +12,7 @@ from gangline_scheduler.allowances.limits import TimedLimits
 from gangline_scheduler.capacity.limits import check_admission
 from gangline_scheduler.cycle.cycle import Cycle
 from gangline_scheduler.cycle.replacement import replace_if_better
-from gangline_scheduler.lifecycle import adoption, timeouts
+from gangline_scheduler.lifecycle import adoption, growth, timeouts
 from gangline_scheduler.lifecycle.arrival import queued
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.stops import drain_taints
@@ -32,6 +32,8 @@ VERSION = 2
 _MAX_REVIEWS = 2000
 # Deadlines after which a preemption that was not allowed may be.
 _OPENINGS = (i.Timer.MIN_RUNTIME, i.Timer.ROLLOUT)
+# What the cycle can do to a gang that runs on, whose own rules must then follow.
+_RESIZES = (f.GangReshaped, f.ShrinkOrdered, f.ReservationDropped)
 _MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned)
 
 
@@ -169,11 +171,11 @@ class Scheduler:
             if self._step.full and isinstance(fact, _MAY_BE_LARGE):
                 todo.gangs[uid] = ctx.reread
                 return
-        if ctx.gang.phase is Phase.WAITING:
+        if ctx.gang.phase is Phase.WAITING or ctx.gang.growth:
             self._state.enqueue(ctx.gang)
         if ctx.unplaced:
             todo.unplaced.add(uid)
-        if ctx.due(i.Timer.STARTING, i.Timer.REQUEUE):
+        if ctx.due(i.Timer.STARTING, i.Timer.REQUEUE) or (ctx.gang.growth and not ctx.gang.elastic):
             todo.overdue.add(uid)
         if ctx.due(i.Timer.REPLACE):
             todo.replaceable.add(uid)
@@ -200,14 +202,17 @@ class Scheduler:
         pending, step = state.pending, self._step
         if not (pending.awake or pending.unexplained or todo.replaceable or state.reservations()):
             return True
+        before = len(step.facts)
         with state.snapshot(step.now_ms) as snapshot:
             finished = Cycle(step, snapshot).run()
             for uid in todo.by_arrival(todo.replaceable) if finished else ():
                 if not (self._step.full or state.pause()):
                     replace_if_better(step, snapshot, self._gangs[uid])
-        for fact in self._step.facts:
-            if isinstance(fact, f.GangAdmitted):
+        for fact in step.facts[before:]:
+            if isinstance(fact, f.GangAdmitted | f.GangReshaped):
                 check_admission(state.capacity, fact)
+            if isinstance(fact, _RESIZES) and self._gangs[fact.gang].grant:
+                todo.review(fact.gang)
         return finished and not pending.awake
 
     def _expire_waits(self) -> bool:
@@ -216,7 +221,8 @@ class Scheduler:
             if self._step.full:
                 return False
             todo.overdue.discard(uid)
-            if fact := timeouts.waited_too_long(GangContext(self._step, self._gangs[uid])):
+            ctx = GangContext(self._step, self._gangs[uid])
+            if fact := timeouts.waited_too_long(ctx) or growth.refused(ctx):
                 self._step.record(fact)
                 todo.review(uid)
         return not todo.gangs

@@ -21,6 +21,7 @@ from gangline_workloads.steering import ADMISSION_GATES, awaits_pin, has_gate, p
 
 SOURCE = "Pod"
 _REPORTED_IN = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
+_JOB_INDEX, _ORDINAL = "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index"
 _OWNER_UID_LABELS = (
     "jobset.sigs.k8s.io/jobset-uid",
     "batch.kubernetes.io/controller-uid",
@@ -107,6 +108,7 @@ def _membership(pod: Object) -> Membership | None:
         pod_set=labels.get(keys.POD_SET, MAIN),
         queue=labels.get(keys.LOCAL_QUEUE),
         span=labels.get(keys.SPAN) or annotations_of(pod).get(keys.SPAN),
+        index=count_in(labels, _JOB_INDEX) or count_in(labels, _ORDINAL),
         node_selector=pod["spec"].get("nodeSelector") or {},
     )
 

@@ -13,7 +13,9 @@ from gangline_schemas.matching import Toleration
 KUEUE_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 # Kueue's admission gate is on the pods that were waiting when we took over.
 KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
-INJECTED_GATES = (keys.PLACEMENT_GATE, KUEUE_TOPOLOGY_GATE)
+# A pod with one of these starts once it has a place in its gang's slices. The second is Kueue's.
+SLOT_GATES = (keys.PLACEMENT_GATE, keys.ELASTIC)
+INJECTED_GATES = (*SLOT_GATES, KUEUE_TOPOLOGY_GATE)
 ADMISSION_GATES = (keys.ADMISSION_GATE, KUEUE_ADMISSION_GATE)
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -62,7 +64,7 @@ def awaits_pin(pod: Object) -> bool:
     if has_gate(spec, *ADMISSION_GATES):
         stamp = annotations_of(pod).get(keys.STAMP, "")
         return stamp.startswith(pod["metadata"]["uid"]) and stamp.endswith("/start")
-    return has_gate(spec, keys.PLACEMENT_GATE)
+    return has_gate(spec, *SLOT_GATES)
 
 
 async def pin(cluster: Cluster, live_pod: Object, pin: Pin, piece: Slice) -> None:
@@ -80,7 +82,7 @@ async def pin(cluster: Cluster, live_pod: Object, pin: Pin, piece: Slice) -> Non
         # A flavor's name may be too long for a label.
         where = "labels" if len(pin.span) <= MAX_LABEL else "annotations"
         draft["metadata"][where][keys.SPAN] = pin.span
-    remove_gates(spec, (keys.PLACEMENT_GATE, *ADMISSION_GATES))
+    remove_gates(spec, (*SLOT_GATES, *ADMISSION_GATES))
     await write(cluster, PODS, live_pod, draft)
 
 

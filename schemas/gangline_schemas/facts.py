@@ -39,6 +39,14 @@ class Request(Model):
     problem: Reason | None = None
 
 
+class Growth(Model):
+    """What a running gang asks for beyond what it holds, in the order of its pod sets."""
+
+    demands: tuple[Demand, ...]
+    # Its place in the queue.
+    queued_ms: int
+
+
 class Billing(Model):
     """A change in charges. What is returned (negative) was held from `since_ms` to `at_ms`."""
 
@@ -195,6 +203,32 @@ class GangReshaped(GangFact):
     type: Literal["GangReshaped"] = "GangReshaped"
     slices: tuple[Slice, ...]
     billing: Billing
+    # The part of `slices` that the admission cycle has just granted to its request for growth.
+    added: tuple[Slice, ...] | None = None
+
+
+class GrowthRequested(GangFact):
+    """A running gang waits in its queue for more pods, or for another number of them."""
+
+    type: Literal["GrowthRequested"] = "GrowthRequested"
+    growth: Growth
+
+
+class GrowthWithdrawn(GangFact):
+    """A running gang no longer waits for more pods."""
+
+    type: Literal["GrowthWithdrawn"] = "GrowthWithdrawn"
+
+
+class ShrinkOrdered(GangFact):
+    """An elastic gang is to give up some pods to a preemptor, and runs on with the rest."""
+
+    type: Literal["ShrinkOrdered"] = "ShrinkOrdered"
+    cause: Cause
+    # All that it holds. What it gives up is marked as leaving.
+    slices: tuple[Slice, ...]
+    # The uids of the pods to delete.
+    pods: tuple[str, ...]
 
 
 class StopProposed(GangFact):
@@ -383,6 +417,9 @@ AnyGangFact = (
     | TimeoutExtended
     | CleanupOrdered
     | GangReshaped
+    | GrowthRequested
+    | GrowthWithdrawn
+    | ShrinkOrdered
     | StopProposed
     | StopWithdrawn
     | StopOrdered

@@ -108,6 +108,8 @@ class Options(Model):
     min_resources: Amounts | None = None
     flavor_order: tuple[str, ...] | None = None
     replace_after_ms: int | None = None
+    # Its pod sets may be scaled while it runs. The kind must then gate every pod that it makes.
+    elastic: bool | None = None
 
 
 class InadmissibleReason(Model):
@@ -188,6 +190,10 @@ class Slice(Model):
     span: str | None = None
     # What its pods use in all beyond `amounts`, having been resized or given sidecars.
     extra: Amounts | None = None
+    # Of an elastic gang, whose pods are all gated so that none starts without a place in a slice.
+    elastic: bool | None = None
+    # Given up to a preemptor, and charged until its pods have gone.
+    leaving: bool | None = None
 
     @property
     def pod_tolerations(self) -> tuple[Toleration, ...]:
@@ -196,7 +202,8 @@ class Slice(Model):
 
     @property
     def gated(self) -> bool:
-        return self.span is not None or (self.placement is not None and self.placement.pinned)
+        pinned = self.placement is not None and self.placement.pinned
+        return pinned or self.span is not None or bool(self.elastic)
 
 
 class Grant(Model):

@@ -122,7 +122,6 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
         (cluster_queue(admissionChecks=["provisioning"]), "admissionChecks:"),
         (kueue("LocalQueue", "{clusterQueue: a, fairSharing: {weight: 2}}"), "fairSharing:"),
         (kueue("AdmissionCheck", "controllerName: x"), "kind: AdmissionCheck"),
-        (job(annotations={"kueue.x-k8s.io/elastic-job": "true"}), "kueue.x-k8s.io/elastic-job"),
         (job(annotations={"kueue.x-k8s.io/prebuilt-workload-name": "w"}), "kueue.x-k8s.io/pre"),
         (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),

@@ -95,7 +95,7 @@ def test_a_bad_value_holds_the_job_with_its_key_and_leaves_its_pods_as_they_are(
         (job_with_pod(tolerations=[{"key": "k" * 60}] * 900), "Invalid", "bytes"),
         (example("RayJob", shutdownAfterJobFinishes=False), "Invalid", "shutdownAfter"),
         (example("RayJob", clusterSelector={"a": "b"}), "Unsupported", "clusterSelector"),
-        (example("RayCluster", enableInTreeAutoscaling=True), "Unsupported", "Autoscaling"),
+        (example("RayCluster", enableInTreeAutoscaling=True), "Invalid", "Autoscaling"),
     ],
 )
 def test_what_cannot_be_charged_waits_with_the_reason(obj, kind, word):

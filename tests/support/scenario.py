@@ -26,7 +26,7 @@ from gangline_stack.pod_behaviour import has_finished
 from gangline_workloads.kinds import KINDS
 from tests.support import scenario_manifests as build
 
-SHOWN = ("admitted", "stopped", "deactivated")
+SHOWN = ("admitted", "stopped", "deactivated", "grew", "shrunk")
 _COMMAND = re.compile(r"(?:@(\d+) )?(\S+(?: \S+)*)(?:  (.*))?")
 _PLAIN_EVENTS = {
     facts.GangReady: "ready",
@@ -82,6 +82,11 @@ def _event(fact):
             by = f" by {cause.by.ref.name} {cause.by.basis}" if cause.by else ""
             backoff = f" for {cause.backoff_ms // 1000}s" if cause.backoff_ms else ""
             return f"stopped {cause.type}{by}{backoff}"
+        case facts.GangReshaped(added=added) if added:
+            return f"grew by {sum(part.count for part in added)}"
+        case facts.ShrinkOrdered(slices=slices, cause=cause):
+            kept = sum(part.count for part in slices if not part.leaving)
+            return f"shrunk to {kept} by {cause.by.ref.name} {cause.by.basis}"
         case facts.GangDeactivated(why=why):
             return f"deactivated {why}"
         case facts.GangRequeued(after=after):
@@ -284,6 +289,7 @@ class Story:
         return seen | {
             "status": job["status"],
             "charged": _charged(own),
+            "gated": sum("schedulingGates" in pod["spec"] for pod in self._live_pods(name)),
             "nodes": sorted(pod["spec"].get("nodeName", "") for pod in self._live_pods(name)),
         }
 

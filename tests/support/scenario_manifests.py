@@ -113,6 +113,11 @@ def job(name, queue, pods=1, priority=0, **fields):
     if "node" in fields:
         pod["nodeSelector"] = {"kubernetes.io/hostname": fields.pop("node")}
     metadata = {"labels": labels, "annotations": fields.pop("annotations", {})}
+    if fields.pop("elastic", False):
+        metadata["annotations"][keys.ELASTIC] = "true"
+        fields.setdefault("completions", 1000)
+    if "least" in fields:
+        metadata["annotations"][keys.MIN_PARALLELISM] = str(fields.pop("least"))
     marks = fields.pop("marks", {})
     spec = {
         "parallelism": pods,

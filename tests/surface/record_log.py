@@ -44,6 +44,7 @@ class History(Story):
         await self.preemption()
         await self.placement()
         await self.allowances()
+        await self.growth()
         await self.oddities()
         await self.snapshot()
         await self.afterwards()
@@ -127,6 +128,17 @@ class History(Story):
             budget = {"project": "default", "period": "Week", "hours": {"cpu": hours}}
             await self.apply("Budget/weekly", spec=budget)
             await self.later(1)
+
+    async def growth(self):
+        await self.queue("g", flavors={"cloud": {"cpu": 4}}, within="LowerPriority")
+        await self.submit("g-elastic", cpu=1, pods=2, elastic=True, least=1)
+        await self.later(1)
+        await self.edit("g-elastic", parallelism=4)
+        await self.later(1)
+        await self.submit("g-high", cpu=2, priority=10)
+        await self.later(1)
+        await self.edit("g-elastic", parallelism=2)
+        await self.later(1)
 
     async def oddities(self):
         version = self.world.store.version

@@ -70,13 +70,15 @@ class JobController:
         phase = pod["status"]["phase"] if pod else "Gone"
         live = phase in ("Pending", "Running")
         tally.terminating.discard(uid)
+        # Our pods carry no finalizer, so an empty list stands for the removal of the controller's.
+        untracked = pod and pod["metadata"].get("finalizers") == []
         if pod and _owner(pod) != owner:
             # An orphan is neither waited for nor counted.
             tally.active.pop(uid, None)
             tally.uncounted.discard(uid)
         elif pod and live and "deletionTimestamp" not in pod["metadata"]:
             tally.active[uid] = pod
-            tally.uncounted.add(uid)
+            (tally.uncounted.discard if untracked else tally.uncounted.add)(uid)
         else:
             tally.active.pop(uid, None)
             if live:

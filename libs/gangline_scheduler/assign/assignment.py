@@ -42,8 +42,12 @@ class Assignment(NamedTuple):
         return self.mode >= Mode.PREEMPT
 
     def grant(self, gang: Gang, queue: Queue) -> Grant:
+        if gang.elastic if gang.growth else gang.request.spec.options.elastic:
+            # The pods that it has no place for stay gated, so its counts are left alone.
+            slices = tuple(piece.evolve(elastic=True) for piece in self.slices)
+            return Grant(cluster_queue=queue.name, slices=slices)
         counts = pod_counts(self.slices)
-        asked = zip(gang.request.spec.pod_sets, gang.request.demands, strict=True)
+        asked = zip(gang.request.spec.pod_sets, gang.demands, strict=True)
         reduced = {s.name: counts[s.name] for s, demand in asked if counts[s.name] < demand.count}
         return Grant(cluster_queue=queue.name, slices=self.slices, reduced=reduced)
 

@@ -27,7 +27,9 @@ class AssignmentEvaluator:
     ) -> None:
         self._snapshot, self._fitter = snapshot, fitter
         self._gang, self._queue = fitter.gang, fitter.queue
-        self._preempt, self._backfill_check = preempt, check
+        # Pods that have come back ungated cannot wait for victims to go.
+        self._preempt = preempt and (self._gang.growth is None or self._gang.gated)
+        self._backfill_check = check
 
     def __call__(self, choices: Choices) -> Assignment:
         fit = self._fitter.fit(choices)
@@ -93,7 +95,8 @@ class AssignmentEvaluator:
             return f"it would preempt more than {MAX_VICTIMS} gangs, which is the limit"
         cloud = self._snapshot.capacity.policies.settings.cloud
         orders = (victim.stop_order(self._gang, self._queue.name, cloud) for victim in victims)
-        if fits_one_decision([*slices, *orders]):
+        whole = (*self._gang.slices, *slices) if self._gang.growth else ()
+        if fits_one_decision([*slices, *orders, *whole]):
             return None
         return (
             f"naming its {'nodes and victims' if victims else 'nodes and flavors'} takes more than"

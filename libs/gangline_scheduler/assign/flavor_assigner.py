@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from gangline_ledger.gang import Gang
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import AssignmentEvaluator, BackfillCheck
-from gangline_scheduler.assign.flavors import flavor_order, mismatch
+from gangline_scheduler.assign.flavors import flavor_order, growth_order, mismatch
 from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.state.snapshot import Snapshot
+from gangline_schemas.facts import Demand
 from gangline_schemas.policy import Flavor, ResourceGroup
 from gangline_schemas.reasons import Shortfall
 
@@ -31,8 +32,21 @@ class FlavorAssigner:
         self._evaluate = AssignmentEvaluator(snapshot, self._fitter, preempt, backfill_check)
 
     def assign(self) -> Assignment:
+        """An elastic gang's pod sets grow together if they can, and else each by itself."""
+        demands = self._gang.demands
+        found = self._largest(demands)
+        if found.viable or not (self._gang.growth and self._gang.elastic):
+            return found
+        growing = [index for index, demand in enumerate(demands) if demand.count]
+        nothing = [demand.evolve(count=0, min_count=None) for demand in demands]
+        for index in growing if len(growing) > 1 else ():
+            alone = self._largest([*nothing[:index], demands[index], *nothing[index + 1 :]])
+            if alone.viable:
+                return alone
+        return found
+
+    def _largest(self, demands: Sequence[Demand]) -> Assignment:
         """The full size if it can be had, preemption included; else the largest that can."""
-        demands = self._gang.request.demands
         full = self._at([demand.count for demand in demands])
         slack = [0 if d.min_count is None else d.count - d.min_count for d in demands]
         if full.viable or not (total := sum(slack)):
@@ -54,9 +68,9 @@ class FlavorAssigner:
     def _at(self, counts: Sequence[int]) -> Assignment:
         if uncovered := tuple(self._uncovered(counts)):
             return Assignment(Mode.NEVER, {}, shortfalls=uncovered)
-        order = list(range(len(counts)))
+        order = [index for index, pods in enumerate(counts) if pods or not self._gang.growth]
         found, stuck = self._in_turn(counts, order)
-        if found.mode is Mode.NEVER and stuck:
+        if found.mode is Mode.NEVER and stuck and not self._gang.growth:
             # An earlier pod set may have taken part of the only flavor that can hold this one.
             again, _ = self._in_turn(counts, [order.pop(stuck), *order])
             return found if again.mode is Mode.NEVER else again
@@ -130,6 +144,8 @@ class FlavorAssigner:
         charged = self._gang.request.demands[choice.pod_set].charged
         resources = tuple(name for name in group.resources if name in charged)
         names, spans = flavor_order(self._gang, group)
+        if self._gang.growth:
+            names, spans = growth_order(self._gang, pod_set.name, group)
         # A pod set spans in one resource group, and only if its pods can be gated.
         spans = spans and len(choice.options) == 1 and not pod_set.constraints.node_name
         beside = [self._flavor(name) for o in choice.options for name in o.flavors.values()]

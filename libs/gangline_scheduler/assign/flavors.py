@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gangline_ledger.gang import Gang
+from gangline_scheduler.queues.growth import admitted_slices
 from gangline_schemas.gangs import Constraints
 from gangline_schemas.matching import selects, untolerated
 from gangline_schemas.policy import Flavor, ResourceGroup
@@ -15,6 +16,14 @@ def flavor_order(gang: Gang, group: ResourceGroup) -> tuple[list[str], bool]:
     names = asked or names
     avoided = [name for name in gang.avoid if name in names]
     return [name for name in names if name not in avoided] + avoided, len(asked) > 1
+
+
+def growth_order(gang: Gang, pod_set: str, group: ResourceGroup) -> tuple[list[str], bool]:
+    """`flavor_order` for a running gang: the flavor that it has, or all those that it spans."""
+    names, pieces = [entry.flavor for entry in group.flavors], admitted_slices(gang, pod_set)
+    if any(piece.span in names for piece in pieces):
+        return flavor_order(gang, group)[0], True
+    return [name for name in names if any(name in p.flavors.values() for p in pieces)], False
 
 
 def mismatch(flavor: Flavor, constraints: Constraints, beside: Iterable[Flavor] = ()) -> str | None:

@@ -9,6 +9,7 @@ from gangline_ledger.ledger import Ledger
 from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
+from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
 from gangline_schemas.gangs import Constraints, Slice
 from gangline_schemas.matching import device_tolerations
 from gangline_schemas.policy import Flavor, RuntimeClass, Topology
@@ -21,6 +22,8 @@ class Capacity:
         self.ledger = ledger
         self.policies = ledger.policies
         self.nodes = Nodes()
+        # By elastic gang, the parts of it that are supposed gone. The whole may be one of them.
+        self._gone: dict[str, dict[str, Gang]] = {}
         self.rebuild()
         for gang in ledger.gangs.values():
             self.plan(gang.uid, gang, gang.slices)
@@ -48,16 +51,46 @@ class Capacity:
             self._note_end(new)
         if old and new and old.slices is new.slices and old.request is new.request:
             if old.phase not in EMPTYING and new.phase in EMPTYING:
-                self.plan(new.uid, new, new.slices)
+                self.plan(new.uid, new, self.held(new))
             return
         if old and old.grant:
             self.holders[old.grant.cluster_queue].discard(old.uid)
-            self.charge(old.uid, old, old.grant.cluster_queue, old.slices, -1)
+            self.charge(old.uid, old, old.grant.cluster_queue, self.held(old), -1)
             if is_placed(old.slices):
                 self.nodes.set_plan(old.uid, ())
         if new and new.grant:
             self._enter(new)
-            self.plan(new.uid, new, new.slices)
+            self.plan(new.uid, new, self.held(new))
+
+    def held(self, gang: Gang) -> Sequence[Slice]:
+        """A gang's slices, less those that are supposed gone."""
+        if not (gone := self._gone.get(gang.uid)):
+            return gang.slices
+        if gang.uid in gone:
+            return ()
+        return split(gang.slices, slots_of(p for part in gone.values() for p in part.slices))[1]
+
+    def suppose_gone(self, part: Gang, *, gone: bool) -> None:
+        """For an overlay. An elastic gang and its parts overlap, and may go in any order."""
+        gang = self.ledger.gangs[whole_of(part).uid]
+        uid, queue = gang.uid, gang.cluster_queue or ""
+        self.charge(uid, gang, queue, self.held(gang), -1)
+        parts = self._gone.setdefault(uid, {})
+        if gone:
+            parts[part.uid] = part
+        elif parts.pop(part.uid) and not parts:
+            del self._gone[uid]
+        self.charge(uid, gang, queue, rest := self.held(gang), 1)
+        if isinstance(part, Spare):
+            for pod in part.pods:
+                _ = self.nodes.drop_pod(pod.uid) if gone else self.nodes.set_pod(pod)
+        elif gone:
+            self.nodes.hide(uid, gang.attempt)
+        else:
+            self.nodes.show(uid)
+        if is_placed(gang.slices):
+            self.nodes.set_plan(uid, ())
+            self.plan(uid, gang, rest)
 
     def _note_end(self, gang: Gang) -> None:
         if gang.grant and self.trees.backfilling:
@@ -66,7 +99,7 @@ class Capacity:
     def _enter(self, gang: Gang) -> None:
         if gang.grant:
             self.holders.setdefault(gang.grant.cluster_queue, set()).add(gang.uid)
-            self.charge(gang.uid, gang, gang.grant.cluster_queue, gang.slices, 1)
+            self.charge(gang.uid, gang, gang.grant.cluster_queue, self.held(gang), 1)
 
     def charge(
         self, owner: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int

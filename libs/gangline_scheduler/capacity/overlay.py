@@ -10,6 +10,7 @@ from gangline_ledger.charges import Usage
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.capacity.spares import leaving_uid
 from gangline_schemas.gangs import Slice
 
 
@@ -40,6 +41,11 @@ class Overlay:
 
     def restore(self, gang: Gang) -> None:
         self.drop(self.removed.pop(gang.uid).uid)
+
+    def removed_of(self, uids: Iterable[str]) -> list[Gang]:
+        """Those of these gangs that are taken away, and what the others are giving up."""
+        keys = (key for uid in uids for key in (uid, leaving_uid(uid)))
+        return [self.removed[key] for key in keys if key in self.removed]
 
     def add(self, gang: Gang, queue: str, slices: Sequence[Slice]) -> str:
         """Returns the key for `drop`. With no queue, only nodes and machines are taken."""
@@ -90,6 +96,9 @@ class Overlay:
             change(sign)
 
     def _removal(self, gang: Gang, sign: int) -> None:
+        if gang.elastic:
+            self._capacity.suppose_gone(gang, gone=sign > 0)
+            return
         self._capacity.charge(gang.uid, gang, gang.cluster_queue or "", gang.slices, -sign)
         if sign > 0:
             self._capacity.nodes.hide(gang.uid, gang.attempt)
@@ -98,5 +107,8 @@ class Overlay:
 
 
 def supposed_owner(gang: Gang) -> str:
-    """Whose name a gang's supposed machines go under, apart from those that it holds."""
-    return gang.uid + ":"
+    """Whose name a gang's supposed machines go under, apart from those that it holds.
+
+    One that grows keeps its machines, and may put more pods on them.
+    """
+    return gang.uid if gang.growth else gang.uid + ":"

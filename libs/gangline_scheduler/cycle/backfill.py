@@ -116,6 +116,7 @@ class Bookings:
         ends = sorted(
             (max(now_ms, planned_ms[gang.uid]), gang.admitted_order, gang)
             for gang in self._in_the_way(queue)
+            if gang.uid != head.uid
         )
         with Overlay(snapshot.capacity) as then:
 

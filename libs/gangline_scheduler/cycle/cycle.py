@@ -62,6 +62,9 @@ class Cycle:
             for head in heads.in_order(assigned, capacity):
                 if self._step.full:
                     return
+                if head.gang.uid not in self._pending:
+                    progress = True  # It asked to grow, and an earlier head has preempted it.
+                    continue
                 gang, assignment = head.gang, head.assignment
                 changed = withholding or decisions.count > decided_before
                 if not assignment.viable:

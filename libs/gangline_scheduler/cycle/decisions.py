@@ -11,6 +11,7 @@ from gangline_scheduler.assign.assignment import MAX_SHORTFALLS, Assignment
 from gangline_scheduler.capacity.fitting import FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.capacity.spares import Spare, merged, whole_of
 from gangline_scheduler.cycle.backfill import Bookings
 from gangline_scheduler.cycle.blocking import BlockAdmission
 from gangline_scheduler.preempt.victims import Victim, outranked
@@ -34,7 +35,7 @@ class Decisions:
         """Start each gang whose victims have gone, and drop what no longer fits at all."""
         state = self._state
         for gang, grant in sorted(state.reservations(), key=lambda each: each[0].queue_key):
-            if not gang.queued or self._step.full:
+            if not gang.asks or self._step.full:
                 continue
             self._snapshot.drop_reservation(gang)
             if not self._fitter(gang).accepts(grant.slices):
@@ -48,7 +49,9 @@ class Decisions:
     def still_viable(self, gang: Gang, queue: Queue, assignment: Assignment) -> bool:
         """Whether earlier heads of this round have left what it was assigned."""
         victims = [victim.gang for victim in assignment.victims]
-        if any(victim.uid in self._planning.removed for victim in victims):
+        if any(
+            whole_of(each).uid in self._planning.removed or self._is_stale(each) for each in victims
+        ):
             return False
         check = self._bookings.prepare(gang, queue)
         if check and check(assignment.slices, assignment.victims):
@@ -57,13 +60,18 @@ class Decisions:
             options = FitOptions(outranked(assignment.victims))
             return self._fitter(gang).accepts(assignment.slices, options)
 
+    def _is_stale(self, victim: Gang) -> bool:
+        """Whether it has grown or shrunk since it was chosen."""
+        whole = whole_of(victim)
+        return self._state.ledger.gangs[whole.uid].slices is not whole.slices
+
     def fits_today(self, gang: Gang, grant: Grant) -> bool:
         """Quota and nodes are held until a victim's pods are gone, whatever is planned."""
         planning, fitter = self._planning, self._fitter(gang)
         if not planning.removed:
             return True
         # While its own victims remain, it may not take what another's have freed.
-        own = [planning.removed[uid] for uid in gang.victims if uid in planning.removed]
+        own = planning.removed_of(gang.victims)
         for victim in own:
             planning.restore(victim)
         beside_them = not own or fitter.accepts(grant.slices)
@@ -73,6 +81,14 @@ class Decisions:
             return beside_them and fitter.accepts(grant.slices)
 
     def admit(self, gang: Gang, grant: Grant, shortfalls: Sequence[Shortfall] = ()) -> None:
+        if gang.growth:
+            slices = merged(gang.slices, grant.slices)
+            billing = self._step.billing(gang, slices)
+            self._step.record(
+                f.GangReshaped(**gang.about, slices=slices, billing=billing, added=grant.slices)
+            )
+            self._note_one()
+            return
         used = {flavor for piece in grant.slices for flavor in piece.flavors.values()}
         self._step.record(
             f.GangAdmitted(
@@ -87,14 +103,17 @@ class Decisions:
         self._note_one()
 
     def reserve(self, gang: Gang, grant: Grant, victims: Sequence[Victim]) -> None:
-        uids = tuple(victim.gang.uid for victim in victims)
+        uids = tuple(whole_of(victim.gang).uid for victim in victims)
         self._step.record(f.CapacityReserved(**gang.about, grant=grant, victims=uids))
         self._set_aside(gang, grant)
         for victim in victims:
             if victim.gang.phase in LIVE:
                 cloud = self._state.policies.settings.cloud
                 self._step.record(victim.stop_order(gang, grant.cluster_queue, cloud))
-            self._planning.remove(victim.gang)
+            if isinstance(victim.gang, Spare):
+                self._snapshot.remove_leaving(self._state.ledger.gangs[victim.gang.whole.uid])
+            else:
+                self._planning.remove(victim.gang)
         self._note_one()
 
     def _set_aside(self, gang: Gang, grant: Grant) -> None:

@@ -33,7 +33,7 @@ class Explainer:
             if step.full or len(self._answers) > _MAX_ANSWERS_A_STEP:
                 return False
             gang = state.ledger.gangs.get(uid)
-            if gang is None or not gang.queued:
+            if gang is None or not gang.asks:
                 del state.pending.unexplained[uid]
             else:
                 step.defer(gang, self.reason(gang))
@@ -81,7 +81,7 @@ class Explainer:
 
     def _why_reserved(self, gang: Gang, grant: Grant) -> Reason:
         snapshot, going = self._snapshot, self._snapshot.planning.removed
-        if victims := [going[uid] for uid in gang.victims if uid in going]:
+        if victims := snapshot.planning.removed_of(gang.victims):
             return naming(Wait.VICTIMS_STOPPING, victims)
         snapshot.drop_reservation(gang)
         reason = self._blocking.held_up(gang, grant.slices)
@@ -96,7 +96,7 @@ def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:
         return None
     # A head that waits for its victims stays first, whatever arrives.
     for other, _ in state.reservations():
-        if other.cluster_queue == waiting.name and other.phase is Phase.WAITING:
+        if other.cluster_queue == waiting.name and (other.phase is Phase.WAITING or other.growth):
             return other
     first = waiting.heads[0] if waiting.heads else gang.queue_key
     return state.ledger.gangs[first.uid] if first < gang.queue_key else None

@@ -22,7 +22,7 @@ def replace_if_better(step: StepBuffer, snapshot: Snapshot, gang: Gang) -> None:
     """Only for capacity that is free, and only ever forwards in the gang's order of flavors."""
     state = step.state
     removable = gang.phase is Phase.RUNNING and snapshot.can_remove(gang)
-    if not removable or state.inadmissible_reason(gang):
+    if not removable or gang.growth or gang.shrinking or state.inadmissible_reason(gang):
         return
     # One that was adopted before its LocalQueue existed is in no ClusterQueue.
     queue = state.capacity.trees.queues.get(gang.request.cluster_queue or "")

@@ -123,6 +123,8 @@ class ForwardSimulation:
                     self._take_over(gang)
                 elif isinstance(fact, f.StopOrdered | f.StopProposed):
                     self._plan_stop(gang)
+                elif isinstance(fact, f.ShrinkOrdered):
+                    self._plan_shrink(gang)
         for uid in touched:
             if uid in self._gangs:
                 self._set_timers(self._gangs[uid])
@@ -148,6 +150,8 @@ class ForwardSimulation:
             self._while_running(gang, binding.after, partial(self._bind, gang.uid, binding))
         if profile.end:
             self._while_running(gang, profile.end, partial(self._end, gang, profile))
+        if gang.shrinking:
+            self._plan_shrink(gang)
         if gang.phase not in LIVE or gang.proposed:
             self._plan_stop(gang)
 
@@ -202,6 +206,14 @@ class ForwardSimulation:
     def _plan_stop(self, gang: Gang) -> None:
         profile = self._profiles.get(gang.uid, AttemptProfile())
         self.after(self.now_ms, profile.stop, partial(self._stop, gang.uid, gang.attempt, profile))
+
+    def _plan_shrink(self, gang: Gang) -> None:
+        def drop() -> None:
+            for uid in gang.surrendered:
+                if pod := self._pods.get(gang.uid, {}).pop(uid, None):
+                    self.remove(pod)
+
+        self.after(self.now_ms, self._profiles.get(gang.uid, AttemptProfile()).drain, drop)
 
     def _stop(self, uid: str, attempt: int, profile: AttemptProfile) -> None:
         gang = self._gangs.get(uid)

@@ -7,7 +7,7 @@ from gangline_scheduler.lifecycle.timeouts import deactivate
 from gangline_scheduler.queues.eligibility import priority_of, resolve
 from gangline_schemas import facts as f
 from gangline_schemas import keys
-from gangline_schemas.gangs import GangSpec
+from gangline_schemas.gangs import GangSpec, PodSet
 from gangline_schemas.reasons import Stop
 
 
@@ -37,9 +37,12 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
         changed = not admits(old.spec, spec)
     else:
         # Even if it is inadmissible, what it needs is still compared with what it was granted.
-        changed = _outgrown(ctx) or (not spec.inadmissible and _differs(spec, old.spec))
+        differs = not spec.inadmissible and _differs(spec, old.spec, counts=not gang.elastic)
+        changed = differs or (not gang.elastic and _outgrown(ctx))
     if changed:
         return ctx.stop(Stop.SPEC_CHANGED)
+    if gang.elastic and (scaled := _scaled(ctx)) != old:
+        return f.GangChanged(**ctx.about, request=scaled)
     priority = priority_of(spec, ctx.state.policies)
     same = (priority, spec.options) == (old.priority, old.spec.options)
     if spec.inadmissible or priority is None or same:
@@ -60,13 +63,38 @@ def _manager(ctx: GangContext, key: str) -> str | None:
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:
     """Whether a start decided for one spec may be written on another."""
-    same = live.queue == admitted.queue and live.pod_sets == admitted.pod_sets
+    elastic = admitted.options.elastic
+    ours, theirs = (_unsized(x) if elastic else x.pod_sets for x in (admitted, live))
+    same = (live.queue, live.options.elastic) == (admitted.queue, elastic) and ours == theirs
     return same and live.inadmissible is None
 
 
-def _differs(live: GangSpec, admitted: GangSpec) -> bool:
+def _unsized(spec: GangSpec) -> tuple[PodSet, ...]:
+    return tuple(pod_set.evolve(count=0, min_count=None) for pod_set in spec.pod_sets)
+
+
+def _scaled(ctx: GangContext) -> f.Request:
+    """An elastic gang's request at its present size. A pod costs what it did when admitted."""
+    old, spec = ctx.gang.request, ctx.seen.spec
+    new = resolve(ctx.gang.ref.namespace, spec, {}, ctx.state.capacity)
+    if _differs(new.spec, old.spec, counts=False):
+        return old.evolve(problem=new.problem)
+    pod_sets = tuple(
+        ours.evolve(count=theirs.count, min_count=theirs.min_count)
+        for ours, theirs in zip(old.spec.pod_sets, spec.pod_sets, strict=True)
+    )
+    demands = tuple(
+        ours.evolve(count=theirs.count, min_count=theirs.min_count)
+        for ours, theirs in zip(old.demands, new.demands, strict=True)
+    )
+    return old.evolve(spec=old.spec.evolve(pod_sets=pod_sets), demands=demands, problem=new.problem)
+
+
+def _differs(live: GangSpec, admitted: GangSpec, *, counts: bool) -> bool:
     """One that has only lost its queue label gains nothing by it, so it runs on, charged."""
-    ours, theirs = ([(s.name, s.count, s.shape) for s in x.pod_sets] for x in (admitted, live))
+    ours, theirs = (
+        [(s.name, counts and s.count, s.shape) for s in x.pod_sets] for x in (admitted, live)
+    )
     return ours != theirs or live.queue not in (admitted.queue, "")
 
 
@@ -99,5 +127,6 @@ def reservation_void(ctx: GangContext) -> f.Fact | None:
     gang = ctx.gang
     if gang.reservation is None:
         return None
-    void = gang.inactive or gang.phase is Phase.RUNNING or ctx.state.inadmissible_reason(gang)
+    unwanted = gang.phase is Phase.RUNNING and gang.growth is None
+    void = gang.inactive or unwanted or ctx.state.inadmissible_reason(gang)
     return f.ReservationDropped(**ctx.about) if void else None

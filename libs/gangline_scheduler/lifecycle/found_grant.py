@@ -21,7 +21,7 @@ def found_grant(
     """`left` is what our start left on the workload."""
     names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
     if left and all(piece.pod_set in names for piece in left.slices):
-        slices = _with_room(state, gang, _located(left.slices, pods))
+        slices = _with_room(state, gang, _located(_as_ungated(left.slices, pods), pods))
         grant = left.evolve(slices=slices)
     else:
         grant = _likely_grant(state, gang, pods)
@@ -30,6 +30,25 @@ def found_grant(
     # It must be charged all the same, and its pods hold their nodes without being listed.
     bare = (_on_nodes(p, p.placement, {}) if p.placement else p for p in grant.slices)
     return grant.evolve(slices=tuple(bare))
+
+
+def _as_ungated(slices: Sequence[Slice], pods: Sequence[PodSeen]) -> Sequence[Slice]:
+    """An elastic gang may have grown or shrunk since its start. Its gated pods must ask again."""
+    if not any(piece.elastic for piece in slices):
+        return slices
+    left, sized = _ungated(pods), []
+    last = {(piece.pod_set, piece.span): piece for piece in slices}
+    for piece in slices:
+        role = piece.pod_set, piece.span
+        count = left[role] if piece is last[role] else min(piece.count, left[role])
+        left[role] -= count
+        sized.append(piece.evolve(count=count))
+    return sized
+
+
+def _ungated(pods: Sequence[PodSeen]) -> Counter[tuple[str, str | None]]:
+    members = (pod.member for pod in pods if not pod.gated and pod.gone_by_ms is None)
+    return Counter((member.pod_set, member.span) for member in members if member)
 
 
 def _nodes_of(pods: Sequence[PodSeen], pod_set: str, span: str | None) -> list[str]:
@@ -74,7 +93,9 @@ def _likely_grant(state: SchedulerState, gang: Gang, pods: Sequence[PodSeen]) ->
     queue = state.policies.get(ClusterQueue, request.cluster_queue)
     slices: list[Slice] = []
     for pod_set, demand in zip(request.spec.pod_sets, request.demands, strict=True):
-        nodes = Counter(_nodes_of(pods, pod_set.name, None)[: demand.count])
+        elastic = request.spec.options.elastic
+        count = _ungated(pods)[pod_set.name, None] if elastic else demand.count
+        nodes = Counter(_nodes_of(pods, pod_set.name, None)[:count])
         node = next((state.cache.nodes[name] for name in nodes if name in state.cache.nodes), None)
         labels = (node.labels if node else {}) | pod_set.constraints.node_selector
         flavors = {
@@ -84,8 +105,8 @@ def _likely_grant(state: SchedulerState, gang: Gang, pods: Sequence[PodSeen]) ->
             if resource in demand.charged
         }
         amounts = {name: demand.charged_on(flavor, name) for name, flavor in flavors.items()}
-        piece = slice_of(pod_set.name, demand.count, Option(flavors), amounts, state.policies)
-        slices += _on_machines(state, gang, piece, nodes)
+        piece = slice_of(pod_set.name, count, Option(flavors), amounts, state.policies)
+        slices += _on_machines(state, gang, piece.evolve(elastic=elastic), nodes)
     return Grant(cluster_queue=request.cluster_queue or "", slices=tuple(slices))
 
 

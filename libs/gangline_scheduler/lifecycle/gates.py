@@ -1,8 +1,10 @@
 """Giving each gated pod its node, or its flavor, once all the pods that are needed exist."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gangline_scheduler.capacity.spares import seniority
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.slots import nodes_for
 from gangline_scheduler.sizes import fits_one_decision
@@ -48,18 +50,22 @@ class _Turn(NamedTuple):
 
 
 def _turns(ctx: GangContext) -> Iterator[_Turn]:
-    slices = ctx.gang.slices
-    live = [pod for pod in ctx.pods if pod.gone_by_ms is None]
+    slices, surrendered = ctx.gang.usable_slices, set(ctx.gang.surrendered)
+    kept = [pod for pod in ctx.pods if pod.uid not in surrendered]
+    live = [pod for pod in kept if pod.gone_by_ms is None]
+    # Or scaling down and up again would run new pods beside the old, past its quota.
+    held = (p.member for p in kept if ctx.gang.elastic and p.gone_by_ms and not p.gated)
+    ending = Counter((member.pod_set, member.span) for member in held if member)
     for name in dict.fromkeys(piece.pod_set for piece in slices if piece.gated):
         pieces = [piece for piece in slices if piece.pod_set == name]
         pods = [pod for pod in live if pod.member and pod.member.pod_set == name]
-        gated = sorted(filter(_awaits, pods), key=lambda pod: (pod.created_ms, pod.name))
+        gated = sorted(filter(_awaits, pods), key=seniority)
         if len(gated) == len(pods) < sum(piece.count for piece in pieces):
             continue
         for span in dict.fromkeys(piece.span for piece in pieces):
             group = [piece for piece in pieces if piece.span == span]
             placed = [p for p in pods if not p.gated and p.member and p.member.span == span]
-            room = max(0, sum(piece.count for piece in group) - len(placed))
+            room = max(0, sum(piece.count for piece in group) - len(placed) - ending[name, span])
             taking, gated = gated[:room], gated[room:]
             if taking:
                 yield _Turn(group, placed, taking)

@@ -84,7 +84,7 @@ def _terminating(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
 def _not_yet_collected(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
     """A deleted victim's pods count as going for a minute, or its preemptor would lose its room."""
     gang = ctx.gang
-    victim = gang.cause is not None and gang.cause.type is Stop.PREEMPTED
+    victim = gang.shrinking or (gang.cause is not None and gang.cause.type is Stop.PREEMPTED)
     if victim and isinstance(ctx.latest, f.GangEnded):
         return f.PodsTerminating(**ctx.about, stuck_at_ms=ctx.now_ms + STUCK_AFTER_MS)
     if not (victim and gang.going):

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from gangline_ledger.charges import pod_counts
-from gangline_scheduler.capacity.capacity import is_pooled, nodes_of
-from gangline_scheduler.capacity.fitting import FitOptions, Fitter
-from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.requests import charged_requests, pod_total, with_defaults
 from gangline_scheduler.lifecycle import release
 from gangline_scheduler.lifecycle.context import GangContext
@@ -20,12 +17,9 @@ from gangline_schemas.reasons import Stop
 
 def resized(ctx: GangContext) -> f.Fact | None:
     gang, needed = ctx.gang, ctx.status.needed
-    if gang.pins:
-        return None  # A pin that is on its way needs its slice.
+    if gang.pins or gang.shrinking:
+        return None  # A pin that is on its way needs its slice, and so does a pod that is leaving.
     held = pod_counts(gang.slices)
-    granted = gang.grant.slices if gang.grant else ()
-    if any(min(needed.get(name, 0), n) > held[name] for name, n in pod_counts(granted).items()):
-        return _regrown(ctx, granted)
     if all(needed.get(name, count) >= count for name, count in held.items()):
         return None
     kept = {name: needed.get(name, count) for name, count in held.items()}
@@ -33,39 +27,10 @@ def resized(ctx: GangContext) -> f.Fact | None:
     return _shrunk(ctx, kept, gang.slices) or release.time_some(ctx)
 
 
-def _regrown(ctx: GangContext, granted: tuple[Slice, ...]) -> f.Fact | None:
-    """Its own restart brought finished pods back, and what they returned may be another's now."""
-    billing = ctx.step.billing(ctx.gang, granted)
-    taken = is_pooled(granted) or _lacks_quota(ctx, billing)
-    if not taken and ctx.state.reservations():
-        with ctx.state.snapshot(ctx.now_ms):
-            taken = _lacks_quota(ctx, billing) or _lacks_nodes(ctx, granted)
-    if taken:
-        return ctx.stop(Stop.SPEC_CHANGED, "it restarted pods whose share it had returned")
-    return f.GangReshaped(**ctx.about, slices=granted, billing=billing)
-
-
-def _lacks_quota(ctx: GangContext, billing: f.Billing) -> bool:
-    queue = ctx.state.capacity.trees.queues.get(billing.cluster_queue)
-    asked = (((c.flavor, c.resource), c.amount) for c in billing.charges)
-    return queue is not None and any(amount > queue.available(pair) for pair, amount in asked)
-
-
-def _lacks_nodes(ctx: GangContext, granted: Sequence[Slice]) -> bool:
-    """Whether a preemptor has been promised the nodes that its returning pods had."""
-    gang, capacity = ctx.gang, ctx.state.capacity
-    promised = nodes_of(piece for _, grant in ctx.state.reservations() for piece in grant.slices)
-    queue = capacity.trees.queues.get(gang.cluster_queue or "")
-    if queue is None or promised.isdisjoint(nodes_of(granted)):
-        return False
-    with Overlay(capacity, without=[gang]):
-        return not Fitter(capacity, gang, queue).accepts(granted, FitOptions(quota=False))
-
-
 def scaled_up(ctx: GangContext) -> f.Fact | None:
     """Its controller made more pods before our stop landed, and they hold quota until they go."""
     gang = ctx.gang
-    if not (gang.cause and gang.cause.type is Stop.SPEC_CHANGED):
+    if gang.elastic or not (gang.cause and gang.cause.type is Stop.SPEC_CHANGED):
         return None
     loose = Counter(pod.member.pod_set for pod in ctx.pods if pod.member and not pod.gated)
     extra = loose - pod_counts(gang.slices)
@@ -82,12 +47,13 @@ def orphans_left(ctx: GangContext) -> f.Fact | None:
     if not (running_on and ctx.gang.grant):
         return None
     # The pod watch may have been behind when it shrank, and what is seen late is charged again.
-    late = len(ctx.pods) > pod_counts(ctx.gang.slices).total()
+    late = not ctx.gang.elastic and len(ctx.pods) > pod_counts(ctx.gang.slices).total()
     return _shrunk(ctx, {}, ctx.gang.grant.slices if late else ctx.gang.slices)
 
 
 def _shrunk(ctx: GangContext, needed: Mapping[str, int], whole: Sequence[Slice]) -> f.Fact | None:
-    gang, pods = ctx.gang, ctx.pods
+    gang = ctx.gang
+    pods = [pod for pod in ctx.pods if not (pod.gated and gang.elastic)]
     slices: list[Slice] = []
     for name in pod_counts(whole):
         own = [pod for pod in pods if pod.member and pod.member.pod_set == name]

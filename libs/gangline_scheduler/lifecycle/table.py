@@ -3,7 +3,16 @@
 from collections.abc import Callable
 
 from gangline_ledger.gang import Phase
-from gangline_scheduler.lifecycle import adoption, edits, gates, release, resizing, stops, timeouts
+from gangline_scheduler.lifecycle import (
+    adoption,
+    edits,
+    gates,
+    growth,
+    release,
+    resizing,
+    stops,
+    timeouts,
+)
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas.facts import Fact
 
@@ -28,7 +37,11 @@ _STARTED: tuple[Rule, ...] = (
     stops.suspended_by_another,
     timeouts.readiness,
     *_STOPS,
+    growth.surrendered,
+    growth.found_ungated,
     resizing.resized,
+    growth.asked,
+    growth.slot_awaited,
     resizing.pods_resized,
     gates.lifted,
     gates.pin,

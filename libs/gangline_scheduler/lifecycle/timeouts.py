@@ -4,6 +4,7 @@ from typing import Literal
 
 from gangline_ledger import deadlines
 from gangline_ledger.gang import Phase
+from gangline_scheduler.lifecycle import growth
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import PodSeen, Timer
@@ -20,7 +21,7 @@ _STOPS = {
 
 def readiness(ctx: GangContext) -> f.Fact | None:
     # One that can never be evicted has no timeout to run, and must not hold others up.
-    ready = ctx.status.ready or not ctx.status.evictable
+    ready = ctx.status.ready or not ctx.status.evictable or growth.has_enough_ready(ctx)
     if ready == (ctx.gang.phase is Phase.RUNNING):
         return None
     if ctx.gang.proposed:
@@ -56,7 +57,7 @@ def scheduled(ctx: GangContext) -> f.Fact | None:
     if not (spared or (starting and not gang.scheduled)):
         return None
     bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in ctx.pods)
-    needed = sum(ctx.status.needed.values())
+    needed = growth.required(ctx).total()
     if gang.scheduled == (bound >= (min(needed, 1) if spared else needed)):
         return None
     return f.GangUnready(**ctx.about) if gang.scheduled else f.GangScheduled(**ctx.about)
@@ -74,7 +75,7 @@ def timed_out(ctx: GangContext) -> f.Fact | None:
     if given_ms < settings.max_timeout_ms and _awaits_nodes(pods):
         by_ms = min(allowed_ms, settings.max_timeout_ms - given_ms)
         return f.TimeoutExtended(**ctx.about, by_ms=by_ms)
-    bound, needed = sum(pod.node is not None for pod in pods), sum(ctx.status.needed.values())
+    bound, needed = sum(pod.node is not None for pod in pods), growth.required(ctx).total()
     found = f"{bound} of {needed} had a node" if pods else None, ctx.state.cache.troubles(gang)
     cause = Cause(
         type=_STOPS[due.timer],

@@ -113,5 +113,5 @@ class Contest:
             our_share = _standing(ours)
             if strategy == "LessThanInitialShare":
                 return our_share < _standing(theirs)
-            with Overlay(self._capacity).use(target, usage_of(victim.slices), -1):
+            with Overlay(self._capacity).use(target, usage_of(self._capacity.held(victim)), -1):
                 return our_share <= _standing(theirs)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.capacity.fitting import Choices, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.spares import Spare
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, outranked
 from gangline_scheduler.state.snapshot import Snapshot
 
@@ -38,7 +39,7 @@ def preempt(snapshot: Snapshot, fitter: Fitter, choices: Choices) -> Preemption 
 
 def _outranked(
     snapshot: Snapshot, gang: Gang, flavors: set[str | None]
-) -> Iterator[tuple[tuple[bool, int, int], Gang]]:
+) -> Iterator[tuple[tuple[bool, int, bool, int], Gang]]:
     pools = snapshot.capacity.pools
     for uid in pools.owners():
         other = snapshot.capacity.ledger.gangs.get(uid)
@@ -52,7 +53,9 @@ def _outranked(
             and (priority := pools.priority(other, part)) < pools.priority(gang, part)
         ]
         if theirs and not (len(parts) > 1 and _has_preempted_since(other, gang)):
-            yield (other.phase in LIVE, min(theirs), -other.admitted_order), other
+            for part in snapshot.victims_in(other):
+                whole = not isinstance(part, Spare)
+                yield (other.phase in LIVE, min(theirs), whole, -other.admitted_order), part
 
 
 def _has_preempted_since(other: Gang, evicted: Gang) -> bool:

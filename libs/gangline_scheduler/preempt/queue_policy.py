@@ -9,6 +9,7 @@ from gangline_scheduler.capacity.capacity import is_pooled
 from gangline_scheduler.capacity.fitting import Choices, Fit, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
+from gangline_scheduler.capacity.spares import Spare, whole_of
 from gangline_scheduler.preempt import fair_sharing
 from gangline_scheduler.preempt.cycles import FOR_ANY_CAUSE, could_form_a_cycle
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, dispensability
@@ -38,13 +39,16 @@ def preempt(
     contested, on_nodes = _contested(fitter, choices, short)
     pools, gone = snapshot.capacity.pools, {victim.gang.uid: victim.gang for victim in taken}
 
-    def order(candidate: _Candidate) -> tuple[bool, int, int, tuple[int, int]]:
+    def order(candidate: _Candidate) -> tuple[bool, int, int, tuple[int, bool, int]]:
         gang = candidate.victim.gang
         lead = pools.lead_over(fitter.gang, gang)
         return gang.phase in LIVE, -lead, candidate.rank, dispensability(gang)
 
     found = _candidates(snapshot, fitter, fitter.wanted(choices), contested)
-    candidates = sorted((c for c in found if c.victim.gang.uid not in gone), key=order)
+    # What a pool's rules have taken pods from can still be stopped.
+    shrunk = {whole_of(gang).uid for gang in gone.values()}
+    left = (c for c in found if c.victim.gang.uid not in gone and not _spare_of(c, shrunk))
+    candidates = sorted(left, key=order)
     if not candidates:
         return None
     gangs = [candidate.victim.gang for candidate in candidates]
@@ -61,6 +65,11 @@ def preempt(
         if chosen := choose_victims(fitter, choices, eligible, FitOptions(borrow=borrow), taken):
             return chosen
     return None
+
+
+def _spare_of(candidate: _Candidate, uids: set[str]) -> bool:
+    gang = candidate.victim.gang
+    return isinstance(gang, Spare) and gang.whole.uid in uids
 
 
 def _contested(fitter: Fitter, choices: Choices, short: Fit) -> tuple[list[FlavorResource], bool]:
@@ -136,7 +145,7 @@ def _holding(
         usage = usage_of(gang.slices)
         protected = is_pooled(gang.slices) and _pool_protects(snapshot, gang, preemptor)
         if any(map(usage.get, contested)) and not protected and snapshot.can_remove(gang):
-            yield gang
+            yield from snapshot.victims_in(gang)
 
 
 def _pool_protects(snapshot: Snapshot, holder: Gang, preemptor: Gang) -> bool:
@@ -149,7 +158,7 @@ def _permits(policy: str, gang: Gang, victim: Gang) -> bool:
     if policy == "Any":
         return True
     if policy == "LowerOrNewerEqualPriority":
-        return gang.queue_key < victim.queue_key
+        return gang.queue_key < whole_of(victim).victim_key
     return policy == "LowerPriority" and victim.request.priority < gang.request.priority
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gangline_ledger.gang import Gang
+from gangline_scheduler.capacity import spares
 from gangline_scheduler.capacity.fitting import (
     PLAIN,
     Choices,
@@ -12,17 +13,18 @@ from gangline_scheduler.capacity.fitting import (
     Fitter,
 )
 from gangline_scheduler.capacity.overlay import Overlay
-from gangline_schemas.facts import StopOrdered
+from gangline_scheduler.capacity.spares import Spare
+from gangline_schemas.facts import ShrinkOrdered, StopOrdered
 from gangline_schemas.reasons import Basis, Cause, Preemptor, Stop
 
 
 class Victim(NamedTuple):
-    """A gang to preempt, and the rule that allows it."""
+    """A gang to preempt, or some of its spare pods, and the rule that allows it."""
 
     gang: Gang
     basis: Basis
 
-    def stop_order(self, preemptor: Gang, queue: str, cloud: str) -> StopOrdered:
+    def stop_order(self, preemptor: Gang, queue: str, cloud: str) -> StopOrdered | ShrinkOrdered:
         by = Preemptor(
             gang=preemptor.uid,
             ref=preemptor.ref,
@@ -32,12 +34,19 @@ class Victim(NamedTuple):
             user=preemptor.request.spec.user,
             basis=self.basis,
         )
-        return StopOrdered(**self.gang.about, cause=Cause(type=Stop.PREEMPTED, by=by))
+        gang, cause = self.gang, Cause(type=Stop.PREEMPTED, by=by)
+        if not isinstance(gang, Spare):
+            return StopOrdered(**gang.about, cause=cause)
+        whole, pods = gang.whole, tuple(pod.uid for pod in gang.pods)
+        taken, kept = spares.split(whole.usable_slices, spares.slots_of(gang.slices))
+        earlier = (piece for piece in whole.slices if piece.leaving)
+        slices = (*kept, *earlier, *(piece.evolve(leaving=True) for piece in taken))
+        return ShrinkOrdered(**whole.about, cause=cause, slices=slices, pods=pods)
 
 
-def dispensability(gang: Gang) -> tuple[int, int]:
-    """Lowest priority first, and then the latest to be admitted."""
-    return gang.request.priority, -gang.admitted_order
+def dispensability(gang: Gang) -> tuple[int, bool, int]:
+    """Lowest priority first, then spare pods before whole gangs, then the latest to be admitted."""
+    return gang.request.priority, not isinstance(gang, Spare), -gang.admitted_order
 
 
 def outranked(victims: Iterable[Victim]) -> list[Gang]:
@@ -81,4 +90,17 @@ def choose_victims(
             if not fitter.accepts(fit.slices, present()):
                 overlay.remove(victim.gang)
                 victims.insert(index, victim)
-    return Preemption(fit, tuple(victims))
+    return Preemption(fit, _one_a_gang(victims))
+
+
+def _one_a_gang(victims: Sequence[Victim]) -> tuple[Victim, ...]:
+    """A gang that is stopped gives up everything, and one that is not gets a single order."""
+    by_gang: dict[str, list[Victim]] = {}
+    for victim in victims:
+        by_gang.setdefault(spares.whole_of(victim.gang).uid, []).append(victim)
+    result = []
+    for own in by_gang.values():
+        parts = [each.gang for each in own if isinstance(each.gang, Spare)]
+        whole = next((each for each in own if not isinstance(each.gang, Spare)), None)
+        result.append(whole or own[0]._replace(gang=spares.joined(parts)))
+    return tuple(result)

@@ -24,6 +24,7 @@ def class_key(gang: Gang) -> Hashable:
     request, options = gang.request, gang.request.spec.options
     return (
         b"".join(part.encode() for part in (*request.spec.pod_sets, *request.demands)),
+        gang.uid if gang.growth else None,
         request.priority,
         request.project,
         request.spec.revision,

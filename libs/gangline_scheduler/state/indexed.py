@@ -9,6 +9,7 @@ from gangline_ledger.policy_wording import describe_spent
 from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.queues.eligibility import inadmissible_reason
+from gangline_scheduler.queues.growth import growth_refusal
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_scheduler.state.stored import StoredState
@@ -33,6 +34,7 @@ class SchedulerState:
         self._reserved: set[str] = set()
         # Gangs that are going, and whose capacity may be promised to others meanwhile.
         self._making_room: set[str] = set()
+        self._shrinking: set[str] = set()
         # Gangs that are not ready, which may hold others up under blockAdmission.
         self._unready: set[str] = set()
         for node in self.cache.nodes.values():
@@ -101,6 +103,7 @@ class SchedulerState:
     def inadmissible_reason(self, gang: Gang) -> Reason | None:
         trees = self.capacity.trees
         reason = inadmissible_reason(gang.ref.namespace, gang.request, self.policies, trees)
+        reason = reason or growth_refusal(gang, trees)
         # Once others have been evicted for it, a gang is owed its start.
         spent = None if reason or gang.reservation else self.policies.allowances.spent_for(gang)
         if spent and spent.budget.when_spent == "Wait":
@@ -109,13 +112,13 @@ class SchedulerState:
 
     def enqueue(self, gang: Gang) -> None:
         """Put a waiting gang in its pending queue, or take it out, as it now deserves."""
-        if gang.queued and not gang.reservation and not self.inadmissible_reason(gang):
+        if gang.asks and not gang.reservation and not self.inadmissible_reason(gang):
             if gang.uid in self.pending:
                 return
             self.pending.add(gang)
         else:
             self.pending.discard(gang.uid)
-        if gang.queued:
+        if gang.asks:
             self.pending.unexplained[gang.uid] = None
 
     @contextmanager
@@ -129,6 +132,8 @@ class SchedulerState:
             self._making_room = {u for u in self._making_room if u in gangs and gangs[u].going}
             for uid in sorted(self._making_room):
                 planning.remove(gangs[uid])
+            for uid in sorted(self._shrinking):
+                snapshot.remove_leaving(gangs[uid])
             yield snapshot
 
     def _classify(self, uid: str, gang: Gang | None) -> None:
@@ -137,6 +142,9 @@ class SchedulerState:
         self._unready.discard(uid)
         if gang and gang.reservation:
             self._reserved.add(uid)
+        self._shrinking.discard(uid)
+        if gang and gang.shrinking and not gang.outcome:
+            self._shrinking.add(uid)
         if not (gang and gang.going):
             self._making_room.discard(uid)
         elif gang.outcome or (gang.cause and gang.cause.type in _MAKES_ROOM):

@@ -1,9 +1,11 @@
 """The view of capacity in which the admission cycle makes its choices."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gangline_ledger.deadlines import min_runtime_until_ms
 from gangline_ledger.gang import LIVE, Gang
+from gangline_scheduler.capacity import spares
 from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.state.cache import Cache
@@ -32,6 +34,18 @@ class Snapshot:
 
     def drop_reservation(self, gang: Gang) -> None:
         self.planning.drop(self._reservations.pop(gang.uid))
+
+    def remove_leaving(self, gang: Gang) -> None:
+        """Take away all that a gang has been told to give up."""
+        if earlier := self.planning.removed.get(spares.leaving_uid(gang.uid)):
+            self.planning.restore(earlier)
+        self.planning.remove(spares.leaving(gang, self.cache.members.get(gang.uid, {}).values()))
+
+    def victims_in(self, gang: Gang) -> Iterator[Gang]:
+        """What can be taken from a victim: its spare pods, and then all of it."""
+        if gang.elastic and gang.phase in LIVE:
+            yield from spares.offers(gang, self.cache.members.get(gang.uid, {}).values())
+        yield gang
 
     def can_remove(self, gang: Gang) -> bool:
         """Whether a gang may be a victim."""

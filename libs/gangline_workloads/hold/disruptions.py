@@ -23,7 +23,7 @@ from gangline_workloads.hold.patches import add, joined, when
 _CONDITION = "DisruptionTarget"
 _RULE: Object = {"action": "Ignore", "onPodConditions": [{"type": _CONDITION, "status": "True"}]}
 _MAX_RULES = 20
-_FINALIZER = "batch.kubernetes.io/job-tracking"
+JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _REPLACEMENT = "podReplacementPolicy"
 
 
@@ -72,20 +72,21 @@ def untrack(pod: Object) -> None:
     restarts = dig(pod, "spec", "restartPolicy") == "OnFailure"
     ignored = restarts or keys.IGNORE_DISRUPTIONS in annotations_of(pod)
     disrupted = dig(pod, "status", "phase") == "Failed" and _CONDITION in true_conditions(pod)
-    if ignored and disrupted and _FINALIZER in pod["metadata"].get("finalizers", ()):
-        pod["metadata"]["finalizers"].remove(_FINALIZER)
+    if ignored and disrupted and JOB_FINALIZER in pod["metadata"].get("finalizers", ()):
+        pod["metadata"]["finalizers"].remove(JOB_FINALIZER)
 
 
 POD_CONDITIONS = {
     "ended-by-a-disruption": "object.?status.?phase.orValue('') == 'Failed' && "
     "object.status.?conditions.orValue([])"
     f".exists(each, each.type == '{_CONDITION}' && each.status == 'True')",
-    "would-be-counted": f"'{_FINALIZER}' in object.metadata.?finalizers.orValue([]) && "
+    "would-be-counted": f"'{JOB_FINALIZER}' in object.metadata.?finalizers.orValue([]) && "
     "(object.spec.restartPolicy == 'OnFailure' || "
     f"{cel.annotation(NEW, keys.IGNORE_DISRUPTIONS)}.hasValue())",
 }
 UNTRACK = add(
-    ("metadata", "finalizers"), f"object.metadata.finalizers.filter(name, name != '{_FINALIZER}')"
+    ("metadata", "finalizers"),
+    f"object.metadata.finalizers.filter(name, name != '{JOB_FINALIZER}')",
 )
 
 _IS_JOB, _IS_JOB_SET = cel.is_kind(JOB), cel.is_kind(JOB_SET)

@@ -4,7 +4,8 @@ An object *joins* when it is created, or first gets a queue label. It is then he
 recorded, and stamps that it came with are dropped; only the way to undo a copied injection stays.
 Later, a held object stays held and our annotations keep their values. These are mended rather
 than refused so that `kubectl apply` of the original manifest goes on working. A running
-Job that is scaled up is suspended in the same write, so that its new pods are never made.
+Job that is scaled up is suspended in the same write, so that its new pods are never made. An
+elastic one runs on, since its new pods are born gated.
 
 `disruptions`, `reapplying` and `users` each have a further step.
 """
@@ -15,12 +16,14 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import section
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, KindInfo
+from gangline_workloads import elastic
 from gangline_workloads.hold import cel, disruptions, reapplying, scopes, users
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
 from gangline_workloads.hold.kinds import POD_TEMPLATE
 from gangline_workloads.hold.patches import add, drop, ensure, joined, when
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once
+from gangline_workloads.steering import SLOT_GATES
 
 PROTECTED = (keys.STAMP, keys.GRANT, keys.UNDO, keys.USER)
 ATTEMPT_LABELS = (keys.GANG, keys.ATTEMPT)
@@ -87,7 +90,8 @@ def _hold(
 def _grows(old: Object, new: Object) -> bool:
     queued = _read(old, _LABELS).get(keys.QUEUE)
     larger = pods_at_once(new["spec"]) > pods_at_once(old["spec"])
-    return bool(queued) and larger and not completes_if_suspended(old)
+    gated = elastic.is_elastic(new) and elastic.are_gated([old["spec"]["template"]])
+    return bool(queued) and larger and not (gated or completes_if_suspended(old))
 
 
 def _gate(pod: Object) -> None:
@@ -143,9 +147,14 @@ def _growing() -> str:
         "oldObject.?status.?succeeded.orValue(0) + "
         "oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()"
     )
+    gated = (
+        f"({cel.annotation(NEW, keys.ELASTIC)}.orValue('').lowerAscii() == 'true' && "
+        "oldObject.spec.template.spec.?schedulingGates.orValue([])"
+        f".exists(gate, gate.name in {cel.literal(SLOT_GATES)}))"
+    )
     return (
         f"(request.kind.kind == '{JOB.kind}' && {cel.queue(OLD)} != '' && {new} > {old} && "
-        f"(has(oldObject.spec.completions) || {succeeded} == 0))"
+        f"!{gated} && (has(oldObject.spec.completions) || {succeeded} == 0))"
     )
 
 

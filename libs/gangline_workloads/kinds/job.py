@@ -7,6 +7,7 @@ from gangline_kube.objects import annotations_of, controller_of, dig, true_condi
 from gangline_kube.resources import PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant, InadmissibleReason
+from gangline_workloads.elastic import is_elastic
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once, succeeded
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
@@ -20,6 +21,7 @@ class Job(Suspendable):
     controller = "kubernetes.io/job-controller"
     endings = ("Complete", "Failed")
     locks = ("startTime",)
+    scales = True
 
     def parts(self, obj: Object) -> list[Part]:
         spec = obj["spec"]
@@ -124,7 +126,10 @@ def _is_finishing(live: Object) -> bool:
 
 def _min_parallelism(obj: Object) -> int | None:
     least = positive_number(annotations_of(obj).get(keys.MIN_PARALLELISM))
-    return least if least and least < pods_at_once(obj["spec"]) else None
+    pods = pods_at_once(obj["spec"])
+    if least and is_elastic(obj):
+        return min(least, pods)  # It may be scaled down to its minimum, or below.
+    return least if least and least < pods else None
 
 
 def _completions_follow(obj: Object) -> bool:

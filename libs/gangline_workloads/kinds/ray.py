@@ -2,7 +2,9 @@
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import dig, time_ms
+from gangline_schemas import keys
 from gangline_schemas.gangs import InadmissibleReason
+from gangline_workloads import elastic
 from gangline_workloads.kinds.injection import Added, Injection
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
@@ -15,9 +17,10 @@ class RayCluster(Suspendable):
     """The adapter of a RayCluster, which runs until it is deleted."""
 
     controller = _OPERATOR
+    scales = True
 
     def parts(self, obj: Object) -> list[Part]:
-        return _cluster_parts(obj["spec"])
+        return _cluster_parts(obj, obj["spec"])
 
     def progress(self, live: Object) -> Progress:
         status = live.get("status") or {}
@@ -28,7 +31,7 @@ class RayCluster(Suspendable):
         return None, None  # It runs until it is deleted.
 
     def inadmissible(self, submitted: Object) -> InadmissibleReason | None:
-        return _autoscaling(submitted["spec"])
+        return _autoscaling(submitted, submitted["spec"])
 
 
 class RayJob(Suspendable):
@@ -40,9 +43,9 @@ class RayJob(Suspendable):
         spec = obj["spec"]
         if spec.get("clusterSelector"):
             return []
-        head, *workers = _cluster_parts(spec["rayClusterSpec"])
+        head, *workers = _cluster_parts(obj, spec["rayClusterSpec"])
         if spec.get("submissionMode") == "SidecarMode":
-            head = head._replace(added_containers=(_submitter(spec),))
+            head = head._replace(added_containers=(*head.added_containers, _submitter(spec)))
         elif _has_submitter_pod(spec):
             template = spec.get(_SUBMITTER_TEMPLATE) or _default_template(spec)
             workers.append(Part("submitter", 1, template, late=True))
@@ -78,7 +81,7 @@ class RayJob(Suspendable):
         if dig(submitted, "status", "jobDeploymentStatus") == "ValidationFailed":
             cause = str(submitted["status"].get("message", ""))[:300]
             return InadmissibleReason(type="Invalid", message=f"KubeRay refuses it: {cause}")
-        return _autoscaling(spec["rayClusterSpec"])
+        return _autoscaling({}, spec["rayClusterSpec"])
 
     def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
         """KubeRay's default submitter is written out, so that it can carry our labels."""
@@ -95,12 +98,39 @@ class RayJob(Suspendable):
         return draft
 
 
-def _cluster_parts(spec: Object) -> list[Part]:
+def _cluster_parts(workload: Object, spec: Object) -> list[Part]:
+    autoscales, scales = bool(spec.get("enableInTreeAutoscaling")), elastic.is_elastic(workload)
     workers = (
-        Part(group["groupName"].lower(), _workers(group), group["template"])
+        Part(
+            group["groupName"].lower(),
+            _workers(group),
+            group["template"],
+            _fewest_workers(group, autoscales) if scales else None,
+        )
         for group in spec.get("workerGroupSpecs") or ()
     )
-    return [Part("head", 1, spec["headGroupSpec"]["template"]), *workers]
+    added = (_autoscaler(spec),) if autoscales else ()
+    return [Part("head", 1, spec["headGroupSpec"]["template"], added_containers=added), *workers]
+
+
+def _fewest_workers(group: Object, autoscales: bool) -> int | None:
+    """`minReplicas` is 0 by default, which states a minimum only to an autoscaler.
+
+    A replica of several hosts is of no use in part, so such a group is granted whole.
+    """
+    least = group.get("minReplicas") or 0
+    if (group.get("numOfHosts") or 1) > 1 or not (least or autoscales):
+        return None
+    return min(int(least), _workers(group))
+
+
+def _autoscaler(spec: Object) -> Object:
+    """The container that KubeRay adds to the head."""
+    usual = {"cpu": "500m", "memory": "512Mi"}
+    resources = dig(spec, "autoscalerOptions", "resources")
+    if resources is None:
+        resources = {"requests": usual, "limits": usual}
+    return {"name": "autoscaler", "resources": resources}
 
 
 def _workers(group: Object) -> int:
@@ -123,11 +153,14 @@ def _is_ready(status: Object) -> bool:
     return bool(status.get("state") == "ready" and whole and not head_lost)
 
 
-def _autoscaling(spec: Object) -> InadmissibleReason | None:
-    if not spec.get("enableInTreeAutoscaling"):
+def _autoscaling(workload: Object, spec: Object) -> InadmissibleReason | None:
+    if not spec.get("enableInTreeAutoscaling") or elastic.is_elastic(workload):
         return None
-    message = "A gang has a fixed size; turn enableInTreeAutoscaling off and set replicas."
-    return InadmissibleReason(type="Unsupported", message=message)
+    message = (
+        f'Only an elastic gang can grow; add the annotation {keys.ELASTIC}: "true", or turn '
+        "enableInTreeAutoscaling off."
+    )
+    return InadmissibleReason(type="Invalid", message=message)
 
 
 def _has_submitter_pod(spec: Object) -> bool:

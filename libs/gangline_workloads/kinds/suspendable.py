@@ -29,6 +29,7 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, Grant, InadmissibleReason, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
 from gangline_schemas.kinds import KindInfo
+from gangline_workloads import elastic
 from gangline_workloads.hold.disruptions import mark_pods
 from gangline_workloads.hold.reapplying import EXTENDED, LOWERED
 from gangline_workloads.kinds.injection import Added, Injection, Undo, read_undo, remove_injection
@@ -62,6 +63,8 @@ class Suspendable(ABC):
     endings: tuple[str, str]
     # The fields of the status that keep the templates from being edited.
     locks: tuple[str, ...] = ()
+    # Whether its controller follows a change of size, so that it can be elastic.
+    scales = False
 
     def __init__(self, info: KindInfo) -> None:
         self._info, self.name, self.framework = info, info.kind, info.frameworks[0]
@@ -230,7 +233,19 @@ class Suspendable(ABC):
         submitted = self.restored(live) if keys.UNDO in annotations_of(live) else live
         policy = self._policy(live)
         inadmissible = self._foreign_manager(policy) or self.inadmissible(submitted)
-        return read_spec(submitted, self.parts(submitted), inadmissible, **implied_deadline(policy))
+        parts, implied = self.parts(submitted), implied_deadline(policy)
+        if self.scales:
+            inadmissible = inadmissible or elastic.problem(live, (p.template for p in parts))
+            implied["elastic"] = self.is_elastic(live) or None
+        spec = read_spec(submitted, parts, inadmissible, **implied)
+        ignored = elastic.is_elastic(live) and not self.scales
+        return spec.evolve(ignored=(*spec.ignored, keys.ELASTIC)) if ignored else spec
+
+    def is_elastic(self, live: Object) -> bool:
+        if not elastic.is_elastic(live):
+            return False
+        templates = (part.template for part in self.parts(live) if not part.late)
+        return self.is_suspended(live) or elastic.are_gated(templates)
 
     def _status(self, live: Object) -> GangStatus:
         suspended, marks = self.is_suspended(live), read_marks(live)

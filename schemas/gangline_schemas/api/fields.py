@@ -162,7 +162,7 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "Kueue's own bookkeeping, which Gangline does not need.",
         ),
         _blocks("prebuilt-workload-name", "Gangline makes each Workload from its Job."),
-        _ignored("elastic-job", "A gang whose size changes is queued again."),
+        _honoured("elastic-job", "On a Job and the Ray kinds, also with a minimum or a topology."),
         _ignored("pod-group-fast-admission", "A group is queued once all its pods exist."),
         _ignored("pod-group-serving", "A serving group is treated like any other."),
         _ignored(

@@ -110,7 +110,10 @@
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+        == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+        || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
@@ -275,7 +278,10 @@
           gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+          == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+          || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
@@ -407,7 +413,10 @@
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+        == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+        || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
@@ -570,7 +579,10 @@
           gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+          == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+          || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
@@ -698,7 +710,10 @@
         == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-        && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+        && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+        == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+        || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
@@ -861,7 +876,10 @@
           gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
-          && (has(oldObject.spec.completions) || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
+          && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
+          == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          in ["gangline.io/placement", "kueue.x-k8s.io/elastic-job"])) && (has(oldObject.spec.completions)
+          || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)

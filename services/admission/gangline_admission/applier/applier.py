@@ -10,6 +10,7 @@ import structlog
 
 from gangline_admission.applier.cleanup import delete_running_pods
 from gangline_admission.applier.pinning import pin_all
+from gangline_admission.applier.shrinking import delete_surrendered
 from gangline_admission.applier.timeout_guard import TimeoutGuard
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
@@ -80,7 +81,7 @@ class Applier:
     def _needs_a_write(self, gang: Gang) -> bool:
         if gang.phase not in STARTED:
             return gang.phase is Phase.ADMITTED or gang.phase in LEAVING or bool(gang.cleanup)
-        return bool(gang.proposed or gang.pins) or self._awaits_start(gang)
+        return bool(gang.proposed or gang.pins or gang.surrendered) or self._awaits_start(gang)
 
     def _awaits_start(self, gang: Gang) -> bool:
         seen = self._committed.reports.workloads.get(gang.uid)
@@ -108,6 +109,8 @@ class Applier:
         if gang.cleanup:
             await delete_running_pods(self._cluster, gang)
             return True
+        if gang.surrendered and gang.phase in STARTED:
+            await delete_surrendered(self._cluster, gang, self._committed.reports.pods)
         if gang.pins:
             return await self._unless_refused(gang, pin_all(self._cluster, gang))
         timed_out = gang.proposed and await self._timeout_guard.allows(gang)

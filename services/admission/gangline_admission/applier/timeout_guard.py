@@ -82,10 +82,15 @@ class TimeoutGuard:
         if self._committed.in_flight or not self._committed.scheduler.has_reviewed(gang.uid):
             return False
         return all(
-            (seen := known.get(pod.uid)) and (seen.node, seen.gated) == (pod.node, pod.gated)
+            (seen := known.get(pod.uid)) and _state(gang, seen) == _state(gang, pod)
             for pod in live
             if isinstance(pod, PodSeen)
         )
+
+
+def _state(gang: Gang, pod: PodSeen) -> object:
+    """An elastic gang's readiness is told from its pods, and not from its workload."""
+    return pod.node, pod.gated, gang.elastic and bool(pod.health and pod.health.ready)
 
 
 def _now_s() -> float:
