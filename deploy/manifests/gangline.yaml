@@ -77,7 +77,16 @@ rules:
     resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [get, patch]
   - apiGroups: [ray.io]
-    resources: [rayjobs, rayclusters]
+    resources: [rayjobs, rayclusters, rayservices]
+    verbs: [get, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [get, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get, patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
     verbs: [get, patch]
   - apiGroups: [batch]
     resources: [jobs/status]
@@ -89,8 +98,20 @@ rules:
     resources: [pytorchjobs/status, tfjobs/status, xgboostjobs/status, jaxjobs/status, paddlejobs/status, mpijobs/status]
     verbs: [patch]
   - apiGroups: [ray.io]
-    resources: [rayjobs/status, rayclusters/status]
+    resources: [rayjobs/status, rayclusters/status, rayservices/status]
     verbs: [patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications/status]
+    verbs: [patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs/status]
+    verbs: [patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers/status]
+    verbs: [patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes, clustertrainingruntimes]
+    verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]
@@ -155,7 +176,16 @@ rules:
     resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [ray.io]
-    resources: [rayjobs, rayclusters]
+    resources: [rayjobs, rayclusters, rayservices]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [pods]
@@ -201,6 +231,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, limitranges]
     verbs: [list]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes, clustertrainingruntimes]
+    verbs: [list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list]
@@ -223,6 +256,9 @@ rules:
   # For `gangline check`.
   - apiGroups: [""]
     resources: [namespaces, nodes, limitranges]
+    verbs: [list]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes, clustertrainingruntimes]
     verbs: [list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -247,11 +283,23 @@ rules:
     resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
     verbs: [list, watch]
   - apiGroups: [ray.io]
-    resources: [rayjobs, rayclusters]
+    resources: [rayjobs, rayclusters, rayservices]
+    verbs: [list, watch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [list, watch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces, nodes, pods, limitranges, resourcequotas]
     verbs: [get, list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes, clustertrainingruntimes]
+    verbs: [list, watch]
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [list, watch]
@@ -573,18 +621,25 @@ webhooks:
     name: not-by-gangline
   - expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
       owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/''
-      + owner.kind in ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0]
+      + owner.kind in ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0]
       + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob",
-      "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-      "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
-      in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
       : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
-      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
-      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -597,13 +652,17 @@ webhooks:
       || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
       || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-      : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
+      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') ||
+      ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
       > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
       && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -615,7 +674,9 @@ webhooks:
       != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue())
       && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
       "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
@@ -623,8 +684,10 @@ webhooks:
       entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
       && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind
       in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ?
-      object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-      "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+      object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+      ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+      in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+      ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''')
       == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
@@ -643,13 +706,21 @@ webhooks:
       != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
       each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
       each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
-      + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"])
-      ? (!(object.spec.?podReplacementPolicy.orValue('''') == ''Failed'') && (request.operation
-      == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''') == ''Failed'')))
-      || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
-      object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
-      rule.?onPodConditions.orValue([]).exists(each, each.type == ''DisruptionTarget''))
-      && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
+      + each.?key.orValue(''operator'') + ''"''))) || ((request.kind.kind in ["RayService"])
+      && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
+      && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]
+      != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]
+      == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+      + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0])
+      && object.spec.?rayClusterConfig != oldObject.spec.?rayClusterConfig)))) ||
+      (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
+      == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''')
+      == ''Never'' && object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20
+      && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule, rule.?onPodConditions.orValue([]).exists(each,
+      each.type == ''DisruptionTarget'')) && (request.operation == ''CREATE'' || (oldObject.spec.?podFailurePolicy.?rules.orValue([]).size()
       > 0 && oldObject.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'':
       dyn(''Ignore''), ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'',
       ''status'': ''True''}])}))) : (request.kind.kind in ["JobSet"]) && object.?spec.?replicatedJobs.orValue([]).exists(job,
@@ -719,6 +790,26 @@ webhooks:
     - rayclusters
     scope: Namespaced
   - apiGroups:
+    - ray.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rayservices
+    scope: Namespaced
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - trainjobs
+    scope: Namespaced
+  - apiGroups:
     - kubeflow.org
     apiVersions:
     - '*'
@@ -777,6 +868,26 @@ webhooks:
     - UPDATE
     resources:
     - mpijobs
+    scope: Namespaced
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - appwrappers
+    scope: Namespaced
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - sparkapplications
     scope: Namespaced
   - apiGroups:
     - ""
@@ -1075,10 +1186,14 @@ spec:
     name: not-by-gangline
   - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
-      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
-      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -1139,6 +1254,24 @@ spec:
       - rayclusters
       scope: Namespaced
     - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - rayservices
+      scope: Namespaced
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - trainjobs
+      scope: Namespaced
+    - apiGroups:
       - kubeflow.org
       apiVersions:
       - '*'
@@ -1193,6 +1326,24 @@ spec:
       - mpijobs
       scope: Namespaced
     - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - appwrappers
+      scope: Namespaced
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - sparkapplications
+      scope: Namespaced
+    - apiGroups:
       - ""
       apiVersions:
       - '*'
@@ -1210,7 +1361,9 @@ spec:
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
@@ -1225,12 +1378,16 @@ spec:
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
       + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
       "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-      : "''{\"spec\":true}''") + ''`, or create it again.'')'
+      : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
@@ -1245,17 +1402,23 @@ spec:
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
       + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
       "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-      : "''{\"spec\":true}''") + ''`, or create it again.'')'
+      : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-      : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))'
+      in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
+      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''gangline.io/admission''))'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
     reason: Forbidden
@@ -1269,10 +1432,14 @@ spec:
     reason: Forbidden
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
-      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
-      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
@@ -1298,10 +1465,14 @@ spec:
     name: not-by-gangline
   - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
-      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
-      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -1355,6 +1526,24 @@ spec:
       - rayclusters
       scope: Namespaced
     - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - rayservices
+      scope: Namespaced
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - trainjobs
+      scope: Namespaced
+    - apiGroups:
       - kubeflow.org
       apiVersions:
       - '*'
@@ -1409,6 +1598,24 @@ spec:
       - mpijobs
       scope: Namespaced
     - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - appwrappers
+      scope: Namespaced
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - sparkapplications
+      scope: Namespaced
+    - apiGroups:
       - ""
       apiVersions:
       - '*'
@@ -1426,7 +1633,9 @@ spec:
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
@@ -1441,12 +1650,16 @@ spec:
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
       + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
       "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-      : "''{\"spec\":true}''") + ''`, or create it again.'')'
+      : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
@@ -1461,17 +1674,23 @@ spec:
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
       + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
       "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-      : "''{\"spec\":true}''") + ''`, or create it again.'')'
+      : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      + ''`, or create it again.'')'
     reason: Forbidden
   - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
       "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
       || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false)
-      : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))'
+      in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
+      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''gangline.io/admission''))'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
     reason: Forbidden
@@ -1485,10 +1704,14 @@ spec:
     reason: Forbidden
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
       && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob",
-      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
-      "kubeflow.org/MPIJob"] && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == ''gangline.io/admission'') || object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
@@ -1572,16 +1795,6 @@ spec:
       - '*'
       scope: Namespaced
     - apiGroups:
-      - kubeflow.org
-      apiVersions:
-      - '*'
-      operations:
-      - CREATE
-      - UPDATE
-      resources:
-      - '*'
-      scope: Namespaced
-    - apiGroups:
       - trainer.kubeflow.org
       apiVersions:
       - '*'
@@ -1592,7 +1805,7 @@ spec:
       - '*'
       scope: Namespaced
     - apiGroups:
-      - leaderworkerset.x-k8s.io
+      - kubeflow.org
       apiVersions:
       - '*'
       operations:
@@ -1613,6 +1826,16 @@ spec:
       scope: Namespaced
     - apiGroups:
       - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+      scope: Namespaced
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
       apiVersions:
       - '*'
       operations:
@@ -1671,16 +1894,18 @@ spec:
       Put it in the JobSet's own metadata.labels.
   - expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
-      "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "Pod"])
-      || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
-      in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']))
-      || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
+      ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind
+      in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet''
+      && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')))'
     message: The label kueue.x-k8s.io/queue-name has no effect on this kind, which
       Gangline does not queue. Submit the work as a supported kind, such as a Job.
   - expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job",
-      "JobSet", "RayJob", "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
+      "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
+      "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
       && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
       || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

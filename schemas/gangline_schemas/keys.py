@@ -43,6 +43,8 @@ STAMP = "gangline.io/stamp"
 GRANT = "gangline.io/grant"
 UNDO = "gangline.io/undo"
 USER = "gangline.io/user"
+# The runtime that a TrainJob was started with.
+RUNTIME = "gangline.io/runtime"
 
 # Written only by Gangline, on a pod template and so on its pods.
 GANG = "gangline.io/gang"

@@ -4,7 +4,7 @@ The hold, the chart's RBAC, the watcher, `check` and the names allowed in `integ
 all follow from it. docs/workload-kinds.md says how to add a kind.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from gangline_schemas.declarations import Declaration, PodSetPaths
@@ -23,6 +23,8 @@ class KindInfo:
     suspend_path: tuple[str, ...] = ("suspend",)
     # A kind that has none needs an adapter of its own.
     declaration: Declaration | None = None
+    # A label that its controller gives the pods that it owns only through other objects.
+    pod_label: str | None = None
 
     @classmethod
     def of(cls, declared: Declaration) -> Self:
@@ -79,6 +81,16 @@ POD = KindInfo("v1", "Pod", "pods", ("pod", "deployment", "statefulset"), ())
 JOB_SET = _custom("jobset.x-k8s.io/v1alpha2", "JobSet", "suspend")
 RAY_JOB = _custom("ray.io/v1", "RayJob", "suspend")
 RAY_CLUSTER = _custom("ray.io/v1", "RayCluster", "suspend")
+RAY_SERVICE = _custom("ray.io/v1", "RayService", "rayClusterConfig", "suspend")
+TRAIN_JOB = _custom("trainer.kubeflow.org/v1alpha1", "TrainJob", "suspend")
+APP_WRAPPER = replace(
+    _custom("workload.codeflare.dev/v1beta2", "AppWrapper", "suspend"),
+    pod_label="workload.codeflare.dev/appwrapper",
+)
+SPARK = replace(
+    _custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", "suspend"),
+    pod_label="sparkoperator.k8s.io/app-name",
+)
 MPI_JOB = _kubeflow(
     "v2beta1",
     "MPIJob",
@@ -91,11 +103,15 @@ REGISTRY = (
     JOB_SET,
     RAY_JOB,
     RAY_CLUSTER,
+    RAY_SERVICE,
+    TRAIN_JOB,
     _training("PyTorchJob", "pytorchReplicaSpecs"),
     _training("TFJob", "tfReplicaSpecs"),
     _training("XGBoostJob", "xgbReplicaSpecs"),
     _training("JAXJob", "jaxReplicaSpecs"),
     _training("PaddleJob", "paddleReplicaSpecs"),
     MPI_JOB,
+    APP_WRAPPER,
+    SPARK,
     POD,
 )

@@ -2,6 +2,7 @@ import pytest
 
 from gangline_check import check_documents
 from gangline_check.anyscale import convert
+from gangline_check.context import CheckContext
 from gangline_check.workloads import gang_spec
 from gangline_cli.commands.pool import import_pool
 from gangline_schemas.api.policies import to_policy
@@ -63,7 +64,7 @@ def test_a_pool_file_prints_as_manifests_that_pass_check(tmp_path, capsys):
 
 def test_a_compute_config_becomes_annotations_that_a_job_can_carry():
     result = converted(COMPUTE)
-    spec = gang_spec(job(annotations=result.annotations))
+    spec = gang_spec(job(annotations=result.annotations), CheckContext((), None))
     assert spec.inadmissible is None
     assert spec.options.model_dump(exclude_defaults=True) == {
         "minResources": {"cpu": 64_000, "nvidia.com/gpu": 8},

@@ -125,7 +125,6 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
         (job(annotations={"kueue.x-k8s.io/prebuilt-workload-name": "w"}), "kueue.x-k8s.io/pre"),
         (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),
-        (configuration(integrations={"frameworks": ["pod", "ray.io/rayservice"]}), "- ray.io/"),
         (configuration(integrations={"externalFrameworks": ["A.v1.b.io"]}), "externalFrameworks"),
     ],
 )

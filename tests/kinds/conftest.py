@@ -10,7 +10,7 @@ from gangline_kube.resources import NAMESPACES
 from gangline_runtime.clock import SystemClock
 from gangline_stack.nodes import node_manifest
 from tests.support.cluster import Kubectl, running_control_plane
-from tests.support.kinds import CUSTOM_KINDS, minimal_crd
+from tests.support.kinds import minimal_crds
 from tests.support.waiting import eventually
 
 _numbers = count()
@@ -25,7 +25,7 @@ def plane(tmp_path_factory):
             await install(Changes(cluster, print, dry_run=False), SystemClock())
 
     with running_control_plane(tmp_path_factory.mktemp("kinds")) as plane:
-        Kubectl(plane).apply([minimal_crd(kind) for kind in CUSTOM_KINDS])
+        Kubectl(plane).apply(minimal_crds())
         plane.add_nodes(node_manifest(name, 64, labels={"pool": "a"}) for name in ("n1", "n2"))
         asyncio.run(install_gangline(plane))
         eventually(lambda: Kubectl(plane).list("serviceaccounts"))

@@ -17,10 +17,11 @@ from gangline_schemas.inputs import INPUT, GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_watcher.service import Watcher
 from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.training_runtimes import RUNTIMES
 from gangline_workloads.pod_specs import shape_of
 from gangline_workloads.pods import project_pod
 from gangline_workloads.steering import pin
-from tests.support.kinds import REPORTS, examples, grant_for
+from tests.support.kinds import REPORTS, everything_in, examples, grant_for
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
@@ -41,6 +42,8 @@ class Gang:
         self.ref = Ref(kind=kind, namespace=namespace, name=name)
 
     async def submit(self, manifests=None):
+        if self.kind.name == "TrainJob":
+            await self.cluster.create(RUNTIMES[1], everything_in("TrainJob", self.namespace)[0])
         for manifest in manifests or self.manifests:
             await self.cluster.create(self.kind.resource, manifest)
         return await self.seen()
@@ -129,7 +132,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
         assert await gang.live() is None
         again = await gang.submit()
     else:
-        if kind in REPORTS:
+        if kind in REPORTS and REPORTS[kind]["halted"]:
             assert not (await gang.seen()).status.settled
         await gang.report("halted")
         again = await gang.until(lambda s: s.settled and not s.active and not s.terminating)
@@ -144,7 +147,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
     await gang.write("start", 2, grant)
     await gang.report("ready")
     await gang.until(lambda status: status.ready and status.stamp.attempt == 2)
-    if kind != "RayCluster":
+    if kind not in ("RayCluster", "RayService"):
         await gang.report("finished")
         await gang.finish()
         finished = await gang.until(lambda status: status.outcome == "Succeeded")

@@ -106,7 +106,7 @@ def test_what_cannot_be_charged_waits_with_the_reason(obj, kind, word):
 @pytest.mark.parametrize("kind", [*CUSTOM_KINDS, "Job", "Pod"])
 @pytest.mark.parametrize("spec", [{}, {"replicatedJobs": 3, "headGroupSpec": [], "template": 1}])
 def test_an_unreadable_workload_is_invalid(kind, spec):
-    assert seen(example(kind) | {"spec": spec}).spec.inadmissible.type == "Invalid"
+    assert seen(example(kind) | {"spec": spec, "runtime": spec}).spec.inadmissible.type == "Invalid"
 
 
 @pytest.mark.parametrize(

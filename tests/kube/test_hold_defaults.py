@@ -10,7 +10,7 @@ from gangline_kube.objects import annotations_of, dig, section
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
 from gangline_schemas.gangs import Grant
-from gangline_schemas.kinds import JOB, JOB_SET
+from gangline_schemas.kinds import JOB, JOB_SET, RAY_SERVICE
 from gangline_workloads.kinds import KINDS
 from tests.kube.world import CUSTOM, POD_SPEC, custom, job, maker, metadata, owned_by, pod
 from tests.support.kinds import grant_for
@@ -103,7 +103,9 @@ async def test_a_disrupted_pod_with_no_rule_is_not_counted(
 
 
 @EITHER_SIDE
-@pytest.mark.parametrize("kind", [JOB, *CUSTOM], ids=lambda kind: kind.kind)
+@pytest.mark.parametrize(
+    "kind", [JOB, *{k.suspend_path: k for k in CUSTOM}.values()], ids=lambda kind: kind.kind
+)
 async def test_a_manifest_that_says_suspend_leaves_a_running_workload_alone(world, kind, verb):
     body = job() if kind is JOB else of_kind(kind, {"replicas": 2})
     *parents, field = path = ("spec", *kind.suspend_path)
@@ -257,3 +259,16 @@ IN_CHILD = {"name": "j", "template": {"metadata": {"labels": {keys.QUEUE: "team"
 async def test_a_label_with_no_effect_gets_a_warning(world, body, warning):
     printed = (await world.run(*CLIENT, "--dry-run=server", body=body)).stderr.splitlines()
     assert [warning in line for line in printed] == ([True] if warning else [])
+
+
+async def test_new_applications_for_a_ray_service_leave_its_started_cluster_as_it_is(world):
+    body = of_kind(RAY_SERVICE, {"rayClusterConfig": {"groups": [1]}, "serveConfigV2": "one"})
+    resource, name = custom(RAY_SERVICE), body["metadata"]["name"]
+    await world.run("apply", body=body)
+    started = {"groups": [1, "ours"], "suspend": False}
+    await world.gangline.patch(resource, "default", name, {"spec": {"rayClusterConfig": started}})
+    body["spec"]["serveConfigV2"] = "two"
+    spec = (await world.written("apply", body=body))["spec"]
+    assert spec == {"rayClusterConfig": started, "serveConfigV2": "two"}
+    body["spec"]["rayClusterConfig"]["groups"] = [2]
+    assert (await world.written("apply", body=body))["spec"]["rayClusterConfig"]["groups"] == [2]

@@ -86,7 +86,10 @@ def open_definition(kind):
     return {
         "apiVersion": CRDS.api_version,
         "kind": CRDS.kind,
-        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "metadata": {
+            "name": f"{kind.plural}.{kind.group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        },
         "spec": {
             "group": kind.group,
             "scope": "Namespaced",

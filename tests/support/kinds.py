@@ -8,6 +8,7 @@ from gangline_schemas.gangs import Grant, Slice
 from gangline_schemas.kinds import REGISTRY
 from gangline_schemas.matching import Toleration
 from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.training_runtimes import RUNTIMES
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
 CUSTOM_KINDS = tuple(kind.kind for kind in REGISTRY if "." in kind.group)
@@ -16,6 +17,10 @@ ENDED = "2026-01-01T00:00:00Z"
 
 
 def examples(kind, namespace="default"):
+    return [obj for obj in everything_in(kind, namespace) if obj["kind"] != "TrainingRuntime"]
+
+
+def everything_in(kind, namespace="default"):
     objects = list(yaml.safe_load_all((EXAMPLES / f"{kind.lower()}.yaml").read_text()))
     for obj in objects:
         obj["metadata"]["namespace"] = namespace
@@ -27,6 +32,8 @@ def example(kind, *, annotations=None, labels=None, status=None, **spec):
     [obj] = examples(kind)
     obj["metadata"] |= {"uid": "u1", "resourceVersion": "1", "annotations": annotations or {}}
     obj["metadata"]["labels"] |= labels or {}
+    if kind == "TrainJob":
+        obj["runtime"] = everything_in(kind)[0]["spec"]
     return obj | {"spec": obj["spec"] | spec, "status": status or {}}
 
 
@@ -39,19 +46,28 @@ def grant_for(seen, reduced=None, **overrides):
     return Grant(cluster_queue="research", slices=slices, reduced=reduced or {})
 
 
-def minimal_crd(kind):
-    resource = KINDS[kind].resource
+def minimal_crds():
+    return [
+        *(minimal_crd(KINDS[kind].resource) for kind in CUSTOM_KINDS),
+        *map(minimal_crd, RUNTIMES),
+    ]
+
+
+def minimal_crd(resource):
     group, version = resource.api_version.split("/")
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{resource.plural}.{group}"},
+        "metadata": {
+            "name": f"{resource.plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        },
         "spec": {
             "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": resource.plural},
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {"kind": resource.kind, "plural": resource.plural},
             "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
         },
     }
@@ -89,7 +105,36 @@ def _ray_job(stage, cluster=None, **rest):
     return {"jobDeploymentStatus": stage, "rayClusterStatus": cluster} | rest
 
 
+def _train_job(prepare, node, *names):
+    jobs = [{"name": "prepare", "ready": prepare}, {"name": "node", "ready": node}]
+    return conditions(*names) | {"jobsStatus": jobs}
+
+
+def _spark(state, *executors, **rest):
+    states = dict(zip("ab", executors, strict=False)) or None
+    return {"applicationState": {"state": state}, "executorState": states} | rest
+
+
 REPORTS = {
+    "TrainJob": {
+        "partial": _train_job(1, 0),
+        "ready": _train_job(1, 1),
+        "halted": _train_job(0, 0, "Suspended"),
+        "finished": _train_job(0, 0, "Complete"),
+    },
+    "RayService": {"partial": conditions(), "ready": conditions("Ready"), "halted": {}},
+    "AppWrapper": {
+        "partial": conditions("ResourcesDeployed") | {"phase": "Running"},
+        "ready": conditions("ResourcesDeployed", "PodsReady") | {"phase": "Running"},
+        "halted": conditions() | {"phase": "Suspended"},
+        "finished": conditions("ResourcesDeployed") | {"phase": "Succeeded"},
+    },
+    "SparkApplication": {
+        "partial": _spark("RUNNING", "RUNNING", "PENDING"),
+        "ready": _spark("RUNNING", "RUNNING", "COMPLETED"),
+        "halted": _spark("SUSPENDED"),
+        "finished": _spark("COMPLETED", terminationTime=ENDED),
+    },
     "JobSet": {
         "partial": _jobset(1, 0),
         "ready": _jobset(1, 1),

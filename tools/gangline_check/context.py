@@ -18,6 +18,7 @@ from gangline_schemas.documents import Document
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Policy, Settings
 from gangline_workloads.dry_run import Refusal
+from gangline_workloads.kinds.training_runtimes import RUNTIMES
 
 CONFIG_GROUP = "config.kueue.x-k8s.io"
 
@@ -37,6 +38,7 @@ _LISTED = (
     resources.LIMIT_RANGES,
     resources.RESOURCE_QUOTAS,
     resources.PRIORITY_CLASSES,
+    *RUNTIMES,
 )
 
 
@@ -113,11 +115,13 @@ class CheckContext:
     @cached_property
     def _objects(self) -> dict[str, dict[str, Object]]:
         live = self.cluster.by_kind.values() if self.cluster else ()
-        written = (document.body for document in self.documents if is_policy(document.body))
+        bodies = (document.body for document in self.documents)
+        runtimes = [each.kind for each in RUNTIMES]
+        written = (body for body in bodies if is_policy(body) or body.get("kind") in runtimes)
         found: dict[str, dict[str, Object]] = {}
         for obj in (*(each for listing in live for each in listing), *written):
             name = str(mapping_at(obj, "metadata").get("name"))
-            if obj["kind"] in ("LocalQueue", "LimitRange", "ResourceQuota"):
+            if obj["kind"] in ("LocalQueue", "LimitRange", "ResourceQuota", "TrainingRuntime"):
                 name = f"{self.namespace_of(obj)}/{name}"
             found.setdefault(obj["kind"], {})[name] = obj
         return found

@@ -41,7 +41,7 @@ def queued_gang(document: Document, around: CheckContext) -> tuple[Ref, GangSpec
         if group := _whole_groups(around).get(_group_ref(obj, around)):
             first, ref, whole = group
             return (ref, whole) if document is first else None
-        if (spec := gang_spec(obj)) and spec.queue and not spec.inadmissible:
+        if (spec := gang_spec(obj, around)) and spec.queue and not spec.inadmissible:
             name = str(mapping_at(obj, "metadata").get("name") or "unnamed")
             return Ref(kind=obj["kind"], namespace=around.namespace_of(obj), name=name), spec
     return None

@@ -39,7 +39,9 @@ def _trial_pods(document: Document, around: CheckContext) -> dict[int, Object]:
             (ref, spec), obj = gang, submitted(document)[1]
             meta = {"name": ref.name, "namespace": ref.namespace, "uid": _UNSUBMITTED_UID}
             unused = {pod_set.name for pod_set in spec.pod_sets if not pod_set.count}
-            templates = (each for name, each in templates_of(obj).items() if name not in unused)
+            templates = (
+                each for name, each in templates_of(obj, around).items() if name not in unused
+            )
             pods = (trial_pod(obj | {"metadata": meta}, each) for each in templates)
             return {likeness(pod): pod for pod in pods}
     return {}

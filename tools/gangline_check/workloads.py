@@ -15,10 +15,13 @@ from gangline_schemas.api.fields import Support
 from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, FieldPath, format_path
 from gangline_schemas.gangs import GangSpec
+from gangline_schemas.kinds import TRAIN_JOB
 from gangline_schemas.selectors import is_label_value
 from gangline_workloads.kinds import KINDS, kind_of
 from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
 from gangline_workloads.kinds.submission import Part, read_spec
+from gangline_workloads.kinds.training_runtimes import RUNTIMES, key_named_by
+from gangline_workloads.kinds.trainjob import with_runtime
 from gangline_workloads.options import whole_number
 from gangline_workloads.pod_specs import MAIN
 
@@ -97,31 +100,38 @@ def queue_of(obj: Object) -> object:
     return mapping_at(obj, "metadata", "labels").get(keys.QUEUE)
 
 
-def gang_spec(obj: Object) -> GangSpec | None:
+def gang_spec(obj: Object, around: CheckContext) -> GangSpec | None:
     """What the watcher would read from it, or from one of its pods. None if it is no gang."""
     metadata = mapping_at(obj, "metadata")
     if _is_admitted_by_pod(obj):
-        template = templates_of(obj)[MAIN]
+        template = templates_of(obj, around)[MAIN]
         marks = {
             name: mapping_at(metadata, name) | mapping_at(template, "metadata", name)
             for name in ("labels", "annotations")
         }
         return read_spec({"metadata": marks}, [Part(MAIN, 1, template)])
     kind = kind_of(obj)
-    return kind.project(_as_created(obj)).spec if kind else None
+    return kind.project(_as_created(obj, around)).spec if kind else None
 
 
-def templates_of(obj: Object) -> dict[str, Object]:
+def templates_of(obj: Object, around: CheckContext) -> dict[str, Object]:
     """The pod template of each pod set."""
     if _is_admitted_by_pod(obj):
         return {MAIN: obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")}
     kind = kind_of(obj)
-    return kind.templates(_as_created(obj)) if kind else {}
+    return kind.templates(_as_created(obj, around)) if kind else {}
 
 
-def _as_created(obj: Object) -> Object:
-    identity = {"name": "unsubmitted", "namespace": "default", "uid": "unsubmitted"}
-    return obj | {"metadata": mapping_at(obj, "metadata") | identity, "status": {}}
+def _as_created(obj: Object, around: CheckContext) -> Object:
+    metadata = mapping_at(obj, "metadata")
+    name = str(metadata.get("name") or "unnamed")
+    identity = {"name": name, "namespace": around.namespace_of(obj), "uid": "unsubmitted"}
+    created = obj | {"metadata": metadata | identity, "status": {}}
+    if obj["kind"] != TRAIN_JOB.kind:
+        return created
+    kind, namespace, name = key_named_by(created)
+    runtime = around.objects(kind).get(f"{namespace}/{name}".removeprefix("/"))
+    return with_runtime(created, runtime and runtime.get("spec"))
 
 
 def _is_admitted_by_pod(obj: Object) -> bool:
@@ -147,7 +157,7 @@ def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:
     # A malformed value that has its own finding would only be reported again, with no line.
     others = (*quoted, *check_marks(document, around), *check_resources(document, around))
     mended_first = any(each.severity == "error" for each in others)
-    for found in _inadmissible_reasons(document, root, obj):
+    for found in _inadmissible_reasons(document, root, obj, around):
         if not (mended_first and found.field in (format_path(root), format_path((*root, "spec")))):
             yield found
 
@@ -171,9 +181,11 @@ def _check_group_size(document: Document) -> Iterator[Finding]:
             yield error(document, ("metadata", "annotations", GROUP_SIZE), text)
 
 
-def _inadmissible_reasons(document: Document, root: FieldPath, obj: Object) -> Iterator[Finding]:
+def _inadmissible_reasons(
+    document: Document, root: FieldPath, obj: Object, around: CheckContext
+) -> Iterator[Finding]:
     try:
-        spec = gang_spec(obj)
+        spec = gang_spec(obj, around)
     except UNREADABLE as cause:
         yield error(document, root, f"it cannot be read: {describe(cause)}; {_MALFORMED}")
         return
@@ -181,6 +193,10 @@ def _inadmissible_reasons(document: Document, root: FieldPath, obj: Object) -> I
         return
     message = spec.inadmissible.message
     path = _path_named_in(message, document) or (*root, "spec")
+    if message.startswith("spec.runtimeRef"):
+        if not all(around.knows_all(each.kind) for each in RUNTIMES):
+            return  # It may well be in the cluster.
+        path = ("spec", "runtimeRef")
     text = message if "; " in message else f"{message.removesuffix('.')}; {_MALFORMED}"
     if spec.inadmissible.type == "Invalid":
         yield error(document, path, text)

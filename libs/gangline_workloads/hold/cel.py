@@ -70,7 +70,9 @@ def has_exempt_owner(of: str, *, creating: bool = False) -> str:
         signs = " || ".join((*gated, stamped, f"{label(of, kinds.QUEUED_BY_KUEUE)}.hasValue()"))
     alone = f"{is_kind(POD)} && {queue(of)} != '' && ({signs})"
     name = "owner.apiVersion.split('/')[0] + '/' + owner.kind"
-    held = f"{name} in {literal(kinds.HELD_OWNERS)} && !({alone})"
+    marked = " || ".join(f"{label(of, key)}.hasValue()" for key in kinds.HELD_POD_LABELS)
+    remote = f"{label(of, keys.GANG)}.hasValue() && ({marked})"
+    held = f"({name} in {literal(kinds.HELD_OWNERS)} || ({remote})) && !({alone})"
     return is_controlled(of, f"({name} in {literal(kinds.NODE_OWNERS)} || ({held}))")
 
 

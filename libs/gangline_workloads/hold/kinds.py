@@ -30,6 +30,7 @@ POD_STATUS = replace(
 
 # As GROUP/KIND. What a held kind makes is admitted with it, and a node's own pods never wait.
 HELD_OWNERS = tuple(f"{held.group}/{held.kind}" for held in REGISTRY if held is not POD)
+HELD_POD_LABELS = tuple(held.pod_label for held in REGISTRY if held.pod_label)
 NODE_OWNERS = ("apps/DaemonSet", "v1/Node")
 # Gangline, like Kueue, writes these into the templates of a workload that it starts.
 STARTED_LABELS = (keys.GANG, keys.POD_SET)
@@ -40,7 +41,10 @@ def has_exempt_owner(workload: Object, *, creating: bool = False) -> bool:
     """Whether the object's owner keeps it from being held, whatever labels it inherited."""
     owner = controller_of(workload)
     name = f"{owner['apiVersion'].partition('/')[0]}/{owner['kind']}" if owner else ""
-    return name in NODE_OWNERS or (name in HELD_OWNERS and not _queued_alone(workload, creating))
+    labels = labels_of(workload)
+    remote = bool(owner) and keys.GANG in labels and any(key in labels for key in HELD_POD_LABELS)
+    held = name in HELD_OWNERS or remote
+    return name in NODE_OWNERS or (held and not _queued_alone(workload, creating))
 
 
 def _queued_alone(pod: Object, creating: bool) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, section
 from gangline_schemas import keys
-from gangline_schemas.kinds import JOB, POD, KindInfo
+from gangline_schemas.kinds import JOB, POD, RAY_SERVICE, KindInfo
 from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, MANAGER, NEW, OLD
 from gangline_workloads.hold.kinds import POD_TEMPLATE
@@ -25,6 +25,8 @@ _APPLIERS = (_KUBECTL_APPLY, "argocd-controller", "helm")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # kubectl sorts the keys of what it applied last, so the spec comes after this.
 _SPEC_BEGINS = '},"spec":{'
+# Any edit of a RayService's cluster makes another. In what was applied, it comes before this.
+_RAY_CLUSTER, _RAY_CLUSTER_ENDS = RAY_SERVICE.suspend_path[0], ',"serveConfigV2":'
 LOWERED = ("parallelism", "completions")
 # A start adds to these fields of a pod spec, and an apply replaces each of them whole.
 EXTENDED = ("nodeSelector", "tolerations")
@@ -43,6 +45,13 @@ def keep_running(kind: KindInfo, new: Object, old: Object, manager: str) -> None
     if manager == _KUBECTL_APPLY and "" != _applied_spec(before) == _applied_spec(marks):
         new["spec"] = deepcopy(old["spec"])
         return
+    clusters = {_applied_spec(each).partition(_RAY_CLUSTER_ENDS)[0] for each in (before, marks)}
+    if (
+        kind is RAY_SERVICE
+        and manager == _KUBECTL_APPLY
+        and len(clusters - {""}) == len(clusters) == 1
+    ):
+        new["spec"][_RAY_CLUSTER] = deepcopy(old["spec"][_RAY_CLUSTER])
     *parents, field = "spec", *kind.suspend_path
     if dig(new, *parents, field):
         section(new, *parents)[field] = False
@@ -96,11 +105,11 @@ def applies() -> str:
     )
 
 
-def is_unchanged() -> str:
-    """Given `applies`, whether the manifest's spec is the one that was applied last."""
+def is_unchanged(until: str = "") -> str:
+    """Given `applies`, whether the manifest's spec, up to some text, is as it was applied last."""
     new, old = (
         f"({cel.annotation(of, _LAST_APPLIED)}.orValue('') + '{_SPEC_BEGINS}')"
-        f".split('{_SPEC_BEGINS}', 2)[1]"
+        f".split('{_SPEC_BEGINS}', 2)[1]" + (until and f".split('{until}')[0]")
         for of in (NEW, OLD)
     )
     return f"({MANAGER} == '{_KUBECTL_APPLY}' && {old} != '' && {new} == {old})"
@@ -126,11 +135,16 @@ def _narrows(field: str) -> str:
     )
 
 
+def _replaces_ray_cluster() -> str:
+    new, old = (f"{of}.spec.?{_RAY_CLUSTER}" for of in (NEW, OLD))
+    return f"({cel.is_kind(RAY_SERVICE)} && {is_unchanged(_RAY_CLUSTER_ENDS)} && {new} != {old})"
+
+
 def is_disturbed() -> str:
     """Whether `keep_running` has something to change."""
     respecified = f"({is_unchanged()} && object.spec != oldObject.spec)"
     changes = (cel.is_held(NEW), respecified, *map(restores, LOWERED), *map(_narrows, EXTENDED))
-    return f"({applies()} && ({' || '.join(changes)}))"
+    return f"({applies()} && ({' || '.join((*changes, _replaces_ray_cluster()))}))"
 
 
 def patch_expression() -> str:
@@ -144,4 +158,5 @@ def patch_expression() -> str:
         for f in EXTENDED
     )
     resumed = when(cel.is_held(NEW), cel.by_kind(resume))
-    return joined((resumed, *counts, *extensions))
+    ray = add(("spec", _RAY_CLUSTER), f"oldObject.spec.{_RAY_CLUSTER}")
+    return joined((resumed, *counts, *extensions, when(_replaces_ray_cluster(), ray)))

@@ -20,10 +20,7 @@ _RESOURCES = {
     "apps": ("deployments", "statefulsets", "replicasets", "daemonsets"),
     "batch": ("jobs", "cronjobs"),
     **{held.group: ("*",) for held in REGISTRY if "." in held.group},
-    "trainer.kubeflow.org": ("*",),
     "leaderworkerset.x-k8s.io": ("*",),
-    "workload.codeflare.dev": ("*",),
-    "sparkoperator.k8s.io": ("*",),
 }
 RULES = [rule(group, resources, ("CREATE", "UPDATE")) for group, resources in _RESOURCES.items()]
 # Nobody reads the warnings that a controller gets.

@@ -5,21 +5,32 @@ The kinds that the registry declares as data share one adapter, and the others e
 
 from gangline_kube.cluster import Object
 from gangline_schemas import kinds
+from gangline_workloads.kinds.appwrapper import AppWrapper
 from gangline_workloads.kinds.declared import Declared
 from gangline_workloads.kinds.job import Job
 from gangline_workloads.kinds.jobset import JobSet
 from gangline_workloads.kinds.kind import Kind, workload_name
 from gangline_workloads.kinds.plain_pods import Pod, PodGroup
 from gangline_workloads.kinds.ray import RayCluster, RayJob
+from gangline_workloads.kinds.ray_service import RayService
+from gangline_workloads.kinds.spark import SparkApplication
+from gangline_workloads.kinds.trainjob import TrainJob
 
 __all__ = ["KINDS", "Kind", "kind_of", "workload_name"]
 
-_ADAPTERS: tuple[Kind, ...] = (
+_SUSPENDABLE = (
     Job(kinds.JOB),
     JobSet(kinds.JOB_SET),
     RayJob(kinds.RAY_JOB),
     RayCluster(kinds.RAY_CLUSTER),
+    RayService(kinds.RAY_SERVICE),
+    TrainJob(kinds.TRAIN_JOB),
     *(Declared(info) for info in kinds.REGISTRY if info.declaration),
+    SparkApplication(kinds.SPARK),
+)
+_ADAPTERS: tuple[Kind, ...] = (
+    *_SUSPENDABLE,
+    AppWrapper(kinds.APP_WRAPPER, {kind.name: kind for kind in _SUSPENDABLE}),
     Pod(),
     PodGroup(),
 )

@@ -1,5 +1,6 @@
 """What a start adds to a pod template, and how to take exactly that away again."""
 
+from copy import deepcopy
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
@@ -69,6 +70,21 @@ class Injection(Model):
             gates = spec.get("schedulingGates") or []
             spec["schedulingGates"] = [*gates, {"name": keys.PLACEMENT_GATE}]
         return Added.model_validate({"selector": selector, "tolerations": tolerations})
+
+    def as_patch(self, template: Object, pod_set: str) -> tuple[Object, Added]:
+        """What `apply` would add, for a controller that lays it over a template of its own."""
+        started = deepcopy(template)
+        patch: Object = {"metadata": {}, "spec": {}}
+        added = self.apply(started, pod_set)
+        for half, fields in patch.items():
+            before = template.get(half) or {}
+            for field, value in started[half].items():
+                old = before.get(field) or type(value)()
+                if value and value != old and isinstance(value, dict):
+                    fields[field] = {k: v for k, v in value.items() if old.get(k) != v}
+                elif value and value != old:
+                    fields[field] = [each for each in value if each not in old]
+        return patch, added
 
     def label(self, template: Object, pod_set: str) -> None:
         values = (self.uid, str(self.attempt), pod_set, self.queue, self.grant.cluster_queue)

@@ -72,11 +72,11 @@ class JobSet(Suspendable):
 
     async def start(self, cluster: Cluster, live: Object, attempt: int, grant: Grant) -> None:
         if self.is_suspended(live) and keys.STAMP in annotations_of(live):
-            await _clean_children(cluster, live["metadata"])
+            await clean_children(cluster, live["metadata"])
         await super().start(cluster, live, attempt, grant)
 
 
-async def _clean_children(cluster: Cluster, parent: Object) -> None:
+async def clean_children(cluster: Cluster, parent: Object) -> None:
     """JobSet merges its templates into the Jobs that it resumes, and never takes anything out.
 
     So they would keep the last attempt's flavor and gate. Their templates say what was added.

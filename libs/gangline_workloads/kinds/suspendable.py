@@ -7,6 +7,7 @@ workload is never `settled` on the strength of a status from before the stop.
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from gangline_kube.cluster import Cluster, Conflict, Object, Refused, Resource
@@ -125,6 +126,9 @@ class Suspendable(ABC):
         except UNREADABLE as error:
             spec = unreadable_spec(live, error)
             status = GangStatus(suspended=self.is_suspended(live), needed={}, **read_marks(live))
+            # It must still be able to end and to settle, and no timeout can be judged.
+            with suppress(*UNREADABLE):
+                status = self._status(live, Progress({}, ready=True, halted=True))
         return GangSeen(
             source=self.name,
             uid=meta.get("uid", ""),
@@ -247,10 +251,10 @@ class Suspendable(ABC):
         templates = (part.template for part in self.parts(live) if not part.late)
         return self.is_suspended(live) or elastic.are_gated(templates)
 
-    def _status(self, live: Object) -> GangStatus:
+    def _status(self, live: Object, progress: Progress | None = None) -> GangStatus:
         suspended, marks = self.is_suspended(live), read_marks(live)
         # A copy of a gang that was admitted in part will start with its original counts.
-        progress = self.progress(self.restored(live) if marks["copied"] else live)
+        progress = progress or self.progress(self.restored(live) if marks["copied"] else live)
         outcome, finished_ms = self.ending(live)
         # A copy's injection has never run, and the start replaces it.
         undone = marks["stamp"] is None or keys.UNDO not in annotations_of(live)

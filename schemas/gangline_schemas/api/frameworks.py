@@ -10,13 +10,7 @@ from gangline_schemas.kinds import REGISTRY
 
 SUPPORTED = tuple(name for kind in REGISTRY for name in kind.frameworks)
 # Accepted all the same, since Kueue's stock configuration lists some of them.
-UNSUPPORTED = (
-    "leaderworkerset.x-k8s.io/leaderworkerset",
-    "ray.io/rayservice",
-    "sparkoperator.k8s.io/sparkapplication",
-    "trainer.kubeflow.org/trainjob",
-    "workload.codeflare.dev/appwrapper",
-)
+UNSUPPORTED = ("leaderworkerset.x-k8s.io/leaderworkerset",)
 # Older configurations list these, and Kueue itself refuses them.
 _RETIRED = ("kubeflow.org/mxjob",)
 # Many kinds end in "job", so a name must be this close to be taken for a misspelling.

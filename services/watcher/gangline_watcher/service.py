@@ -34,8 +34,10 @@ from gangline_watcher.outbox import Outbox
 from gangline_watcher.pod_relay import PodRelay
 from gangline_watcher.scale_ups import follow_scale_ups
 from gangline_watcher.stranded import StrandedPods
+from gangline_watcher.train_jobs import TrainJobs
 from gangline_workloads import pods
 from gangline_workloads.kinds import KINDS, Kind, pod_gang
+from gangline_workloads.kinds.trainjob import TrainJob
 
 logger = structlog.get_logger()
 
@@ -198,10 +200,16 @@ class Watcher:
         records = partial(workloads.WorkloadRelay, feed, kind, self._clock, on=on)
         if on and self._dry_run:
             trials = DryRuns(self._dry_run, feed, kind)
-            following = self._follow(kind.resource, trials, records(trials.amend))
+            following = self._follow_workloads(kind, trials, records(trials.amend))
             await run_together(following, trials.run())
         else:
-            await self._follow(kind.resource, records())
+            await self._follow_workloads(kind, records())
+
+    async def _follow_workloads(self, kind: Kind, *relays: Relay) -> None:
+        if isinstance(kind, TrainJob):
+            await TrainJobs(kind, *relays).run(self._cluster)
+        else:
+            await self._follow(kind.resource, *relays)
 
     async def _with_frameworks(
         self, names: tuple[str, ...], follower: Callable[[bool], Coroutine[None, None, None]]

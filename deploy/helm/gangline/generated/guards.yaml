@@ -92,6 +92,16 @@
         operations: [UPDATE]
         resources: [rayclusters]
         scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [rayservices]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [trainjobs]
+        scope: Namespaced
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [UPDATE]
@@ -122,6 +132,16 @@
         operations: [UPDATE]
         resources: [mpijobs]
         scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [appwrappers]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [sparkapplications]
+        scope: Namespaced
       - apiGroups: ['']
         apiVersions: ['*']
         operations: [UPDATE]
@@ -132,11 +152,14 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
-        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
-        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'}
@@ -145,28 +168,32 @@
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
     - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
-        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
-        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
-        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
-        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
+      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
+        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
+        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+        : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
     - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
-        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
-        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
+      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
+        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -175,14 +202,18 @@
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+        : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
         `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -194,9 +225,12 @@
         gangline.io/user.', reason: Forbidden}
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
-        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
         in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
         (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -247,6 +281,16 @@
         operations: [UPDATE]
         resources: [rayclusters]
         scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [rayservices]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [trainjobs]
+        scope: Namespaced
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [UPDATE]
@@ -277,6 +321,16 @@
         operations: [UPDATE]
         resources: [mpijobs]
         scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [appwrappers]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [UPDATE]
+        resources: [sparkapplications]
+        scope: Namespaced
       - apiGroups: ['']
         apiVersions: ['*']
         operations: [UPDATE]
@@ -287,11 +341,14 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
-        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
-        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'}
@@ -300,28 +357,32 @@
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
     - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
-        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
-        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
-        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
-        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
+      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
+        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
+        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+        : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
     - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
-        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
-        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
+      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
+        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -330,14 +391,18 @@
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? "''{\"spec\":{\"suspend\":true}}''"
-        : "''{\"spec\":true}''") + ''`, or create it again.'')'}
+        : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
     - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-        "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
         `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
@@ -348,9 +413,12 @@
         annotations gangline.io/stamp, gangline.io/grant, gangline.io/undo, gangline.io/user.', reason: Forbidden}
     - {expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
-        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
         in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
         (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -394,17 +462,12 @@
         operations: [CREATE, UPDATE]
         resources: ['*']
         scope: Namespaced
-      - apiGroups: [kubeflow.org]
-        apiVersions: ['*']
-        operations: [CREATE, UPDATE]
-        resources: ['*']
-        scope: Namespaced
       - apiGroups: [trainer.kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
         resources: ['*']
         scope: Namespaced
-      - apiGroups: [leaderworkerset.x-k8s.io]
+      - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
         resources: ['*']
@@ -415,6 +478,11 @@
         resources: ['*']
         scope: Namespaced
       - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: ['*']
+        scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
         resources: ['*']
@@ -462,17 +530,18 @@
       message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs. Put it in the JobSet's
         own metadata.labels.}
     - {expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
-        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob", "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"])
-        || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']))
-        || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob",
+        "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
+        "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
+        || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind ==
+        ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which Gangline
         does not queue. Submit the work as a supported kind, such as a Job.'}
     - {expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet", "RayJob",
-        "RayCluster", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "Pod"]) &&
-        (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
-        && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()) || ((request.kind.kind
-        in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+        "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+        || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["Job"]))
         && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=

@@ -40,6 +40,16 @@
         operations: [CREATE, UPDATE]
         resources: [rayclusters]
         scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [rayservices]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [trainjobs]
+        scope: Namespaced
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
@@ -70,6 +80,16 @@
         operations: [CREATE, UPDATE]
         resources: [mpijobs]
         scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [appwrappers]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [sparkapplications]
+        scope: Namespaced
       - apiGroups: ['']
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
@@ -80,16 +100,22 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
-        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
-        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
-        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -101,14 +127,16 @@
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
         || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
         "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
-        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
         == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -117,15 +145,18 @@
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
-        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
         && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
@@ -144,7 +175,12 @@
         != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
         each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
         each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
-        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + each.?key.orValue(''operator'') + ''"''))) || ((request.kind.kind in ["RayService"]) && (request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+        != oldObject.spec.?rayClusterConfig)))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -192,13 +228,15 @@
           == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -233,20 +271,24 @@
           == '''') && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
           "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
+          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -263,19 +305,38 @@
           each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
-          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          value: oldObject.spec.template.spec.tolerations}] : []) + ((((request.kind.kind in ["RayService"])
+          && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+          != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
           "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
           || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
+          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
+          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -285,13 +346,15 @@
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
@@ -343,6 +406,16 @@
         operations: [CREATE, UPDATE]
         resources: [rayclusters]
         scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [rayservices]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [trainjobs]
+        scope: Namespaced
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
@@ -373,6 +446,16 @@
         operations: [CREATE, UPDATE]
         resources: [mpijobs]
         scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [appwrappers]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [sparkapplications]
+        scope: Namespaced
       - apiGroups: ['']
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
@@ -383,16 +466,22 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
-        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
-        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
-        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -404,14 +493,16 @@
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
         != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
         "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
-        "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
-        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
         == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -420,15 +511,18 @@
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
-        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
         && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
@@ -447,7 +541,12 @@
         != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
         each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
         each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
-        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + each.?key.orValue(''operator'') + ''"''))) || ((request.kind.kind in ["RayService"]) && (request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+        != oldObject.spec.?rayClusterConfig)))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -493,13 +592,15 @@
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -534,20 +635,24 @@
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
           "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
+          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -564,19 +669,38 @@
           each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
-          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          value: oldObject.spec.template.spec.tolerations}] : []) + ((((request.kind.kind in ["RayService"])
+          && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+          != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
           "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
           || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
+          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
+          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -586,13 +710,15 @@
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
@@ -640,6 +766,16 @@
         operations: [CREATE]
         resources: [rayclusters]
         scope: Namespaced
+      - apiGroups: [ray.io]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [rayservices]
+        scope: Namespaced
+      - apiGroups: [trainer.kubeflow.org]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [trainjobs]
+        scope: Namespaced
       - apiGroups: [kubeflow.org]
         apiVersions: ['*']
         operations: [CREATE]
@@ -670,6 +806,16 @@
         operations: [CREATE]
         resources: [mpijobs]
         scope: Namespaced
+      - apiGroups: [workload.codeflare.dev]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [appwrappers]
+        scope: Namespaced
+      - apiGroups: [sparkoperator.k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [sparkapplications]
+        scope: Namespaced
       - apiGroups: ['']
         apiVersions: ['*']
         operations: [CREATE]
@@ -680,16 +826,22 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
     - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
-        ["apps/DaemonSet", "v1/Node"] || (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-        "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"]
-        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
-        (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
-        "ray.io/RayJob", "ray.io/RayCluster", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob",
-        "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob"] && !((request.kind.kind
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
         in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
@@ -701,14 +853,16 @@
         != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
         != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
         "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet", "RayJob",
-        "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') || ((request.kind.kind
-        == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
+        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
         == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -717,15 +871,18 @@
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
         in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-        "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-        || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' && entry.manager
-        == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-        > 1))) && ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
+        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+        entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
         && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
@@ -744,7 +901,12 @@
         != oldObject.spec.template.spec.?tolerations.orValue([]) && object.spec.template.spec.?tolerations.orValue([]).all(each,
         each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
         each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
-        + each.?key.orValue(''operator'') + ''"'')))))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
+        + each.?key.orValue(''operator'') + ''"''))) || ((request.kind.kind in ["RayService"]) && (request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+        != oldObject.spec.?rayClusterConfig)))) || (((request.kind.kind in ["Job"]) ? (!(object.spec.?podReplacementPolicy.orValue('''')
         == ''Failed'') && (request.operation == ''CREATE'' || (oldObject.spec.?podReplacementPolicy.orValue('''')
         == ''Failed''))) || (object.spec.?template.?spec.?restartPolicy.orValue('''') == ''Never'' &&
         object.spec.?podFailurePolicy.?rules.orValue([]).size() < 20 && !object.spec.?podFailurePolicy.?rules.orValue([]).exists(rule,
@@ -790,13 +952,15 @@
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
+          == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1])) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
@@ -831,20 +995,24 @@
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1)))) ? ((((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
           "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? [JSONPatch{op:
-          ''add'', path: ''/spec/suspend'', value: false}] : []) : []) + ((((request.kind.kind in ["Job"])
-          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
+          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
+          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -861,19 +1029,38 @@
           each in oldObject.spec.template.spec.?tolerations.orValue([])) && oldObject.spec.template.spec.?tolerations.orValue([]).all(each,
           each in object.spec.template.spec.?tolerations.orValue([]) || oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"''
           + each.?key.orValue(''operator'') + ''"'')))) ? [JSONPatch{op: ''add'', path: ''/spec/template/spec/tolerations'',
-          value: oldObject.spec.template.spec.tolerations}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
+          value: oldObject.spec.template.spec.tolerations}] : []) + ((((request.kind.kind in ["RayService"])
+          && (request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+          + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
+          != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
           "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
           || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
+          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
+          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
+          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
+          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
           gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: true}] : []) : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? ((request.operation
+          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
+          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
           == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Job",
-          "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -883,13 +1070,15 @@
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
           in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply", "argocd-controller",
-          "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue() && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-          || object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == ''Apply'' &&
-          entry.manager == request.options.?fieldManager.orValue('''') && entry.?fieldsV1[?''f:spec''].orValue({}).size()
-          > 1))) && ((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
+          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
+          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
+          entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
+          && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
           {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation

@@ -5,6 +5,9 @@ rules:
   # To start and stop gangs.
   {{- include "gangline.kindRules" (list . "get, patch" "") | trim | nindent 2 }}
   {{- include "gangline.kindRules" (list . "patch" "/status") | trim | nindent 2 }}
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes, clustertrainingruntimes]
+    verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]
