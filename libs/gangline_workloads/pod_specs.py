@@ -4,12 +4,12 @@ from typing import Literal
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig
-from gangline_schemas import keys
 from gangline_schemas.gangs import Constraints, Container, PodShape, Template
 from gangline_schemas.matching import NodeTerm, Requirement, Toleration
 from gangline_schemas.quantities import to_amounts
 from gangline_workloads.hami import card_filter
 from gangline_workloads.steering import ADMISSION_GATES, INJECTED_GATES, REQUIRED, affinity_terms
+from gangline_workloads.topology import read_topology
 
 MAIN = "main"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -38,9 +38,8 @@ def constraints_of(template: Object) -> Constraints:
         tolerations=tuple(map(Toleration.model_validate, spec.get("tolerations") or ())),
         node_name=spec.get("nodeName") or None,
         cards=card_filter(annotations),
-        required_topology=annotations.get(keys.REQUIRED_TOPOLOGY),
-        preferred_topology=annotations.get(keys.PREFERRED_TOPOLOGY),
         unmodelled=_unmodelled(spec),
+        **read_topology(annotations).fields,
     )
 
 

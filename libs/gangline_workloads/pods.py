@@ -18,6 +18,7 @@ from gangline_workloads.hami import cards_of
 from gangline_workloads.pod_health import health_of
 from gangline_workloads.pod_specs import MAIN, shape_of
 from gangline_workloads.steering import ADMISSION_GATES, awaits_pin, has_gate, pinned_to
+from gangline_workloads.topology import rank_of
 
 SOURCE = "Pod"
 _REPORTED_IN = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
@@ -110,6 +111,7 @@ def _membership(pod: Object) -> Membership | None:
         span=labels.get(keys.SPAN) or annotations_of(pod).get(keys.SPAN),
         index=count_in(labels, _JOB_INDEX) or count_in(labels, _ORDINAL),
         node_selector=pod["spec"].get("nodeSelector") or {},
+        rank=rank_of(pod),
     )
 
 

@@ -58,6 +58,13 @@ class CardFilter(Model):
         )
 
 
+class SliceLayer(Model):
+    """Each run of `size` ranks shares one domain of this level."""
+
+    level: str
+    size: int
+
+
 class Constraints(Model):
     """Where a pod may run."""
 
@@ -68,6 +75,11 @@ class Constraints(Model):
     cards: CardFilter | None = None
     required_topology: str | None = None
     preferred_topology: str | None = None
+    unconstrained_topology: bool | None = None
+    # Widest first.
+    slice_layers: tuple[SliceLayer, ...] | None = None
+    # Names the leader and the workers that share a flavor and a domain.
+    pod_set_group: str | None = None
     # Names a constraint that we do not model (a volume, pod affinity), so pods are not pinned.
     unmodelled: str | None = None
 

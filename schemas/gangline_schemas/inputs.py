@@ -144,6 +144,14 @@ class CardUse(Model):
     cores: int
 
 
+class Rank(Model):
+    """A pod's index, in one of the `jobs` that share its pod set equally."""
+
+    index: int
+    job: int = 0
+    jobs: int = 1
+
+
 class Membership(Model):
     """Which gang a pod belongs to, going by its labels."""
 
@@ -156,6 +164,7 @@ class Membership(Model):
     # Its completion index in a Job, or its ordinal in a StatefulSet.
     index: int | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
+    rank: Rank | None = None
 
 
 class PodSeen(Seen):

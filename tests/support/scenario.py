@@ -15,11 +15,12 @@ from fnmatch import fnmatch
 
 import yaml
 
-from gangline_kube.resources import JOBS, PODS, WORKLOADS
+from gangline_kube.resources import JOBS, NODES, PODS, WORKLOADS
 from gangline_ledger.wording import describe
 from gangline_log.replay import verify
 from gangline_schemas import facts, keys
 from gangline_schemas.quantities import to_amounts
+from gangline_sim.job_controller import INDEX
 from gangline_sim.objects import merged
 from gangline_sim.world import World
 from gangline_stack.pod_behaviour import has_finished
@@ -120,6 +121,20 @@ class Story:
         """A flavor of eight-GPU machines. A partition is its size, and then its rules."""
         await self.world.apply(build.pool(flavor, machines, **partitions))
         self.flavors.add(flavor)
+
+    async def racks(self, **blocks):
+        """The default flavor on a Topology, with so many eight-GPU nodes in each block's racks."""
+        await self.world.apply(build.racks(**blocks))
+        self.flavors.add("default")
+
+    async def lose(self, *names):
+        """Delete nodes, and then their pods."""
+        store = self.world.store
+        for node in [n for n in store.all(NODES) if n["metadata"]["name"] in names]:
+            store.delete(node)
+        await self.world.settle()
+        for pod in [p for p in store.all(PODS) if p["spec"].get("nodeName") in names]:
+            store.delete(pod)
 
     async def cohort(self, name, **fields):
         await self.world.apply([build.cohort(name, **fields)])
@@ -291,6 +306,7 @@ class Story:
             "charged": _charged(own),
             "gated": sum("schedulingGates" in pod["spec"] for pod in self._live_pods(name)),
             "nodes": sorted(pod["spec"].get("nodeName", "") for pod in self._live_pods(name)),
+            "ranks": [node for _, node in sorted(map(_ranked, self._live_pods(name)))],
         }
 
     def _live_pods(self, name):
@@ -299,6 +315,10 @@ class Story:
             for pod in self.world.store.all(PODS)
             if pod["metadata"]["labels"].get("job-name") == name and not has_finished(pod)
         ]
+
+
+def _ranked(pod):
+    return int(pod["metadata"]["labels"].get(INDEX, 0)), pod["spec"].get("nodeName", "")
 
 
 def _amounts(quantities):

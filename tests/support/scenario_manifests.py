@@ -8,6 +8,14 @@ from gangline_stack.nodes import node_manifest
 from gangline_stack.pod_behaviour import PREFIX
 
 GPU = "nvidia.com/gpu"
+_TOPOLOGY = {
+    "required": keys.REQUIRED_TOPOLOGY,
+    "preferred": keys.PREFERRED_TOPOLOGY,
+    "unconstrained": keys.UNCONSTRAINED_TOPOLOGY,
+    "slices": keys.SLICE_TOPOLOGY,
+    "size": keys.SLICE_SIZE,
+    "layers": keys.SLICE_LAYERS,
+}
 _PREEMPTION = {
     "within": "withinClusterQueue",
     "reclaim": "reclaimWithinCohort",
@@ -71,6 +79,21 @@ def pool(name, machines, **partitions):
     ]
 
 
+def racks(**blocks):
+    """A Topology, its flavor and its nodes. The second node of rack `a` is `a2`."""
+    levels = [{"nodeLabel": label} for label in ("block", "rack", "kubernetes.io/hostname")]
+    return [
+        manifest("Topology", "dc", spec={"levels": levels}),
+        flavor("default", nodeLabels={"tier": "gpu"}, topologyName="dc"),
+        *(
+            node(f"{rack}{n + 1}", {"tier": "gpu", "block": block, "rack": rack}, gpus=8)
+            for block, sizes in blocks.items()
+            for rack, size in sizes.items()
+            for n in range(size)
+        ),
+    ]
+
+
 def cohort(name, **fields):
     return manifest("Cohort", name, spec=_with_quotas(fields))
 
@@ -119,6 +142,9 @@ def job(name, queue, pods=1, priority=0, **fields):
     if "least" in fields:
         metadata["annotations"][keys.MIN_PARALLELISM] = str(fields.pop("least"))
     marks = fields.pop("marks", {})
+    marks |= {key: str(fields.pop(name)) for name, key in _TOPOLOGY.items() if name in fields}
+    if fields.pop("indexed", False):
+        fields["job"] = {"completionMode": "Indexed"} | fields.get("job", {})
     spec = {
         "parallelism": pods,
         "completions": fields.pop("completions", pods),

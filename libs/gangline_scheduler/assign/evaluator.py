@@ -108,5 +108,8 @@ def _after_evictions(now: Fit, best: Fit) -> tuple[Shortfall, ...]:
     """Where the nodes would be short even then, that is the better reason."""
     if not any(short.cause == "Nodes" for short in best.shortfalls):
         return now.shortfalls
-    hopeless = (s.evolve(detail=_NO_EVICTION_HELPS) for s in best.shortfalls)
+    hopeless = (
+        short.evolve(detail=", ".join(filter(None, (short.detail, _NO_EVICTION_HELPS))))
+        for short in best.shortfalls
+    )
     return (*hopeless, *(short for short in now.shortfalls if short.cause == "Quota"))

@@ -6,6 +6,7 @@ from gangline_ledger.gang import Gang
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import AssignmentEvaluator, BackfillCheck
 from gangline_scheduler.assign.flavors import flavor_order, growth_order, mismatch
+from gangline_scheduler.assign.topology import can_span, topology_mismatch
 from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
@@ -13,6 +14,7 @@ from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.facts import Demand
 from gangline_schemas.policy import Flavor, ResourceGroup
 from gangline_schemas.reasons import Shortfall
+from gangline_schemas.topology import leaders_of, required_levels
 
 
 class FlavorAssigner:
@@ -30,6 +32,8 @@ class FlavorAssigner:
         self._snapshot, self._gang, self._queue = snapshot, gang, queue
         self._fitter = Fitter(snapshot.capacity, gang, queue)
         self._evaluate = AssignmentEvaluator(snapshot, self._fitter, preempt, backfill_check)
+        # By their workers' index, the leaders that get their flavors with them.
+        self._leaders: dict[int, int] = {}
 
     def assign(self) -> Assignment:
         """An elastic gang's pod sets grow together if they can, and else each by itself."""
@@ -68,11 +72,14 @@ class FlavorAssigner:
     def _at(self, counts: Sequence[int]) -> Assignment:
         if uncovered := tuple(self._uncovered(counts)):
             return Assignment(Mode.NEVER, {}, shortfalls=uncovered)
+        pairs = leaders_of(self._gang.request.spec.pod_sets).items()
+        self._leaders = {own: leader for own, leader in pairs if counts[own] and counts[leader]}
         order = [index for index, pods in enumerate(counts) if pods or not self._gang.growth]
+        order = [index for index in order if index not in self._leaders.values()]
         found, stuck = self._in_turn(counts, order)
-        if found.mode is Mode.NEVER and stuck and not self._gang.growth:
+        if found.mode is Mode.NEVER and stuck and stuck != order[0] and not self._gang.growth:
             # An earlier pod set may have taken part of the only flavor that can hold this one.
-            again, _ = self._in_turn(counts, [order.pop(stuck), *order])
+            again, _ = self._in_turn(counts, [stuck, *(i for i in order if i != stuck)])
             return found if again.mode is Mode.NEVER else again
         return found
 
@@ -83,7 +90,8 @@ class FlavorAssigner:
         self._fitter.prior = {}
         with Overlay(self._snapshot.capacity) as earlier:
             for index in order:
-                choice = PodSetAssignment(index, counts[index], (Option({}),), ())
+                leader = self._leaders.get(index)
+                choice = PodSetAssignment(index, counts[index], (Option({}),), (), leader)
                 for group in self._groups(index):
                     chosen, part = self._choose(choice, group)
                     if part.mode <= Mode.NO_FIT:
@@ -102,8 +110,16 @@ class FlavorAssigner:
         shortfalls = tuple({repr(s): s for s in passed_over + whole.shortfalls}.values())
         return whole._replace(shortfalls=shortfalls), None
 
+    def _members(self, index: int) -> list[int]:
+        return [index, self._leaders[index]] if index in self._leaders else [index]
+
+    def _charged(self, index: int) -> set[str]:
+        return {
+            r for each in self._members(index) for r in self._gang.request.demands[each].charged
+        }
+
     def _groups(self, index: int) -> Iterator[ResourceGroup]:
-        charged = self._gang.request.demands[index].charged
+        charged = self._charged(index)
         return (g for g in self._queue.policy.groups if any(r in charged for r in g.resources))
 
     def _uncovered(self, counts: Sequence[int]) -> Iterator[Shortfall]:
@@ -141,20 +157,21 @@ class FlavorAssigner:
     ) -> Iterator[PodSetAssignment]:
         """The choice extended by each suitable flavor in turn, or by all of them when spanning."""
         pod_set = self._gang.request.spec.pod_sets[choice.pod_set]
-        charged = self._gang.request.demands[choice.pod_set].charged
+        members = [self._gang.request.spec.pod_sets[i] for i in self._members(choice.pod_set)]
+        charged = self._charged(choice.pod_set)
         resources = tuple(name for name in group.resources if name in charged)
         names, spans = flavor_order(self._gang, group)
         if self._gang.growth:
             names, spans = growth_order(self._gang, pod_set.name, group)
-        # A pod set spans in one resource group, and only if its pods can be gated.
-        spans = spans and len(choice.options) == 1 and not pod_set.constraints.node_name
+        # A pod set spans in one resource group.
+        spans = spans and len(choice.options) == 1 and can_span(pod_set.constraints)
         beside = [self._flavor(name) for o in choice.options for name in o.flavors.values()]
         timed_out = (name for name in names[1:] if name in self._gang.avoid)
         skipped += (Shortfall(cause="TimedOut", pod_set=pod_set.name, flavor=n) for n in timed_out)
         spanned: list[Option] = []
         for name in names:
-            why = mismatch(self._flavor(name), pod_set.constraints, beside)
-            if why := why or self._lacks_topology(choice, group, name):
+            whys = (mismatch(self._flavor(name), each.constraints, beside) for each in members)
+            if why := next(filter(None, whys), None) or self._lacks_topology(choice, group, name):
                 skipped.append(
                     Shortfall(cause="Mismatch", pod_set=pod_set.name, flavor=name, detail=why)
                 )
@@ -173,16 +190,13 @@ class FlavorAssigner:
     def _lacks_topology(
         self, choice: PodSetAssignment, group: ResourceGroup, flavor: str
     ) -> str | None:
-        """A required topology needs a fixed flavor: this one, or one in another resource group."""
-        level = self._gang.request.spec.pod_sets[choice.pod_set].constraints.required_topology
-        if level is None:
+        wanted = self._gang.request.spec.pod_sets[choice.pod_set].constraints
+        if not (wanted.preferred_topology or required_levels(wanted)):
             return None
         groups = list(self._groups(choice.pod_set))
         later = [entry.flavor for g in groups[groups.index(group) + 1 :] for entry in g.flavors]
-        names = [flavor, *choice.options[0].flavors.values(), *later]
-        if self._snapshot.capacity.fixed_flavor(names):
-            return None
-        return f"they require one {level}, and it is elastic; give it a topologyName"
+        others = [*choice.options[0].flavors.values(), *later]
+        return topology_mismatch(self._snapshot.capacity, wanted, flavor, others)
 
     def _flavor(self, name: str) -> Flavor:
         return self._snapshot.capacity.policies.get(Flavor, name) or Flavor(name=name)

@@ -10,7 +10,7 @@ from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
-from gangline_schemas.gangs import Constraints, Slice
+from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import device_tolerations
 from gangline_schemas.policy import Flavor, RuntimeClass, Topology
 
@@ -142,15 +142,16 @@ class Capacity:
             tolerations += runtime.tolerations
         constraints = pod_set.constraints.evolve(node_selector=selector, tolerations=tolerations)
         real, exclusive = gang.request.demands[index].real, pooled or is_pooled([piece])
-        return Need(real, pod_set.shape, constraints, exclusive, self._levels(piece, constraints))
+        topology = self.topology_of(piece.flavors.values())
+        levels = topology.levels if topology else ()
+        return Need(real, pod_set.shape, constraints, exclusive, levels)
 
-    def _levels(self, piece: Slice, constraints: Constraints) -> tuple[str, ...]:
-        if constraints.required_topology or constraints.preferred_topology:
-            for name in sorted(piece.flavors.values()):
-                flavor = self.policies.get(Flavor, name)
-                if topology := self.policies.get(Topology, flavor.topology if flavor else None):
-                    return topology.levels
-        return ()
+    def topology_of(self, flavors: Iterable[str]) -> Topology | None:
+        for name in sorted(flavors):
+            flavor = self.policies.get(Flavor, name)
+            if topology := self.policies.get(Topology, flavor.topology if flavor else None):
+                return topology
+        return None
 
 
 def pods_in(slices: Iterable[Slice]) -> int:

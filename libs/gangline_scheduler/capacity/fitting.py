@@ -1,13 +1,14 @@
 """Whether chosen flavors hold a gang now: cohort quota, then pool partitions, then nodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.policies import Policies
-from gangline_scheduler.capacity.capacity import Capacity
-from gangline_scheduler.capacity.nodes import Misfit
+from gangline_scheduler.capacity.capacity import Capacity, nodes_of
+from gangline_scheduler.capacity.nodes import Misfit, Scope
+from gangline_scheduler.capacity.nodes.leaders import place_workers
 from gangline_scheduler.capacity.overlay import Overlay, supposed_owner
 from gangline_scheduler.capacity.quota import Queue
 from gangline_schemas.gangs import Machine, Placement, Slice
@@ -30,6 +31,8 @@ class PodSetAssignment(NamedTuple):
     options: tuple[Option, ...]
     # The resources whose quota is in question, while flavors are chosen group by group.
     resources: Sequence[str]
+    # The pod set of one pod that shares these flavors and a topology domain.
+    leader: int | None = None
 
 
 Choices = Sequence[PodSetAssignment]
@@ -65,24 +68,29 @@ class Fitter:
     def wanted(self, choices: Iterable[PodSetAssignment]) -> Usage:
         """The quota in question, as if no pod set needed more than its first option."""
         usage: Usage = {}
-        for choice in choices:
+        for choice in _with_leaders(choices):
             for pair, each in self.per_pod(choice, choice.options[0]).items():
                 usage[pair] = usage.get(pair, self.prior.get(pair, 0)) + each * choice.pods
         return usage
 
     def per_pod(self, choice: PodSetAssignment, option: Option) -> Usage:
         demand = self.gang.request.demands[choice.pod_set]
-        pairs = ((option.flavors[name], name) for name in choice.resources)
+        pairs = (
+            (option.flavors[name], name) for name in choice.resources if name in demand.charged
+        )
         return {pair: demand.charged_on(*pair) for pair in pairs}
 
     def fit(self, choices: Choices, options: FitOptions = PLAIN) -> Fit:
         slices: list[Slice] = []
-        taken = dict(self.prior)
+        taken, choices = dict(self.prior), list(_with_leaders(choices))
         with Overlay(self.capacity) as so_far:
-            for choice in choices:
+            for index, choice in enumerate(choices):
+                near = set[str]()
+                if index and choices[index - 1].leader == choice.pod_set:
+                    near = nodes_of(p for p in slices if p.pod_set == slices[-1].pod_set)
                 left, shortfalls = choice.pods, list[Shortfall]()
                 for option in choice.options:
-                    part = self._take(choice, option, left, taken, options)
+                    part = self._take(choice, option, left, taken, options, near)
                     shortfalls += part.shortfalls
                     slices += part.slices
                     left -= sum(piece.count for piece in part.slices)
@@ -95,6 +103,9 @@ class Fitter:
                         break
                 if left:
                     return Fit(shortfalls=_of_choice(choice, left, shortfalls))
+        if any(choice.leader is not None for choice in choices):
+            names = [pod_set.name for pod_set in self.gang.request.spec.pod_sets]
+            slices.sort(key=lambda piece: names.index(piece.pod_set))
         return Fit(tuple(slices))
 
     def accepts(self, slices: Sequence[Slice], options: FitOptions = PLAIN) -> bool:
@@ -121,7 +132,13 @@ class Fitter:
         return max(0, available)
 
     def _take(
-        self, choice: PodSetAssignment, option: Option, pods: int, taken: Usage, options: FitOptions
+        self,
+        choice: PodSetAssignment,
+        option: Option,
+        pods: int,
+        taken: Usage,
+        options: FitOptions,
+        near: Collection[str],
     ) -> Fit:
         """All of these pods or none, except that a spanned flavor takes as many as it can."""
         name = self.gang.request.spec.pod_sets[choice.pod_set].name
@@ -147,10 +164,19 @@ class Fitter:
         amounts = {resource: n for (_, resource), n in self.per_pod(choice, option).items()}
         piece = slice_of(name, room, option, amounts, self.capacity.policies)
         fixed = self.capacity.fixed_flavor(option.flavors.values())
-        placed = self._place(piece, fixed, options) if fixed and room else Fit((piece,))
+        placed = Fit((piece,))
+        if fixed and room:
+            placed = self._place(piece, fixed, options, choice.leader, near)
         return Fit(placed.slices, (*shortfalls, *placed.shortfalls))
 
-    def _place(self, piece: Slice, flavor: str, options: FitOptions) -> Fit:
+    def _place(
+        self,
+        piece: Slice,
+        flavor: str,
+        options: FitOptions,
+        leader: int | None,
+        near: Collection[str],
+    ) -> Fit:
         capacity, gang = self.capacity, self.gang
         pooled = flavor in capacity.pools.types
         opening = capacity.pools.open_to(gang, flavor, options.victims) if pooled else []
@@ -159,7 +185,15 @@ class Fitter:
             return Fit(shortfalls=(where.evolve(detail="no partition has a rule for it"),))
         need = capacity.need_of(gang, piece, pooled=pooled)
         packing, shortfalls = capacity.policies.settings.packing, list[Shortfall]()
-        nodes = capacity.nodes.place(gang.uid, need, piece.count, packing)
+        if leader is None:
+            nodes = capacity.nodes.place(gang.uid, need, piece.count, packing, scope=Scope(near))
+        else:
+            beside = piece.evolve(
+                pod_set=gang.request.spec.pod_sets[leader].name,
+                amounts=gang.request.demands[leader].charged,
+            )
+            leading = capacity.need_of(gang, beside, pooled=pooled)
+            nodes = place_workers(capacity.nodes, gang.uid, need, piece.count, leading, packing)
         if isinstance(nodes, Misfit):
             numbers = {"needed": piece.count, "available": nodes.fitting, "nodes": nodes.causes}
             shortfalls.append(where.evolve(cause="Nodes", detail=nodes.detail, **numbers))
@@ -175,7 +209,9 @@ class Fitter:
                 shortfalls.append(where.evolve(needed=len(nodes), available=len(machines)))
                 if not piece.span:
                     return Fit(shortfalls=tuple(shortfalls))
-        pinned = not (need.constraints.unmodelled or need.constraints.node_name)
+        # Nothing but a pin keeps a slice together, so slices outweigh what we do not model.
+        wanted = need.constraints
+        pinned = not (wanted.node_name or (wanted.unmodelled and not wanted.slice_layers))
         if not pinned and nodes:
             # The scheduler chooses its nodes, so only a selector keeps them in one domain.
             domain = capacity.nodes.required_labels(next(iter(nodes)), need)
@@ -190,6 +226,13 @@ class Fitter:
         new = sum(not pools.held(supposed_owner(self.gang), node) for node in placement.nodes)
         opening = pools.open_to(self.gang, flavor, options.victims)
         return any(m.partition == placement.machine.partition and new <= n for m, n in opening)
+
+
+def _with_leaders(choices: Iterable[PodSetAssignment]) -> Iterator[PodSetAssignment]:
+    for choice in choices:
+        yield choice
+        if choice.leader is not None:
+            yield choice._replace(pod_set=choice.leader, pods=1, leader=None)
 
 
 def slice_of(

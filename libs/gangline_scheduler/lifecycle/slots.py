@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gangline_scheduler.capacity.fitting import assign_machines, split_by_machine
-from gangline_scheduler.capacity.nodes import Misfit, Need
+from gangline_scheduler.capacity.nodes import Need
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.lifecycle.seating import Seating
 from gangline_scheduler.sizes import fits_one_decision
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Machine, Slice
@@ -20,36 +21,40 @@ def nodes_for(
     ctx: GangContext, group: Sequence[Slice], placed: Sequence[PodSeen], gated: Sequence[PodSeen]
 ) -> Sequence[str | None] | f.GangReshaped:
     """A node for each gated pod, a new plan if the old slots are lost, or nothing yet."""
-    count = len(gated)
     if group[0].placement is None or not group[0].placement.pinned:
-        return [None] * count
-    gang, nodes = ctx.gang, ctx.state.capacity.nodes
-    need = _as_created(ctx.state.capacity.need_of(gang, group[0]), gated)
+        return [None] * len(gated)
+    gang, capacity = ctx.gang, ctx.state.capacity
+    need = _as_created(capacity.need_of(gang, group[0]), gated)
     wary = _avoiding_rejections(ctx, need)
-    filled = Counter(node for pod in placed if (node := pod.node or pod.pinned_to))
-    unfilled = _planned(group) - filled
-    slots = sorted(unfilled.elements())
     others = [piece for piece in gang.slices if not any(piece is own for own in group)]
     # The gang's own slots are free meanwhile, or its pods would compete with them.
-    with Overlay(ctx.state.capacity).keep_only(gang, others) as overlay:
-        if len(slots) >= count and nodes.accepts(gang.uid, wary, Counter(slots[:count])):
-            return slots[:count]
-        # A replacement pod may not take what a preemption has freed for another gang.
-        for other, reservation in ctx.state.reservations():
-            if other.uid != gang.uid:
-                overlay.add(other, "", reservation.slices)
-        found = nodes.place(gang.uid, wary, count, ctx.settings.packing, slots)
-        if isinstance(found, Misfit) and wary is not need:
-            found = nodes.place(gang.uid, need, count, ctx.settings.packing, slots)
-        moved = None if isinstance(found, Misfit) else _replanned(ctx, group, filled, found)
-    if isinstance(found, Misfit) or moved is None or not fits_one_decision([*others, *moved]):
+    with Overlay(capacity).keep_only(gang, others):
+        for each in (need,) if wary is need else (wary, need):
+            seating, moved = Seating(ctx, each, group, placed, gated), None
+            if seats := seating.as_planned():
+                return seats.gated
+            with _others_reservations(ctx):
+                if seats := seating.afresh():
+                    found = Counter([*seats.gated, *seats.later])
+                    moved = _replanned(ctx, group, seating.filled + found)
+                    break
+    if seats is None or moved is None or not fits_one_decision([*others, *moved]):
         ctx.unplaced = True
         return []
-    if Counter(found) <= unfilled:
-        return sorted(Counter(found).elements())
+    if found <= seating.unfilled:
+        return seats.gated
     order = list(dict.fromkeys((piece.pod_set, piece.span) for piece in gang.slices))
     merged = tuple(sorted((*others, *moved), key=lambda p: order.index((p.pod_set, p.span))))
     return f.GangReshaped(**ctx.about, slices=merged, billing=ctx.step.billing(gang, merged))
+
+
+def _others_reservations(ctx: GangContext) -> Overlay:
+    """A replacement pod may not take what a preemption has freed for another gang."""
+    overlay = Overlay(ctx.state.capacity)
+    for other, reservation in ctx.state.reservations():
+        if other.uid != ctx.gang.uid:
+            overlay.add(other, "", reservation.slices)
+    return overlay
 
 
 def _as_created(need: Need, pods: Sequence[PodSeen]) -> Need:
@@ -72,15 +77,10 @@ def _avoiding_rejections(ctx: GangContext, need: Need) -> Need:
     return replace(need, constraints=need.constraints.evolve(affinity=affinity))
 
 
-def _planned(slices: Sequence[Slice]) -> Counter[str]:
-    return sum((Counter(p.placement.nodes) for p in slices if p.placement), Counter[str]())
-
-
 def _replanned(
-    ctx: GangContext, group: Sequence[Slice], filled: Counter[str], found: dict[str, int]
+    ctx: GangContext, group: Sequence[Slice], nodes: Counter[str]
 ) -> tuple[Slice, ...] | None:
     """The same pods on new nodes, unless a pool has no place for those."""
-    nodes = filled + Counter(found)
     machines: Mapping[str, Machine | None] = dict.fromkeys(nodes)
     if flavor := ctx.state.capacity.pools.flavor_in(group[0].flavors.values()):
         machines = _machines(ctx, group, flavor, nodes)

@@ -16,6 +16,7 @@ from gangline_schemas.facts import Demand, Request
 from gangline_schemas.gangs import GangSpec, PodSet, PodShape
 from gangline_schemas.matching import selects
 from gangline_schemas.reasons import Reason, Wait
+from gangline_schemas.topology import topology_problem
 
 
 def namespace_labels(namespace: str, policies: Policies) -> dict[str, str]:
@@ -67,6 +68,7 @@ def resolve(
         _shrink_to_minimum(demands, spec.options.min_resources or {}),
         refusals.certain(namespace, spec, pods, demands, policies),
         _unknown_flavor(spec, queue) if queue else None,
+        topology_problem(spec),
     ]
     problem = next((Reason(type=Wait.INVALID, detail=text) for text in problems if text), None)
     if spec.inadmissible:

@@ -12,6 +12,7 @@ from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, Inadmissi
 from gangline_workloads.kinds.paths import BadWorkload
 from gangline_workloads.options import MAX_SHOWN, read_options
 from gangline_workloads.pod_specs import constraints_of, shape_of, template_of
+from gangline_workloads.topology import bad_topology
 
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 _MAX_USER = 256
@@ -54,6 +55,7 @@ def read_spec(
         options=options,
         inadmissible=inadmissible
         or bad_option
+        or bad_topology(part.template for part in parts)
         or bad_size([p.pods for p in parts])
         or _inadmissible(marks, parts),
         ignored=tuple(key for key in IGNORED_KEYS if any(key in found for found in everywhere)),

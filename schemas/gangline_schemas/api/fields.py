@@ -149,9 +149,12 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         _honoured("queue-name priority-class max-exec-time-seconds admission-gated-by"),
         _honoured("job-min-parallelism job-completions-equal-parallelism"),
         _honoured(
-            "podset-required-topology podset-preferred-topology",
+            "podset-required-topology podset-preferred-topology podset-unconstrained-topology "
+            "podset-group-name podset-slice-size podset-slice-required-topology "
+            "podset-slice-required-topology-constraints",
             "On a fixed flavor. A pod set that requires a topology takes no other.",
         ),
+        _honoured("pod-group-pod-index pod-group-pod-index-label pod-index-offset"),
         _honoured("pod-group-name pod-group-total-count retriable-in-group"),
         _honoured(
             "podset local-queue-name cluster-queue-name workload job-uid", "Gangline writes them."
@@ -165,12 +168,6 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         _honoured("elastic-job", "On a Job and the Ray kinds, also with a minimum or a topology."),
         _ignored("pod-group-fast-admission", "A group is queued once all its pods exist."),
         _ignored("pod-group-serving", "A serving group is treated like any other."),
-        _ignored(
-            "podset-unconstrained-topology podset-group-name podset-slice-size "
-            "podset-slice-required-topology podset-slice-required-topology-constraints "
-            "pod-group-pod-index pod-group-pod-index-label pod-index-offset",
-            "Only a whole pod set's required or preferred topology is used.",
-        ),
         _ignored("priority-boost", "Change the priority class instead."),
         _ignored("workload-allowed-resource-flavors", "See `gangline.io/flavor-order` instead."),
         _ignored("safe-to-forcefully-delete", "A stuck pod is reported and stops holding quota."),

@@ -1,11 +1,11 @@
-"""Choosing among nodes that have room: first the topology domain, then the nodes in it."""
+"""Choosing among the nodes that have room, once their topology domain is settled."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
+from gangline_scheduler.capacity.nodes.levels import Site
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
-from gangline_scheduler.capacity.nodes.views import Site
 from gangline_schemas.policy import Packing
 
 
@@ -21,44 +21,8 @@ class Group(NamedTuple):
     own: bool = False
 
 
-Domains = dict[str | None, list[Group]]
-
-
 def held_by(groups: Iterable[Group]) -> int:
     return sum(group.capacity * len(group.names) for group in groups)
-
-
-def by_domain(groups: Iterable[Group], value: Callable[[Site], str | None]) -> Domains:
-    domains: Domains = {}
-    for group in groups:
-        domains.setdefault(value(group.site), []).append(group)
-    return domains
-
-
-def tightest(domains: Domains, count: int, anchors: Collection[str | None] = ()) -> str | None:
-    """The domain that holds all the pods with least to spare, if there is one."""
-    fitting = [
-        (name not in anchors, -min(count, held_by(g for g in groups if g.preferred)), held, name)
-        for name, groups in domains.items()
-        if name is not None and (held := held_by(groups)) >= count
-    ]
-    return min(fitting)[-1] if fitting else None
-
-
-def gather(
-    groups: list[Group], count: int, anchors: Collection[str | None]
-) -> list[tuple[list[Group], int]]:
-    """Shares the pods among as few preferred domains as hold them. Unlabelled nodes come last."""
-    domains = by_domain(groups, lambda site: site.preferred)
-    largest_last = sorted(
-        (held_by(members), name) for name, members in domains.items() if name is not None
-    )
-    shares = []
-    while largest_last and largest_last[-1][0] < count:
-        held, name = largest_last.pop()
-        shares.append((domains.pop(name), held))
-        count -= held
-    return [*shares, (domains[tightest(domains, count, anchors)], count)]
 
 
 def pack(groups: list[Group], count: int, gauge: Gauge, packing: Packing) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """The questions put to the nodes, and their answers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,6 +37,20 @@ class Slots(NamedTuple):
     role: Role
     need: Need
     nodes: Mapping[str, int]
+
+
+class Scope(NamedTuple):
+    """What narrows one placement, beyond the pods' own constraints."""
+
+    # Nodes of pods that these must stay with, as they do with their own pod set's.
+    near: Collection[str] = ()
+    # The path of a domain that they must be in.
+    within: tuple[str, ...] = ()
+    # The only nodes that they may take, with the most pods for each.
+    only: Mapping[str, int] | None = None
+
+
+ANYWHERE = Scope()
 
 
 class Misfit(NamedTuple):

@@ -1,12 +1,23 @@
 """The cluster's nodes, with caches that only ever save time."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from gangline_scheduler.capacity.nodes.needs import CardReport, Misfit, Need, NodeReport
+from gangline_scheduler.capacity.nodes.levels import Levels, Site, in_rank_order, levels_of
+from gangline_scheduler.capacity.nodes.needs import (
+    ANYWHERE,
+    CardReport,
+    Misfit,
+    Need,
+    NodeReport,
+    Role,
+    Scope,
+    Slots,
+)
 from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, total
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
-from gangline_scheduler.capacity.nodes.views import Site, View, domain_of, refusal, site_of
+from gangline_scheduler.capacity.nodes.views import View, refusal
 from gangline_schemas.gangs import CardFilter
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.policy import Packing
@@ -45,27 +56,39 @@ class Nodes:
         return self._occupancy.has_pods(name)
 
     def place(
-        self, gang: str, need: Need, count: int, packing: Packing, prefer: Iterable[str] = ()
+        self,
+        gang: str,
+        need: Need,
+        count: int,
+        packing: Packing,
+        prefer: Iterable[str] = (),
+        scope: Scope = ANYWHERE,
     ) -> dict[str, int] | Misfit:
         """Nodes for all the pods, on top of every plan, the gang's own too. Holds nothing."""
         if count <= 0:
             return {}
+        survey = self.survey(gang, need, prefer, scope)
+        return survey.choose(count, packing) or survey.misfit(count, self._nodes)
+
+    def survey(
+        self, gang: str, need: Need, prefer: Iterable[str] = (), scope: Scope = ANYWHERE
+    ) -> Survey:
         self._occupancy.settle()
         view = self._view(self._views, need)
         view.refresh(self._nodes, self._room)
         own = {
             name: self._occupancy.room(self._nodes[name], gang)
             for name in self._occupancy.nodes_of(gang)
-            if name in view.eligible
+            if name in view.eligible and (scope.only is None or name in scope.only)
         }
-        survey = Survey(view, need, own, set(prefer), self._anchors(gang, need))
-        return survey.choose(count, packing) or survey.misfit(count, self._nodes)
+        anchors = self._anchors(gang, need, view.levels, scope.near)
+        return Survey(view, need, own, set(prefer), anchors, scope)
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""
         self._occupancy.learn(need)
         self._occupancy.settle()
-        gauge, domains = Gauge(need), set()
+        gauge, levels, domains = Gauge(need), levels_of(need), set()
         for name, pods in nodes.items():
             if pods <= 0:
                 continue
@@ -74,9 +97,21 @@ class Nodes:
                 return False
             if gauge.capacity(self._occupancy.room(node, gang)) < pods:
                 return False
-            domains.add(site_of(node, need).required)
-        homes = {site.required for site in self._anchors(gang, need)} - {None}
+            domains.add(levels.site(node.labels)[: levels.required])
+        if not levels.required:
+            return True
+        sites = self._anchors(gang, need, levels)
+        homes = {site[: levels.required] for site in sites if site[levels.required - 1]}
         return len(domains) <= 1 and (not homes or domains <= homes)
+
+    @contextmanager
+    def supposing(self, gang: str, need: Need, pods: Mapping[str, int]) -> Iterator[None]:
+        """Holds these slots for the gang while more of its pods are placed. It does not nest."""
+        self.set_plan(key := f"{gang}:supposed", [Slots(Role(""), need, pods)])
+        try:
+            yield
+        finally:
+            self.set_plan(key, ())
 
     def overlap(self, first: Need, second: Need) -> bool:
         """Whether some node could take a pod of each, if it were empty.
@@ -97,7 +132,18 @@ class Nodes:
 
     def required_labels(self, name: str, need: Need) -> dict[str, str]:
         """The labels that select the node's domain at the need's required level, if it has one."""
-        return domain_of(self._nodes[name], need.constraints.required_topology, need.levels)
+        levels, labels = levels_of(need), self._nodes[name].labels
+        return {key: labels[key] for key in levels.labels[: levels.required] if key in labels}
+
+    def site(self, name: str, levels: Levels) -> Site | None:
+        return levels.site(self._nodes[name].labels) if name in self._nodes else None
+
+    def in_rank_order(self, need: Need, pods: Mapping[str, int]) -> Sequence[str]:
+        """A node for each rank, by the flavor's Topology even if the pods ask nothing of it."""
+        levels = levels_of(need)
+        levels = levels._replace(labels=levels.labels or need.levels)
+        sites = {name: self.site(name, levels) or () for name in pods}
+        return in_rank_order(pods, sites, levels)
 
     def count(self, labels: Mapping[str, str]) -> int:
         key = frozenset(labels.items())
@@ -153,12 +199,13 @@ class Nodes:
         fitting = (sites for room, sites in view.groups.items() if gauge.capacity(room))
         return {name for sites in fitting for names in sites.values() for name in names}
 
-    def _anchors(self, gang: str, need: Need) -> set[Site]:
-        constraints = need.constraints
-        if not (constraints.required_topology or constraints.preferred_topology):
+    def _anchors(
+        self, gang: str, need: Need, levels: Levels, near: Iterable[str] = ()
+    ) -> set[Site]:
+        if not levels.labels:
             return set()
-        names = self._occupancy.anchors(gang, need)
-        return {site_of(self._nodes[name], need) for name in names if name in self._nodes}
+        names = (*self._occupancy.anchors(gang, need), *near)
+        return {site for name in names if (site := self.site(name, levels))}
 
     def _room(self, node: NodeSeen) -> Room:
         if node.name not in self._rooms:

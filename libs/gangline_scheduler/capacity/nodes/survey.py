@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from gangline_scheduler.capacity.nodes import choosing
-from gangline_scheduler.capacity.nodes.choosing import Group, by_domain, held_by
-from gangline_scheduler.capacity.nodes.needs import Misfit, Need
+from gangline_scheduler.capacity.nodes.choosing import Group
+from gangline_scheduler.capacity.nodes.domains import Domain, Domains
+from gangline_scheduler.capacity.nodes.levels import Site
+from gangline_scheduler.capacity.nodes.needs import Misfit, Need, Scope
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
-from gangline_scheduler.capacity.nodes.views import Site, View
+from gangline_scheduler.capacity.nodes.shortage import pods_of, roomiest, shortages
+from gangline_scheduler.capacity.nodes.views import View
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.policy import Packing
 
@@ -18,59 +21,75 @@ class Survey:
     """The nodes that could take one need, from which a placement or a misfit is made."""
 
     def __init__(
-        self, view: View, need: Need, own: Mapping[str, Room], prefer: set[str], anchors: set[Site]
+        self,
+        view: View,
+        need: Need,
+        own: Mapping[str, Room],
+        prefer: set[str],
+        anchors: set[Site],
+        scope: Scope,
     ) -> None:
         """`own` has the gang's nodes as it finds them, and `anchors` where such pods of it are."""
-        self._view = view
+        self._view, self._levels, self._own = view, view.levels, own
         self._gauge = Gauge(need)
-        self._required = need.constraints.required_topology
-        self._near = {site.preferred for site in anchors}
-        self._groups = self._grouped(own, prefer)
-        self._homes = {site.required for site in anchors} - {None}
-        self._open = [group for group in self._groups if group.capacity and self._is_home(group)]
+        self._groups = self._grouped(prefer, scope)
+        required = self._levels.required
+        self._homes = {site[:required] for site in anchors if required and site[required - 1]}
+        if self._homes:
+            anchors = {site for site in anchors if site[:required] in self._homes}
+        usable = (group for group in self._groups if group.capacity and self._is_home(group))
+        self.domains = Domains(usable, self._levels, anchors if self._homes or not required else ())
 
     def choose(self, count: int, packing: Packing) -> dict[str, int] | None:
-        groups = self._open
-        if self._required:
-            domains = by_domain(groups, lambda site: site.required)
-            groups = domains.get(choosing.tightest(domains, count), [])
-        if held_by(groups) < count:
-            return None
+        domain = next(self.domains.candidates(count), None)
+        return self.fill(domain, count, packing) if domain else None
+
+    def fill(self, domain: Domain, count: int, packing: Packing) -> dict[str, int]:
         chosen: dict[str, int] = {}
-        for members, pods in choosing.gather(groups, count, self._near):
+        for members, pods in self.domains.share(domain, count):
             if self._gauge.exclusive:
                 chosen |= choosing.fewest_machines(members, pods)
             else:
                 chosen |= choosing.pack(members, pods, self._gauge, packing)
         return dict(sorted(chosen.items()))
 
+    def capacity(self, name: str) -> int:
+        entry = self._view.eligible.get(name)
+        return self._gauge.capacity(self._own.get(name, entry[0])) if entry else 0
+
     def misfit(self, count: int, nodes: Mapping[str, NodeSeen]) -> Misfit:
-        domains = by_domain(self._open, lambda site: site.required)
-        sizes = ((-held_by(groups), name or "") for name, groups in domains.items())
-        most, largest = min(sizes, default=(0, min(map(str, self._homes), default="")))
-        fitting = -most
+        best = roomiest(self.domains, self._levels.required)
+        fitting = best.most if best else 0
         assert fitting < count
-        details = self._card_details(count, nodes)
-        if self._required and largest:
-            which = "the gang's" if self._homes else "the largest"
-            details.insert(0, f"{which} {self._required}, {largest}, holds {_of(fitting, count)}")
+        details = list(shortages(self.domains, self._levels, count, anchored=bool(self._homes)))
+        if self._homes and best is None:
+            home = self._levels.name(min(self._homes))
+            details.append(f"the gang's {home}, holds {pods_of(0, count)}")
+        details += self._card_details(count, nodes)
         if not nodes:
             details.append("the cluster has no nodes")
         return Misfit(fitting, self._causes(), "; ".join(details) or None)
 
-    def _grouped(self, own: Mapping[str, Room], prefer: Collection[str]) -> list[Group]:
+    def _grouped(self, prefer: Collection[str], scope: Scope) -> list[Group]:
         """The view's groups, with the nodes that are special to this gang set apart."""
-        eligible, capacity = self._view.eligible, self._gauge.capacity
-        apart = {name for name in (*own, *prefer) if name in eligible}
+        eligible, capacity, own = self._view.eligible, self._gauge.capacity, self._own
+        only, within = scope.only, scope.within
+        apart = {name for name in ((*own, *prefer) if only is None else only) if name in eligible}
         groups = []
         for name in apart:
             room, site = eligible[name]
-            room = own.get(name, room)
-            groups.append(Group(room, site, [name], capacity(room), name in prefer, name in own))
+            if site[: len(within)] == within:
+                room = own.get(name, room)
+                held = capacity(room) if only is None else min(capacity(room), only[name])
+                groups.append(Group(room, site, [name], held, name in prefer, name in own))
+        if only is not None:
+            return groups
         thinned = {eligible[name] for name in apart}
         for room, sites in self._view.groups.items():
             held = capacity(room)
             for site, names in sites.items():
+                if within and site[: len(within)] != within:
+                    continue
                 if thinned and (room, site) in thinned:
                     names = [name for name in names if name not in apart]
                 if names:
@@ -78,7 +97,7 @@ class Survey:
         return groups
 
     def _is_home(self, group: Group) -> bool:
-        return not self._homes or group.site.required in self._homes
+        return not self._homes or group.site[: self._levels.required] in self._homes
 
     def _causes(self) -> dict[str, int]:
         causes = self._view.refusals.copy()
@@ -87,7 +106,8 @@ class Survey:
             if self._is_home(group):
                 rooms[group.room] += len(group.names)
             else:
-                causes[f"node(s) were outside the gang's {self._required}"] += len(group.names)
+                level = self._levels.labels[self._levels.required - 1]
+                causes[f"node(s) were outside the gang's {level}"] += len(group.names)
         for room, size in rooms.items():
             for cause in self._gauge.causes(room):
                 causes[cause] += size
@@ -107,12 +127,8 @@ class Survey:
             subject = f"the {len(cards)} cards of {name} hold"
             if len(cards) == 1:
                 subject = f"card {cards[0].id} holds"
-            details.append(f"{subject} {_of(-most, count)}")
+            details.append(f"{subject} {pods_of(-most, count)}")
         bare = (name for group in short if not group.room.deck for name in group.names)
         if broken := min((name for name in bare if nodes[name].problem), default=None):
             details.append(f"node {broken}: {nodes[broken].problem}")
         return details
-
-
-def _of(held: int, count: int) -> str:
-    return f"{held} of the {count} pods" if count > 1 else "no such pod"

@@ -2,14 +2,15 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
 
+from gangline_scheduler.capacity.nodes.levels import Site, levels_of
 from gangline_scheduler.capacity.nodes.needs import Need
 from gangline_scheduler.capacity.nodes.room import Room
 from gangline_schemas.gangs import Constraints
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
+from gangline_schemas.topology import required_levels
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
@@ -29,8 +30,9 @@ def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
         options is not None and not any(_matches(term, node) for term in options)
     ):
         return "node(s) didn't match Pod's node affinity/selector"
-    if constraints.required_topology and constraints.required_topology not in node.labels:
-        return f"node(s) didn't have the label {constraints.required_topology}"
+    for level in required_levels(constraints):
+        if level not in node.labels:
+            return f"node(s) didn't have the label {level}"
     return None
 
 
@@ -42,33 +44,12 @@ def _matches(term: NodeTerm, node: NodeSeen) -> bool:
     )
 
 
-class Site(NamedTuple):
-    """A node's domains at the required and the preferred topology level."""
-
-    required: str | None
-    preferred: str | None
-
-
-def site_of(node: NodeSeen, need: Need) -> Site:
-    asked = need.constraints.required_topology, need.constraints.preferred_topology
-    paths = (domain_of(node, level, need.levels) for level in asked)
-    return Site(*("/".join(path.values()) if path else None for path in paths))
-
-
-def domain_of(node: NodeSeen, level: str | None, levels: Sequence[str]) -> dict[str, str]:
-    """A domain is its whole path of labels, since two blocks may each have a rack of one name."""
-    if level is None or level not in node.labels:
-        return {}
-    above = levels[: levels.index(level)] if level in levels else ()
-    return {key: node.labels[key] for key in (*above, level) if key in node.labels}
-
-
 class View:
     """The nodes that one set of constraints allows, grouped by their room."""
 
     def __init__(self, need: Need, names: Iterable[str]) -> None:
         """Only the need's constraints and levels count."""
-        self._need = need
+        self._need, self.levels = need, levels_of(need)
         self.stale = set(names)
         self.refusals: Counter[str] = Counter()
         # Each list of names is sorted. The dictionaries' own order means nothing.
@@ -85,7 +66,7 @@ class View:
                 self._refused[name] = cause
                 self.refusals[cause] += 1
             else:
-                room, site = self.eligible[name] = room_of(node), site_of(node, self._need)
+                room, site = self.eligible[name] = room_of(node), self.levels.site(node.labels)
                 insort(self.groups.setdefault(room, {}).setdefault(site, []), name)
         self.stale.clear()
 
