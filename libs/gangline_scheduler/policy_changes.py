@@ -65,6 +65,8 @@ def take_effect(state: SchedulerState, changed: Sequence[Key]) -> list[str]:
         state.pending.follow(state.capacity.trees)
         queues = state.capacity.trees.queues
         toggled = {name for name, queue in queues.items() if queue.inactive != before.get(name)}
+    if "RuntimeClass" in kinds:
+        state.pending.wake(state.pending.by_name)
     affected = _affected_by(changed, toggled)
     uids = [uid for uid, gang in state.ledger.gangs.items() if affected(gang)]
     if kinds & {"Namespace", "Configuration"}:

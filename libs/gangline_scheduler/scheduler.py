@@ -29,7 +29,7 @@ from gangline_schemas import inputs as i
 
 # Raised when the same inputs may give other facts, since only its own steps can be verified.
 VERSION = 2
-_MAX_REVIEWS = 2000
+_MAX_REVIEWS = 300
 # Deadlines after which a preemption that was not allowed may be.
 _OPENINGS = (i.Timer.MIN_RUNTIME, i.Timer.ROLLOUT)
 # What the cycle can do to a gang that runs on, whose own rules must then follow.
@@ -83,6 +83,8 @@ class Scheduler:
 
     def _observe(self, inputs: Sequence[Input]) -> None:
         gangs = self._gangs
+        if inputs:
+            self._state.pending.announce("anything")
         for _, offset, record in inputs:
             if isinstance(record, str):
                 continue
@@ -122,7 +124,8 @@ class Scheduler:
                 if node and drain_taints(node, self._state.policies.settings):
                     todo.review_node(node.name)
         if room:
-            self._state.announce_room()
+            pod = change.old if isinstance(change.old, i.PodSeen) else None
+            self._state.announce_room(only_compute=bool(pod and nodes.held_only_compute(pod)))
 
     def _follow_policy(self) -> bool:
         state, todo = self._state, self._todo

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from gangline_schemas.base import Model
 
 STEP_BYTES = 200_000
+# It also yields after so much counted work, of which a unit takes about a microsecond. It is never
+# bounded by the clock, so that deciding again gives the same steps.
+STEP_WORK = 30_000
 MAX_REQUEST_BYTES = 150_000
 # A gang's slices with their node names, and the orders that stop its victims.
 MAX_DECISION_BYTES = 500_000

@@ -12,13 +12,14 @@ from tests.support import stories
 RESERVATION = "Gangline reserves what a preemption frees; in Kueue others can take or block it"
 RETRY_DELAY = "Kueue offers freed quota to a StrictFIFO head at once, and to others a second later"
 FLAVOR_SCAN = "Kueue resumes a crowded-out Job's search at the next flavor, and so leaves room idle"
+FIRST_THAT_CAN = "In Kueue a queue loses a turn for each Job at its front that cannot start"
 # The first step at which Gangline differs, and why.
 DIFFERENCES = {
     "f14": (10, RETRY_DELAY),
     "f16": (13, RESERVATION),
+    "f44": (16, FIRST_THAT_CAN),
     "f45": (8, RETRY_DELAY),
     "f50": (8, RETRY_DELAY),
-    "f52": (17, RESERVATION),
     "f73": (15, RESERVATION),
     "f75": (17, FLAVOR_SCAN),
     "f88": (12, RESERVATION),

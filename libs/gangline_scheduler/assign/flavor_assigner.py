@@ -28,9 +28,11 @@ class FlavorAssigner:
         *,
         preempt: bool = True,
         backfill_check: BackfillCheck | None = None,
+        words: bool = True,
     ) -> None:
+        """Without `words`, a shortfall of nodes does not say what rules each one out."""
         self._snapshot, self._gang, self._queue = snapshot, gang, queue
-        self._fitter = Fitter(snapshot.capacity, gang, queue)
+        self._fitter = Fitter(snapshot.capacity, gang, queue, words=words)
         self._evaluate = AssignmentEvaluator(snapshot, self._fitter, preempt, backfill_check)
         # By their workers' index, the leaders that get their flavors with them.
         self._leaders: dict[int, int] = {}

@@ -24,6 +24,8 @@ class Capacity:
         self.nodes = Nodes()
         # By elastic gang, the parts of it that are supposed gone. The whole may be one of them.
         self._gone: dict[str, dict[str, Gang]] = {}
+        # Counted work, apart from the nodes' own. A unit takes about a microsecond.
+        self.work = 0
         self.rebuild()
         for gang in ledger.gangs.values():
             self.plan(gang.uid, gang, gang.slices)
@@ -104,8 +106,11 @@ class Capacity:
     def charge(
         self, owner: str, gang: Gang, queue: str, slices: Sequence[Slice], sign: int
     ) -> None:
+        self.work += 30
         if node := self.trees.queues.get(queue):
-            node.use(usage_of(slices), sign)
+            node.use(usage := usage_of(slices), sign)
+            if owner == gang.uid:
+                node.hold(gang.request.priority, usage, sign)
         if self.pools.types:
             self.pools.use(owner, gang, slices, sign)
 

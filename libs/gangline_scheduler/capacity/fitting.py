@@ -52,6 +52,8 @@ class FitOptions(NamedTuple):
     victims: Sequence[Gang] = ()
     borrow: bool = True
     quota: bool = True
+    # Whether a shortfall of nodes says what rules each one out, which takes a look at them all.
+    words: bool = True
 
 
 PLAIN = FitOptions()
@@ -60,8 +62,8 @@ PLAIN = FitOptions()
 class Fitter:
     """Fits one gang into one queue's quota, and onto pools and nodes."""
 
-    def __init__(self, capacity: Capacity, gang: Gang, queue: Queue) -> None:
-        self.capacity, self.gang, self.queue = capacity, gang, queue
+    def __init__(self, capacity: Capacity, gang: Gang, queue: Queue, *, words: bool = True) -> None:
+        self.capacity, self.gang, self.queue, self.words = capacity, gang, queue, words
         # What the gang's other pod sets already take of the same quota.
         self.prior: Usage = {}
 
@@ -81,6 +83,7 @@ class Fitter:
         return {pair: demand.charged_on(*pair) for pair in pairs}
 
     def fit(self, choices: Choices, options: FitOptions = PLAIN) -> Fit:
+        self.capacity.work += 60
         slices: list[Slice] = []
         taken, choices = dict(self.prior), list(_with_leaders(choices))
         with Overlay(self.capacity) as so_far:
@@ -186,7 +189,10 @@ class Fitter:
         need = capacity.need_of(gang, piece, pooled=pooled)
         packing, shortfalls = capacity.policies.settings.packing, list[Shortfall]()
         if leader is None:
-            nodes = capacity.nodes.place(gang.uid, need, piece.count, packing, scope=Scope(near))
+            scope, words = Scope(near), self.words and options.words
+            nodes = capacity.nodes.place(
+                gang.uid, need, piece.count, packing, (), scope, words=words
+            )
         else:
             beside = piece.evolve(
                 pod_set=gang.request.spec.pod_sets[leader].name,

@@ -138,6 +138,15 @@ class Queue(QuotaNode):
         self.covered = {resource for group in policy.groups for resource in group.resources}
         # Kueue's reason for a false Active condition, and the words for it.
         self.inactive = _why_inactive(policy, policies)
+        # What admitted gangs hold, without reservations. It bounds what preemption can free.
+        self.by_priority: dict[int, Usage] = {}
+
+    def hold(self, priority: int, usage: Usage, sign: int) -> None:
+        held = self.by_priority.setdefault(priority, {})
+        for pair, amount in usage.items():
+            held[pair] = held.get(pair, 0) + sign * amount
+        if not any(held.values()):
+            del self.by_priority[priority]
 
     def queues(self) -> Iterator["Queue"]:
         yield self

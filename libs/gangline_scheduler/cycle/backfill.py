@@ -13,7 +13,7 @@ from gangline_scheduler.capacity.capacity import is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.preempt.victims import Victim
-from gangline_scheduler.queues.pending import PendingQueue, PendingQueues
+from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason, Wait
@@ -83,18 +83,6 @@ class Bookings:
         waited_ms = self._snapshot.now_ms - booking.head.waiting_since_ms
         return booking.at_ms is not None or waited_ms >= booking.queue.policy.max_bypass_ms
 
-    def first_to_end_by(
-        self, waiting: PendingQueue, after: QueueKey, at_ms: int | None
-    ) -> QueueKey | None:
-        if at_ms is None:
-            return None
-        queue = self._snapshot.capacity.trees.queues[waiting.name]
-        default_ms = queue.policy.default_time_limit_ms
-        limits_ms, left_ms = waiting.limits_ms, at_ms - self._snapshot.now_ms
-        otherwise_ms = inf if default_ms is None else default_ms
-        short = (p for p in waiting.behind(after) if limits_ms.get(p.uid, otherwise_ms) <= left_ms)
-        return next(short, None)
-
     def _delays(
         self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
     ) -> bool:
@@ -107,7 +95,9 @@ class Bookings:
             return not self._fits(booking.head, booking.queue)
 
     def _fits(self, head: Gang, queue: Queue) -> bool:
-        return FlavorAssigner(self._snapshot, head, queue, preempt=False).assign().viable
+        return (
+            FlavorAssigner(self._snapshot, head, queue, preempt=False, words=False).assign().viable
+        )
 
     def _book(self, head: Gang, queue: Queue) -> Booking | None:
         """The fewest gangs, in order of their ends, after which the head fits."""

@@ -116,7 +116,7 @@ class BlockAdmission:
     def _place(self, served: Overlay, gang: Gang, piece: Slice, pods: int, packing: Packing) -> int:
         """Suppose as many of these pods on nodes as fit, and return their number."""
         nodes, need = self._capacity.nodes, self._capacity.need_of(gang, piece)
-        found: Mapping[str, int] | Misfit = nodes.place(gang.uid, need, pods, packing)
+        found: Mapping[str, int] | Misfit = nodes.place(gang.uid, need, pods, packing, words=False)
         if isinstance(found, Misfit):
             found = nodes.place(gang.uid, need, found.fitting, packing)
         if isinstance(found, Misfit):

@@ -28,7 +28,8 @@ class Decisions:
     def __init__(self, step: StepBuffer, snapshot: Snapshot, bookings: Bookings) -> None:
         self._step, state = step, step.state
         self._state, self._snapshot, self._planning = state, snapshot, snapshot.planning
-        self._bookings, self.held_up = bookings, BlockAdmission(state, snapshot).held_up
+        self._bookings, self.blocking = bookings, BlockAdmission(state, snapshot)
+        self.held_up = self.blocking.held_up
         self.count = 0
 
     def honour_reservations(self) -> None:

@@ -14,7 +14,8 @@ from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Grant
 from gangline_schemas.reasons import Reason, Wait
 
-_MAX_ANSWERS_A_STEP = 400
+# With more nodes than this, only the first of a bucket is journalled with each node's cause.
+_FEW_NODES = 100
 
 
 class Explainer:
@@ -26,33 +27,30 @@ class Explainer:
         self._blocking = BlockAdmission(state, snapshot)
         self._answers: dict[Hashable, Reason] = {}
 
-    def journal_the_rest(self, step: StepBuffer) -> bool:
+    def journal_the_rest(self, step: StepBuffer, most_work: int) -> bool:
         """Journal a reason for the gangs that no round asked. Returns whether it finished."""
-        state = self._state
-        for uid in list(state.pending.unexplained):
-            if step.full or len(self._answers) > _MAX_ANSWERS_A_STEP:
+        state, few = self._state, self._state.capacity.nodes.count({}) <= _FEW_NODES
+        for count, uid in enumerate(list(state.pending.unexplained)):
+            if step.full or (count and step.work > most_work):
                 return False
             gang = state.ledger.gangs.get(uid)
             if gang is None or not gang.asks:
                 del state.pending.unexplained[uid]
             else:
-                step.defer(gang, self.reason(gang))
+                step.defer(gang, self.reason(gang, words=few))
         return True
 
-    def reason(self, gang: Gang) -> Reason:
+    def reason(self, gang: Gang, *, words: bool = True) -> Reason:
         key: Hashable = gang.uid
         if gang.uid in self._state.pending:
-            waiting = self._state.pending.by_name[gang.cluster_queue or ""]
-            alike = waiting.class_of[gang.uid]
-            # Under backfill the answer also depends on the gang's own time limit.
-            limit_ms = waiting.limits_ms.get(gang.uid)
-            backfill = bool(self._state.capacity.trees.backfilling)
-            key = alike, alike.members[0] == gang.queue_key, limit_ms if backfill else None
+            alike = self._state.pending.by_name[gang.cluster_queue or ""].class_of[gang.uid]
+            key = alike, alike.members[0] == gang.queue_key
+            words = words or alike.bucket.heads[0] == gang.queue_key
         if key not in self._answers:
-            self._answers[key] = self._work_out(gang)
+            self._answers[key] = self._work_out(gang, words)
         return self._answers[key]
 
-    def _work_out(self, gang: Gang) -> Reason:
+    def _work_out(self, gang: Gang, words: bool) -> Reason:
         state = self._state
         if gang.inactive:
             detail = f"inactive: {describe_deactivation(gang.inactive)}"
@@ -65,7 +63,8 @@ class Explainer:
             return self._why_reserved(gang, gang.reservation)
         queue = state.capacity.trees.queues[gang.cluster_queue or ""]
         check = self._bookings.prepare(gang, queue)
-        assignment = FlavorAssigner(self._snapshot, gang, queue, backfill_check=check).assign()
+        assigner = FlavorAssigner(self._snapshot, gang, queue, backfill_check=check, words=words)
+        assignment = assigner.assign()
         if assignment.mode is not Mode.NEVER and (ahead := strictly_ahead(state, gang)):
             return behind(ahead, assignment)
         if not assignment.viable:

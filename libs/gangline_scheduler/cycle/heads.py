@@ -1,4 +1,4 @@
-"""The gangs that a round asks, their order, and the quota that they keep from later ones."""
+"""The heads of a round, their order, and the quota that they keep from later ones."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,15 +6,9 @@ from typing import NamedTuple
 from gangline_ledger.charges import FlavorResource, Usage
 from gangline_ledger.gang import Gang
 from gangline_scheduler.assign.assignment import Assignment, Mode
-from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
-from gangline_scheduler.cycle import explanation
-from gangline_scheduler.cycle.backfill import Bookings
 from gangline_scheduler.preempt import fair_sharing
-from gangline_scheduler.queues.pending import PendingQueue
-from gangline_scheduler.state.indexed import SchedulerState
-from gangline_scheduler.state.snapshot import Snapshot
 
 
 class Head(NamedTuple):
@@ -22,28 +16,9 @@ class Head(NamedTuple):
 
     gang: Gang
     queue: Queue
-    waiting: PendingQueue
     assignment: Assignment
     # False for a StrictFIFO head that is asked again only because its cohort is deciding.
     awake: bool
-
-
-def ask(state: SchedulerState, snapshot: Snapshot, bookings: Bookings) -> Iterator[Head]:
-    """The next gang of each queue that is awake, and of the StrictFIFO ones in their cohorts."""
-    pending, queues = state.pending, state.capacity.trees.queues
-    pending.awake = {n for n in pending.awake if n in queues and pending.by_name[n].next()}
-    roots = {queues[name].root for name in pending.awake}
-    strict = {q.name for root in roots for q in root.strict if pending.by_name[q.name].heads}
-    for name in sorted(pending.awake | strict):
-        waiting, queue = pending.by_name[name], queues[name]
-        place = waiting.next()
-        gang = state.ledger.gangs[(place or waiting.heads[0]).uid]
-        if explanation.strictly_ahead(state, gang):
-            waiting.point(waiting.class_of[gang.uid], None)
-            continue
-        check = bookings.prepare(gang, queue)
-        assignment = FlavorAssigner(snapshot, gang, queue, backfill_check=check).assign()
-        yield Head(gang, queue, waiting, assignment, place is not None)
 
 
 def in_order(heads: Iterable[Head], capacity: Capacity) -> Iterator[Head]:

@@ -6,7 +6,7 @@ both preempts and is preempted, again and again, so refusing that combination en
 """
 
 from gangline_ledger.gang import Gang
-from gangline_scheduler.queues.pending import PREEMPTIONS_THAT_COUNT
+from gangline_scheduler.queues.classes import PREEMPTIONS_THAT_COUNT
 
 # How often both must have been preempted. A queue's own quota gets more patience than its share.
 FOR_A_SHARE = 2

@@ -79,7 +79,9 @@ def _contested(fitter: Fitter, choices: Choices, short: Fit) -> tuple[list[Flavo
         for option in choice.options:
             pairs = [pair for pair, each in fitter.per_pod(choice, option).items() if each]
             fixed = fitter.capacity.fixed_flavor(option.flavors.values()) is not None
-            crowded = fixed and bool(fitter.fit(choices, FitOptions(quota=False)).shortfalls)
+            crowded = fixed and bool(
+                fitter.fit(choices, FitOptions(quota=False, words=False)).shortfalls
+            )
             on_nodes |= crowded
             contested += pairs if crowded or option.span else []
     wanted = fitter.wanted(choices)

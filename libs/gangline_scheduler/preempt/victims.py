@@ -69,7 +69,7 @@ def choose_victims(
     taken: Sequence[Victim] = (),
 ) -> Preemption | None:
     """Take candidates away until the preemptor fits, and then spare those that it does not need."""
-    victims = list(taken)
+    victims, options = list(taken), options._replace(words=False)
 
     def present() -> FitOptions:
         pooled = fitter.capacity.pools.types

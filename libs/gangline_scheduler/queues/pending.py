@@ -1,51 +1,21 @@
-"""The waiting gangs of each queue, grouped so that a step costs what changed, not the backlog.
+"""The waiting gangs of each queue, in order, and which queues have to be scanned.
 
-Gangs of one equivalence class get the same answer, so only its first is asked. A class that
-cannot start sleeps until something that could help it wakes its queue.
+An event only marks queues as awake. A scan then passes over each bucket and class that still lacks
+what it sleeps on, so a step costs what changed, and not the backlog.
 """
 
 from bisect import bisect_left, insort
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import islice
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from heapq import heapify, heappop, heappush
 
 from gangline_ledger.deadlines import stated_limit_ms
 from gangline_ledger.gang import Gang, QueueKey
 from gangline_scheduler.capacity.quota import CohortTrees
+from gangline_scheduler.queues.classes import Bucket, EquivalenceClass, bucket_key, class_key
+from gangline_scheduler.queues.waking import Event, Lack, RoomFor, Sleep
 
-# What a sleeping queue waits for, besides a change in its own cohort tree.
-Event = Literal["room", "scheduling", "head"]
-# Preemption tells gangs apart by how often they were preempted, up to this many times.
-PREEMPTIONS_THAT_COUNT = 4
-
-
-def class_key(gang: Gang) -> Hashable:
-    request, options = gang.request, gang.request.spec.options
-    return (
-        b"".join(part.encode() for part in (*request.spec.pod_sets, *request.demands)),
-        gang.uid if gang.growth else None,
-        request.priority,
-        request.project,
-        request.spec.revision,
-        options.workload_type,
-        options.flavor_order,
-        gang.avoid,
-        bool(gang.cause and gang.cause.by),
-        min(gang.times_preempted, PREEMPTIONS_THAT_COUNT),
-    )
-
-
-class EquivalenceClass:
-    """Waiting gangs of one queue that would all get the same answer."""
-
-    __slots__ = ("cursor", "key", "members")
-
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
-        self.members: list[QueueKey] = []
-        # The member to ask next, or None while the class sleeps.
-        self.cursor: QueueKey | None = None
+_OF_ONE_TREE: tuple[Event, ...] = ("quota", "borrowing")
 
 
 class PendingQueue:
@@ -53,71 +23,90 @@ class PendingQueue:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.strict = False
-        # Each class's first member, and the cursors of the classes that are awake, both sorted.
+        self.strict = self.preempts = False
+        self.default_limit_ms: int | None = None
+        # Each class's first member, sorted.
         self.heads: list[QueueKey] = []
-        self._awake: list[QueueKey] = []
-        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self.buckets: dict[Hashable, Bucket] = {}
         self.class_of: dict[str, EquivalenceClass] = {}
-        # The time limits that gangs state, which backfill searches often.
-        self.limits_ms: dict[str, int] = {}
-
-    def next(self) -> QueueKey | None:
-        if self.strict:
-            return self.class_of[self.heads[0].uid].cursor if self.heads else None
-        return self._awake[0] if self._awake else None
+        # Whether quota or room may have grown since it was last scanned to its end.
+        self.freed = False
+        # How far a scan had come when a step's work ran out.
+        self.resume: QueueKey | None = None
 
     def add(self, gang: Gang) -> None:
-        key = class_key(gang)
-        alike = self.class_of[gang.uid] = self._classes.setdefault(key, EquivalenceClass(key))
+        key, place, demands = bucket_key(gang, self.preempts), gang.queue_key, gang.request.demands
+        bucket = self.buckets.get(key) or self.buckets.setdefault(key, Bucket(key, demands))
+        if (key := class_key(gang)) not in bucket.classes:
+            bucket.classes[key] = EquivalenceClass(key, bucket, stated_limit_ms(gang))
+            bucket.widen(demands)
+        alike = self.class_of[gang.uid] = bucket.classes[key]
         self._unlist(alike)
-        insort(alike.members, gang.queue_key)
+        insort(alike.members, place)
         self._list(alike)
-        if (limit_ms := stated_limit_ms(gang)) is not None:
-            self.limits_ms[gang.uid] = limit_ms
+        # An earlier place may have more victims, and fewer bookings to respect.
+        if alike.members[0] == place:
+            alike.sleep = None
+        if bucket.heads[0] == place:
+            bucket.sleep = None
 
     def remove(self, key: QueueKey) -> None:
         alike = self.class_of.pop(key.uid)
-        self.limits_ms.pop(key.uid, None)
-        awake = alike.cursor is not None
+        self._drop(alike, key)
+        if self.strict:
+            self.wake_all()
+
+    def _drop(self, alike: EquivalenceClass, key: QueueKey) -> None:
         self._unlist(alike)
         del alike.members[bisect_left(alike.members, key)]
         if alike.members:
-            self._list(alike, awake=awake)
-        else:
-            del self._classes[alike.key]
-        if self.strict:
-            self.wake()
-
-    def wake(self) -> None:
-        if self.strict:
-            for head in self.heads[:1]:
-                self.point(self.class_of[head.uid], head)
+            self._list(alike)
             return
-        self._awake = list(self.heads)
-        for head in self.heads:
-            self.class_of[head.uid].cursor = head
+        del alike.bucket.classes[alike.key]
+        if not alike.bucket.classes:
+            del self.buckets[alike.bucket.key]
 
-    def point(self, alike: EquivalenceClass, cursor: QueueKey | None) -> None:
-        if alike.cursor is not None:
-            del self._awake[bisect_left(self._awake, alike.cursor)]
-        alike.cursor = cursor
-        if cursor is not None:
-            insort(self._awake, cursor)
+    def scan(self, is_over: Callable[[Sleep], bool]) -> Iterator[EquivalenceClass]:
+        """The classes that are awake, in order. The caller may put more to sleep meanwhile."""
 
-    def behind(self, key: QueueKey) -> Iterator[QueueKey]:
-        """The later members of the same class."""
-        members = self.class_of[key.uid].members
-        return islice(members, bisect_left(members, key) + 1, None)
+        def awake(sleeper: Bucket | EquivalenceClass) -> bool:
+            return sleeper.sleep is None or is_over(sleeper.sleep)
+
+        def is_open(bucket: Bucket) -> bool:
+            return bucket.longer_than_ms is not None or awake(bucket)
+
+        heap = [(each.heads[0], 0, each) for each in self.buckets.values() if is_open(each)]
+        heapify(heap)
+        while heap:
+            place, index, bucket = heappop(heap)
+            alike = self.class_of[place.uid]
+            if awake(alike) and (awake(bucket) or self.is_exempt(alike)):
+                yield alike
+            if index + 1 < len(bucket.heads) and is_open(bucket):
+                heappush(heap, (bucket.heads[index + 1], index + 1, bucket))
+
+    def is_exempt(self, alike: EquivalenceClass) -> bool:
+        """Whether a class would end before the booking that keeps its bucket asleep."""
+        limit_ms = self.default_limit_ms if alike.limit_ms is None else alike.limit_ms
+        most_ms = alike.bucket.longer_than_ms
+        return limit_ms is not None and most_ms is not None and limit_ms <= most_ms
+
+    def wake_all(self) -> None:
+        if self.strict and self.heads:
+            self.class_of[self.heads[0].uid].sleep = None
+            return
+        for bucket in self.buckets.values():
+            bucket.sleep = None
+            for alike in bucket.classes.values():
+                alike.sleep = None
 
     def _unlist(self, alike: EquivalenceClass) -> None:
-        self.point(alike, None)
-        if alike.members:
-            del self.heads[bisect_left(self.heads, alike.members[0])]
+        for heads in (self.heads, alike.bucket.heads) if alike.members else ():
+            del heads[bisect_left(heads, alike.members[0])]
 
-    def _list(self, alike: EquivalenceClass, *, awake: bool = True) -> None:
-        insort(self.heads, alike.members[0])
-        self.point(alike, alike.members[0] if awake else None)
+    def _list(self, alike: EquivalenceClass) -> None:
+        for heads in (self.heads, alike.bucket.heads):
+            insort(heads, alike.members[0])
 
 
 class PendingQueues:
@@ -128,32 +117,44 @@ class PendingQueues:
         self.awake: set[str] = set()
         # Waiting gangs whose journalled reason may be of the wrong type, in order.
         self.unexplained: dict[str, None] = {}
-        self._keys: dict[str, tuple[PendingQueue, QueueKey]] = {}
-        self._waiting_for: defaultdict[Event, set[str]] = defaultdict(set)
+        self._gangs: dict[str, tuple[PendingQueue, QueueKey, Gang]] = {}
+        # How often each event has happened, under a root's name if it is of one tree.
+        self._counts: Counter[tuple[Event, str]] = Counter()
+        self._listeners: defaultdict[Event, set[str]] = defaultdict(set)
         self.follow(trees)
 
     def __contains__(self, uid: str) -> bool:
-        return uid in self._keys
+        return uid in self._gangs
 
     def follow(self, trees: CohortTrees) -> None:
-        self._trees = trees
+        """After a change of policy, no refusal stands."""
+        self._trees, regrouped = trees, set[str]()
         for name, queue in trees.queues.items():
-            strict = queue.policy.strategy == "StrictFIFO"
-            self.by_name.setdefault(name, PendingQueue(name)).strict = strict
+            waiting, policy = self.by_name.setdefault(name, PendingQueue(name)), queue.policy
+            preempts = (policy.preempt_within, policy.reclaim) != ("Never", "Never")
+            if preempts != waiting.preempts:
+                regrouped.update(waiting.class_of)
+            waiting.strict, waiting.preempts = policy.strategy == "StrictFIFO", preempts
+            waiting.default_limit_ms = policy.default_time_limit_ms
+        for uid in sorted(regrouped):
+            waiting, key, gang = self._gangs[uid]
+            waiting.remove(key)
+            waiting.add(gang)
+        self._listeners.clear()
         self.wake(self.by_name)
 
     def add(self, gang: Gang) -> None:
         queue = self.by_name[gang.cluster_queue or ""]
         queue.add(gang)
-        self._keys[gang.uid] = queue, gang.queue_key
+        self._gangs[gang.uid] = queue, gang.queue_key, gang
         self.awake.add(queue.name)
         if queue.heads[0] == gang.queue_key:
             self.announce("head")
 
     def discard(self, uid: str) -> None:
-        if uid not in self._keys:
+        if uid not in self._gangs:
             return
-        queue, key = self._keys.pop(uid)
+        queue, key, _ = self._gangs.pop(uid)
         was_head = queue.class_of[uid].members[0] == key
         queue.remove(key)
         self.awake.add(queue.name)
@@ -161,17 +162,50 @@ class PendingQueues:
             self.announce("head")
 
     def wake(self, names: Iterable[str]) -> None:
+        """Have every gang of these queues asked again, whatever it sleeps on."""
         for name in names:
-            if self.by_name[name].heads:
-                self.by_name[name].wake()
-                self.awake.add(name)
+            self.by_name[name].wake_all()
+            self._mark([name])
 
-    def wake_tree(self, name: str | None) -> None:
+    def wake_tree(self, name: str | None, event: Event = "quota") -> None:
+        """Announce an event to the cohort tree of a queue."""
         if queue := self._trees.queues.get(name or ""):
-            self.wake(each.name for each in queue.root.queues())
-
-    def wait_for(self, event: Event, queue: PendingQueue) -> None:
-        self._waiting_for[event].add(queue.name)
+            self._counts[event, queue.root.name] += 1
+            queues = queue.root.queues()
+            self._mark(q.name for q in queues if event == "quota" or q.policy.reclaim != "Never")
 
     def announce(self, event: Event) -> None:
-        self.wake(self._waiting_for.pop(event, ()))
+        self._counts[event, ""] += 1
+        if names := self._listeners.get(event):
+            names -= {name for name in names if not self.by_name[name].heads}
+            self._mark(names, freed=event in ("room", "spare"))
+
+    def count(self, event: Event, queue: PendingQueue) -> int:
+        root = self._trees.queues[queue.name].root.name if event in _OF_ONE_TREE else ""
+        return self._counts[event, root]
+
+    def until(self, events: Iterable[Event], queue: PendingQueue) -> Sleep:
+        """A sleep that the next of any of these events ends."""
+        return tuple(Lack(event, self.count(event, queue) + 1) for event in events)
+
+    def put_to_sleep(
+        self, queue: PendingQueue, sleeper: Bucket | EquivalenceClass, sleep: Sleep
+    ) -> None:
+        sleeper.sleep = sleep
+        for measure, _ in sleep:
+            if isinstance(measure, RoomFor):
+                self._listeners["room"].add(queue.name)
+                self._listeners["spare"].add(queue.name)
+            elif isinstance(measure, str):
+                self._listeners[measure].add(queue.name)
+
+    def rest(self, queue: PendingQueue) -> None:
+        """A scan has found nothing more to ask."""
+        self.awake.discard(queue.name)
+        queue.freed = False
+
+    def _mark(self, names: Iterable[str], *, freed: bool = True) -> None:
+        for queue in (self.by_name[name] for name in names):
+            if queue.heads:
+                self.awake.add(queue.name)
+                queue.freed |= freed

@@ -17,13 +17,20 @@ class StepBuffer:
         self.state, self.now_ms = state, now_ms
         self.facts: list[f.Fact] = []
         self._bytes = 0
+        self._work_before = state.capacity.work + state.capacity.nodes.work
 
     @property
     def full(self) -> bool:
         return self._bytes > STEP_BYTES
 
+    @property
+    def work(self) -> int:
+        """The counted work of this step. No cache may bear on it, since reports fill those too."""
+        return self.state.capacity.work + self.state.capacity.nodes.work - self._work_before
+
     def record(self, fact: f.Fact) -> None:
         self.facts.append(fact)
+        self.state.capacity.work += 60
         self._bytes += len(fact.encode())
         self.state.apply(fact, self.now_ms)
 

@@ -75,6 +75,7 @@ class SchedulerState:
         if isinstance(fact, f.GangDeferred) and fact.reason.type is not Wait.BACKOFF:
             return
         new = self.ledger.gangs.get(fact.gang)
+        self.pending.announce("anything")
         self.capacity.update(old, new)
         self.pending.discard(fact.gang)
         self._classify(fact.gang, new)
@@ -90,9 +91,9 @@ class SchedulerState:
         if is_placed(gang.slices) or (gang.reservation and is_placed(gang.reservation.slices)):
             self.announce_room()
 
-    def announce_room(self) -> None:
+    def announce_room(self, *, only_compute: bool = False) -> None:
         """Some node may take more than it did."""
-        self.pending.announce("room")
+        self.pending.announce("spare" if only_compute else "room")
         self._on_room()
 
     def next_attempt(self, gang: Gang) -> int:

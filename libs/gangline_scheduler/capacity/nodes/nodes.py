@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from gangline_scheduler.capacity.nodes.coarse import CoarseView, coarse_amounts, is_only_compute
 from gangline_scheduler.capacity.nodes.levels import Levels, Site, in_rank_order, levels_of
 from gangline_scheduler.capacity.nodes.needs import (
     ANYWHERE,
@@ -19,10 +20,10 @@ from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import View, refusal
 from gangline_schemas.gangs import CardFilter
-from gangline_schemas.inputs import NodeSeen
+from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import Packing
 
-_MAX_VIEWS = 64
+_MAX_VIEWS = 128
 
 
 class Nodes:
@@ -39,6 +40,8 @@ class Nodes:
         self._empty_views: dict[bytes, View] = {}
         self._counts: dict[frozenset[tuple[str, str]], int] = {}
         self._card_sizes: dict[Hashable, int | None] = {}
+        # Counted work: how many groups of nodes placements have had to judge.
+        self.work = 0
 
     def set_node(self, node: NodeSeen) -> bool:
         old = self._nodes.get(node.name)
@@ -63,19 +66,52 @@ class Nodes:
         packing: Packing,
         prefer: Iterable[str] = (),
         scope: Scope = ANYWHERE,
+        *,
+        words: bool = True,
     ) -> dict[str, int] | Misfit:
-        """Nodes for all the pods, on top of every plan, the gang's own too. Holds nothing."""
+        """Nodes for all the pods, on top of every plan, the gang's own too. Holds nothing.
+
+        Only a misfit's `words` take a look at the nodes that are full.
+        """
         if count <= 0:
             return {}
         survey = self.survey(gang, need, prefer, scope)
-        return survey.choose(count, packing) or survey.misfit(count, self._nodes)
+        if chosen := survey.choose(count, packing):
+            return chosen
+        if not words:
+            return Misfit(survey.fitting(), {}, None)
+        view = self._view(self._views, need)
+        return self._survey(view, gang, need, prefer, scope).misfit(count, self._nodes)
 
     def survey(
         self, gang: str, need: Need, prefer: Iterable[str] = (), scope: Scope = ANYWHERE
     ) -> Survey:
+        """Of the nodes that are not too full, which is enough for anything but a misfit."""
+        return self._survey(self._coarse_view(need), gang, need, prefer, scope)
+
+    def at_most(self, need: Need) -> int:
+        """A bound on how many such pods fit, which costs only what has changed."""
+        view = self._coarse_view(need)
         self._occupancy.settle()
-        view = self._view(self._views, need)
         view.refresh(self._nodes, self._room)
+        return view.pods
+
+    def coarse_key(self, need: Need) -> bytes:
+        """Equal for needs that `at_most` cannot tell apart."""
+        return _view_key(need) + repr(coarse_amounts(need.real)).encode()
+
+    def held_only_compute(self, pod: PodSeen) -> bool:
+        """Whether a pod's going leaves its node with no more room for devices than it had."""
+        node = self._nodes.get(pod.node or "")
+        self._occupancy.settle()
+        return node is not None and is_only_compute(pod, self._room(node))
+
+    def _survey(
+        self, view: View, gang: str, need: Need, prefer: Iterable[str], scope: Scope
+    ) -> Survey:
+        self._occupancy.settle()
+        view.refresh(self._nodes, self._room)
+        self.work += 40 + 6 * len(view.groups if scope.only is None else scope.only)
         own = {
             name: self._occupancy.room(self._nodes[name], gang)
             for name in self._occupancy.nodes_of(gang)
@@ -212,10 +248,15 @@ class Nodes:
             self._rooms[node.name] = self._occupancy.room(node)
         return self._rooms[node.name]
 
-    def _view(self, views: dict[bytes, View], need: Need) -> View:
+    def _coarse_view(self, need: Need) -> CoarseView:
+        view = self._view(self._views, need, CoarseView)
+        assert isinstance(view, CoarseView)
+        return view
+
+    def _view(self, views: dict[bytes, View], need: Need, kind: type[View] = View) -> View:
         self._occupancy.learn(need)
-        key = need.constraints.encode() + " ".join(need.levels).encode()
-        views[key] = views.pop(key) if key in views else View(need, self._nodes)
+        key = _view_key(need) if kind is View else self.coarse_key(need)
+        views[key] = views.pop(key) if key in views else kind(need, self._nodes)
         if len(views) > _MAX_VIEWS:
             del views[next(iter(views))]
         return views[key]
@@ -235,3 +276,7 @@ class Nodes:
         self._counts.clear()
         for view in self._empty_views.values():
             view.stale.add(name)
+
+
+def _view_key(need: Need) -> bytes:
+    return need.constraints.encode() + " ".join(need.levels).encode()

@@ -57,9 +57,14 @@ class Survey:
         entry = self._view.eligible.get(name)
         return self._gauge.capacity(self._own.get(name, entry[0])) if entry else 0
 
+    def fitting(self) -> int:
+        """How many of the pods would fit."""
+        best = roomiest(self.domains, self._levels.required)
+        return best.most if best else 0
+
     def misfit(self, count: int, nodes: Mapping[str, NodeSeen]) -> Misfit:
         best = roomiest(self.domains, self._levels.required)
-        fitting = best.most if best else 0
+        fitting = self.fitting()
         assert fitting < count
         details = list(shortages(self.domains, self._levels, count, anchored=bool(self._homes)))
         if self._homes and best is None:

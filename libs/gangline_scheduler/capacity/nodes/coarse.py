@@ -1,0 +1,61 @@
+"""Views of only the nodes that could take a pod of about some size.
+
+A cluster with a backlog is nearly full, so these are small, and placing looks at nothing else. The
+size is rounded down, so that gangs which all differ share a few views.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from gangline_scheduler.capacity.nodes.needs import Need
+from gangline_scheduler.capacity.nodes.room import Gauge, Room
+from gangline_scheduler.capacity.nodes.views import View, refusal
+from gangline_scheduler.capacity.requests import pod_total
+from gangline_scheduler.capacity.shares import PER_CARD
+from gangline_schemas.base import Amounts
+from gangline_schemas.gangs import PodShape
+from gangline_schemas.inputs import NodeSeen, PodSeen
+from gangline_schemas.quantities import is_device
+
+
+def coarse_amounts(real: Amounts) -> Amounts:
+    """A pod's whole devices or, if it has none, its cpu rounded down to a power of two."""
+    devices = {r: n for r, n in real.items() if n and is_device(r) and r not in PER_CARD}
+    cpu = real.get("cpu", 0)
+    return devices or ({"cpu": 1 << (cpu.bit_length() - 1)} if cpu else {})
+
+
+def is_only_compute(pod: PodSeen, room: Room) -> bool:
+    """Whether a pod of no gang held only cpu and memory, in a room that has pod slots to spare."""
+    devices = (size for name, size in room.allocatable.items() if is_device(name))
+    slots = room.allocatable.get("pods", 0) - room.requested.get("pods", 0)
+    plain = pod_total(pod.shape).keys() <= {"cpu", "memory"} and not (pod.member or pod.cards)
+    return plain and slots > max(devices, default=0)
+
+
+class CoarseView(View):
+    """A view without the nodes that are too full for a need's coarse amounts."""
+
+    def __init__(self, need: Need, names: Iterable[str]) -> None:
+        super().__init__(need, names)
+        bare = PodShape(containers=())
+        self._gauge = Gauge(Need(coarse_amounts(need.real), bare, need.constraints))
+        self._held: dict[str, int] = {}
+        # How many such pods fit on them all.
+        self.pods = 0
+
+    def refresh(self, nodes: Mapping[str, NodeSeen], room_of: Callable[[NodeSeen], Room]) -> None:
+        for name in list(self.stale):
+            self.pods -= self._held.pop(name, 0)
+            held = 0
+            if node := nodes.get(name):
+                room = room_of(node)
+                # A machine that is claimed is still open to its own gang.
+                held = self._gauge.capacity(replace(room, claimed=False) if room.claimed else room)
+            if node and held and not refusal(node, self._need.constraints):
+                self._held[name] = held
+                self.pods += held
+            else:
+                self._remove(name)
+                self.stale.discard(name)
+        super().refresh(nodes, room_of)
