@@ -26,11 +26,14 @@ def health_of(pod: Object) -> PodHealth:
     containers = [*(status.get("initContainerStatuses") or ()), *main]
     restarts = sum(each.get("restartCount", 0) for each in containers) or None
     ready = "Ready" in true_conditions(pod) or _is_exiting(pod, main)
-    if status.get("phase") == "Succeeded" or (ready and status.get("phase") != "Failed"):
+    leaving, phase = "deletionTimestamp" in pod["metadata"], status.get("phase")
+    # A drained pod stays ready until it exits, but its controller has stopped counting it.
+    disruption = dig(true_conditions(pod), "DisruptionTarget", "reason") if leaving else None
+    if phase == "Succeeded" or (ready and phase != "Failed" and not disruption):
         return PodHealth(ready=True, restarts=restarts)
-    if "deletionTimestamp" in pod["metadata"]:
+    if leaving:
         # Its containers are being killed, which is no fault of theirs.
-        return PodHealth(reason=dig(true_conditions(pod), "DisruptionTarget", "reason"))
+        return PodHealth(reason=disruption)
     found = _of_pod(status) or next(filter(None, map(_of_container, containers)), None)
     if found is None and main and all(dig(each, "state", "running") for each in main):
         found = PodHealth(reason="NotReady", message="its readiness probe or gate has not passed")

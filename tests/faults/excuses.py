@@ -7,7 +7,7 @@ as long as the shortest timeout, and it closes once the gang is whole again or t
 import asyncio
 from math import inf
 
-from gangline_kube.objects import time_ms
+from gangline_kube.objects import dig, time_ms
 from gangline_kube.resources import JOBS, NODES, PODS
 from gangline_schemas import keys
 from gangline_sim.objects import condition_holds
@@ -74,6 +74,8 @@ class Excuses:
             return old["metadata"]["uid"] in self._truth.taken_away
         status = new["status"]
         if status["phase"] == "Running" and not condition_holds(new, "Ready"):
+            if dig(status["containerStatuses"][0], "state", "terminated", "exitCode") == 0:
+                return False
             behaviour = behaviour_of(new)
             slow = behaviour.ready_after_ms >= TIMEOUT_S * 1000
             # After an API outage, its first report can come once it has already sickened.

@@ -12,7 +12,7 @@ from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
 from gangline_sim.objects import merged
 from gangline_sim.world import World
-from gangline_stack.pod_behaviour import finished_status, running_status
+from gangline_stack.pod_status import finished_status, running_status
 from gangline_workloads.kinds import KINDS
 from tests.support.kinds import conditions, examples
 from tests.support.scenario import Story
@@ -103,6 +103,16 @@ async def test_a_node_that_is_not_ready_is_the_cause_of_its_pods(s):
     s.running(first, ready=False)
     await s.later(1)
     assert s.told("GangUnready")[0][1].endswith("1 of 2 pods: NodeNotReady (n)")
+
+
+@story
+async def test_a_drain_is_named_while_its_pod_still_runs(s):
+    first, _ = await start(s, **{"terminate-after": "20s"})
+    evicted = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    status = {"conditions": [*first["status"]["conditions"], evicted]}
+    s.world.store.delete(s.world.store.patch(first, {"status": status}, status=True))
+    await s.later(10)
+    assert s.told("GangUnready")[0][1].endswith("1 of 2 pods: EvictionByEvictionAPI")
 
 
 @story

@@ -133,6 +133,11 @@ async def test_failing_pods_are_replaced_after_a_backoff_until_a_limit(spec, sec
         ({"run-for": "5s"}, {}, [(5, "SuccessCriteriaMet"), (5, "Complete")]),
         ({"fail-after": "5s"}, {"backoffLimit": 0}, [(5, "FailureTarget"), (5, "Failed")]),
         (
+            {"fail-after": "2s"},
+            {"backoffLimit": 4, "pod": {"restartPolicy": "OnFailure"}},
+            [(15, "FailureTarget"), (15, "Failed")],
+        ),
+        (
             {"terminate-after": "18s"},
             {"activeDeadlineSeconds": 5},
             [(5, "FailureTarget"), (23, "Failed")],

@@ -113,6 +113,16 @@ def test_a_stuck_pod_outlasts_its_deletion_but_not_its_node(kubectl, name):
     eventually(lambda: not states(kubectl, name))
 
 
+def test_the_pods_of_a_node_with_a_real_kubelet_are_left_to_it(kubectl, name):
+    real = node_manifest(f"{name}-real", taints=[{"key": name, "effect": "NoSchedule"}])
+    real["status"]["daemonEndpoints"] = {"kubeletEndpoint": {"Port": 10250}}
+    theirs = pod("theirs", name)
+    theirs["spec"]["nodeName"] = f"{name}-real"
+    kubectl.create([real, theirs, pod("ours", name, ready_after="500ms")])
+    eventually(lambda: states(kubectl, name) == {"theirs": "Pending", "ours": "Ready"})
+    kubectl.run("delete", "node", f"{name}-real")
+
+
 def test_other_users_have_their_own_names_and_rights(control_plane, kubectl, name):
     admin = Kubectl(control_plane, control_plane.kubeconfig_for_user("second-admin"))
     assert "second-admin" in admin.run("auth", "whoami")

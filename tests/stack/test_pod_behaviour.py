@@ -41,6 +41,41 @@ def test_annotations_set_a_pods_course(annotations, now_ms, phase, ready, wake_m
     assert (step.remove, step.wake_ms) == (False, wake_ms)
 
 
+def course(body, until_ms):
+    """Each status that it is given: the second, phase, readiness, state and restarts."""
+    now_ms = 0
+    while now_ms <= until_ms:
+        step = next_step(body, now_ms, started_ms=0)
+        body["status"] = step.status
+        [main] = step.status["containerStatuses"]
+        [state] = main["state"]
+        yield now_ms / 1000, step.status["phase"], main["ready"], state, main["restartCount"]
+        now_ms = step.wake_ms
+
+
+def test_containers_exit_a_second_before_their_pod_ends():
+    assert list(course(pod(run_for="5s"), 10_000)) == [
+        (0, "Running", True, "running", 0),
+        (4, "Running", False, "terminated", 0),
+        (5, "Succeeded", False, "terminated", 0),
+    ]
+
+
+def test_a_failing_container_is_restarted_in_place_with_a_growing_backoff():
+    body = pod(fail_after="2s")
+    body["spec"]["restartPolicy"] = "OnFailure"
+    assert list(course(body, 40_000)) == [
+        (0, "Running", True, "running", 0),
+        (2, "Running", False, "terminated", 0),
+        (3, "Running", True, "running", 1),
+        (5, "Running", False, "waiting", 1),
+        (15, "Running", True, "running", 2),
+        (17, "Running", False, "waiting", 2),
+        (37, "Running", True, "running", 3),
+        (39, "Running", False, "waiting", 3),
+    ]
+
+
 def test_a_settled_pod_is_not_written_again():
     running = next_step(pod(), 0, started_ms=0).status
     assert next_step(pod(running), 5000, started_ms=0) == Step()

@@ -14,6 +14,7 @@ from gangline_ledger.wording import timestamp
 from gangline_sim.objects import condition_holds, merged
 from gangline_sim.pod_failure_policy import action_for, waits_for_pods_to_end
 from gangline_sim.store import Key, Store, key_of
+from gangline_stack.pod_status import restarts_of
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 _FIRST_BACKOFF_MS = 10_000
@@ -32,6 +33,8 @@ class _Tally:
     failed: int = 0
     done_indexes: set[int] = field(default_factory=set)
     index_failures: Counter[int | None] = field(default_factory=Counter)
+    # Of the active pods that have any.
+    restarts: Counter[str] = field(default_factory=Counter)
     failures_in_a_row: int = 0
     failed_by_policy: bool = False
     replace_at_ms: int = 0
@@ -72,6 +75,7 @@ class JobController:
         tally.terminating.discard(uid)
         # Our pods carry no finalizer, so an empty list stands for the removal of the controller's.
         untracked = pod and pod["metadata"].get("finalizers") == []
+        del tally.restarts[uid]
         if pod and _owner(pod) != owner:
             # An orphan is neither waited for nor counted.
             tally.active.pop(uid, None)
@@ -79,6 +83,8 @@ class JobController:
         elif pod and live and "deletionTimestamp" not in pod["metadata"]:
             tally.active[uid] = pod
             (tally.uncounted.discard if untracked else tally.uncounted.add)(uid)
+            if restarts := restarts_of(pod):
+                tally.restarts[uid] = restarts
         else:
             tally.active.pop(uid, None)
             if live:
@@ -208,7 +214,8 @@ def _failure(job: Object, tally: _Tally, now_ms: int) -> str | None:
             return str(condition["reason"])
     if tally.failed_by_policy:
         return "PodFailurePolicy"
-    if tally.failed > job["spec"]["backoffLimit"]:
+    limit = job["spec"]["backoffLimit"]
+    if tally.failed > limit or tally.restarts.total() >= max(limit, 1):
         return "BackoffLimitExceeded"
     if _lost(job["spec"], tally) and not _wanted(job["spec"], tally):
         return "FailedIndexes"

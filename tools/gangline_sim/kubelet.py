@@ -9,6 +9,10 @@ from gangline_kube.cluster import Object
 from gangline_kube.resources import NODES, PODS
 from gangline_sim.store import Key, Store, key_of
 from gangline_stack.pod_behaviour import next_step, node_lost_step
+from gangline_stack.pod_status import restarts_of
+
+# A Job's default `backoffLimit`.
+_RESTARTS_SHOWN = 6
 
 
 @dataclass(slots=True)
@@ -32,8 +36,9 @@ class Kubelet:
         store.observe(NODES, self._node_changed)
 
     def timed_pods(self) -> Iterator[Object]:
-        """The pods that will yet change by themselves."""
-        return (self._store.get(PODS, *run.key) for run in self._runs.values() if run.timer)
+        """The pods that will yet change by themselves, but for crash loops that never end."""
+        pods = (self._store.get(PODS, *run.key) for run in self._runs.values() if run.timer)
+        return (pod for pod in pods if restarts_of(pod) <= _RESTARTS_SHOWN)
 
     def _pod_changed(self, old: Object | None, pod: Object | None) -> None:
         uid = (pod or old or {})["metadata"]["uid"]

@@ -1,4 +1,4 @@
-"""One simulated kubelet for every node: a task a pod, acting out `pod_behaviour`."""
+"""One kubelet for every node that has no real one: a task a pod, acting out `pod_behaviour`."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ import structlog
 from gangline_kube.client import ApiCluster, connect
 from gangline_kube.cluster import Change, ClusterError, Conflict, NotFound, Object, Page
 from gangline_kube.lookup import find
-from gangline_kube.objects import time_ms
+from gangline_kube.objects import dig, time_ms
 from gangline_kube.resources import NODES, PODS
 from gangline_kube.watching import Listed, follow
 from gangline_runtime.clock import Clock, SystemClock
@@ -42,6 +42,8 @@ class Kubelet:
         self._clock = clock
         self._pods: dict[str, _Pod] = {}
         self._nodes: set[str] = set()
+        # Kept after a node is deleted, since its kubelet may still be ending its pods.
+        self._real_nodes: set[str] = set()
         self._requests = asyncio.Semaphore(_CONCURRENT_REQUESTS)
 
     async def run(self) -> None:
@@ -54,16 +56,23 @@ class Kubelet:
         async for event in follow(self._cluster, NODES):
             match event:
                 case Page(items, version):
-                    listed_at |= {node["metadata"]["name"]: version for node in items}
+                    listed_at |= {self._note_node(node): version for node in items}
                 case Listed(version):
                     self._nodes = {name for name, at in listed_at.items() if at == version}
                     listed_at.clear()
                     self._wake_stranded_pods()
                 case Change("ADDED" | "MODIFIED", node):
-                    self._nodes.add(node["metadata"]["name"])
+                    self._nodes.add(self._note_node(node))
                 case Change("DELETED", node):
                     self._nodes.discard(node["metadata"]["name"])
                     self._wake_stranded_pods()
+
+    def _note_node(self, node: Object) -> str:
+        """Return its name. A real kubelet registers with the port that it listens on."""
+        name: str = node["metadata"]["name"]
+        real = dig(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+        (self._real_nodes.add if real else self._real_nodes.discard)(name)
+        return name
 
     def _wake_stranded_pods(self) -> None:
         for pod in self._pods.values():
@@ -125,7 +134,12 @@ class Kubelet:
         item, now_ms = pod.object, self._clock.now_ms()
         node = item["spec"]["nodeName"]
         # The pod watch can run ahead of the node watch.
-        if node in self._nodes or await find(self._cluster, NODES, node):
+        found = None if node in self._nodes else await find(self._cluster, NODES, node)
+        if found:
+            self._note_node(found)
+        if node in self._real_nodes:
+            return inf
+        if found or node in self._nodes:
             step = next_step(item, now_ms, pod.started_ms, pod.deleted_ms)
         else:
             step = node_lost_step(item, now_ms, pod.started_ms)

@@ -8,12 +8,25 @@ from dataclasses import dataclass, fields
 from math import inf
 
 from gangline_kube.cluster import Object
-from gangline_ledger.wording import timestamp
 from gangline_schemas.durations import InvalidDuration, parse_duration_ms
 from gangline_schemas.errors import GanglineError
+from gangline_stack.pod_status import (
+    condition,
+    exited_status,
+    finished_status,
+    if_new,
+    pod_status,
+    running,
+    running_status,
+    terminated,
+)
 
 PREFIX = "sim.gangline.io/"
 EXIT_KILLED = 137
+# A real kubelet reports that the containers have exited about this long before the pod's end.
+_EXIT_LAG_MS = 1000
+_FIRST_BACKOFF_MS = 10_000
+_LAST_BACKOFF_MS = 300_000
 
 
 class BadAnnotation(GanglineError):
@@ -74,23 +87,32 @@ def next_step(pod: Object, now_ms: int, started_ms: int, deleted_ms: int | None 
     except BadAnnotation as error:
         if deleted_ms is None:
             complaint = {"reason": "BadAnnotation", "message": str(error)}
-            return Step(status=_if_new(pod, complaint))
+            return Step(status=if_new(pod, complaint))
         behaviour = Behaviour()
 
     fails_ms = started_ms + behaviour.fail_after_ms
     succeeds_ms = started_ms + behaviour.run_for_ms
     killed_ms = inf if deleted_ms is None else deleted_ms + behaviour.terminate_after_ms
+    if fails_ms <= succeeds_ms and fails_ms < inf and _restarts_in_place(pod):
+        if deleted_ms is None:
+            return _crash_loop_step(pod, behaviour, now_ms, started_ms)
+        fails_ms = succeeds_ms = inf
     ends_ms = min(fails_ms, succeeds_ms, killed_ms)
+    exit_code = {killed_ms: EXIT_KILLED, succeeds_ms: 0, fails_ms: 1}[ends_ms]
     if ends_ms <= now_ms:
-        exit_code = {killed_ms: EXIT_KILLED, succeeds_ms: 0, fails_ms: 1}[ends_ms]
         status = finished_status(pod, started_ms, now_ms, exit_code=exit_code)
         return Step(status=status, remove=_awaits_removal(pod))
 
-    ready_ms = started_ms + behaviour.ready_after_ms
-    unready_ms = started_ms + behaviour.unready_after_ms
-    status = running_status(pod, started_ms, now_ms, ready=ready_ms <= now_ms < unready_ms)
-    wake_ms = min(due for due in (ready_ms, unready_ms, ends_ms) if due > now_ms)
-    return Step(status=_if_new(pod, status), wake_ms=wake_ms)
+    # A run of under two seconds is left whole, so that its pod is still seen to be ready.
+    lags = ends_ms < killed_ms and ends_ms - started_ms >= 2 * _EXIT_LAG_MS
+    exits_ms = ends_ms - _EXIT_LAG_MS if lags else ends_ms
+    if exits_ms <= now_ms:
+        status = exited_status(pod, started_ms, now_ms, exit_code=exit_code)
+        return Step(status=if_new(pod, status), wake_ms=ends_ms)
+
+    ready, wake_ms = _readiness(behaviour, now_ms, started_ms, exits_ms)
+    status = running_status(pod, started_ms, now_ms, ready=ready)
+    return Step(status=if_new(pod, status), wake_ms=wake_ms)
 
 
 def node_lost_step(pod: Object, now_ms: int, started_ms: int) -> Step:
@@ -99,7 +121,7 @@ def node_lost_step(pod: Object, now_ms: int, started_ms: int) -> Step:
         return Step(remove=True)
     status = finished_status(pod, started_ms, now_ms, exit_code=EXIT_KILLED)
     # What Kubernetes' pod collector adds, and a podFailurePolicy can match.
-    disrupted = _condition(pod, "DisruptionTarget", True, now_ms) | {"reason": "DeletionByPodGC"}
+    disrupted = condition(pod, "DisruptionTarget", True, now_ms, "DeletionByPodGC")
     others = [c for c in status["conditions"] if c["type"] != "DisruptionTarget"]
     return Step(status=status | {"conditions": [*others, disrupted]}, remove=True)
 
@@ -108,71 +130,42 @@ def has_finished(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def running_status(pod: Object, started_ms: int, now_ms: int, *, ready: bool) -> Object:
-    state = {"running": {"startedAt": timestamp(started_ms)}}
-    return _status(pod, "Running", state, started_ms, now_ms, ready=ready)
+def _crash_loop_step(pod: Object, behaviour: Behaviour, now_ms: int, started_ms: int) -> Step:
+    """For a pod whose containers fail, and are then restarted in place."""
+    run_ms, restarts, backoff_ms = started_ms, 0, _EXIT_LAG_MS
+    while True:
+        crashed_ms = run_ms + int(behaviour.fail_after_ms)
+        next_run_ms = crashed_ms + backoff_ms
+        if now_ms < next_run_ms:
+            break
+        run_ms, restarts = next_run_ms, restarts + 1
+        backoff_ms = min(max(2 * backoff_ms, _FIRST_BACKOFF_MS), _LAST_BACKOFF_MS)
+
+    crash = terminated(run_ms, crashed_ms, 1)
+    if now_ms < crashed_ms:
+        ready, wake_ms = _readiness(behaviour, now_ms, run_ms, crashed_ms)
+        state = running(run_ms)
+    else:
+        ready, wake_ms = False, next_run_ms
+        state = {"waiting": {"reason": "CrashLoopBackOff"}} if restarts else crash
+    status = pod_status(pod, state, started_ms, now_ms, ready=ready)
+    for container in status["containerStatuses"] if restarts else ():
+        container |= {"restartCount": restarts, "lastState": crash}
+    return Step(status=if_new(pod, status), wake_ms=wake_ms)
 
 
-def finished_status(pod: Object, started_ms: int, now_ms: int, *, exit_code: int) -> Object:
-    """Succeeded for exit code 0, else Failed."""
-    terminated = {
-        "exitCode": exit_code,
-        "reason": "Error" if exit_code else "Completed",
-        "startedAt": timestamp(started_ms),
-        "finishedAt": timestamp(now_ms),
-    }
-    phase = "Failed" if exit_code else "Succeeded"
-    return _status(pod, phase, {"terminated": terminated}, started_ms, now_ms, ready=False)
+def _readiness(
+    behaviour: Behaviour, now_ms: int, run_ms: int, exits_ms: float
+) -> tuple[bool, float]:
+    """Whether a container that has run since `run_ms` is ready, and when that next changes."""
+    ready_ms = run_ms + behaviour.ready_after_ms
+    unready_ms = run_ms + behaviour.unready_after_ms
+    wake_ms = min(due for due in (ready_ms, unready_ms, exits_ms) if due > now_ms)
+    return ready_ms <= now_ms < unready_ms, wake_ms
 
 
-def _status(
-    pod: Object, phase: str, state: Object, started_ms: int, now_ms: int, *, ready: bool
-) -> Object:
-    ours = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
-    conditions = {c["type"]: c for c in _conditions(pod)} | {
-        kind: _condition(pod, kind, holds, now_ms) for kind, holds in ours.items()
-    }
-    containers = [
-        {
-            "name": container.get("name", ""),
-            "image": container.get("image", ""),
-            "imageID": "",
-            "ready": ready,
-            "started": phase == "Running",
-            "restartCount": 0,
-            # The API server resizes a pod in place only if its kubelet reports these.
-            "resources": container.get("resources", {}),
-            "state": state,
-        }
-        for container in pod["spec"].get("containers", [])
-    ]
-    status: Object = {
-        "phase": phase,
-        "startTime": timestamp(started_ms),
-        "conditions": list(conditions.values()),
-        "containerStatuses": containers,
-    }
-    if pod.get("status", {}).get("reason"):
-        status |= {"reason": None, "message": None}
-    return status
-
-
-def _conditions(pod: Object) -> list[Object]:
-    return pod.get("status", {}).get("conditions") or []
-
-
-def _condition(pod: Object, kind: str, holds: bool, now_ms: int) -> Object:
-    for condition in _conditions(pod):
-        if (condition["type"], condition["status"]) == (kind, str(holds)):
-            return condition
-    return {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now_ms)}
-
-
-def _if_new(pod: Object, status: Object) -> Object | None:
-    current = pod.get("status", {})
-    # The API server pads container statuses, and they follow from the phase and conditions.
-    compared = status.keys() - {"containerStatuses"}
-    return status if any(current.get(key) != status[key] for key in compared) else None
+def _restarts_in_place(pod: Object) -> bool:
+    return pod["spec"].get("restartPolicy") in ("Always", "OnFailure")
 
 
 def _awaits_removal(pod: Object) -> bool:

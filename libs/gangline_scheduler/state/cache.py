@@ -222,7 +222,9 @@ class Cache:
         unexplained = total - sum(bool(h and (h.ready or h.reason)) for h in healths)
         failures = reversed(self.notes(gang.uid).failures or ())
         failed = [each.health for each in failures if each.attempt in (None, gang.attempt)]
-        return describe_troubles([*healths, *failed[:unexplained]], total)
+        leaving = [pod.health for _, pod in members if gang.owns(pod) and pod.gone_by_ms]
+        missing = [each for each in (*leaving, *failed) if each and each.reason]
+        return describe_troubles([*healths, *missing[:unexplained]], total)
 
     def _note_loss(self, seen: i.Observation | None) -> None:
         if isinstance(seen, i.PodSeen) and seen.member:
