@@ -5,7 +5,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: help install demo test quick soak lint bench
+.PHONY: help install demo test quick soak containers lint bench
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -16,13 +16,16 @@ demo: $(VENV) ## Play a short story on a local cluster; LOG=kafka uses Kafka
 	@$(BIN)/gangline demo --log $(LOG)
 
 test: $(VENV) ## Run the tests, on the real control plane and Kafka too
-	$(PYTEST) -m "not soak" $(ARGS)
+	$(PYTEST) -m "not soak and not containers" $(ARGS)
 
 quick: $(VENV) ## Run only the tests that need no download
-	$(PYTEST) -m "not real and not soak" $(ARGS)
+	$(PYTEST) -m "not real and not soak and not containers" $(ARGS)
 
 soak: $(VENV) ## Run the slow tests that `test` leaves out
 	$(BIN)/pytest -m soak $(ARGS)
+
+containers: $(VENV) ## Run real kubelets, the image, the chart and Compose; needs root
+	$(BIN)/python -m tests.containers tests/containers $(ARGS)
 
 lint: $(VENV) ## Check style, types and layers
 	$(BIN)/ruff check .
