@@ -1,6 +1,6 @@
 """What others may ask about the scheduler's state. Nothing here changes it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gangline_ledger import lifecycle
@@ -9,6 +9,7 @@ from gangline_ledger.gang import Gang
 from gangline_scheduler.allowances import budgets
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
+from gangline_scheduler.capacity.assigned import assigned_domains
 from gangline_scheduler.capacity.nodes import NodeReport
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.cycle.explanation import Explainer
@@ -133,6 +134,12 @@ class Reports:
 
     def nodes(self) -> list[NodeReport]:
         return self._capacity.nodes.report()
+
+    def domains(
+        self, gang: Gang, slices: Sequence[Slice]
+    ) -> tuple[Sequence[str], dict[tuple[str, ...], int]]:
+        """The levels that say where one pod set's slices are, and its pods in each such domain."""
+        return assigned_domains(self._capacity, gang, slices)
 
     def partitions(self, pool: Pool) -> list[PartitionReport]:
         pools = self._capacity.pools

@@ -56,10 +56,9 @@ def _bad_slices(pod_set: PodSet) -> str | None:
     layers = pod_set.constraints.slice_layers
     if not layers or pod_set.count % layers[0].size == 0:
         return None
-    key = keys.SLICE_SIZE if len(layers) == 1 else keys.SLICE_LAYERS
     return (
-        f"{key} gives pod set {pod_set.name} slices of {layers[0].size}, which does not divide its "
-        f"{pod_set.count} pods; change the size or the number of pods"
+        f"pod set {pod_set.name} asks for slices of {layers[0].size}, which does not divide its "
+        f"{pod_set.count} pods; change the slice size or the number of pods"
     )
 
 

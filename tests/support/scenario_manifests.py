@@ -141,7 +141,7 @@ def job(name, queue, pods=1, priority=0, **fields):
         fields.setdefault("completions", 1000)
     if "least" in fields:
         metadata["annotations"][keys.MIN_PARALLELISM] = str(fields.pop("least"))
-    marks = fields.pop("marks", {})
+    marks = dict(fields.pop("marks", {}))
     marks |= {key: str(fields.pop(name)) for name, key in _TOPOLOGY.items() if name in fields}
     if fields.pop("indexed", False):
         fields["job"] = {"completionMode": "Indexed"} | fields.get("job", {})

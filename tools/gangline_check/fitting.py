@@ -9,6 +9,7 @@ from gangline_check.containers import check_resources
 from gangline_check.context import CheckContext
 from gangline_check.findings import Finding, error, warning
 from gangline_check.shapes import mapping_at
+from gangline_check.topology import check_topology
 from gangline_check.workloads import gang_spec, submitted
 from gangline_kube.cluster import Object
 from gangline_kube.objects import UNREADABLE
@@ -70,7 +71,10 @@ def _whole_groups(around: CheckContext) -> dict[Ref | None, tuple[Document, Ref,
 
 
 def check_fit(document: Document, around: CheckContext) -> Iterator[Finding]:
-    if not all(map(around.knows_all, _NEEDED)) or not (gang := queued_gang(document, around)):
+    if not (gang := queued_gang(document, around)):
+        return
+    yield from (impossible := [*check_topology(document, *gang, around)])
+    if impossible or not all(map(around.knows_all, _NEEDED)):
         return
     # A misspelt or absent resource has a finding of its own, which says more.
     if any((*check_resources(document, around), *check_nodes(document, around))):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from gangline_ledger.charges import usage_of
 from gangline_scheduler.assign.assignment import Assignment, Mode
-from gangline_scheduler.capacity.fitting import Choices, Fit, Fitter
+from gangline_scheduler.capacity.capacity import nodes_of
+from gangline_scheduler.capacity.fitting import Choices, Fit, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.preempt import pool_rules, queue_policy, rollouts
 from gangline_scheduler.preempt.victims import Preemption, Victim
@@ -34,7 +35,7 @@ class AssignmentEvaluator:
     def __call__(self, choices: Choices) -> Assignment:
         fit = self._fitter.fit(choices)
         if not fit.shortfalls:
-            return self._viable(Preemption(fit), ())
+            return self._clear_of_bookings(choices, fit)
         wanted = self._fitter.wanted(choices)
         if any(short.cause == "Limit" for short in fit.shortfalls):
             return Assignment(Mode.NEVER, wanted, shortfalls=fit.shortfalls)
@@ -47,6 +48,18 @@ class AssignmentEvaluator:
         short_of_quota = all(short.cause == "Quota" for short in shortfalls)
         mode = Mode.NO_VICTIMS if entitled and short_of_quota else Mode.NO_FIT
         return Assignment(mode, wanted, self._queue.borrowing_height(wanted), shortfalls=shortfalls)
+
+    def _clear_of_bookings(self, choices: Choices, fit: Fit) -> Assignment:
+        """If the best nodes are those that a blocked head is to have, others may do."""
+        first = self._viable(Preemption(fit), ())
+        heads = first.objection.gangs if first.objection else ()
+        head, slices = self._snapshot.booked.get(heads[0], (None, ())) if heads else (None, ())
+        if head is None or nodes_of(slices).isdisjoint(nodes_of(fit.slices)):
+            return first
+        with Overlay(self._snapshot.capacity) as booked:
+            booked.add(head, "", slices)
+            fit = self._fitter.fit(choices, FitOptions(words=False))
+        return first if fit.shortfalls else self._viable(Preemption(fit), ())
 
     def _victims(self, choices: Choices, fit: Fit, entitled: bool) -> Preemption | None:
         """Under a pool's rules and then the queue's, or else as a step of its own rollout."""

@@ -111,8 +111,13 @@ class Fitter:
             slices.sort(key=lambda piece: names.index(piece.pod_set))
         return Fit(tuple(slices))
 
-    def accepts(self, slices: Sequence[Slice], options: FitOptions = PLAIN) -> bool:
-        """Whether exactly these slices fit, on the same partitions and nodes."""
+    def accepts(
+        self, slices: Sequence[Slice], options: FitOptions = PLAIN, doubted: Collection[str] = ()
+    ) -> bool:
+        """Whether exactly these slices fit, on the same partitions and nodes.
+
+        The `doubted` nodes are looked at first, which only saves time.
+        """
         if options.quota:
             for pair, amount in usage_of(slices).items():
                 if amount and amount + self.prior.get(pair, 0) > self._available(pair, options):
@@ -121,7 +126,9 @@ class Fitter:
             for piece in slices:
                 if piece.placement:
                     need = self.capacity.need_of(self.gang, piece)
-                    if not self.capacity.nodes.accepts(self.gang.uid, need, piece.placement.nodes):
+                    pods = piece.placement.nodes
+                    pods = {name: pods[name] for name in sorted(doubted) if name in pods} | pods
+                    if not self.capacity.nodes.accepts(self.gang.uid, need, pods):
                         return False
                     if not self._partition_holds(piece, piece.placement, options):
                         return False
@@ -188,8 +195,8 @@ class Fitter:
             return Fit(shortfalls=(where.evolve(detail="no partition has a rule for it"),))
         need = capacity.need_of(gang, piece, pooled=pooled)
         packing, shortfalls = capacity.policies.settings.packing, list[Shortfall]()
+        scope, words = Scope(near), self.words and options.words
         if leader is None:
-            scope, words = Scope(near), self.words and options.words
             nodes = capacity.nodes.place(
                 gang.uid, need, piece.count, packing, (), scope, words=words
             )
@@ -199,7 +206,9 @@ class Fitter:
                 amounts=gang.request.demands[leader].charged,
             )
             leading = capacity.need_of(gang, beside, pooled=pooled)
-            nodes = place_workers(capacity.nodes, gang.uid, need, piece.count, leading, packing)
+            nodes = place_workers(
+                capacity.nodes, gang.uid, need, piece.count, leading, packing, words=words
+            )
         if isinstance(nodes, Misfit):
             numbers = {"needed": piece.count, "available": nodes.fitting, "nodes": nodes.causes}
             shortfalls.append(where.evolve(cause="Nodes", detail=nodes.detail, **numbers))

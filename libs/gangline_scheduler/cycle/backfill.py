@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import time_limit_ms
 from gangline_ledger.gang import Gang, QueueKey
+from gangline_scheduler.assign.assignment import Assignment
 from gangline_scheduler.assign.evaluator import BackfillCheck
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.capacity import is_placed
@@ -92,12 +93,10 @@ class Bookings:
         gone = (*booking.gone, *(victim.gang for victim in victims))
         with Overlay(self._snapshot.capacity, without=gone) as then:
             then.add(gang, gang.cluster_queue or "", slices)
-            return not self._fits(booking.head, booking.queue)
+            return not self._assign(booking.head, booking.queue).viable
 
-    def _fits(self, head: Gang, queue: Queue) -> bool:
-        return (
-            FlavorAssigner(self._snapshot, head, queue, preempt=False, words=False).assign().viable
-        )
+    def _assign(self, head: Gang, queue: Queue) -> Assignment:
+        return FlavorAssigner(self._snapshot, head, queue, preempt=False, words=False).assign()
 
     def _book(self, head: Gang, queue: Queue) -> Booking | None:
         """The fewest gangs, in order of their ends, after which the head fits."""
@@ -116,7 +115,9 @@ class Bookings:
                         then.remove(ends[removed][2])
                     else:
                         then.restore(ends[removed - 1][2])
-                return self._fits(head, queue)
+                if (found := self._assign(head, queue)).viable:
+                    snapshot.booked[head.ref] = head, found.slices
+                return found.viable
 
             if fits_after(0):
                 return None

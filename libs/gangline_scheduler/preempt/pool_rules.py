@@ -1,11 +1,12 @@
 """Victims under a machine pool's rules: the lowest priority first, and then the newest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.capacity.fitting import Choices, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.spares import Spare
+from gangline_scheduler.preempt import domains
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, outranked
 from gangline_scheduler.state.snapshot import Snapshot
 
@@ -27,7 +28,13 @@ def preempt(snapshot: Snapshot, fitter: Fitter, choices: Choices) -> Preemption 
     victims = tuple(Victim(gang, "InMachinePool") for _, gang in ranked)
     if not victims:
         return None
-    found = choose_victims(fitter, choices, victims, FitOptions(quota=spanning))
+
+    def search(indexes: Sequence[int]) -> Preemption | None:
+        in_turn = (victims[index] for index in indexes)
+        return choose_victims(fitter, choices, in_turn, FitOptions(quota=spanning))
+
+    standings = (key[:-1] for key, _ in ranked)
+    found = domains.cheapest(fitter, choices, [gang for _, gang in ranked], standings, search)
     gone = outranked(found.victims if found else victims)
     with Overlay(snapshot.capacity, without=gone):
         if found is None:

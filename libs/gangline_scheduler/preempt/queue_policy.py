@@ -10,7 +10,7 @@ from gangline_scheduler.capacity.fitting import Choices, Fit, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.capacity.spares import Spare, whole_of
-from gangline_scheduler.preempt import fair_sharing
+from gangline_scheduler.preempt import domains, fair_sharing
 from gangline_scheduler.preempt.cycles import FOR_ANY_CAUSE, could_form_a_cycle
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, dispensability
 from gangline_scheduler.state.snapshot import Snapshot
@@ -57,8 +57,27 @@ def preempt(
         with Overlay(snapshot.capacity, without=[*gangs, *gone.values()]):
             if (best := fitter.fit(choices)).shortfalls:
                 return Preemption(best)
-    if strategies := snapshot.capacity.policies.settings.fair_strategies:
+
+    def search(indexes: Sequence[int]) -> Preemption | None:
+        return _search(fitter, choices, [candidates[i] for i in indexes], contested, taken)
+
+    if not on_nodes:
+        return search(range(len(candidates)))
+    # All of its place in the order, but for when it was admitted.
+    standings = ((*key[:-1], *key[-1][:-1]) for key in map(order, candidates))
+    return domains.cheapest(fitter, choices, gangs, standings, search)
+
+
+def _search(
+    fitter: Fitter,
+    choices: Choices,
+    candidates: list[_Candidate],
+    contested: list[FlavorResource],
+    taken: Sequence[Victim],
+) -> Preemption | None:
+    if strategies := fitter.capacity.policies.settings.fair_strategies:
         contest = fair_sharing.Contest(fitter, fitter.wanted(choices), contested)
+        gangs = [candidate.victim.gang for candidate in candidates]
         return choose_victims(fitter, choices, contest.victims(gangs, strategies), taken=taken)
     for borrow in _passes(fitter.queue, candidates, contested):
         eligible = _still_eligible(candidates, contested, borrow)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity import spares
+from gangline_scheduler.capacity.capacity import nodes_of
 from gangline_scheduler.capacity.fitting import (
     PLAIN,
     Choices,
@@ -87,7 +88,7 @@ def choose_victims(
         for index in reversed(range(len(victims) - 1)):
             victim = victims.pop(index)
             overlay.restore(victim.gang)
-            if not fitter.accepts(fit.slices, present()):
+            if not fitter.accepts(fit.slices, present(), nodes_of(victim.gang.slices)):
                 overlay.remove(victim.gang)
                 victims.insert(index, victim)
     return Preemption(fit, _one_a_gang(victims))

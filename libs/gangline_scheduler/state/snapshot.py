@@ -9,7 +9,7 @@ from gangline_scheduler.capacity import spares
 from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.state.cache import Cache
-from gangline_schemas.gangs import Grant
+from gangline_schemas.gangs import Grant, Ref, Slice
 from gangline_schemas.inputs import Timer
 
 
@@ -26,6 +26,8 @@ class Snapshot:
     now_ms: int
     # Every reservation added, and the gangs that are stopping for one taken away.
     planning: Overlay
+    # Where backfill expects each blocked head to start. Nothing is held there.
+    booked: dict[Ref, tuple[Gang, tuple[Slice, ...]]] = field(default_factory=dict)
     # By gang, its reservation's key in `planning`.
     _reservations: dict[str, str] = field(default_factory=dict)
 

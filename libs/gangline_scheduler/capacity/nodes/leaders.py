@@ -1,6 +1,5 @@
 """A pod-set group: workers, placed so that their leader still fits in the same domain."""
 
-from gangline_scheduler.capacity.nodes.choosing import Group
 from gangline_scheduler.capacity.nodes.levels import Site, levels_of
 from gangline_scheduler.capacity.nodes.needs import Misfit, Need, Scope
 from gangline_scheduler.capacity.nodes.nodes import Nodes
@@ -10,13 +9,20 @@ from gangline_schemas.policy import Packing
 
 
 def place_workers(
-    nodes: Nodes, gang: str, need: Need, count: int, leader: Need, packing: Packing
+    nodes: Nodes,
+    gang: str,
+    need: Need,
+    count: int,
+    leader: Need,
+    packing: Packing,
+    *,
+    words: bool = True,
 ) -> dict[str, int] | Misfit:
     """The workers' nodes. The leader is to be placed next, near them."""
-    alone = nodes.place(gang, need, count, packing)
+    alone = nodes.place(gang, need, count, packing, words=words)
     if isinstance(alone, Misfit):
         return alone
-    if isinstance(nowhere := nodes.place(gang, leader, 1, packing), Misfit):
+    if isinstance(nowhere := nodes.place(gang, leader, 1, packing, words=words), Misfit):
         return Misfit(count - 1, nowhere.causes, "no node has room for their leader")
     levels = levels_of(need)
     if (found := _seat(nodes, gang, need, count, leader)) is None:
@@ -38,16 +44,18 @@ def place_workers(
 def _seat(nodes: Nodes, gang: str, need: Need, count: int, leader: Need) -> tuple[Site, str] | None:
     """The best domain with a node where the leader leaves room for all the workers."""
     workers = nodes.survey(gang, need)
-    seats: dict[Site, list[Group]] = {}
-    for everywhere in nodes.survey(gang, leader).domains.by_depth[0]:
-        for group in everywhere.all_groups():
-            for depth in range(len(group.site) + 1):
-                seats.setdefault(group.site[:depth], []).append(group)
-    # Asked first, since supposing the leader somewhere changes what the survey reads.
-    before = {name: workers.capacity(name) for group in seats.get((), ()) for name in group.names}
+    # Copied first, since supposing the leader somewhere changes what a survey reads.
+    tops = nodes.survey(gang, leader).domains.by_depth[0]
+    groups = {name: group for top in tops for group in top.all_groups() for name in group.names}
+    before = {name: workers.capacity(name) for name in groups}
+    seats: dict[Site, list[str]] = {}
+    for name, group in sorted(groups.items()):
+        for depth in range(len(group.site) + 1):
+            seats.setdefault(group.site[:depth], []).append(name)
     after: dict[Room, int] = {}
 
-    def displaced(name: str, room: Room) -> int:
+    def displaced(name: str) -> int:
+        room = groups[name].room
         if before[name] and room not in after:
             with nodes.supposing(gang, leader, {name: 1}):
                 there = nodes.survey(gang, need, scope=Scope(only={name: MAX_PODS}))
@@ -55,8 +63,7 @@ def _seat(nodes: Nodes, gang: str, need: Need, count: int, leader: Need) -> tupl
         return before[name] and before[name] - after[room]
 
     for domain in workers.domains.candidates(count):
-        options = ((name, g.room) for g in seats.get(domain.site, ()) for name in g.names)
-        for name, room in sorted(options, key=lambda option: option[0]):
-            if domain.most - displaced(name, room) >= count:
+        for name in seats.get(domain.site, ()):
+            if domain.most - displaced(name) >= count:
                 return domain.site, name
     return None

@@ -111,14 +111,16 @@ class Nodes:
     ) -> Survey:
         self._occupancy.settle()
         view.refresh(self._nodes, self._room)
-        self.work += 40 + 6 * len(view.groups if scope.only is None else scope.only)
+        only = view.narrowed(scope)
+        groups = sum(map(len, view.groups.values())) if view.levels.labels else len(view.groups)
+        self.work += 40 + 6 * (groups if only is None else len(only))
         own = {
             name: self._occupancy.room(self._nodes[name], gang)
             for name in self._occupancy.nodes_of(gang)
-            if name in view.eligible and (scope.only is None or name in scope.only)
+            if name in view.eligible and (only is None or name in only)
         }
         anchors = self._anchors(gang, need, view.levels, scope.near)
-        return Survey(view, need, own, set(prefer), anchors, scope)
+        return Survey(view, need, own, set(prefer), anchors, only)
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gangline_ledger.wording import counted
 from gangline_scheduler.capacity.nodes.choosing import held_by
 from gangline_scheduler.capacity.nodes.domains import Domain, Domains
 from gangline_scheduler.capacity.nodes.levels import Levels
@@ -41,7 +42,8 @@ def _short_layer(domain: Domain, levels: Levels, count: int) -> str:
     )
     if not nearest.spare:
         return text
-    return f"{text}; the nearest {levels.name(nearest.site)}, holds {nearest.spare} pods of another"
+    held = counted(nearest.spare, "pod")
+    return f"{text}; the nearest {levels.name(nearest.site)}, holds {held} of another"
 
 
 def pods_of(held: int, count: int) -> str:

@@ -7,7 +7,7 @@ from gangline_scheduler.capacity.nodes import choosing
 from gangline_scheduler.capacity.nodes.choosing import Group
 from gangline_scheduler.capacity.nodes.domains import Domain, Domains
 from gangline_scheduler.capacity.nodes.levels import Site
-from gangline_scheduler.capacity.nodes.needs import Misfit, Need, Scope
+from gangline_scheduler.capacity.nodes.needs import Misfit, Need
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.shortage import pods_of, roomiest, shortages
 from gangline_scheduler.capacity.nodes.views import View
@@ -27,12 +27,12 @@ class Survey:
         own: Mapping[str, Room],
         prefer: set[str],
         anchors: set[Site],
-        scope: Scope,
+        only: Mapping[str, int] | None,
     ) -> None:
         """`own` has the gang's nodes as it finds them, and `anchors` where such pods of it are."""
         self._view, self._levels, self._own = view, view.levels, own
         self._gauge = Gauge(need)
-        self._groups = self._grouped(prefer, scope)
+        self._groups = self._grouped(prefer, only)
         required = self._levels.required
         self._homes = {site[:required] for site in anchors if required and site[required - 1]}
         if self._homes:
@@ -63,11 +63,10 @@ class Survey:
         return best.most if best else 0
 
     def misfit(self, count: int, nodes: Mapping[str, NodeSeen]) -> Misfit:
-        best = roomiest(self.domains, self._levels.required)
         fitting = self.fitting()
         assert fitting < count
         details = list(shortages(self.domains, self._levels, count, anchored=bool(self._homes)))
-        if self._homes and best is None:
+        if self._homes and not self.domains.by_depth[0]:
             home = self._levels.name(min(self._homes))
             details.append(f"the gang's {home}, holds {pods_of(0, count)}")
         details += self._card_details(count, nodes)
@@ -75,26 +74,22 @@ class Survey:
             details.append("the cluster has no nodes")
         return Misfit(fitting, self._causes(), "; ".join(details) or None)
 
-    def _grouped(self, prefer: Collection[str], scope: Scope) -> list[Group]:
+    def _grouped(self, prefer: Collection[str], only: Mapping[str, int] | None) -> list[Group]:
         """The view's groups, with the nodes that are special to this gang set apart."""
         eligible, capacity, own = self._view.eligible, self._gauge.capacity, self._own
-        only, within = scope.only, scope.within
         apart = {name for name in ((*own, *prefer) if only is None else only) if name in eligible}
         groups = []
         for name in apart:
             room, site = eligible[name]
-            if site[: len(within)] == within:
-                room = own.get(name, room)
-                held = capacity(room) if only is None else min(capacity(room), only[name])
-                groups.append(Group(room, site, [name], held, name in prefer, name in own))
+            room = own.get(name, room)
+            held = capacity(room) if only is None else min(capacity(room), only[name])
+            groups.append(Group(room, site, [name], held, name in prefer, name in own))
         if only is not None:
             return groups
         thinned = {eligible[name] for name in apart}
         for room, sites in self._view.groups.items():
             held = capacity(room)
             for site, names in sites.items():
-                if within and site[: len(within)] != within:
-                    continue
                 if thinned and (room, site) in thinned:
                     names = [name for name in names if name not in apart]
                 if names:

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from gangline_scheduler.capacity.nodes.levels import Site, levels_of
-from gangline_scheduler.capacity.nodes.needs import Need
+from gangline_scheduler.capacity.nodes.needs import Need, Scope
 from gangline_scheduler.capacity.nodes.room import Room
-from gangline_schemas.gangs import Constraints
+from gangline_schemas.gangs import MAX_PODS, Constraints
 from gangline_schemas.inputs import NodeSeen
 from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
 from gangline_schemas.topology import required_levels
@@ -69,6 +69,15 @@ class View:
                 room, site = self.eligible[name] = room_of(node), self.levels.site(node.labels)
                 insort(self.groups.setdefault(room, {}).setdefault(site, []), name)
         self.stale.clear()
+
+    def narrowed(self, scope: Scope) -> dict[str, int] | None:
+        """The nodes that a scope leaves, with the most pods for each. None stands for all."""
+        depth, eligible = len(scope.within), self.eligible
+        if scope.only is None and not depth:
+            return None
+        only = dict.fromkeys(eligible, MAX_PODS) if scope.only is None else scope.only
+        inside = (n for n in only if n in eligible and eligible[n][1][:depth] == scope.within)
+        return {name: only[name] for name in inside}
 
     def _remove(self, name: str) -> None:
         if cause := self._refused.pop(name, None):

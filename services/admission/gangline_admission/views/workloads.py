@@ -8,6 +8,7 @@ from gangline_admission.live import read_live
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
+from gangline_admission.views.topology_assignment import with_topology
 from gangline_admission.views.workload_status import finished, status_of
 from gangline_kube.cluster import Cluster, Conflict, Object
 from gangline_kube.lookup import find
@@ -102,6 +103,7 @@ class Workloads:
             status = live.get("status") or {}
             for state in states:
                 status = status_of(state.gang, status, state.at_ms)
+                status = with_topology(status, state.gang, self._committed.reports)
             if await self._write_status(live, status) and not unwritten:
                 self._repaired(gang)
         written = {id(state) for state in states}
