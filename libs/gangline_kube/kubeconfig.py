@@ -3,10 +3,11 @@
 import os
 import ssl
 import time
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 from gangline_kube.cluster import Object
 from gangline_kube.exec_plugin import credentials_from
@@ -14,7 +15,7 @@ from gangline_kube.proxies import proxy_for
 from gangline_schemas.documents import read_file
 from gangline_schemas.errors import GanglineError
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _POD_TOKEN_REREAD_S = 60
 _EXPIRY_MARGIN_S = 10
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -48,7 +49,7 @@ async def load_access(kubeconfig: str | None, context: str | None) -> Access:
             return _from_pod()
     except NoCluster:
         raise
-    except Exception as error:  # The loader lets a malformed file raise nearly anything.
+    except Exception as error:  # A malformed file can raise nearly anything.
         raise _unusable(where, error) from error
     raise NoCluster(
         f"No cluster is configured: {where} is missing or empty. "
@@ -120,50 +121,71 @@ async def _from_files(files: _Files, name: str | None) -> Access:
     if plugin := user.pop("exec", None):
         given, expires = await credentials_from(plugin)
         user |= given
-    document = {
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": cluster}],
-        "users": [{"name": "only", "user": user}],
-    }
-    # Imported here, since it takes 0.3 s and most commands need no credentials.
+    if "auth-provider" in user:
+        user |= {"token": await _provided_token(user)}
+    renew_at = max(expires - _EXPIRY_MARGIN_S, time.time() + 1)
+    return _access(cluster, user, name, context.get("namespace", "default"), renew_at)
+
+
+async def _provided_token(user: Object) -> str:
+    """For the `oidc` and `gcp` providers, which exec plugins have replaced nearly everywhere."""
+    # Imported here, since it takes 0.3 s and 37 MiB.
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
-    loader, settings = KubeConfigLoader(document, "only"), Configuration()
-    await loader.load_and_set(settings)
-    renew_at = expires - _EXPIRY_MARGIN_S
-    namespace = context.get("namespace", "default")
-    return _access(settings, name, namespace, max(renew_at, time.time() + 1), user)
+    document = {
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": {"server": ""}}],
+        "users": [{"name": "only", "user": user}],
+    }
+    await KubeConfigLoader(document, "only").load_and_set(settings := Configuration())
+    return str(settings.api_key.get("BearerToken", "")).removeprefix("Bearer ")
 
 
 def _from_pod() -> Access:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import load_incluster_config
-
-    load_incluster_config(settings := Configuration())
-    namespace = _POD_NAMESPACE.read_text().strip()
-    return _access(settings, None, namespace, time.time() + _POD_TOKEN_REREAD_S, {})
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = {"server": server, "certificate-authority": _POD_ACCOUNT / "ca.crt"}
+    user, namespace = {"tokenFile": _POD_ACCOUNT / "token"}, _POD_ACCOUNT / "namespace"
+    renew_at = time.time() + _POD_TOKEN_REREAD_S
+    return _access(cluster, user, None, namespace.read_text().strip(), renew_at)
 
 
 def _access(
-    settings: Any, context: str | None, namespace: str, renew_at: float, user: Object
+    cluster: Object, user: Object, context: str | None, namespace: str, renew_at: float
 ) -> Access:
-    authority, cert = settings.ssl_ca_cert, settings.cert_file
-    content = b"".join(Path(path).read_bytes() for path in (authority, cert) if path)
+    server = cluster["server"].rstrip("/")
+    authority = _content(cluster, "certificate-authority")
+    cert, key = _content(user, "client-certificate"), _content(user, "client-key")
     return Access(
-        server=settings.host,
+        server=server,
         context=context,
         namespace=namespace,
-        headers=_headers(settings.api_key.get("BearerToken", "").strip(), user),
-        tls=_tls(authority, cert, settings.key_file, settings.verify_ssl, content),
-        tls_server_name=settings.tls_server_name,
-        proxy=proxy_for(settings.host, settings.proxy),
+        headers=_headers(_authorization(user), user),
+        tls=_tls(authority, cert, key, verify=not cluster.get("insecure-skip-tls-verify")),
+        tls_server_name=cluster.get("tls-server-name"),
+        proxy=proxy_for(server, cluster.get("proxy-url")),
         renew_at=renew_at,
     )
 
 
+def _content(entry: Object, field: str) -> bytes:
+    """A field names a file, unless its twin holds the content."""
+    if data := entry.get(f"{field}-data"):
+        return b64decode(data)
+    return Path(entry[field]).read_bytes() if field in entry else b""
+
+
+def _authorization(user: Object) -> str:
+    if token := user.get("token") or _content(user, "tokenFile").decode():
+        return f"Bearer {str(token).strip()}"
+    if "username" in user and "password" in user:
+        return "Basic " + b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+    return ""
+
+
 def _headers(authorization: str, user: Object) -> tuple[tuple[str, str], ...]:
-    """The library ignores `as`, and would leave us with more rights than kubectl has."""
+    """Without `as`, we would have more rights than kubectl has."""
     headers = (
         ("Authorization", authorization),
         ("Impersonate-User", user.get("as")),
@@ -174,14 +196,15 @@ def _headers(authorization: str, user: Object) -> tuple[tuple[str, str], ...]:
 
 
 @lru_cache(maxsize=4)
-def _tls(
-    authority: str | None, cert: str | None, key: str | None, verify: bool, _content: bytes
-) -> ssl.SSLContext:
+def _tls(authority: bytes, cert: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
     """Cached until a certificate changes, because a new context drops pooled connections."""
-    tls = ssl.create_default_context(cafile=authority)
+    tls = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") or None)
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' authorities fail it.
     if cert:
-        tls.load_cert_chain(cert, key)
+        # The ssl module reads a key only from a file. This one is private, and gone at once.
+        with TemporaryDirectory() as folder:
+            (chain := Path(folder, "client.pem")).write_bytes(cert + b"\n" + key)
+            tls.load_cert_chain(chain)
     if not verify:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
