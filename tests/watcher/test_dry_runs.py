@@ -76,3 +76,20 @@ async def test_slow_answers_hold_up_the_watch_only_briefly_and_still_arrive():
     assert (now_s(), watch.obstacles) == (2, [None] * 20)
     await asyncio.sleep(120)
     assert watch.obstacles[20:] == [REFUSAL.message] * 20
+
+
+@simulated
+async def test_only_a_size_outside_those_accepted_needs_a_dry_run():
+    watch = Watch()
+
+    async def see(cpu):
+        await watch.see(f"cpu-{cpu}", resources={"requests": {"cpu": str(cpu)}})
+
+    for cpu in (2, 8, 3, 5, 7):
+        await see(cpu)
+    assert (watch.asked, watch.obstacles) == (2, [None] * 5)
+    watch.answer = REFUSAL
+    await see(9)
+    assert watch.obstacles[-1] == REFUSAL.message
+    await asyncio.sleep(120)
+    assert watch.obstacles.count(REFUSAL.message) == 6

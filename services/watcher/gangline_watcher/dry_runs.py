@@ -19,9 +19,10 @@ from gangline_kube.cluster import ClusterError, Object, Unreachable
 from gangline_kube.objects import UNREADABLE
 from gangline_schemas.gangs import InadmissibleReason
 from gangline_schemas.inputs import GangSeen
+from gangline_watcher.accepted_sizes import AcceptedSizes, Size, size_of
 from gangline_watcher.feed import Feed, Relay
 from gangline_watcher.workloads import is_managed
-from gangline_workloads.dry_run import Refusal, likeness, trial_pod
+from gangline_workloads.dry_run import Refusal, trial_pod
 from gangline_workloads.kinds import Kind
 from gangline_workloads.kinds.suspendable import Suspendable
 
@@ -42,6 +43,7 @@ _WAIT_SHARE = 0.1
 @dataclass(slots=True)
 class _Trial:
     pod: Object
+    size: Size
     gangs: set[str] = field(default_factory=set)
     refusal: Refusal | None = None
     fresh_until_s: float = -inf
@@ -56,11 +58,12 @@ class DryRuns(Relay):
     def __init__(self, ask: Ask, feed: Feed, kind: Kind) -> None:
         self._ask, self._feed, self._kind = ask, feed, kind
         self._now_s = asyncio.get_running_loop().time
-        self._trials: dict[int, _Trial] = {}
+        self._trials: dict[Size, _Trial] = {}
         # For each suspended workload, the trial of each pod set and its last record.
         self._pod_sets: dict[str, dict[str, _Trial]] = {}
         self._records: dict[str, GangSeen] = {}
         self._outdated: set[str] = set()
+        self._accepted = AcceptedSizes()
         self._may_wait_s, self._waited_at_s = _MAX_WAIT_S, self._now_s()
 
     def begin_listing(self) -> None:
@@ -69,8 +72,8 @@ class DryRuns(Relay):
 
     async def changed(self, obj: Object, deleted: bool) -> None:
         uid = obj["metadata"]["uid"]
-        pods = {} if deleted else self._trial_pods(obj)
-        trials = {n: self._trials.setdefault(key, _Trial(pod)) for n, (key, pod) in pods.items()}
+        made = {} if deleted else self._new_trials(obj)
+        trials = {name: self._trials.setdefault(each.size, each) for name, each in made.items()}
         joined = [trial for trial in trials.values() if uid not in trial.gangs]
         self._forget(uid)
         if trials:
@@ -78,7 +81,7 @@ class DryRuns(Relay):
         for trial in trials.values():
             trial.gangs.add(uid)
         for trial in joined:
-            if trial.fresh_until_s <= self._now_s():
+            if trial.fresh_until_s <= self._now_s() and not self._is_covered(trial):
                 await self._wait_for(trial)
 
     def amend(self, seen: GangSeen) -> GangSeen:
@@ -98,7 +101,7 @@ class DryRuns(Relay):
         """Keep the answers up to date, until cancelled."""
         while True:
             await asyncio.sleep(_ROUND_S)
-            now_s = self._now_s()
+            self._accepted.expire(now_s := self._now_s())
             self._trials = {
                 key: trial
                 for key, trial in self._trials.items()
@@ -106,23 +109,30 @@ class DryRuns(Relay):
             }
             due = (each for each in self._trials.values() if each.gangs and each.due_s <= now_s)
             for trial in nsmallest(_MAX_ASKED_A_ROUND, due, key=lambda each: each.due_s):
-                await self._try(trial)
+                if not self._is_covered(trial):
+                    await self._try(trial)
             while self._outdated:
                 if seen := self._records.get(self._outdated.pop()):
                     await self._feed.send(self.amend(seen))
 
-    def _trial_pods(self, obj: Object) -> dict[str, tuple[int, Object]]:
+    def _new_trials(self, obj: Object) -> dict[str, _Trial]:
         kind = self._kind
         with suppress(*UNREADABLE):
             if isinstance(kind, Suspendable) and kind.is_suspended(obj) and is_managed(obj):
                 pods = {name: trial_pod(obj, each) for name, each in kind.templates(obj).items()}
-                return {name: (likeness(pod), pod) for name, pod in pods.items()}
+                return {name: _Trial(pod, size_of(pod)) for name, pod in pods.items()}
         return {}
 
     def _forget(self, uid: str) -> None:
         self._records.pop(uid, None)
         for trial in self._pod_sets.pop(uid, {}).values():
             trial.gangs.discard(uid)
+
+    def _is_covered(self, trial: _Trial) -> bool:
+        now_s = self._now_s()
+        if covered := trial.refusal is None and self._accepted.covers(trial.size, now_s):
+            trial.due_s = now_s + _ACCEPTED_AGAIN_S
+        return covered
 
     async def _wait_for(self, trial: _Trial) -> None:
         began_s = self._now_s()
@@ -151,5 +161,9 @@ class DryRuns(Relay):
             self._outdated |= trial.gangs
         accepted, now_s = answered and refusal is None, self._now_s()
         trial.refusal = refusal
+        if accepted:
+            self._accepted.accept(trial.size, now_s, _ACCEPTED_FRESH_S)
+        else:
+            self._accepted.refuse(trial.size)
         trial.fresh_until_s = now_s + (_ACCEPTED_FRESH_S if accepted else _REFUSED_FRESH_S)
         trial.due_s = now_s + (_ACCEPTED_AGAIN_S if accepted else _REFUSED_AGAIN_S)
