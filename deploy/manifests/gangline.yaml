@@ -1117,10 +1117,10 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
-      == ''gangline''))'
-    name: not-by-gangline
+  - expression: (!(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline')))
+    name: applies
   matchConstraints:
     matchPolicy: Equivalent
     namespaceSelector:
@@ -1180,25 +1180,23 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
-      == ''gangline''))'
-    name: not-by-gangline
-  - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
-      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+  - expression: (!(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))) && (!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.?controller.orValue(false) && (owner.apiVersion.split('/')[0] + '/' +
+      owner.kind in ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split('/')[0]
+      + '/' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob",
+      "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-      || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
-      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
-      == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
-      + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
-    name: has-no-exempt-owner
+      || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue() && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
+      || oldObject.metadata.?labels[?'sparkoperator.k8s.io/app-name'].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'gangline.io/admission') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/admission') || oldObject.metadata.?annotations[?'gangline.io/stamp'].orValue('').startsWith(oldObject.metadata.uid
+      + '/') || oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))))))
+    name: applies
   matchConstraints:
     matchPolicy: Equivalent
     namespaceSelector:
@@ -1459,25 +1457,23 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: '!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''')
-      == ''gangline''))'
-    name: not-by-gangline
-  - expression: '!oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
-      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
-      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
-      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
-      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+  - expression: (!(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))) && (!oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.?controller.orValue(false) && (owner.apiVersion.split('/')[0] + '/' +
+      owner.kind in ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split('/')[0]
+      + '/' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet", "ray.io/RayJob",
+      "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+      "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-      || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
-      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
-      == ''gangline.io/admission'') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''kueue.x-k8s.io/admission'') || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
-      + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))'
-    name: has-no-exempt-owner
+      || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue() && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
+      || oldObject.metadata.?labels[?'sparkoperator.k8s.io/app-name'].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'gangline.io/admission') || oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/admission') || oldObject.metadata.?annotations[?'gangline.io/stamp'].orValue('').startsWith(oldObject.metadata.uid
+      + '/') || oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))))))
+    name: applies
   matchConstraints:
     matchPolicy: Equivalent
     namespaceSelector:
@@ -1731,9 +1727,80 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConditions:
-  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-      && true)'
-    name: has-no-controller
+  - expression: (!(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline'))) && (!object.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.?controller.orValue(false) && true)) && (!(!(((request.kind.kind in ["Deployment",
+      "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind in
+      ['ReplicaSet', 'ReplicationController']) && (object.metadata.?labels.orValue({}).filter(key,
+      key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+      "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout",
+      "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
+      "gangline.io/flavor-order", "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+      + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
+      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
+      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
+      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
+      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+      > 0)) || !(!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && !((object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')))) || !(!(request.kind.kind in ['ReplicaSet', 'ReplicationController']
+      && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '')
+      && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue())))
+      || !(!(((object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
+      ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind
+      in ['ReplicaSet', 'ReplicationController'])) || (request.kind.kind == 'DaemonSet'
+      && (object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')))) || !(!(request.operation == 'CREATE' && (((request.kind.kind in ["Job",
+      "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
+      "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
+      "Pod"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && !object.?metadata.?annotations[?'gangline.io/user'].hasValue() &&
+      !object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue())
+      || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
+      in ["Job"])) && (object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && !object.?metadata.?annotations[?'gangline.io/user'].hasValue() &&
+      !object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue())
+      || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?'gangline.io/user'].hasValue()
+      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue())))))
+      || !(!(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('absent')
+      == '')) || !(!(!(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') && ((object.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''))
+      || (object.?spec.?template.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) || (object.?spec.?jobTemplate.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && !(object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && !(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''))))) || !(!((request.operation == 'CREATE' || !(request.kind.kind in ["Pod"]))
+      && (object.?metadata.?labels.orValue({}).filter(key, key != 'kueue.x-k8s.io/queue-name'
+      && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
+      && object.?metadata.?labels.orValue({})[key] != object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
+      + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != 'kueue.x-k8s.io/queue-name'
+      && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
+      && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
+      + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
+      'kueue.x-k8s.io/queue-name' && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
+      && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
+      + object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({}).filter(key,
+      key != 'kueue.x-k8s.io/queue-name' && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
+      && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key]
+      != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))).size()
+      > 0)))
+    name: applies
   matchConstraints:
     matchPolicy: Equivalent
     namespaceSelector: {}

@@ -66,16 +66,19 @@ def guard_manifests(users: Sequence[str] = ()) -> list[Object]:
         objects.append(manifest(GUARDS, guard_name(scope), spec))
         if scope.standard:
             objects.append(binding(GUARD_BINDINGS, guard_name(scope)))
-    return objects + _warning_manifests()
+    return objects + _warning_manifests(others)
 
 
-def _warning_manifests() -> list[Object]:
+def _warning_manifests(others: dict[str, str]) -> list[Object]:
+    validations = warnings.validations()
+    # The API server converts the object again for each stage that it reaches, so most stop here.
+    is_due = {"has-a-warning": " || ".join(f"!({each['expression']})" for each in validations)}
     everywhere = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
     spec = {
         "failurePolicy": "Ignore",
         "matchConstraints": everywhere | {"resourceRules": warnings.RULES},
-        "matchConditions": named(warnings.CONDITIONS),
-        "validations": warnings.validations(),
+        "matchConditions": _in_turn(others | warnings.CONDITIONS | is_due),
+        "validations": validations,
     }
     warn = {"policyName": WARNINGS, "validationActions": ["Warn"]}
     return [manifest(GUARDS, WARNINGS, spec), manifest(GUARD_BINDINGS, WARNINGS, warn)]
@@ -150,6 +153,11 @@ def named(conditions: dict[str, str]) -> list[Object]:
     return [{"name": name, "expression": expression} for name, expression in conditions.items()]
 
 
+def _in_turn(conditions: dict[str, str]) -> list[Object]:
+    """As one, since the API server evaluates every condition even after one that is false."""
+    return named({"applies": " && ".join(f"({each})" for each in conditions.values())})
+
+
 def trusted_users(annotated: Object) -> list[str]:
     return list(json.loads(annotated["metadata"].get("annotations", {}).get(USERS, "[]")))
 
@@ -165,5 +173,5 @@ def _policy_spec(
             "objectSelector": label_selector(labels),
             "resourceRules": rules(kinds, operations),
         },
-        "matchConditions": named(when),
+        "matchConditions": _in_turn(when),
     }

@@ -96,9 +96,9 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && (!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
@@ -120,9 +120,9 @@
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
-        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
-    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
+        == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''')
+        || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
@@ -197,7 +197,7 @@
         == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
         && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
         > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
-        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))))))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
@@ -462,9 +462,9 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && (!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
@@ -486,14 +486,13 @@
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
-        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
-    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
-        != oldObject.metadata.?annotations[?''gangline.io/stamp''] || object.metadata.?annotations[?''gangline.io/grant'']
-        != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
-        != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
-        != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
+        == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
+        || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
+        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
+        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
         ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
@@ -563,7 +562,7 @@
         == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
         && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
         > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
-        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))))))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
@@ -822,9 +821,9 @@
         resources: [pods]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: has-no-exempt-owner, expression: '!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && (!(request.operation == ''CREATE'' ? object.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
         ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
@@ -846,14 +845,13 @@
         && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
-        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
-    - {name: joins-or-needs-mending, expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
-        != oldObject.metadata.?annotations[?''gangline.io/stamp''] || object.metadata.?annotations[?''gangline.io/grant'']
-        != oldObject.metadata.?annotations[?''gangline.io/grant''] || object.metadata.?annotations[?''gangline.io/undo'']
-        != oldObject.metadata.?annotations[?''gangline.io/undo''] || object.metadata.?annotations[?''gangline.io/user'']
-        != oldObject.metadata.?annotations[?''gangline.io/user'']) || ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-        : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+        + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
+        == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp''] != oldObject.metadata.?annotations[?''gangline.io/stamp'']
+        || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
+        || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
+        || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
+        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
         : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
         ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
         gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
@@ -923,7 +921,7 @@
         == ''CREATE'' || oldObject.?spec.?replicatedJobs.orValue([]).exists(was, was.name == job.name
         && was.?template.?spec.hasValue() && (was.template.spec.?podFailurePolicy.?rules.orValue([]).size()
         > 0 && was.template.spec.?podFailurePolicy.?rules.orValue([])[0] == {''action'': dyn(''Ignore''),
-        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])}))))))))'}
+        ''onPodConditions'': dyn([{''type'': ''DisruptionTarget'', ''status'': ''True''}])})))))))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '((!object.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'',
@@ -1123,17 +1121,16 @@
         resources: [statefulsets]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: template-lacks-a-label, expression: '(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-        && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
-        || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']) || (!(request.operation
-        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
-        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
-        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (!(request.operation
+        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(((!object.?spec.?template.?metadata.?labels.hasValue()) ? [JSONPatch{op:
@@ -1206,14 +1203,12 @@
         resources: [jobs]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
-        "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
-        "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
-        "system:serviceaccount:kube-system:job-controller"])'}
-    - {name: template-lacks-its-user, expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation
-        == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && (!(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+        "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"]))
+        && (((request.kind.kind in ["CronJob"]) ? ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
         ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1234,7 +1229,7 @@
         != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
         != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
-        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'}
+        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user'']))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '((request.kind.kind in ["CronJob"]) ? ((((request.operation == ''CREATE''
@@ -1340,12 +1335,11 @@
         resources: [statefulsets]
         scope: Namespaced
     matchConditions:
-    - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
-        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
-        "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
-        "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
-        "system:serviceaccount:kube-system:job-controller"])'}
+    - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
+        && (!(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+        "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"]))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(((request.kind.kind in ["CronJob"])) ? (((!object.?spec.?jobTemplate.?metadata.hasValue())
@@ -1382,11 +1376,9 @@
         resources: [pods/status]
         scope: Namespaced
     matchConditions:
-    - {name: ended-by-a-disruption, expression: 'object.?status.?phase.orValue('''') == ''Failed'' &&
-        object.status.?conditions.orValue([]).exists(each, each.type == ''DisruptionTarget'' && each.status
-        == ''True'')'}
-    - {name: would-be-counted, expression: '''batch.kubernetes.io/job-tracking'' in object.metadata.?finalizers.orValue([])
-        && (object.spec.restartPolicy == ''OnFailure'' || object.metadata.?annotations[?''gangline.io/ignore-disruptions''].hasValue())'}
+    - {name: applies, expression: '(object.?status.?phase.orValue('''') == ''Failed'' && object.status.?conditions.orValue([]).exists(each,
+        each.type == ''DisruptionTarget'' && each.status == ''True'')) && (''batch.kubernetes.io/job-tracking''
+        in object.metadata.?finalizers.orValue([]) && (object.spec.restartPolicy == ''OnFailure'' || object.metadata.?annotations[?''gangline.io/ignore-disruptions''].hasValue()))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '[JSONPatch{op: ''add'', path: ''/metadata/finalizers'', value: object.metadata.finalizers.filter(name,
