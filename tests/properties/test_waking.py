@@ -49,7 +49,7 @@ def ask_everyone(monkeypatch):
         self._pending.wake(self._pending.by_name)
 
     monkeypatch.setattr(pending, "bucket_key", lambda gang, preempts: gang.uid)
-    monkeypatch.setattr(Bounds, "lack", lambda self, gang: None)
+    monkeypatch.setattr(Bounds, "lack", lambda self, gang, demands: None)
     monkeypatch.setattr(cycle.Cycle, "_wake_after", wake_all)
 
 

@@ -6,6 +6,7 @@ to fit must raise these bounds, or be listed in `_is_bounded`.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import inf
 
 from gangline_ledger.charges import FlavorResource
@@ -16,6 +17,7 @@ from gangline_scheduler.capacity.fitting import Option, slice_of
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.queues.waking import Lack, Measure, QuotaFor, RoomFor, Sleep
+from gangline_schemas.facts import Demand
 from gangline_schemas.policy import Flavor, ResourceGroup
 
 
@@ -39,15 +41,15 @@ class Bounds:
             level = self._levels[lack.measure] = self._measure(lack.measure)
         return level >= lack.amount
 
-    def lack(self, gang: Gang) -> Sleep | None:
+    def lack(self, gang: Gang, demands: Sequence[Demand]) -> Sleep | None:
         """What one of a gang's pod sets lacks on each flavor, if that much can be shown."""
         self._capacity.work += 20
-        for index, demand in enumerate(gang.request.demands) if self._is_bounded(gang) else ():
+        for index, demand in enumerate(demands) if self._is_bounded(gang) else ():
             groups = [
                 g for g in self._policy.groups if not demand.charged.keys().isdisjoint(g.resources)
             ]
             for group in groups:
-                lacks = list(self._by_flavor(gang, index, group, alone=len(groups) == 1))
+                lacks = list(self._by_flavor(gang, index, demand, group, alone=len(groups) == 1))
                 if None not in lacks:
                     return tuple(filter(None, lacks))
         return None
@@ -58,9 +60,9 @@ class Bounds:
         return not (gang.request.spec.revision or pooled or gang.growth)
 
     def _by_flavor(
-        self, gang: Gang, index: int, group: ResourceGroup, *, alone: bool
+        self, gang: Gang, index: int, demand: Demand, group: ResourceGroup, *, alone: bool
     ) -> Iterator[Lack | None]:
-        demand, pod_set = gang.request.demands[index], gang.request.spec.pod_sets[index]
+        pod_set = gang.request.spec.pod_sets[index]
         names, spans = flavor_order(gang, group)
         pods = demand.count if demand.min_count is None else demand.min_count
         pods = min(pods, 1) if spans else pods
@@ -78,7 +80,7 @@ class Bounds:
             if lack is None and alone and capacity.fixed_flavor([name]):
                 option = Option(dict.fromkeys(amounts, name))
                 piece = slice_of(pod_set.name, pods, option, amounts, capacity.policies)
-                need = capacity.need_of(gang, piece)
+                need = replace(capacity.need_of(gang, piece), real=demand.real)
                 lack = Lack(RoomFor(capacity.nodes.coarse_key(need), priority, need), pods)
                 lack = None if self._is_met(lack) else lack
             yield lack
@@ -100,13 +102,14 @@ class Bounds:
             return free
         others = [other for other in queue.root.queues() if other is not queue]
         theirs = sum(u.get(pair, 0) for q in others for u in _held(q, policy.reclaim, priority))
-        return max(free, min(free + theirs, self._entitlement(pair, others) + own))
+        return max(free, min(free + theirs, self._entitlement(pair) + own))
 
-    def _entitlement(self, pair: FlavorResource, others: Sequence[Queue]) -> float:
+    def _entitlement(self, pair: FlavorResource) -> float:
         """The most that it may ask for, if it is to have victims in other queues."""
         queue = self._queue
-        fair = self._capacity.policies.settings.fair_strategies
-        if fair or self._policy.preempt_to_borrow:
+        if self._capacity.policies.settings.fair_strategies:
+            return _unused(queue, pair) + _fair_excess(queue, pair)
+        if self._policy.preempt_to_borrow:
             return inf
         most, kept = -inf, 0
         for node in queue.path():
@@ -126,6 +129,17 @@ class Bounds:
 
 def _unused(node: QuotaNode, pair: FlavorResource) -> int:
     return node.total.get(pair, 0) - node.used.get(pair, 0)
+
+
+def _fair_excess(queue: Queue, pair: FlavorResource) -> float:
+    """How much it may borrow before its share passes every other. Nested cohorts have no bound."""
+    root = queue.root
+    if queue.parent is not root or not all(child.policy.weight for child in root.children):
+        return inf
+    highest = max((child.share() for child in root.children if child is not queue), default=0)
+    lendable = sum(root.potential(each) for each in root.total if each[1] == pair[1])
+    # The half covers rounding, and amounts are whole.
+    return highest * queue.policy.weight * lendable / 1000 * (1 + 1e-9) + 0.5
 
 
 def _held(queue: Queue, policy: str, priority: int) -> list[dict[FlavorResource, int]]:

@@ -29,6 +29,8 @@ class Cycle:
         """Returns whether it finished. If not, the next step goes on from here."""
         # 1. Start the preemptors whose victims have gone.
         self._decisions.honour_reservations()
+        if self._decisions.count:
+            self._most_work = self._step.work + _WORK_AFTER_A_START
         if self._state.pause():
             self._pending.awake.clear()
         while self._pending.awake:

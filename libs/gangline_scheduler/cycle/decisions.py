@@ -35,6 +35,8 @@ class Decisions:
     def honour_reservations(self) -> None:
         """Start each gang whose victims have gone, and drop what no longer fits at all."""
         state = self._state
+        if state.honoured == (changes := state.pending.changes):
+            return
         for gang, grant in sorted(state.reservations(), key=lambda each: each[0].queue_key):
             if not gang.asks or self._step.full:
                 continue
@@ -46,6 +48,7 @@ class Decisions:
                 self.admit(gang, grant)
             else:
                 self._set_aside(gang, grant)
+        state.honoured = -1 if self._step.full else changes
 
     def still_viable(self, gang: Gang, queue: Queue, assignment: Assignment) -> bool:
         """Whether earlier heads of this round have left what it was assigned."""
@@ -78,8 +81,10 @@ class Decisions:
         beside_them = not own or fitter.accepts(grant.slices)
         for victim in own:
             planning.remove(victim)
+        if not beside_them:
+            return False
         with planning.lifted():
-            return beside_them and fitter.accepts(grant.slices)
+            return fitter.accepts(grant.slices)
 
     def admit(self, gang: Gang, grant: Grant, shortfalls: Sequence[Shortfall] = ()) -> None:
         if gang.growth:

@@ -6,8 +6,10 @@ from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.wording import describe_deactivation
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
+from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.backfill import Bookings
 from gangline_scheduler.cycle.blocking import BlockAdmission, naming
+from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.snapshot import Snapshot
@@ -26,6 +28,7 @@ class Explainer:
         self._bookings = Bookings(snapshot, state.pending)
         self._blocking = BlockAdmission(state, snapshot)
         self._answers: dict[Hashable, Reason] = {}
+        self._bounds: dict[Queue, Bounds] = {}
 
     def journal_the_rest(self, step: StepBuffer, most_work: int) -> bool:
         """Journal a reason for the gangs that no round asked. Returns whether it finished."""
@@ -63,7 +66,13 @@ class Explainer:
             return self._why_reserved(gang, gang.reservation)
         queue = state.capacity.trees.queues[gang.cluster_queue or ""]
         check = self._bookings.prepare(gang, queue)
-        assigner = FlavorAssigner(self._snapshot, gang, queue, backfill_check=check, words=words)
+        # Where a bound shows that no victims would do, seeking them could only add to the words.
+        if queue not in self._bounds:
+            self._bounds[queue] = Bounds(state.capacity, state.pending, queue)
+        preempt = words or self._bounds[queue].lack(gang, gang.request.demands) is None
+        assigner = FlavorAssigner(
+            self._snapshot, gang, queue, preempt=preempt, backfill_check=check, words=words
+        )
         assignment = assigner.assign()
         if assignment.mode is not Mode.NEVER and (ahead := strictly_ahead(state, gang)):
             return behind(ahead, assignment)

@@ -112,10 +112,10 @@ class Scan:
 
     def _ask(self, alike: EquivalenceClass, gang: Gang) -> Head | None:
         bucket = alike.bucket
-        # A bucket that has been refused before is likely to be again.
-        if bucket.wait and self._refuses_all(bucket) and not self._waiting.is_exempt(alike):
+        # A bucket whose stand-in was refused last time is likely to be refused again.
+        if bucket.probed and self._refuses_all(bucket) and not self._waiting.is_exempt(alike):
             return None
-        if (sleep := self._bounds.lack(gang)) is not None:
+        if (sleep := self._bounds.lack(gang, gang.request.demands)) is not None:
             self._refuse(alike, gang, _wait_of(sleep), sleep)
         elif not (assignment := self._assign(gang)).viable:
             reason = assignment.reason()
@@ -124,7 +124,7 @@ class Scan:
             self.sleep(gang, held)
             return None
         else:
-            alike.sleep = bucket.wait = None
+            alike.sleep, bucket.probed = None, False
             return Head(gang, self._queue, assignment, True)
         self._refuses_all(bucket)
         return None
@@ -137,12 +137,13 @@ class Scan:
         if len(bucket.classes) < 2 or bucket in self._open:
             return False
         gang = self._state.ledger.gangs[bucket.heads[0].uid]
-        if (sleep := self._bounds.lack(resized(gang, bucket.least))) is not None:
+        if (sleep := self._bounds.lack(gang, bucket.least)) is not None:
             self._refuse(bucket, gang, _wait_of(sleep), sleep)
+            bucket.probed = False
             return True
         for demands in self._stand_ins(bucket):
             if reason := self._refusal(gang, demands, bucket):
-                spare = demands is bucket.least
+                spare, bucket.probed = demands is bucket.least, True
                 self._refuse(bucket, gang, reason.type, self._until(reason, spare=spare))
                 if reason.until_ms is not None:
                     bucket.longer_than_ms = reason.until_ms - self._snapshot.now_ms

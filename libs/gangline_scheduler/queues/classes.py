@@ -81,7 +81,7 @@ class Sleeper:
 class Bucket(Sleeper):
     """Equivalence classes of one queue that differ only in cpu, memory and time limit."""
 
-    __slots__ = ("classes", "heads", "least", "longer_than_ms", "most")
+    __slots__ = ("classes", "heads", "least", "longer_than_ms", "most", "probed")
 
     def __init__(self, key: Hashable, demands: tuple[Demand, ...]) -> None:
         super().__init__(key)
@@ -92,6 +92,8 @@ class Bucket(Sleeper):
         self.least = self.most = demands
         # Under backfill, its sleep holds only for the classes whose time limit is longer.
         self.longer_than_ms: int | None = None
+        # Whether its latest refusal took an assignment for a gang that stood in for it.
+        self.probed = False
 
     def widen(self, demands: tuple[Demand, ...]) -> None:
         least, most = _bound(min, self.least, demands), _bound(max, self.most, demands)

@@ -126,6 +126,11 @@ class PendingQueues:
     def __contains__(self, uid: str) -> bool:
         return uid in self._gangs
 
+    @property
+    def changes(self) -> int:
+        """It grows with every input, and with every fact about a gang but its reason."""
+        return self._counts["anything", ""]
+
     def follow(self, trees: CohortTrees) -> None:
         """After a change of policy, no refusal stands."""
         self._trees, regrouped = trees, set[str]()
@@ -141,6 +146,7 @@ class PendingQueues:
             waiting.remove(key)
             waiting.add(gang)
         self._listeners.clear()
+        self.announce("anything")
         self.wake(self.by_name)
 
     def add(self, gang: Gang) -> None:

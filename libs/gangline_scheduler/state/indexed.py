@@ -32,6 +32,8 @@ class SchedulerState:
         self.capacity = Capacity(stored.ledger)
         self.pending = PendingQueues(self.capacity.trees)
         self._reserved: set[str] = set()
+        # What `pending.changes` was when reservations were last looked at.
+        self.honoured = -1
         # Gangs that are going, and whose capacity may be promised to others meanwhile.
         self._making_room: set[str] = set()
         self._shrinking: set[str] = set()
