@@ -85,7 +85,9 @@ class Leader:
     async def feed(self, inputs: Iterable[AnyInput]) -> None:
         await self.log.append(Topic.JOBS, [record.encode() for record in inputs])
         end = (await self.log.bounds(Topic.JOBS)).end
-        while self.admission.fence.positions[Topic.JOBS] < end or self.admission.accepted.in_flight:
+        while (
+            self.admission.fence.positions[Topic.JOBS] < end or self.admission.committed.in_flight
+        ):
             await asyncio.sleep(0.005)
 
 
@@ -95,7 +97,7 @@ async def _leading(folder: Path, *, evictor: bool = False) -> AsyncIterator[Lead
         leader = Leader(log)
         services = [leader.admission, *([Evictor(log, SystemClock())] if evictor else [])]
         tasks = [group.create_task(service.run()) for service in services]
-        while not leader.admission.accepted:
+        while not leader.admission.committed:
             await asyncio.sleep(0.005)
         yield leader
         for task in tasks:

@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from random import Random
 from statistics import median
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from gangline_kube.client import ApiCluster, connect
@@ -17,15 +19,24 @@ from gangline_ledger.wording import timestamp
 from gangline_stack.control_plane import ControlPlane
 from tests.support.gangs import job
 
+GANGS, PACED = 2000, 60
 CONNECTIONS = 8
 QUEUES = 10
 _PACE_S = 0.1
 
 
 class Load:
-    def __init__(self, cluster: ApiCluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: ApiCluster, *, suspended: bool) -> None:
+        """With no hold installed, the Jobs must be created `suspended`."""
+        self._cluster, self._suspended, self._rng = cluster, suspended, Random(0)
         self._starts: asyncio.Queue[tuple[str, float]] = asyncio.Queue()
+
+    def job(self, name: str, queue: str) -> Object:
+        """Two pods, with a GPU each and with cpu and memory that no other Job asks for."""
+        cpu, memory = self._rng.randrange(2000, 8000), self._rng.randrange(16_000, 64_000)
+        body = job(name, queue, 2, gpus=1, cpu=f"{cpu}m", memory=f"{memory}Mi")
+        body["spec"] |= {"suspend": True} if self._suspended else {}
+        return body
 
     async def watch(self, listed: asyncio.Event) -> None:
         started = set()
@@ -56,7 +67,7 @@ class Load:
         created = {}
         for number in range(count):
             pause = asyncio.create_task(asyncio.sleep(_PACE_S))
-            await self.submit([job(name := f"paced-{number}", f"q{number % QUEUES}", 2, gpus=1)])
+            await self.submit([self.job(name := f"paced-{number}", f"q{number % QUEUES}")])
             created[name] = time.perf_counter()
             await pause
         starts = [await self.next_start() for _ in created]
@@ -64,7 +75,7 @@ class Load:
 
     async def burst_rate(self, count: int) -> float:
         """Gangs a second, from the first create until the last start."""
-        jobs = [job(f"burst-{n}", f"q{n % QUEUES}", 2, gpus=1) for n in range(count)]
+        jobs = [self.job(f"burst-{n}", f"q{n % QUEUES}") for n in range(count)]
         began = time.perf_counter()
         await self.submit(jobs)
         return count / (max([(await self.next_start())[1] for _ in jobs]) - began)
@@ -82,9 +93,9 @@ class Load:
 
 
 @asynccontextmanager
-async def load_on(plane: ControlPlane) -> AsyncIterator[Load]:
+async def load_on(plane: ControlPlane, *, suspended: bool = False) -> AsyncIterator[Load]:
     async with connect(str(plane.kubeconfig)) as cluster:
-        load, listed = Load(cluster), asyncio.Event()
+        load, listed = Load(cluster, suspended=suspended), asyncio.Event()
         watching = asyncio.create_task(load.watch(listed))
         await listed.wait()
         try:
@@ -94,16 +105,24 @@ async def load_on(plane: ControlPlane) -> AsyncIterator[Load]:
 
 
 def writes(plane: ControlPlane) -> Counter[str]:
-    """By resource, as the API server itself has counted them. Its own Leases are left out."""
+    """By resource, as the API server has counted them. Its own Leases are left out.
+
+    A dry run stores nothing, and counts under `dry runs`.
+    """
     lines = plane.run_kubectl("get", "--raw", "/metrics").splitlines()
     text = "\n".join(line for line in lines if line.startswith("apiserver_request_total{"))
     counts: Counter[str] = Counter()
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
             if sample.labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE"):
-                counts[sample.labels["resource"]] += int(sample.value)
+                labels = sample.labels
+                counts["dry runs" if labels["dry_run"] else labels["resource"]] += int(sample.value)
     del counts["leases"]
     return counts
+
+
+def cpu_s(processes: Iterable[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def _complete() -> Object:

@@ -1,0 +1,108 @@
+"""A full cluster with a backlog, in which gangs and nodes all differ. Only the scheduler runs."""
+
+import gc
+import time
+from itertools import count
+from random import Random
+
+from gangline_ledger.gang import Phase
+from gangline_scheduler import Input
+from gangline_schemas import facts as f
+from gangline_schemas import policy as p
+from gangline_schemas.inputs import AnyInput
+from tests.support import differing as build
+from tests.support.differing import GI, GPU, PRIORITIES, Driver
+
+QUEUES = 10
+_PREEMPTS = {"preempt_within": "LowerPriority", "reclaim": "Any"}
+POLICIES = {
+    "plain quota": {},
+    "preemption": _PREEMPTS,
+    "fair sharing": _PREEMPTS,
+    "backfill": {"strategy": "Backfill"},
+}
+# As many records as a leader takes from the log for one step.
+_BATCH = 500
+_NODES_AT_ONCE = 20
+
+
+class Backlog(Driver):
+    """One cohort of ten queues, whose GPU quota is exactly the nodes'."""
+
+    def __init__(self, policy: str, capacity: str, nodes: int, waiting: int) -> None:
+        super().__init__()
+        self._rng, self._numbers, self._waiting, self._nodes = Random(0), count(), waiting, nodes
+        # The processor time of each step since it was last cleared.
+        self.steps_s: list[float] = []
+        gc.disable()  # Only while building, where collecting would be most of the time.
+        self.feed(_policy(policy, capacity, nodes))
+        # Lower priorities would all be preempted at once, so those that run are of the highest.
+        for first in range(0, nodes, _NODES_AT_ONCE):
+            some = [build.node(n) for n in range(first, first + _NODES_AT_ONCE)]
+            sizes = [([1, 1, 2], [1, 1, 2, 4], PRIORITIES - 1)] * (3 * len(some))
+            self.feed([*some, *(self._new_gang(*size) for size in sizes)])
+        self.top_up()
+        gc.enable()
+        gc.freeze()
+
+    def step(self, inputs: list[Input]) -> list[f.Fact]:
+        began = time.process_time()
+        facts = super().step(inputs)
+        self.steps_s.append(time.process_time() - began)
+        return facts
+
+    def top_up(self) -> None:
+        while (missing := self._waiting - len(self.in_phase(Phase.WAITING))) > 0:
+            self.feed([self._new_gang() for _ in range(min(missing, _BATCH))])
+
+    def arrival_s(self) -> float:
+        return self._cost_s(self._new_gang())
+
+    def finish_s(self) -> float:
+        """With the starts and preemptions that follow from it."""
+        return self._cost_s(self.finished(self._rng.choice(self.in_phase())))
+
+    def unrelated_pod_s(self) -> float:
+        pod = build.stranger(next(self._numbers), f"n{self._rng.randrange(self._nodes)}")
+        return self._cost_s(pod) + self._cost_s(build.gone(pod))
+
+    def fitting_gang_s(self) -> float:
+        """Until a gang that needs no GPU is admitted, when every step also brings churn."""
+        last = self._new_gang([1], [0], 0)
+        records, running, facts = [last], self.in_phase(), []
+        self._rng.shuffle(running)
+        self.steps_s.clear()
+        while not any(isinstance(x, f.GangAdmitted) and x.gang == last.uid for x in facts):
+            pod = build.stranger(next(self._numbers), f"n{self._rng.randrange(self._nodes)}")
+            records += [pod, build.gone(pod), self.finished(running.pop())]
+            facts += self.step(self.inputs(records))
+            records = []
+        spent_s = sum(self.steps_s)
+        self.feed([*self.effects(facts), build.gone(last)])
+        return spent_s
+
+    def _cost_s(self, record: AnyInput) -> float:
+        self.now_ms += 1000
+        self.steps_s.clear()
+        self.feed([record])
+        return sum(self.steps_s)
+
+    def _new_gang(self, pods=(1, 2, 4, 8), gpus=(1, 2, 4, 8), priority=None) -> AnyInput:
+        rng, number = self._rng, next(self._numbers)
+        return build.gang(
+            number,
+            f"q{number % QUEUES}",
+            (build.pod_set(rng, rng.choice(pods), rng.choice(gpus)),),
+            rng.randrange(PRIORITIES) if priority is None else priority,
+            active_deadline_ms=rng.randrange(600, 8 * 3600) * 1000,
+        )
+
+
+def _policy(name: str, capacity: str, nodes: int) -> list[AnyInput]:
+    amounts = {GPU: 8, "cpu": 96_000, "memory": 1024 * GI}
+    quotas = {resource: p.Quota(nominal=n * nodes // QUEUES) for resource, n in amounts.items()}
+    fields = {"cohort": "all", "groups": (build.group(gpu=quotas),), "namespaces": ()}
+    queues = [p.ClusterQueue(name=f"q{n}", **fields, **POLICIES[name]) for n in range(QUEUES)]
+    fair = build.FAIR if name == "fair sharing" else ()
+    settings = p.Settings(readiness=p.Readiness(enabled=False), fair_strategies=fair)
+    return build.policy(settings, p.Flavor(name="gpu", capacity=capacity), queues=queues)
