@@ -34,6 +34,7 @@ class Backlog(Driver):
         self._rng, self._numbers, self._waiting, self._nodes = Random(0), count(), waiting, nodes
         # The processor time of each step since it was last cleared.
         self.steps_s: list[float] = []
+        self.fed: list[list[Input]] = []
         gc.disable()  # Only while building, where collecting would be most of the time.
         self.feed(_policy(policy, capacity, nodes))
         # Lower priorities would all be preempted at once, so those that run are of the highest.
@@ -46,6 +47,7 @@ class Backlog(Driver):
         gc.freeze()
 
     def step(self, inputs: list[Input]) -> list[f.Fact]:
+        self.fed.append(inputs)
         began = time.process_time()
         facts = super().step(inputs)
         self.steps_s.append(time.process_time() - began)

@@ -57,7 +57,7 @@ class Sampler:
 
     def _ask(self, world: World) -> None:
         now_ms, began_s = world.clock.now_ms(), time.process_time()
-        found = estimate_starts(world.admission.state.dump(), now_ms, self._run_times)
+        found = estimate_starts(world.admission.state.copy(), now_ms, self._run_times)
         self.slowest_s = max(self.slowest_s, time.process_time() - began_s)
         self._asked += ((now_ms, uid, estimate.start_ms) for uid, estimate in found.items())
 

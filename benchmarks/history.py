@@ -68,7 +68,7 @@ def _measured(work: Callable[..., Coroutine], *arguments: object) -> tuple[float
     return time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def _url(folder: Path) -> str:
+def url_in(folder: Path) -> str:
     folder.mkdir(exist_ok=True)
     return f"sqlite:///{folder / 'log.db'}"
 
@@ -92,8 +92,8 @@ class Leader:
 
 
 @asynccontextmanager
-async def _leading(folder: Path, *, evictor: bool = False) -> AsyncIterator[Leader]:
-    async with open_log(_url(folder), create=True) as log, asyncio.TaskGroup() as group:
+async def leading(folder: Path, *, evictor: bool = False) -> AsyncIterator[Leader]:
+    async with open_log(url_in(folder), create=True) as log, asyncio.TaskGroup() as group:
         leader = Leader(log)
         services = [leader.admission, *([Evictor(log, SystemClock())] if evictor else [])]
         tasks = [group.create_task(service.run()) for service in services]
@@ -106,7 +106,7 @@ async def _leading(folder: Path, *, evictor: bool = False) -> AsyncIterator[Lead
 
 async def _finish_gangs(folder: Path, first: int, last: int) -> None:
     records.skip_versions(first * 10)
-    async with _leading(folder) as leader:
+    async with leading(folder) as leader:
         await leader.feed(records.policy(1, 8 * _AT_ONCE))
         for start in range(first, last, _AT_ONCE):
             gangs = [records.waiting(number, 0) for number in range(start, start + _AT_ONCE)]
@@ -117,7 +117,7 @@ async def _finish_gangs(folder: Path, first: int, last: int) -> None:
 
 
 async def _queue_gangs(folder: Path) -> None:
-    async with _leading(folder, evictor=True) as leader:
+    async with leading(folder, evictor=True) as leader:
         await leader.feed(records.policy(QUEUES, 64))
         for start in range(0, WAITING + QUEUES, _AT_ONCE):
             numbers = range(start, start + _AT_ONCE)
@@ -127,13 +127,13 @@ async def _queue_gangs(folder: Path) -> None:
 
 
 async def _restart(folder: Path) -> None:
-    async with _leading(folder):
+    async with leading(folder):
         pass
 
 
 async def _replay(folder: Path) -> None:
     async with (
-        open_log(_url(folder)) as log,
+        open_log(url_in(folder)) as log,
         replay.replica(log, await snapshots.earliest(log)) as copy,
     ):
         await copy.catch_up()

@@ -113,6 +113,9 @@ class Gang:
     # Set once the pods that outlived it are to be deleted.
     cleanup: bool | None = None
 
+    def __deepcopy__(self, memo: object) -> "Gang":
+        return self
+
     @property
     def queue_key(self) -> QueueKey:
         queued_ms = self.growth.queued_ms if self.growth else self.queued_ms

@@ -10,6 +10,7 @@ from gangline_ledger.usage.second_lives import LAST_CORE, SecondLives
 from gangline_log import snapshots
 from gangline_log.journal import Cursor
 from gangline_log.log import Log
+from gangline_log.reading import offset_before
 from gangline_log.snapshots import Snapshot
 from gangline_log.tables import last_stored, stored
 from gangline_schemas.audit import AuditEvent
@@ -19,6 +20,8 @@ from gangline_schemas.totals import USAGE_KEPT_MS, Progress, UsageRow
 
 _ROWS_PER_APPEND = 500
 _STEPS_PER_TURN = 20
+# A row's spans end by the API server's clock, and its step is dated by ours.
+_SKEW_MS = 600_000
 
 
 async def snapshot_up_to(log: Log, step: int, step_ms: int) -> Snapshot:
@@ -37,11 +40,17 @@ async def audit_trail(log: Log, *, follow: bool = False) -> AsyncGenerator[Audit
                 yield event
 
 
-async def usage_rows(log: Log, now_ms: int) -> AsyncGenerator[UsageRow, None]:
-    """The saved rows, then the journal's, then the running attempts' up to now."""
-    base = await snapshots.earliest(log)
-    async for row in saved_rows(log, base.fence.number):
-        yield row
+async def usage_rows(log: Log, now_ms: int, since_ms: int = 0) -> AsyncGenerator[UsageRow, None]:
+    """The saved rows, then the journal's, then the running attempts' up to now.
+
+    It may leave out those that ended before `since_ms`.
+    """
+    base, from_ms = await snapshots.earliest(log), since_ms - _SKEW_MS
+    if from_ms > base.fence.time_ms and not await _may_have_second_lives(log, base):
+        base = await snapshots.before(log, from_ms)
+    if from_ms <= base.fence.time_ms:
+        async for row in saved_rows(log, base.fence.number, from_ms):
+            yield row
     tally, lives = Tally.load(base), await _second_lives(log, base)
     cursor = Cursor(log, base.fence)
     async for step in cursor.steps():
@@ -72,12 +81,16 @@ def _billed(tally: Tally, lives: SecondLives, step: Step) -> list[UsageRow]:
 async def _second_lives(log: Log, base: Snapshot) -> SecondLives:
     """Ready for the steps after a snapshot."""
     lives = SecondLives()
-    async with aclosing(Cursor(log, base.fence).steps()) as steps:
-        first = await anext(steps, None)
-    if first and first.core <= LAST_CORE:
+    if await _may_have_second_lives(log, base):
         async for row in saved_rows(log, base.fence.number):
             lives.saved(row)
     return lives
+
+
+async def _may_have_second_lives(log: Log, base: Snapshot) -> bool:
+    async with aclosing(Cursor(log, base.fence).steps()) as steps:
+        first = await anext(steps, None)
+    return first is not None and first.core <= LAST_CORE
 
 
 async def second_life_rows(log: Log) -> list[UsageRow]:
@@ -94,13 +107,19 @@ async def second_life_rows(log: Log) -> list[UsageRow]:
     return found
 
 
-async def saved_rows(log: Log, last_step: int) -> AsyncGenerator[UsageRow, None]:
+async def saved_rows(log: Log, last_step: int, from_ms: int = 0) -> AsyncGenerator[UsageRow, None]:
     """Each once: every writer goes on from the last row it saw, so a repeat is never the newest."""
-    newest = 0, 0
-    async for _, row in stored(log, Topic.ATTEMPTS, UsageRow):
+    newest, start = (0, 0), 0
+    if from_ms > 0:
+        start = await offset_before(log, Topic.ATTEMPTS, from_ms, _time_of)
+    async for _, row in stored(log, Topic.ATTEMPTS, UsageRow, start):
         if (row.step, row.index) > newest and row.step <= last_step:
             newest = row.step, row.index
             yield row
+
+
+def _time_of(row: bytes) -> int:
+    return UsageRow.model_validate_json(row).time_ms
 
 
 async def save_rows(log: Log, last_step: int) -> None:

@@ -16,6 +16,8 @@ from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import ENTRY, Claim, Step
 from gangline_schemas.topics import Topic
 
+_CLAIM = b'"Claim"'
+
 
 class DamagedJournal(GanglineError):
     """Going on would mean deciding from a wrong state, so the reader must stop."""
@@ -89,6 +91,20 @@ class Cursor:
         async for entry in self.entries(follow=follow):
             if isinstance(entry, Step):
                 yield entry
+
+    async def steps_holding(self, text: bytes) -> AsyncGenerator[Step, None]:
+        """The accepted steps up to today's end that hold these bytes. No other is decoded."""
+        async for batch in await self._to_end():
+            for record in batch:
+                if text not in record.value and _CLAIM not in record.value:
+                    continue
+                entry = decode_entry(record)
+                if isinstance(entry, Step) and entry.number > self.fence.number:
+                    # A leader leaves no gap, so the steps between are among those passed over.
+                    skipped = self.fence.evolve(number=entry.number - 1)
+                    self.fence = skipped if skipped.accepts(entry) else self.fence
+                if self.take(record, entry) and isinstance(entry, Step):
+                    yield entry
 
     async def _to_end(self) -> AsyncIterator[list[Record]]:
         end = (await self._log.bounds(Topic.JOURNAL)).end

@@ -1,10 +1,13 @@
 """Reading a stretch of one topic."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
-from gangline_log.limits import gap
+from gangline_log.limits import BATCH_RECORDS, gap
 from gangline_log.log import Log, Record
 from gangline_schemas.topics import Topic
+
+_LONGEST_WINDOW = 64 * BATCH_RECORDS
+_NOT_WORTH_A_SEARCH = 8
 
 
 async def last_record(log: Log, topic: Topic) -> Record | None:
@@ -33,3 +36,29 @@ async def read_range(
                 batch = [record for record in batch if record.offset < end]
             if batch:
                 yield batch
+
+
+async def backwards(log: Log, topic: Topic, holding: bytes) -> AsyncGenerator[Record, None]:
+    """The records that hold these bytes, newest first. The others are never decoded."""
+    (first, end), window = await log.bounds(topic), BATCH_RECORDS
+    while end > first:
+        start = max(first, end - window)
+        batches = read_range(log, topic, start, end)
+        found = [each async for batch in batches for each in batch if holding in each.value]
+        for record in reversed(found):
+            yield record
+        end, window = start, min(2 * window, _LONGEST_WINDOW)
+
+
+async def offset_before(log: Log, topic: Topic, at_ms: int, time_of: Callable[[bytes], int]) -> int:
+    """By bisection, an offset a little before the first record that is later than a time."""
+    early, late = await log.bounds(topic)
+    while late - early > _NOT_WORTH_A_SEARCH:
+        middle = (early + late) // 2
+        [[record]] = [batch async for batch in read_range(log, topic, middle, middle + 1)]
+        try:
+            is_later = time_of(record.value) > at_ms
+        except ValueError:
+            is_later = True  # Beginning too early costs only time.
+        early, late = (early, middle) if is_later else (middle, late)
+    return early

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from gangline_ledger.fence import Fence
 from gangline_log.journal import DamagedJournal
 from gangline_log.log import Bounds, Log, LogGap, Record
-from gangline_log.reading import read_range
+from gangline_log.reading import offset_before, read_range
 from gangline_schemas.journal import Chunk
 from gangline_schemas.topics import Topic
 
@@ -96,6 +96,12 @@ async def before(log: Log, at_ms: int) -> Snapshot:
 
 
 async def _before(log: Log, bounds: Bounds, at_ms: int) -> Snapshot:
+    start = await offset_before(log, Topic.SNAPSHOTS, at_ms, _time_of) if at_ms > 0 else 0
+    window = 0
+    while start - window > bounds.first:
+        if near := await _last_up_to(log, start - window, at_ms):
+            return near
+        window = 4 * window or 4
     whole = (await log.bounds(Topic.JOURNAL)).first == 0
     best = Snapshot(Fence()) if whole else None
     async with aclosing(_usable(log, bounds.first)) as found:
@@ -104,6 +110,20 @@ async def _before(log: Log, bounds: Bounds, at_ms: int) -> Snapshot:
                 break
             best = snapshot
     return best or await _empty(log)
+
+
+async def _last_up_to(log: Log, start: int, at_ms: int) -> Snapshot | None:
+    best = None
+    async with aclosing(_usable(log, start)) as found:
+        async for snapshot in found:
+            if snapshot.fence.time_ms > at_ms:
+                break
+            best = snapshot
+    return best
+
+
+def _time_of(chunk: bytes) -> int:
+    return Chunk.model_validate_json(chunk).time_ms
 
 
 async def earliest(log: Log) -> Snapshot:

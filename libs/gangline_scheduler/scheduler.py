@@ -58,6 +58,11 @@ class Scheduler:
         """The time of its latest step."""
         return self._step.now_ms
 
+    @property
+    def work(self) -> int:
+        """Its counted work so far, of which a unit takes about a microsecond."""
+        return self._state.capacity.all_work
+
     def notice_room(self) -> bool:
         """Reconsider the gangs that wait for room on nodes. Returns whether any is awake."""
         self._state.pending.announce("room")

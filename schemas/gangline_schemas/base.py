@@ -32,6 +32,9 @@ class Model(BaseModel):
         """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
     def shared(self) -> Self:
         """One object for all that are equal. A model is large, and many gangs are alike."""
         return cast(Self, _SHARED.setdefault((type(self), blake2b(self.encode()).digest()), self))

@@ -2,6 +2,7 @@ from random import Random
 
 import pytest
 
+from gangline_ledger.wording import timestamp
 from gangline_scheduler import RunTimes, estimate_starts, estimate_submission
 from gangline_schemas.gangs import Ref
 from gangline_sim.loop import START_MS
@@ -23,7 +24,7 @@ from tests.support.scenario_async import simulated
 
 async def estimates(world, run_times=None, **options):
     state = await state_of(world)
-    found = estimate_starts(state.dump(), world.clock.now_ms(), run_times, **options)
+    found = estimate_starts(state.copy(), world.clock.now_ms(), run_times, **options)
     return {state.ledger.gangs[uid].ref.name: estimate for uid, estimate in found.items()}
 
 
@@ -79,7 +80,9 @@ async def test_a_forecast_that_is_cut_short_has_reached_the_nearest_gangs():
         await submit(world, *basics(), *queue(), *(job(f"j{n}", 8, 60, 60) for n in range(9)))
         found = await estimates(world, max_steps=6)
         assert found["j1"].start_ms == START_MS + MINUTE
-        assert found["j8"][:3] == (None, None, "it is further back than the forecast reaches")
+        assert found["j8"][:2] == (None, None)
+        assert "further back than the forecast reaches: " in found["j8"].words
+        assert f"2 starts, up to {timestamp(START_MS + 2 * MINUTE)}" in found["j8"].words
 
 
 @simulated
@@ -90,11 +93,11 @@ async def test_a_manifest_is_told_its_position_its_start_and_whom_it_would_preem
         state, ref = await state_of(world), Ref(kind="Job", namespace="default", name="new")
         spec = state.cache.gangs[world.job("waits")["metadata"]["uid"]].spec
 
-        position, estimate = estimate_submission(state.dump(), START_MS, None, ref, spec)
+        position, estimate = estimate_submission(state.copy(), START_MS, None, ref, spec)
         assert (position, estimate.start_ms, estimate.preempts) == (2, START_MS + 11 * MINUTE, ())
 
         urgent = spec.model_copy(update={"priority_class": "p1"})
-        position, estimate = estimate_submission(state.dump(), START_MS, None, ref, urgent)
+        position, estimate = estimate_submission(state.copy(), START_MS, None, ref, urgent)
         assert (position, estimate.start_ms, estimate.basis) == (1, START_MS, "free")
         assert [victim.name for victim in estimate.preempts] == ["low"]
 

@@ -30,6 +30,10 @@ class Capacity:
         for gang in ledger.gangs.values():
             self.plan(gang.uid, gang, gang.slices)
 
+    @property
+    def all_work(self) -> int:
+        return self.work + self.nodes.work
+
     def rebuild(self) -> None:
         """Follow a change in policy."""
         self.trees = CohortTrees(self.policies)

@@ -1,6 +1,6 @@
 """When waiting gangs would start if nothing more arrived, and starts and stops took no time."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
 from math import inf
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import LIVE, Gang, Phase
+from gangline_ledger.wording import counted, timestamp
 from gangline_scheduler.forecast.profiles import AttemptProfile, Lag
 from gangline_scheduler.forecast.run_times import RunTimes
 from gangline_scheduler.forecast.simulation import ForwardSimulation
@@ -19,6 +20,8 @@ from gangline_schemas.reasons import Wait
 
 # A gang takes about two steps, so this reaches the next thousand starts.
 MAX_STEPS = 2000
+# It ends sooner where starts are costly, after about a quarter of a second of counted work.
+_MAX_WORK = 150_000
 
 Basis = Literal["free", "limits", "history"]
 _BASES: dict[Basis, str] = {
@@ -47,25 +50,23 @@ class Estimate(NamedTuple):
 
 
 def estimate_starts(
-    dump: Iterable[bytes],
+    state: StoredState,
     now_ms: int,
     run_times: RunTimes | None = None,
     *,
     only: Collection[str] | None = None,
     max_steps: int = MAX_STEPS,
 ) -> dict[str, Estimate]:
-    """By uid, for every waiting gang of a dumped state. Naming `only` some ends the work sooner."""
-    state = StoredState(list(dump))
+    """By uid, for every waiting gang, or sooner for `only` some. Give it a copy of the state."""
     waiting = (uid for uid, gang in state.ledger.gangs.items() if gang.phase is Phase.WAITING)
     wanted = {uid for uid in waiting if only is None or uid in only}
     return _Forecast(state, now_ms, run_times).run(wanted, max_steps) if wanted else {}
 
 
 def estimate_submission(
-    dump: Iterable[bytes], now_ms: int, run_times: RunTimes | None, ref: Ref, spec: GangSpec
+    state: StoredState, now_ms: int, run_times: RunTimes | None, ref: Ref, spec: GangSpec
 ) -> tuple[int | None, Estimate]:
     """Its position in its queue (1 is first), if it would join one, and its estimate."""
-    state = StoredState(list(dump))
     others, forecast = list(state.ledger.gangs.values()), _Forecast(state, now_ms, run_times)
     status = GangStatus(suspended=True, needed={each.name: each.count for each in spec.pod_sets})
     forecast.simulation.show(
@@ -106,6 +107,7 @@ class _Forecast:
             if gang.phase in (Phase.STARTING, Phase.RECOVERING)
         }
         self._held_up: set[str] = set()
+        self._starts, self._reached_ms = 0, now_ms
         self.queued: dict[str, Gang] = {}
         self.simulation = ForwardSimulation(self._copy, now_ms, self._profile_of)
         self.simulation.after(now_ms, Lag(), self._become_ready)
@@ -114,7 +116,8 @@ class _Forecast:
         if self._unlisted:
             return dict.fromkeys(wanted, Estimate(None, None, "the cluster is still being listed"))
         found: dict[str, Estimate] = {}
-        steps = self.simulation.steps()
+        steps, scheduler = self.simulation.steps(), self.simulation.scheduler
+        work_before = scheduler.work
         for facts in islice(steps, max_steps):
             for fact in facts:
                 self._follow(fact)
@@ -122,6 +125,9 @@ class _Forecast:
                     found.setdefault(fact.gang, self._estimate(fact))
             if len(found) == len(wanted):
                 return found
+            if scheduler.work - work_before > _MAX_WORK:
+                break
+        self._reached_ms = self.simulation.now_ms
         cut_short = next(steps, None) is not None
         return found | {uid: self._none(uid, cut_short) for uid in sorted(wanted - found.keys())}
 
@@ -153,6 +159,7 @@ class _Forecast:
             self._held_up.clear()
 
     def _follow(self, fact: f.Fact) -> None:
+        self._starts += isinstance(fact, f.GangAdmitted)
         match fact:
             case f.GangQueued() if fact.gang in self._copy.ledger.gangs:
                 self.queued[fact.gang] = self._copy.ledger.gangs[fact.gang]
@@ -180,7 +187,8 @@ class _Forecast:
         if not gang or gang.inactive or (gang.reason and gang.reason.type not in _PASSING_WAITS):
             return Estimate(None, None, _NEEDS_A_CHANGE)
         if cut_short:
-            return Estimate(None, None, _TOO_FAR)
+            reach = f"{counted(self._starts, 'start')}, up to {timestamp(self._reached_ms)}"
+            return Estimate(None, None, f"{_TOO_FAR}: {reach}")
         return Estimate(None, None, _NO_END if self._any_left_running else _NEEDS_A_CHANGE)
 
     @cached_property

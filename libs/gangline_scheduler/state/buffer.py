@@ -17,7 +17,7 @@ class StepBuffer:
         self.state, self.now_ms = state, now_ms
         self.facts: list[f.Fact] = []
         self._bytes = 0
-        self._work_before = state.capacity.work + state.capacity.nodes.work
+        self._work_before = state.capacity.all_work
 
     @property
     def full(self) -> bool:
@@ -26,7 +26,7 @@ class StepBuffer:
     @property
     def work(self) -> int:
         """The counted work of this step. No cache may bear on it, since reports fill those too."""
-        return self.state.capacity.work + self.state.capacity.nodes.work - self._work_before
+        return self.state.capacity.all_work - self._work_before
 
     def record(self, fact: f.Fact) -> None:
         self.facts.append(fact)

@@ -19,6 +19,7 @@ from gangline_schemas.policy import OtherController
 from gangline_schemas.reasons import Reason, Stop, Wait
 
 _MAKES_ROOM = (Stop.PREEMPTED, Stop.REPLACED)
+_LACKS = (Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD)
 _UNREADY = LIVE - {Phase.RUNNING}
 
 
@@ -45,6 +46,10 @@ class SchedulerState:
             self.capacity.nodes.set_pod(pod)
         for gang in self.ledger.gangs.values():
             self._classify(gang.uid, gang)
+        # Those whose journalled reason stands until a scan finds another, so that a new scheduler
+        # need not assign every waiting gang.
+        gangs = self.ledger.gangs.values()
+        self._explained = {g.uid for g in gangs if g.reason and g.reason.type in _LACKS}
 
     def pause(self) -> Reason | None:
         """Why nothing at all is admitted."""
@@ -78,6 +83,7 @@ class SchedulerState:
             return
         new = self.ledger.gangs.get(fact.gang)
         self.pending.announce("anything")
+        self._explained.discard(fact.gang)
         self.capacity.update(old, new)
         self.pending.discard(fact.gang)
         self._classify(fact.gang, new)
@@ -119,6 +125,9 @@ class SchedulerState:
             if gang.uid in self.pending:
                 return
             self.pending.add(gang)
+            if gang.uid in self._explained:
+                self._explained.remove(gang.uid)
+                return
         else:
             self.pending.discard(gang.uid)
         if gang.asks:

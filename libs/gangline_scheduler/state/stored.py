@@ -1,6 +1,7 @@
 """All that the scheduler decides from: the ledger, and the cache of the cluster."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -70,4 +71,5 @@ class StoredState:
         return chain(self.ledger.dump(), self.cache.dump())
 
     def copy(self) -> "StoredState":
-        return StoredState(list(self.dump()))
+        """Records and gangs never change, so the copy shares them."""
+        return deepcopy(self)

@@ -1,7 +1,7 @@
 """Start estimates for the rows of an answer.
 
-A forecast can take seconds. So what it needs is captured during the question's turn, and it runs
-afterwards in a thread, while other questions are answered.
+A forecast is most of an answer's cost. So the state is copied during the question's turn, and it
+runs afterwards in a thread, while other questions are answered.
 """
 
 import asyncio
@@ -20,9 +20,8 @@ A = TypeVar("A")
 
 # Enough that a short forecast passes a long one, and few since each holds a copy of the state.
 _FORECASTERS = ThreadPoolExecutor(3, "forecast")
-# The last day's runs will do if they are this many. Else it takes a week's, which are then few.
-_WINDOWS_MS = (86_400_000, 7 * 86_400_000)
-_ENOUGH_RUNS = 100
+# How far back it looks for past runs, each with how many are enough to look no further.
+_WINDOWS_MS = {600_000: 500, 3_600_000: 500, 86_400_000: 100, 7 * 86_400_000: 0}
 # While the log stands still, only the passing of time changes an estimate.
 _FRESH_MS = 10_000
 
@@ -39,13 +38,13 @@ async def with_estimates(
     if not 0 <= now_ms - known.made_ms < _FRESH_MS + known.cost_ms:
         known = state_at.estimates = Estimates(now_ms)
     if wanted := {row.uid for row in rows if row.reason and row.uid not in known.forecasts}:
-        dump, past = state_at.state.dump(), await run_times(source, state_at)
+        copy, past = state_at.state.copy(), await run_times(source, state_at)
         began_ms = source.clock.now_ms()
 
         def add_cost(_: object) -> None:
             known.cost_ms += source.clock.now_ms() - began_ms
 
-        forecast = aside(partial(estimate_starts, dump, now_ms, past, only=wanted))
+        forecast = aside(partial(estimate_starts, copy, now_ms, past, only=wanted))
         forecast.add_done_callback(add_cost)
         known.forecasts |= dict.fromkeys(wanted, forecast)
 
@@ -66,11 +65,11 @@ async def run_times(source: Source, state_at: StateAt) -> RunTimes:
     past = RunTimes()
     if all(time_limit_ms(gang, state_at.policies) is not None for gang in state_at.gangs.values()):
         return past
-    for window_ms in _WINDOWS_MS:
+    for window_ms, enough in _WINDOWS_MS.items():
         since_ms = state_at.now_ms - window_ms
         every = (await source.gang_history(since_ms)).runs
         runs = [run for run in every if since_ms < run.ended_ms <= state_at.now_ms]
-        if len(runs) >= _ENOUGH_RUNS:
+        if len(runs) >= enough:
             break
     for run in runs:
         past.add(run.cluster_queue, run.lasted_ms)

@@ -2,17 +2,16 @@
 
 from collections.abc import Awaitable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
 
 from gangline_api import answers as a
-from gangline_api.naming import no_such_gang, pick, pod_in
 from gangline_api.queries.allowances import budget_rows
 from gangline_api.queries.estimates import with_estimates
-from gangline_api.queries.gang_history import GangHistory, Life
+from gangline_api.queries.finding import find_life
+from gangline_api.queries.gang_history import Life
 from gangline_api.queries.policy_history import policy_history, policy_in
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import StateAt
-from gangline_api.questions import AboutGang, AskHistory, AskWhy
+from gangline_api.questions import AskHistory, AskWhy
 from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import Gang
@@ -21,14 +20,11 @@ from gangline_ledger.pod_set_names import readable_fact
 from gangline_ledger.usage.spending import scopes_of
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
-from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import PodSeen, Timer
 from gangline_schemas.reasons import Reason
 
 Facts = list[tuple[int, f.AnyGangFact]]
 
-# A gang's creation is by the API server's clock, and the journal is by ours.
-_SKEW_MS = 600_000
 _WHEN_DUE = {
     Timer.READY: "it is evicted unless all its pods are ready",
     Timer.UNSCHEDULED: "it is evicted unless all its pods have nodes",
@@ -47,14 +43,9 @@ _WHEN_DUE = {
 _OPENINGS = (Timer.MIN_RUNTIME, Timer.REPLACE, Timer.ROLLOUT)
 
 
-class _Member(NamedTuple):
-    uid: str
-    ref: Ref
-
-
 async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     state_at = await source.state_at(ask.at)
-    past, life = await _find(source, state_at, ask)
+    past, life = await find_life(source, state_at, ask)
     facts = await past.facts(life, state_at.now_ms)
     attempts = a.latest(_attempts(facts), ask.limit)
     if (gang := state_at.gangs.get(life.uid)) is None:
@@ -88,7 +79,7 @@ async def history(source: Source, ask: AskHistory) -> a.History:
     if policy := policy_in(ask):
         return await policy_history(source, ask, policy)
     state_at = await source.state_at(ask.at)
-    past, life = await _find(source, state_at, ask)
+    past, life = await find_life(source, state_at, ask, with_earlier=True)
     events = list(_events(await past.facts(life, state_at.now_ms)))
     earlier = takewhile(lambda other: other is not life, past.lives.values())
     return a.History(
@@ -107,32 +98,6 @@ def _events(facts: Facts) -> Iterator[a.Event]:
             request = fact.request
         message = describe(readable_fact(fact, request) if request else fact)
         yield a.Event(at_ms=at_ms, type=fact.type, attempt=fact.attempt, message=message)
-
-
-async def _find(source: Source, state_at: StateAt, ask: AboutGang[Any]) -> tuple[GangHistory, Life]:
-    """A gang of the ledger spares us the history from before it was made."""
-    present = sorted(state_at.gangs.values(), key=lambda gang: gang.position)
-    name = _gang_of_pod(state_at, ask) or ask.gang
-    gang = pick(name, ask.namespace, ask.home, present)
-    if gang and (ask.namespace or ask.home in (None, gang.ref.namespace) or gang.uid == name):
-        past = await source.gang_history(min(gang.created_ms - _SKEW_MS, state_at.now_ms))
-        return past, past.lives[gang.uid]
-    past = await source.gang_history()
-    if life := pick(ask.gang, ask.namespace, ask.home, past.lives_at(state_at.now_ms)):
-        return past, life
-    raise no_such_gang(ask.gang, ask.namespace, past.lives_at(state_at.now_ms))
-
-
-def _gang_of_pod(state_at: StateAt, ask: AboutGang[Any]) -> str | None:
-    """The uid of the gang that a started pod is part of, if the question names one."""
-    members = (
-        _Member(uid, Ref(kind="Pod", namespace=pod.namespace, name=pod.name))
-        for uid, pods in state_at.state.cache.members.items()
-        if uid in state_at.gangs and state_at.gangs[uid].ref.kind != "Pod"
-        for pod in pods.values()
-    )
-    member = pick(ask.gang, ask.namespace, ask.home, members) if pod_in(ask.gang) else None
-    return member.uid if member else None
 
 
 def _ended(life: Life, facts: Facts) -> a.GangRow:

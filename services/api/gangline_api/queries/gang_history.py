@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import orjson
+
 from gangline_ledger.charges import flavors_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.ledger import Ledger
@@ -79,21 +81,30 @@ class Life:
 
 
 class GangHistory:
-    """The life of every gang since some snapshot."""
+    """The life of every gang since some snapshot or, far sooner, of those with one name or uid."""
 
-    def __init__(self, log: Log, snapshot: Snapshot) -> None:
-        self.start = snapshot.fence
+    def __init__(self, log: Log, snapshot: Snapshot, name: str | None = None) -> None:
+        self.start, self._name = snapshot.fence, name
         self._log, self._cursor = log, Cursor(log, snapshot.fence)
         self._ledger = Ledger.load(snapshot)
         self._run_times = _DatedRuns()
         self.runs = self._run_times.runs
         # In order of arrival.
         self.lives: dict[str, Life] = {}
-        for gang in sorted(self._ledger.gangs.values(), key=lambda gang: gang.position):
+        self._facts: dict[str, list[tuple[int, f.AnyGangFact]]] = {}
+        gangs = (g for g in self._ledger.gangs.values() if name in (None, g.ref.name, g.uid))
+        for gang in sorted(gangs, key=lambda gang: gang.position):
             self.lives[gang.uid] = Life(gang.uid, gang.ref, complete=False, outcome=gang.outcome)
             self._turn(gang, self.start.time_ms)
 
     async def catch_up(self) -> None:
+        if self._name is not None:
+            async for step in self._cursor.steps_holding(orjson.dumps(self._name)):
+                for fact in step.facts:
+                    if isinstance(fact, f.GangFact) and self._name in (fact.ref.name, fact.gang):
+                        self._take(fact, step.time_ms)
+                        self._facts.setdefault(fact.gang, []).append((step.time_ms, fact))
+            return
         async for step in self._cursor.steps():
             self._run_times.fold(step)
             for fact in step.facts:
@@ -108,6 +119,8 @@ class GangHistory:
 
     async def facts(self, life: Life, until_ms: int) -> list[tuple[int, f.AnyGangFact]]:
         """They are read again from the journal, so that memory need not hold them."""
+        if self._name is not None:
+            return [each for each in self._facts.get(life.uid, ()) if each[0] <= until_ms]
         wanted, found = set(life.offsets), list[tuple[int, f.AnyGangFact]]()
         first, last = min(wanted, default=0), max(wanted, default=-1)
         async for batch in read_range(self._log, Topic.JOURNAL, first, last + 1):

@@ -104,6 +104,14 @@ class Source:
         await known.catch_up()
         return known
 
+    async def history_of(self, name: str, since_ms: int) -> GangHistory:
+        """One that has at least the gangs of this name or uid, as far back as `gang_history`."""
+        known = self._gang_history
+        if known is None or known.start.time_ms > max(since_ms, self.kept_from_ms):
+            known = GangHistory(self.log, await self._snapshot_before(since_ms), name)
+        await known.catch_up()
+        return known
+
     async def _snapshot_before(self, at_ms: int) -> Snapshot:
         latest = await snapshots.latest(self.log)
         return latest if latest.fence.time_ms <= at_ms else await snapshots.before(self.log, at_ms)

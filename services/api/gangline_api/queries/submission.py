@@ -15,10 +15,10 @@ from gangline_schemas.gangs import MAX_PODS, GangSpec, Ref
 async def prospect(source: Source, question: AskProspect) -> Awaitable[Prospect]:
     spec, state_at = _spec(question.spec), await source.state_at()
     ref = Ref(kind="Job", namespace=question.namespace, name="not-yet-submitted")
-    dump, now_ms, past = state_at.state.dump(), state_at.now_ms, await run_times(source, state_at)
+    copy, now_ms, past = state_at.state.copy(), state_at.now_ms, await run_times(source, state_at)
 
     def forecast() -> Prospect:
-        position, found = estimate_submission(dump, now_ms, past, ref, spec)
+        position, found = estimate_submission(copy, now_ms, past, ref, spec)
         estimate = Estimate(start_ms=found.start_ms, basis=found.words)
         return Prospect(at_ms=now_ms, position=position, estimate=estimate, preempts=found.preempts)
 
