@@ -56,10 +56,48 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
+            properties:
+              controllerName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: field is immutable; create a new check
+                  rule: self == oldSelf
+              parameters:
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              retryDelayMinutes:
+                minimum: 0
+                type: integer
+                maximum: 2147483647
+            required:
+            - controllerName
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         type: object
-        description: 'Gangline runs no admission checks: gangs wait in a ClusterQueue that names one.'
+        description: A condition that a gang must meet after it has quota and before it starts.
+        required:
+        - spec
+    additionalPrinterColumns:
+    - name: Controller
+      type: string
+      jsonPath: .spec.controllerName
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
   - name: v1beta2
     served: true
     storage: true
@@ -98,7 +136,45 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
+            properties:
+              controllerName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: field is immutable; create a new check
+                  rule: self == oldSelf
+              parameters:
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              retryDelayMinutes:
+                minimum: 0
+                type: integer
+                maximum: 2147483647
+            required:
+            - controllerName
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         type: object
-        description: 'Gangline runs no admission checks: gangs wait in a ClusterQueue that names one.'
+        description: A condition that a gang must meet after it has quota and before it starts.
+        required:
+        - spec
+    additionalPrinterColumns:
+    - name: Controller
+      type: string
+      jsonPath: .spec.controllerName
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp

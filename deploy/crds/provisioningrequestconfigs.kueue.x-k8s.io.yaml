@@ -56,10 +56,74 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
+            properties:
+              provisioningClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              parameters:
+                maxProperties: 100
+                type: object
+                additionalProperties:
+                  maxLength: 255
+                  type: string
+              managedResources:
+                items:
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+              retryStrategy:
+                properties:
+                  backoffLimitCount:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                  backoffBaseSeconds:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                  backoffMaxSeconds:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                type: object
+              podSetUpdates:
+                properties:
+                  nodeSelector:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        valueFromProvisioningClassDetail:
+                          maxLength: 32768
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      - valueFromProvisioningClassDetail
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - key
+                    x-kubernetes-list-type: map
+                type: object
+              podSetMergePolicy:
+                enum:
+                - IdenticalPodTemplates
+                - IdenticalWorkloadSchedulingRequirements
+                type: string
+            required:
+            - provisioningClassName
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         type: object
-        description: Accepted so that Kueue's manifests apply. It has no effect.
+        description: How a provisioning check asks the cluster's autoscaler for a gang's nodes.
+        required:
+        - spec
   - name: v1beta2
     served: true
     storage: true
@@ -98,7 +162,71 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
+            properties:
+              provisioningClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              parameters:
+                maxProperties: 100
+                type: object
+                additionalProperties:
+                  maxLength: 255
+                  type: string
+              managedResources:
+                items:
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+              retryStrategy:
+                properties:
+                  backoffLimitCount:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                  backoffBaseSeconds:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                  backoffMaxSeconds:
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483647
+                type: object
+              podSetUpdates:
+                properties:
+                  nodeSelector:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        valueFromProvisioningClassDetail:
+                          maxLength: 32768
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      - valueFromProvisioningClassDetail
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - key
+                    x-kubernetes-list-type: map
+                type: object
+              podSetMergePolicy:
+                enum:
+                - IdenticalPodTemplates
+                - IdenticalWorkloadSchedulingRequirements
+                type: string
+            required:
+            - provisioningClassName
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         type: object
-        description: Accepted so that Kueue's manifests apply. It has no effect.
+        description: How a provisioning check asks the cluster's autoscaler for a gang's nodes.
+        required:
+        - spec

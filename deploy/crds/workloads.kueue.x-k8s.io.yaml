@@ -61,6 +61,42 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              admissionChecks:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                    message:
+                      type: string
+                    requeueAfterSeconds:
+                      minimum: 0
+                      type: integer
+                      maximum: 2147483647
+                    retryCount:
+                      minimum: 0
+                      type: integer
+                      maximum: 2147483647
+                    podSetUpdates:
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  required:
+                  - name
+                  - state
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
@@ -126,8 +162,7 @@ spec:
               rule: '!has(self.priorityClassRef) || !has(self.priorityClassName) || self.priorityClassName
                 in ['''', self.priorityClassRef.name]'
         type: object
-        description: A view of one gang. Set spec.active to false to stop it, and to true to queue it
-          again.
+        description: One gang. Set spec.active to false to stop it, and to true to queue it again.
     additionalPrinterColumns:
     - name: Queue
       type: string
@@ -187,6 +222,42 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              admissionChecks:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                    message:
+                      type: string
+                    requeueAfterSeconds:
+                      minimum: 0
+                      type: integer
+                      maximum: 2147483647
+                    retryCount:
+                      minimum: 0
+                      type: integer
+                      maximum: 2147483647
+                    podSetUpdates:
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  required:
+                  - name
+                  - state
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-preserve-unknown-fields: true
           spec:
@@ -252,8 +323,7 @@ spec:
               rule: '!has(self.priorityClassRef) || !has(self.priorityClassName) || self.priorityClassName
                 in ['''', self.priorityClassRef.name]'
         type: object
-        description: A view of one gang. Set spec.active to false to stop it, and to true to queue it
-          again.
+        description: One gang. Set spec.active to false to stop it, and to true to queue it again.
     additionalPrinterColumns:
     - name: Queue
       type: string

@@ -128,14 +128,43 @@ rules:
     verbs: [get, list, watch]
   # To show what it decided.
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
+  # For objectRetentionPolicies.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [delete]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [delete]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, jaxjobs, paddlejobs, mpijobs]
+    verbs: [delete]
+  - apiGroups: [ray.io]
+    resources: [rayjobs, rayclusters, rayservices]
+    verbs: [delete]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [delete]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
+    resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status, admissionchecks/status]
     verbs: [patch]
+  # To ask the autoscaler for a gang's nodes.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
     verbs: [get, list, watch]
@@ -222,7 +251,7 @@ metadata:
     app.kubernetes.io/part-of: gangline
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
@@ -248,7 +277,7 @@ metadata:
     app.kubernetes.io/part-of: gangline
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
     verbs: [get, list, watch]
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
@@ -310,7 +339,7 @@ rules:
     resources: [priorityclasses]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]
+    resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
     verbs: [get, list, watch]
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
@@ -1723,6 +1752,99 @@ metadata:
   labels:
     app.kubernetes.io/name: gangline
     app.kubernetes.io/part-of: gangline
+  name: gangline-guard-workloads
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: (!(request.userInfo.username.startsWith('system:serviceaccount:gangline-system:')
+      || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
+      == 'gangline')))
+    name: applies
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - gangline-system
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - kueue.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - workloads
+      scope: '*'
+  validations:
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/priority-boost'].orValue('0').matches('^[+-]?[0-9]{1,9}$')
+    message: The annotation kueue.x-k8s.io/priority-boost must be a whole number of
+      up to nine digits.
+    reason: Forbidden
+  - expression: request.operation == 'CREATE' || (object.metadata.?annotations[?'gangline.io/stamp']
+      == oldObject.metadata.?annotations[?'gangline.io/stamp'] && object.metadata.?annotations[?'gangline.io/grant']
+      == oldObject.metadata.?annotations[?'gangline.io/grant'] && object.metadata.?annotations[?'gangline.io/pod-sets']
+      == oldObject.metadata.?annotations[?'gangline.io/pod-sets'] && object.metadata.?annotations[?'gangline.io/prebuilt-for']
+      == oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'] && object.metadata.?annotations[?'gangline.io/priority']
+      == oldObject.metadata.?annotations[?'gangline.io/priority'])
+    message: Only Gangline changes the annotations gangline.io/stamp, gangline.io/grant,
+      gangline.io/pod-sets, gangline.io/prebuilt-for, gangline.io/priority.
+    reason: Forbidden
+  - expression: request.operation == 'CREATE' || !(oldObject.metadata.?annotations[?'gangline.io/pod-sets'].hasValue()
+      || oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'].hasValue())
+      || (object.metadata.?labels[?'kueue.x-k8s.io/job-uid'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/job-uid'])
+    message: This Workload follows its job, so a change of the label kueue.x-k8s.io/job-uid
+      would have no effect. It cannot be given to another.
+    reason: Forbidden
+  - expression: request.operation == 'CREATE' || !(oldObject.metadata.?annotations[?'gangline.io/pod-sets'].hasValue()
+      || oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'].hasValue())
+      || (object.?spec.?queueName.orValue('') == oldObject.?spec.?queueName.orValue(''))
+    message: This Workload follows its job, so a change of spec.queueName would have
+      no effect. Change the job's label kueue.x-k8s.io/queue-name.
+    reason: Forbidden
+  - expression: request.operation == 'CREATE' || !(oldObject.metadata.?annotations[?'gangline.io/pod-sets'].hasValue()
+      || oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'].hasValue())
+      || (object.?spec.?maximumExecutionTimeSeconds.orValue(0) == oldObject.?spec.?maximumExecutionTimeSeconds.orValue(0))
+    message: This Workload follows its job, so a change of spec.maximumExecutionTimeSeconds
+      would have no effect. Change the job's label kueue.x-k8s.io/max-exec-time-seconds.
+    reason: Forbidden
+  - expression: request.operation == 'CREATE' || !(oldObject.metadata.?annotations[?'gangline.io/pod-sets'].hasValue()
+      || oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'].hasValue())
+      || (object.?spec.?priorityClassName.orValue(oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue('')))
+      == oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''))
+      && object.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue('')))
+      == oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''))
+      && (object.?spec.?priorityClassRef.?name.orValue(object.?spec.?priorityClassName.orValue(''))
+      != '' || oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''))
+      == ''))
+    message: This Workload follows its job, so a change of the priority class would
+      have no effect. Patch spec.priority, or change the job's label kueue.x-k8s.io/priority-class.
+    reason: Forbidden
+  - expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+      || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue())
+      || (request.options.?fieldManager.orValue('''').startsWith(''kubectl'') ? object.?spec.?podSets.orValue([])
+      == oldObject.?spec.?podSets.orValue([]) : object.?spec.?podSets.orValue([]).map(s,
+      [dyn(s.?name.orValue(''main'')), dyn(s.?count.orValue(1)), dyn(s.?minCount.orValue(0)),
+      dyn(s.?template.?spec.?nodeSelector.orValue({})), dyn(s.?template.?spec.?containers.orValue([]).map(c,
+      c.?image.orValue('''')))]) == oldObject.?spec.?podSets.orValue([]).map(s, [dyn(s.?name.orValue(''main'')),
+      dyn(s.?count.orValue(1)), dyn(s.?minCount.orValue(0)), dyn(s.?template.?spec.?nodeSelector.orValue({})),
+      dyn(s.?template.?spec.?containers.orValue([]).map(c, c.?image.orValue('''')))]))'
+    message: This Workload follows its job, so a change of spec.podSets would have
+      no effect. Edit the job.
+    reason: Forbidden
+---
+# Source: gangline/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
   name: gangline-warnings
 spec:
   failurePolicy: Ignore
@@ -1736,14 +1858,15 @@ spec:
       key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
       "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout",
       "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
-      "gangline.io/flavor-order", "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
       > 0)) || !(!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && !((object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
@@ -1917,30 +2040,30 @@ spec:
       && (object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-      && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
-      || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
       > 0)'
     message: A setting has no effect on this kind itself. Put it in the template's
       metadata.
     messageExpression: '(object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-      && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
-      || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-      && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-      || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
+      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+      "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
       + '' has no effect on a '' + request.kind.kind + '' itself. Put it in spec.''
       + ((request.kind.kind in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''
   - expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -2080,6 +2203,19 @@ metadata:
   name: gangline-guard-labelled
 spec:
   policyName: gangline-guard-labelled
+  validationActions:
+  - Deny
+---
+# Source: gangline/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: gangline
+    app.kubernetes.io/part-of: gangline
+  name: gangline-guard-workloads
+spec:
+  policyName: gangline-guard-workloads
   validationActions:
   - Deny
 ---

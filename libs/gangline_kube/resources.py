@@ -30,4 +30,12 @@ WORKLOAD_PRIORITY_CLASSES = Resource(
 )
 BUDGETS = Resource("gangline.io/v1alpha1", "Budget", "budgets", namespaced=False)
 QUOTA_BOOSTS = Resource("gangline.io/v1alpha1", "QuotaBoost", "quotaboosts", namespaced=False)
+ADMISSION_CHECKS = Resource(KUEUE_VERSION, "AdmissionCheck", "admissionchecks", namespaced=False)
+PROVISIONING_CONFIGS = Resource(
+    KUEUE_VERSION, "ProvisioningRequestConfig", "provisioningrequestconfigs", namespaced=False
+)
+PROVISIONING_REQUESTS = Resource(
+    "autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests"
+)
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 MACHINE_POOLS = Resource("gangline.io/v1alpha1", "MachinePool", "machinepools", namespaced=False)

@@ -7,11 +7,13 @@ one that is late or repeated changes nothing.
 from collections.abc import Iterator
 from hashlib import blake2b
 from math import inf
+from typing import NamedTuple
 
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_ledger.policies import Policies
+from gangline_schemas.checks import Answer
 from gangline_schemas.inputs import Timer
-from gangline_schemas.policy import ClusterQueue, Readiness
+from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Readiness
 
 TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
 # How long a new replica leaves it to its own controller to remove an old one.
@@ -30,6 +32,9 @@ def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
         return standing
     if gang.phase is Phase.WAITING and not gang.inactive:
         standing.update(_while_waiting(gang))
+    elif gang.phase is Phase.RESERVED:
+        if deadline := check_deadline(gang, policies):
+            standing[Timer.CHECK] = deadline.at_ms
     elif gang.phase in LIVE:
         standing.update(_while_live(gang, policies))
     elif gang.outcome in ("Succeeded", "Failed") and not (gang.cleanup or gang.ref.kind in _TIDY):
@@ -50,6 +55,25 @@ def _while_waiting(gang: Gang) -> Iterator[tuple[Timer, int]]:
         yield Timer.STARTING, gang.waiting_since_ms + options.starting_timeout_ms
     if gang.stopped_ms is not None and options.requeue_timeout_ms:
         yield Timer.REQUEUE, gang.waiting_since_ms + options.requeue_timeout_ms
+
+
+class CheckDeadline(NamedTuple):
+    """When a gang stops waiting for an admission check."""
+
+    at_ms: int
+    allowed_ms: int
+    answer: Answer
+
+
+def check_deadline(gang: Gang, policies: Policies) -> CheckDeadline | None:
+    """The earliest. Once all are Ready, the nodes that they promised get as long again."""
+    awaited = [check for check in gang.checks if check.answer.state != "Ready"] or gang.checks
+    standing = (
+        CheckDeadline(since_ms + check.timeout_ms, check.timeout_ms, answer)
+        for answer, since_ms in awaited
+        if (check := policies.get(AdmissionCheck, answer.check)) and check.timeout_ms
+    )
+    return min(standing, key=lambda deadline: deadline.at_ms, default=None)
 
 
 def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:
@@ -113,7 +137,7 @@ def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:
 
 def min_runtime_until_ms(gang: Gang, policies: Policies) -> int | None:
     queue = policies.get(ClusterQueue, gang.cluster_queue)
-    if queue is None or not queue.min_runtime_ms:
+    if queue is None or not queue.min_runtime_ms or gang.awaits_checks:
         return None
     return max(gang.admitted_ms, gang.started_ms or 0) + queue.min_runtime_ms
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from gangline_schemas.checks import Answer
 from gangline_schemas.facts import About, Demand, Growth, Outcome, Request
 from gangline_schemas.gangs import Grant, Pin, Ref, Slice
 from gangline_schemas.inputs import PodSeen
@@ -14,6 +15,7 @@ class Phase(StrEnum):
     """Where a gang is in its life."""
 
     WAITING = "Waiting"  # Holds nothing. It may be backing off or inactive.
+    RESERVED = "Reserved"  # Charged, and suspended until its admission checks pass.
     ADMITTED = "Admitted"  # Charged, and its start has not been seen yet.
     STARTING = "Starting"
     RUNNING = "Running"
@@ -24,7 +26,7 @@ class Phase(StrEnum):
 
 
 STARTED = frozenset({Phase.STARTING, Phase.RUNNING, Phase.RECOVERING})
-LIVE = STARTED | {Phase.ADMITTED}
+LIVE = STARTED | {Phase.RESERVED, Phase.ADMITTED}
 LEAVING = frozenset({Phase.STOPPING, Phase.DRAINING})
 EMPTYING = frozenset({Phase.DRAINING, Phase.ENDING})
 
@@ -40,6 +42,13 @@ class QueueKey(NamedTuple):
     # The offset at which the log first showed its workload.
     position: int
     uid: str
+
+
+class Check(NamedTuple):
+    """An admission check's latest answer, and since when it has been in that state."""
+
+    answer: Answer
+    since_ms: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,6 +98,13 @@ class Gang:
     # How often it has grown, and given up pods, in all its attempts.
     growths: int = 0
     shrinks: int = 0
+    # Its admission checks, which outlast the attempt so as to explain its end. See `checks`.
+    checks: tuple[Check, ...] = ()
+    question: str | None = None
+    # Whether the attempt has yet to pass them. `admitted_ms` moves on when it does.
+    awaits_checks: bool = False
+    # By check, how many attempts in a row it has sent back with Retry.
+    check_retries: tuple[tuple[str, int], ...] = ()
 
     # The latest stop. A withdrawn proposal keeps its cause, since its write may yet land.
     cause: Cause | None = None
@@ -107,6 +123,7 @@ class Gang:
     avoid: tuple[str, ...] = ()
     inactive: Deactivation | None = None
     deactivations: int = 0
+    deactivated_ms: int | None = None
     release: str | None = None
     outcome: Outcome | None = None
     finished_ms: int | None = None

@@ -5,22 +5,30 @@ from dataclasses import replace
 from typing import assert_never
 
 from gangline_ledger import elastic
-from gangline_ledger.gang import EMPTYING, LEAVING, LIVE, STARTED, Gang, Phase
+from gangline_ledger.checks import question_for
+from gangline_ledger.gang import EMPTYING, LEAVING, LIVE, STARTED, Check, Gang, Phase
 from gangline_schemas import facts as f
+from gangline_schemas.checks import Answer
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import Readiness
 from gangline_schemas.reasons import Cause, Stop, Wait
 
 _ANY = frozenset(Phase)
 _WAITING = frozenset({Phase.WAITING})
+_RESERVED = frozenset({Phase.RESERVED})
 
 # Fact: the phases it may follow, and the phase it leads to (None for the same).
 TRANSITIONS: dict[type[f.GangFact], tuple[frozenset[Phase], Phase | None]] = {
     f.GangChanged: (_ANY, None),
-    f.GangDeferred: (_WAITING | STARTED, None),
+    f.GangDeferred: (_WAITING | _RESERVED | STARTED, None),
     f.CapacityReserved: (_WAITING | STARTED, None),
     f.ReservationDropped: (_ANY, None),
+    # To Reserved, if it has admission checks.
     f.GangAdmitted: (_WAITING, Phase.ADMITTED),
+    f.ChecksChanged: (LIVE, None),
+    f.CheckAnswered: (LIVE, None),
+    f.ChecksPassed: (_RESERVED, Phase.ADMITTED),
+    f.WorkloadTakenOver: (_WAITING, None),
     f.GangAdopted: (_WAITING, Phase.STARTING),
     f.GangStarted: (frozenset({Phase.ADMITTED}), Phase.STARTING),
     f.PodsPinned: (STARTED, None),
@@ -75,6 +83,8 @@ def advance(
     if gang.phase not in after:
         raise ImpossibleFact(f"{fact.type} cannot follow phase {gang.phase} of {gang.ref}")
     gang = _changed(gang, fact, now_ms, order, readiness)
+    if leads_to is Phase.ADMITTED and gang.awaits_checks:
+        leads_to = Phase.RESERVED
     if leads_to or gang.attempt != fact.attempt:
         gang = replace(gang, phase=leads_to or gang.phase, attempt=fact.attempt)
     if gang.growth and gang.phase not in STARTED:
@@ -99,6 +109,16 @@ def _changed(  # noqa: C901 - one arm a fact
             return replace(gang, reservation=None, victims=())
         case f.GangAdmitted() | f.GangAdopted():
             return elastic.charged(_charged(gang, fact, now_ms, order))
+        case f.ChecksChanged():
+            return _with_checks(gang, fact.checks, fact.attempt, now_ms)
+        case f.CheckAnswered():
+            checks = (_answered(check, fact.answer, now_ms) for check in gang.checks)
+            return replace(gang, checks=tuple(checks))
+        case f.ChecksPassed():
+            gang = replace(gang, grant=fact.grant, slices=fact.grant.slices, awaits_checks=False)
+            return replace(gang, admitted_ms=now_ms, clock_ms=now_ms, reason=None)
+        case f.WorkloadTakenOver():
+            return replace(gang, entered_ms=fact.since_ms, queued_ms=fact.since_ms)
         case f.GangStarted():
             return replace(gang, started_ms=fact.started_ms, clock_ms=now_ms)
         case f.PodsPinned():
@@ -149,7 +169,7 @@ def _changed(  # noqa: C901 - one arm a fact
             gang = replace(gang, entered_ms=now_ms, queued_ms=now_ms, waiting_since_ms=now_ms)
             return replace(gang, retries=gang.retries + 1)
         case f.GangDeactivated():
-            return _deactivated(gang, fact)
+            return replace(_deactivated(gang, fact), deactivated_ms=now_ms)
         case f.GangReactivated():
             return replace(gang, inactive=None, waiting_since_ms=now_ms, queued_ms=gang.entered_ms)
         case f.GangEnded():
@@ -161,7 +181,8 @@ def _changed(  # noqa: C901 - one arm a fact
 
 def _charged(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, now_ms: int, order: int) -> Gang:
     grant = fact.grant.shared()
-    return replace(
+    checks = fact.checks if isinstance(fact, f.GangAdmitted) else None
+    gang = replace(
         gang,
         grant=grant,
         slices=grant.slices,
@@ -178,7 +199,39 @@ def _charged(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, now_ms: int, orde
         reservation=None,
         cause=None,
         requeue_at_ms=None,
+        checks=(),
+        question=None,
+        awaits_checks=bool(checks),
     )
+    return _with_checks(gang, checks, fact.attempt, now_ms) if checks else gang
+
+
+def _with_checks(gang: Gang, names: tuple[str, ...], attempt: int, now_ms: int) -> Gang:
+    assert gang.grant
+    known = {check.answer.check: check for check in gang.checks}
+    return replace(
+        gang,
+        checks=tuple(known.get(name) or Check(Answer(check=name), now_ms) for name in names),
+        question=gang.question or question_for(gang.request.spec, attempt, gang.grant),
+    )
+
+
+def _answered(check: Check, answer: Answer, now_ms: int) -> Check:
+    if check.answer.check != answer.check:
+        return check
+    return Check(answer, check.since_ms if check.answer.state == answer.state else now_ms)
+
+
+def retries_after_stop(gang: Gang) -> tuple[tuple[str, int], ...]:
+    """A Retry counts only if the gang is stopped for it. Ready and Rejected end the run."""
+    counts = dict(gang.check_retries)
+    for_it = gang.cause is not None and gang.cause.type is Stop.ADMISSION_CHECK
+    for answer, _ in gang.checks:
+        if answer.state == "Retry" and for_it:
+            counts[answer.check] = counts.get(answer.check, 0) + 1
+        elif answer.state in ("Ready", "Rejected"):
+            counts.pop(answer.check, None)
+    return tuple(sorted(counts.items()))
 
 
 def stopped(gang: Gang, cause: Cause, now_ms: int, readiness: Readiness) -> Gang:
@@ -189,13 +242,18 @@ def stopped(gang: Gang, cause: Cause, now_ms: int, readiness: Readiness) -> Gang
     stops = tuple(sorted((Counter(dict(gang.stops)) + Counter([cause.type])).items()))
     gang = replace(gang, stopped_ms=now_ms, waiting_since_ms=now_ms, stops=stops)
     gang = replace(gang, stuck_at_ms=None, others_run_on=False)
-    if gang.inactive != "MaximumExecutionTimeExceeded":
+    if gang.checks:
+        gang = replace(gang, check_retries=retries_after_stop(gang))
+    if gang.inactive != "MaximumExecutionTimeExceeded" and not gang.awaits_checks:
         gang = replace(gang, ran_ms=gang.ran_ms + now_ms - gang.admitted_ms)
     entered_ms = gang.entered_ms
-    if cause.type is Stop.SPEC_CHANGED:
+    if cause.type in (Stop.SPEC_CHANGED, Stop.ADMISSION_CHECK):
         gang = replace(gang, entered_ms=now_ms, queued_ms=now_ms)
     if cause.backoff_ms is None or gang.inactive:
         return gang
+    if cause.type is Stop.ADMISSION_CHECK:
+        # Its controller keeps its own count and limit.
+        return replace(gang, requeue_at_ms=now_ms + cause.backoff_ms)
     failed_on = sorted({name for piece in gang.slices for name in piece.flavors.values()})
     return replace(
         gang,

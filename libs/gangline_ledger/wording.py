@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from gangline_ledger.charges import flavors_of, usage_of
+from gangline_ledger.gang import Gang
 from gangline_ledger.policy_wording import (
     by_whom,
     describe_boost,
@@ -11,7 +12,9 @@ from gangline_ledger.policy_wording import (
     describe_spent,
 )
 from gangline_ledger.policy_wording import timestamp as timestamp
+from gangline_ledger.short_forms import span
 from gangline_schemas import facts as f
+from gangline_schemas.checks import Answer
 from gangline_schemas.durations import format_duration
 from gangline_schemas.gangs import Slice
 from gangline_schemas.quantities import format_amount
@@ -23,12 +26,13 @@ _DEACTIVATIONS: dict[Deactivation, str] = {
     "MaximumExecutionTimeExceeded": "it used up its maximum execution time",
     "StartingTimeout": "it did not start within its starting timeout, and has no retries left",
     "RequeueTimeout": "it did not restart within its requeue timeout, and has no retries left",
+    "AdmissionCheck": "an admission check rejected it",
 }
 _STOPS = {
     Stop.READY_TIMEOUT: "its pods were not all ready within {timeout}",
     Stop.UNSCHEDULED_TIMEOUT: "its pods were not all scheduled within {timeout}",
     Stop.RECOVERY_TIMEOUT: "it lost a pod and did not recover within {timeout}",
-    Stop.FAILED_TO_START: "the API server refused its start",
+    Stop.FAILED_TO_START: "its start was refused",
     Stop.PREEMPTED: "it was preempted",
     Stop.CLUSTER_QUEUE_STOPPED: "its ClusterQueue is draining",
     Stop.LOCAL_QUEUE_STOPPED: "its LocalQueue is draining",
@@ -38,6 +42,8 @@ _STOPS = {
     Stop.NOT_ADMITTED: "it was running without being admitted",
     Stop.NODE_DRAINING: "one of its nodes is being drained",
     Stop.REPLACED: "better capacity is free and reserved for it",
+    Stop.ADMISSION_CHECK: "an admission check asked for a retry",
+    Stop.CHECK_TIMEOUT: "it waited {timeout} for an admission check",
 }
 
 
@@ -47,6 +53,47 @@ def counted(count: int, noun: str) -> str:
 
 def describe_deactivation(why: Deactivation) -> str:
     return _DEACTIVATIONS[why]
+
+
+def describe_answer(answer: Answer, lasted_ms: int | None = None) -> str:
+    lasted = "" if lasted_ms is None else f" for {span(lasted_ms)}"
+    said = f"{answer.check} is {answer.state}{lasted}"
+    return f"{said} ({answer.message})" if answer.message else said
+
+
+def describe_inactivity(gang: Gang) -> str:
+    assert gang.inactive
+    text = describe_deactivation(gang.inactive)
+    rejections = [describe_answer(a) for a, _ in gang.checks if a.state == "Rejected"]
+    return f"{text}: {', '.join(rejections)}" if rejections else text
+
+
+def standing_reason(gang: Gang) -> Reason | None:
+    """Why a gang is out of its queue, where its own state says that."""
+    if gang.inactive:
+        return Reason(type=Wait.INACTIVE, detail=f"inactive: {describe_inactivity(gang)}")
+    if gang.requeue_at_ms is None:
+        return None
+    reason = Reason(type=Wait.BACKOFF, count=gang.failures, until_ms=gang.requeue_at_ms)
+    cause = gang.cause
+    if cause and cause.type is Stop.ADMISSION_CHECK:
+        return reason.evolve(count=None, detail=describe_cause(cause))
+    unchecked = cause and gang.checks and cause.type in (Stop.CHECK_TIMEOUT, Stop.FAILED_TO_START)
+    return reason.evolve(detail=describe_cause(cause)) if cause and unchecked else reason
+
+
+def checks_reason(gang: Gang, now_ms: int | None = None) -> Reason:
+    """Why a Reserved gang has not started. With `now_ms`, it says for how long."""
+    awaited = [
+        describe_answer(answer, None if now_ms is None else now_ms - since_ms)
+        for answer, since_ms in gang.checks
+        if answer.state != "Ready"
+    ]
+    if awaited:
+        detail = f"has quota, and waits for its admission checks: {', '.join(awaited)}"
+        return Reason(type=Wait.ADMISSION_CHECK, detail=detail)
+    reason = gang.reason or Reason(type=Wait.ADMISSION_CHECK)
+    return reason.evolve(detail=reason.detail or "its admission checks are all Ready")
 
 
 def describe_shortfall(short: Shortfall) -> str:
@@ -91,6 +138,8 @@ def describe_reason(reason: Reason) -> str:
             )
         case Wait.VICTIMS_STOPPING:
             lead = f"has capacity reserved, and waits for {others or 'other gangs'} to stop"
+        case Wait.BACKOFF if reason.detail and not reason.count:
+            lead = f"backs off until {until}"
         case Wait.BACKOFF if not reason.count:
             lead = f"backs off until {until}, since its pods were stuck after a preemption"
         case Wait.BACKOFF:
@@ -146,7 +195,18 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangAdmitted():
             skipped = "".join(f"; skipped {describe_shortfall(s)}" for s in fact.skipped)
             grant = fact.grant
-            return f"admitted by {grant.cluster_queue}: {describe_slices(grant.slices)}{skipped}"
+            given = f"by {grant.cluster_queue}: {describe_slices(grant.slices)}{skipped}"
+            if fact.checks:
+                return f"given quota {given}; waits for the checks {', '.join(fact.checks)}"
+            return f"admitted {given}"
+        case f.ChecksChanged():
+            return f"its admission checks are now {', '.join(fact.checks) or 'none'}"
+        case f.CheckAnswered():
+            return f"admission check {describe_answer(fact.answer)}"
+        case f.ChecksPassed():
+            return "admitted, as its admission checks have all passed"
+        case f.WorkloadTakenOver():
+            return f"takes the place of its prebuilt Workload, {fact.workload}"
         case f.GangAdopted():
             return f"found running, and charged {describe_slices(fact.grant.slices)}"
         case f.GangStarted():
@@ -204,6 +264,8 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             return f"reactivated{by_whom(fact.by)}"
         case f.GangEnded(outcome="Stray"):
             return "outlives its gang, and is charged until it is gone"
+        case f.GangEnded(outcome="HandedOver"):
+            return "handed over to the job that names it"
         case f.GangEnded(outcome="Unknown"):
             return "ended; a pod vanished unseen, so whether it succeeded is unknown"
         case f.GangEnded():

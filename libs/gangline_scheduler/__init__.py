@@ -7,7 +7,7 @@ nodes. The estimates and `ForwardSimulation` forecast.
 from gangline_scheduler.allowances.references import reference_problem
 from gangline_scheduler.capacity.nodes import NodeReport, Nodes
 from gangline_scheduler.forecast.estimates import Estimate, estimate_starts, estimate_submission
-from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange
+from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange, Verdict
 from gangline_scheduler.forecast.run_times import RunTimes
 from gangline_scheduler.forecast.simulation import ForwardSimulation
 from gangline_scheduler.policy_changes import STRUCTURAL
@@ -34,6 +34,7 @@ __all__ = [
     "Scheduler",
     "StatusChange",
     "StoredState",
+    "Verdict",
     "decode",
     "estimate_starts",
     "estimate_submission",

@@ -16,6 +16,7 @@ Key = tuple[str, str]
 # The kinds from which the quota tables, pools and placement are built.
 STRUCTURAL = frozenset(
     {"ClusterQueue", "Cohort", "ResourceFlavor", "Topology", "MachinePool", "Configuration"}
+    | {"AdmissionCheck", "ProvisioningRequestConfig"}
 )
 # The kinds that bear on the gangs of one namespace.
 _NAMESPACED = ("Namespace", "LocalQueue", "LimitRange", "ResourceQuota")

@@ -10,11 +10,13 @@ from gangline_ledger.gang import ORPHAN_PREFIX, Phase
 from gangline_scheduler import policy_changes
 from gangline_scheduler.allowances.limits import TimedLimits
 from gangline_scheduler.capacity.limits import check_admission
+from gangline_scheduler.cycle.checked import admit_checked
 from gangline_scheduler.cycle.cycle import Cycle
 from gangline_scheduler.cycle.replacement import replace_if_better
-from gangline_scheduler.lifecycle import adoption, growth, timeouts
+from gangline_scheduler.lifecycle import adoption, checks, growth, timeouts
 from gangline_scheduler.lifecycle.arrival import queued
 from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.lifecycle.handover import hand_over
 from gangline_scheduler.lifecycle.stops import drain_taints
 from gangline_scheduler.lifecycle.table import next_fact
 from gangline_scheduler.reports import Reports
@@ -34,7 +36,7 @@ _MAX_REVIEWS = 300
 _OPENINGS = (i.Timer.MIN_RUNTIME, i.Timer.ROLLOUT)
 # What the cycle can do to a gang that runs on, whose own rules must then follow.
 _RESIZES = (f.GangReshaped, f.ShrinkOrdered, f.ReservationDropped)
-_MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned)
+_MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned, f.CheckAnswered)
 
 
 class Scheduler:
@@ -81,6 +83,7 @@ class Scheduler:
             and self._review_gangs()
             and self._charge_orphans()
             and self._follow_limits()
+            and self._admit_checked()
             and self._admit()
             and self._expire_waits()
         )
@@ -113,6 +116,10 @@ class Scheduler:
                 self._state.notice_scheduling(seen.uid)
             case i.SpecActiveSeen():
                 todo.review(seen.uid)
+            case i.WorkloadSeen():
+                todo.gangs[seen.gang] = True
+                if seen.uid in self._gangs:
+                    todo.review(seen.uid)
             case i.PolicySeen():
                 todo.policies.add((seen.source, seen.uid))
             case i.PodSeen():
@@ -156,18 +163,26 @@ class Scheduler:
             if self._step.full or count >= _MAX_REVIEWS:
                 return False
             reread = self._todo.gangs.pop(uid)
-            if uid in self._gangs:
+            if uid in self._gangs and (heir := self._cache.heir_of(uid)):
+                self._hand_over(uid, heir)
+            elif uid in self._gangs:
                 self._review(GangContext(self._step, self._gangs[uid], reread))
             elif fact := queued(self._state, uid):
                 self._step.record(fact)
                 self._review(GangContext(self._step, self._gangs[uid], latest=fact))
         return not self._todo.gangs
 
+    def _hand_over(self, uid: str, heir: str) -> None:
+        self._todo.reviewed(uid)
+        for fact in hand_over(self._step, self._gangs[uid], heir):
+            self._step.record(fact)
+        if heir in self._gangs:
+            self._review(GangContext(self._step, self._gangs[heir], reread=True))
+
     def _review(self, ctx: GangContext) -> None:
         """Follow a gang's rules until none has more to say."""
         todo, uid = self._todo, ctx.gang.uid
-        for uids in (todo.unplaced, todo.overdue, todo.replaceable):
-            uids.discard(uid)
+        todo.reviewed(uid)
         while fact := next_fact(ctx):
             before = self._state.ledger.backoffs.of(ctx.gang)
             self._step.record(fact)
@@ -181,6 +196,8 @@ class Scheduler:
                 return
         if ctx.gang.phase is Phase.WAITING or ctx.gang.growth:
             self._state.enqueue(ctx.gang)
+        elif checks.all_ready(ctx):
+            todo.checked.add(uid)
         if ctx.unplaced:
             todo.unplaced.add(uid)
         if ctx.due(i.Timer.STARTING, i.Timer.REQUEUE) or (ctx.gang.growth and not ctx.gang.elastic):
@@ -205,6 +222,19 @@ class Scheduler:
             self._todo.review(uid)
         return not self._step.full and self._review_gangs()
 
+    def _admit_checked(self) -> bool:
+        """Those that still lack nodes are asked again in every step, as they are few."""
+        state, todo, step = self._state, self._todo, self._step
+        for uid in todo.by_arrival(todo.checked) if todo.checked and not state.pause() else ():
+            if step.full:
+                return False
+            if self._gangs[uid].phase is Phase.RESERVED:
+                with state.snapshot(step.now_ms) as snapshot:
+                    admit_checked(step, snapshot, self._gangs[uid])
+            if self._gangs[uid].phase is not Phase.RESERVED:
+                todo.checked.discard(uid)
+        return True
+
     def _admit(self) -> bool:
         state, todo = self._state, self._todo
         pending, step = state.pending, self._step
@@ -221,6 +251,8 @@ class Scheduler:
                 check_admission(state.capacity, fact)
             if isinstance(fact, _RESIZES) and self._gangs[fact.gang].grant:
                 todo.review(fact.gang)
+            elif isinstance(fact, f.GangAdmitted) and fact.checks:
+                todo.review(fact.gang)  # They may have answered while it waited.
         return finished and not pending.awake
 
     def _expire_waits(self) -> bool:

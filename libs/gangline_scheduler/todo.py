@@ -33,12 +33,19 @@ class Todo:
         self.unplaced: set[str] = set()
         self.overdue: set[str] = set()
         self.replaceable: set[str] = set()
+        # Reserved gangs whose admission checks are all Ready.
+        self.checked: set[str] = set()
 
     def by_arrival(self, uids: Iterable[str]) -> list[str]:
         return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))
 
     def review(self, uid: str) -> None:
         self.gangs.setdefault(uid, False)
+
+    def reviewed(self, uid: str) -> None:
+        """Take back what the last review of a gang left to do."""
+        for uids in (self.unplaced, self.overdue, self.replaceable, self.checked):
+            uids.discard(uid)
 
     def reread(self, uids: Iterable[str]) -> None:
         self.gangs.update(dict.fromkeys(self.by_arrival(uids), True))

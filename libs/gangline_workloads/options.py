@@ -77,6 +77,7 @@ OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     keys.MAX_RETRIES: ("max_retries", whole_number, "a whole number, such as 3"),
     keys.MIN_RESOURCES: ("min_resources", _resources, "amounts such as cpu=64,memory=256Gi"),
     keys.FLAVOR_ORDER: ("flavor_order", _names, "distinct flavors, such as reserved,spot"),
+    keys.ALLOWED_FLAVORS: ("allowed_flavors", _names, "distinct flavors, such as reserved,spot"),
     keys.REPLACE_AFTER: ("replace_after_ms", _duration_ms, _DURATION),
 }
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypedDict
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.checks import Answer
 from gangline_schemas.gangs import Charge, GangSpec, Grant, Pin, Ref, Slice
 from gangline_schemas.policy import Budget, Policy
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Shortfall
@@ -120,13 +121,44 @@ class ReservationDropped(GangFact):
 
 
 class GangAdmitted(GangFact):
-    """A gang has its quota, and is to be started."""
+    """A gang has its quota, and is to be started once any admission checks have passed."""
 
     type: Literal["GangAdmitted"] = "GangAdmitted"
     grant: Grant
     billing: Billing
     # Why earlier flavors were passed over.
     skipped: tuple[Shortfall, ...] = ()
+    # With these it is only Reserved, until `ChecksPassed`.
+    checks: tuple[str, ...] | None = None
+
+
+class ChecksChanged(GangFact):
+    """A gang that holds quota now has these admission checks."""
+
+    type: Literal["ChecksChanged"] = "ChecksChanged"
+    checks: tuple[str, ...]
+
+
+class CheckAnswered(GangFact):
+    """An admission check has said something new of this attempt."""
+
+    type: Literal["CheckAnswered"] = "CheckAnswered"
+    answer: Answer
+
+
+class ChecksPassed(GangFact):
+    """A gang is to be started. Its grant has its checks' updates, and any delayed placement."""
+
+    type: Literal["ChecksPassed"] = "ChecksPassed"
+    grant: Grant
+
+
+class WorkloadTakenOver(GangFact):
+    """A gang takes the place in the queue of the prebuilt Workload that it names."""
+
+    type: Literal["WorkloadTakenOver"] = "WorkloadTakenOver"
+    workload: str
+    since_ms: int
 
 
 class GangAdopted(GangFact):
@@ -311,7 +343,7 @@ class GangReactivated(GangFact):
     by: str | None = None
 
 
-Outcome = Literal["Succeeded", "Failed", "Unknown", "Deleted", "Stray"]
+Outcome = Literal["Succeeded", "Failed", "Unknown", "Deleted", "Stray", "HandedOver"]
 
 
 class GangEnded(GangFact):
@@ -407,6 +439,10 @@ AnyGangFact = (
     | CapacityReserved
     | ReservationDropped
     | GangAdmitted
+    | ChecksChanged
+    | CheckAnswered
+    | ChecksPassed
+    | WorkloadTakenOver
     | GangAdopted
     | GangStarted
     | PodsPinned

@@ -122,6 +122,7 @@ class Options(Model):
     replace_after_ms: int | None = None
     # Its pod sets may be scaled while it runs. The kind must then gate every pod that it makes.
     elastic: bool | None = None
+    allowed_flavors: tuple[str, ...] | None = None
 
 
 class InadmissibleReason(Model):
@@ -138,6 +139,11 @@ class GangSpec(Model):
     user: str = ""
     priority_class: str | None = None
     pod_priority_class: str | None = None
+    # From its Workload: a priority that replaces its class's, and an amount to add to either.
+    priority: int | None = None
+    boost: int | None = None
+    # The name of a prebuilt Workload to use, instead of one that we make.
+    workload: str | None = None
     # For a replica of a service, the name of the Revision that it belongs to.
     revision: str | None = None
     # For pods that a controller makes again: its uid and revision, which their backoff belongs to.
@@ -206,6 +212,9 @@ class Slice(Model):
     elastic: bool | None = None
     # Given up to a preemptor, and charged until its pods have gone.
     leaving: bool | None = None
+    # What admission checks add to its pods.
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
 
     @property
     def pod_tolerations(self) -> tuple[Toleration, ...]:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.checks import Answer
 from gangline_schemas.gangs import GangSpec, Grant, PodShape, Ref, Stamp
 from gangline_schemas.matching import Taint
 from gangline_schemas.policy import Policy
@@ -253,6 +254,24 @@ class SpecActiveSeen(Seen):
     manager: str | None = None
 
 
+class WorkloadSeen(Seen):
+    """What others have written on a Workload. One on which they wrote nothing has no record."""
+
+    type: Literal["WorkloadSeen"] = "WorkloadSeen"
+    gang: str
+    namespace: str
+    name: str
+    # What its admission checks were last asked, and their entries.
+    question: str | None = None
+    answers: tuple[Answer, ...] = ()
+    priority: int | None = None
+    boost: int | None = None
+    allowed_flavors: tuple[str, ...] | None = None
+    # For a prebuilt one, the digest of the pod sets that it was found to match.
+    prebuilt_for: str | None = None
+    problem: str | None = None
+
+
 class Timer(StrEnum):
     """The kinds of deadline that a gang can have."""
 
@@ -267,6 +286,7 @@ class Timer(StrEnum):
     MIN_RUNTIME = "Shield"
     REPLACE = "Replace"
     ROLLOUT = "Rollout"
+    CHECK = "Check"
     CLEANUP = "Cleanup"
     # A budget renews or a boost ends. Its report has the object's KIND/NAME in place of a gang.
     ALLOWANCE = "Allowance"
@@ -292,7 +312,7 @@ class WriteRefused(Input):
     message: str
 
 
-Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SpecActiveSeen
+Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SpecActiveSeen | WorkloadSeen
 AnyInput = (
     Watching | Restored | Listed | Passed | Gone | PodHealthSeen | Observation | Due | WriteRefused
 )

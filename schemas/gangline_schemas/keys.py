@@ -24,6 +24,10 @@ POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 POD_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
 POD_INDEX_LABEL = "kueue.x-k8s.io/pod-group-pod-index-label"
 POD_INDEX_OFFSET = "kueue.x-k8s.io/pod-index-offset"
+# A prefix. What follows it names a parameter of the gang's ProvisioningRequest.
+REQUEST_PARAMETERS = "provreq.kueue.x-k8s.io/"
+PREBUILT_WORKLOAD = "kueue.x-k8s.io/prebuilt-workload-name"
+ALLOWED_FLAVORS = "kueue.x-k8s.io/workload-allowed-resource-flavors"
 WORKLOAD_TYPE = "gangline.io/workload-type"
 READY_TIMEOUT = "gangline.io/ready-timeout"
 RECOVERY_TIMEOUT = "gangline.io/recovery-timeout"
@@ -45,6 +49,8 @@ MAX_BYPASS = "gangline.io/max-bypass"
 DEFAULT_TIME_LIMIT = "gangline.io/default-time-limit"
 MIN_RUNTIME = "gangline.io/min-runtime"
 PROJECT = "gangline.io/project"
+# On an AdmissionCheck.
+CHECK_TIMEOUT = "gangline.io/check-timeout"
 
 # Written only by Gangline or its hold, on a workload.
 STAMP = "gangline.io/stamp"
@@ -78,6 +84,11 @@ JOB_UID = "kueue.x-k8s.io/job-uid"
 DEACTIVATION = "gangline.io/deactivation"
 # A digest of the pod sets whose templates it shows.
 POD_SETS = "gangline.io/pod-sets"
+# The priority that Gangline last wrote, so that any other is known to be an edit.
+PRIORITY = "gangline.io/priority"
+PRIORITY_BOOST = "kueue.x-k8s.io/priority-boost"
+# On a prebuilt one: a digest of the pod sets of the job that it was compared with.
+PREBUILT_FOR = "gangline.io/prebuilt-for"
 
 # Set on a node by a vendor's feature discovery, or by a cloud.
 GPU_PRODUCT_LABELS = (

@@ -59,6 +59,13 @@ class Cohort(QuotaHolder):
     kind: Literal["Cohort"] = "Cohort"
 
 
+class CheckRule(Model):
+    """An admission check of a queue, and the flavors that it applies to. None listed means all."""
+
+    name: str
+    flavors: tuple[str, ...] = ()
+
+
 class ClusterQueue(QuotaHolder):
     """A queue's quotas, with its rules for order, flavors and preemption."""
 
@@ -80,6 +87,7 @@ class ClusterQueue(QuotaHolder):
     max_bypass_ms: int = 3_600_000
     default_time_limit_ms: int | None = None
     min_runtime_ms: int | None = None
+    checks: tuple[CheckRule, ...] = ()
 
 
 class LocalQueue(Named):
@@ -122,6 +130,35 @@ class PriceCorrection(Model):
     from_ms: int
     to_ms: int
     hourly_prices: dict[str, str]
+
+
+class AdmissionCheck(Named):
+    """A condition that a gang must meet after it has quota, and who decides it."""
+
+    kind: Literal["AdmissionCheck"] = "AdmissionCheck"
+    controller: str
+    # "group/Kind" and the name of the object that configures it.
+    parameters_kind: str | None = None
+    parameters_name: str | None = None
+    # What its controller reports, unless that is Gangline.
+    active: bool = False
+    message: str = ""
+    timeout_ms: int | None = None
+
+
+class ProvisioningConfig(Named):
+    """How a provisioning check asks the autoscaler for nodes."""
+
+    kind: Literal["ProvisioningRequestConfig"] = "ProvisioningRequestConfig"
+    provisioning_class: str
+    parameters: dict[str, str] = Field(default_factory=dict)
+    managed_resources: tuple[str, ...] = ()
+    merge: Literal["IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements"] | None = None
+    # A node label, to the detail of the request's status that holds its value.
+    selectors: dict[str, str] = Field(default_factory=dict)
+    backoff_limit: int = 3
+    backoff_base_ms: int = 60_000
+    backoff_max_ms: int = 1_800_000
 
 
 class Flavor(Named):
@@ -322,6 +359,10 @@ class Settings(Named):
     drain_taints: tuple[str, ...] = ()
     cloud: str = "default"
     history_ms: int = 30 * 86_400_000
+    copied_labels: tuple[str, ...] = ()
+    # How long to keep a finished Workload, and a job that we deactivated. None is for ever.
+    keep_finished_ms: int | None = None
+    keep_deactivated_ms: int | None = None
     # Record what another controller does, and decide nothing.
     observe: bool = False
 
@@ -330,6 +371,8 @@ Policy = Annotated[
     ClusterQueue
     | Cohort
     | LocalQueue
+    | AdmissionCheck
+    | ProvisioningConfig
     | Flavor
     | Topology
     | WorkloadPriorityClass

@@ -29,6 +29,7 @@ class Wait(StrEnum):
     BACKOFF = "Backoff"
     INACTIVE = "Inactive"
     BUDGET = "Budget"
+    ADMISSION_CHECK = "AdmissionCheck"
 
 
 class Shortfall(Model):
@@ -81,6 +82,8 @@ class Stop(StrEnum):
     NOT_ADMITTED = "NotAdmitted"
     NODE_DRAINING = "NodeDraining"
     REPLACED = "Replaced"
+    ADMISSION_CHECK = "AdmissionCheck"
+    CHECK_TIMEOUT = "AdmissionCheckTimeout"
 
 
 Basis = Literal[
@@ -122,4 +125,5 @@ Deactivation = Literal[
     "MaximumExecutionTimeExceeded",
     "StartingTimeout",
     "RequeueTimeout",
+    "AdmissionCheck",
 ]

@@ -119,10 +119,9 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
 @pytest.mark.parametrize(
     ("obj", "line"),
     [
-        (cluster_queue(admissionChecks=["provisioning"]), "admissionChecks:"),
+        (cluster_queue(admissionChecks=["provisioning"]), "- provisioning"),
         (kueue("LocalQueue", "{clusterQueue: a, fairSharing: {weight: 2}}"), "fairSharing:"),
-        (kueue("AdmissionCheck", "controllerName: x"), "kind: AdmissionCheck"),
-        (job(annotations={"kueue.x-k8s.io/prebuilt-workload-name": "w"}), "kueue.x-k8s.io/pre"),
+        (kueue("MultiKueueConfig", "clusters: [x]"), "kind: MultiKueueConfig"),
         (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),
         (configuration(integrations={"externalFrameworks": ["A.v1.b.io"]}), "externalFrameworks"),

@@ -96,7 +96,7 @@ def gang_of(cluster, namespace):
     return lambda kind: Gang(cluster, namespace, kind)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Workload"])
 async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gang_of, kind):
     gang = gang_of(kind)
     held = await gang.submit()
@@ -161,7 +161,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
     assert await gang.live() is None
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Workload"])
 async def test_a_write_from_a_stale_read_is_refused(gang_of, kind):
     gang = gang_of(kind)
     held = await gang.submit()

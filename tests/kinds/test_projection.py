@@ -86,8 +86,8 @@ def test_a_bad_value_holds_the_job_with_its_key_and_leaves_its_pods_as_they_are(
         (example("Job", managedBy="kueue.x-k8s.io/multikueue"), "Unsupported", "multikueue"),
         (job_with_pod(resourceClaims=[{"name": "gpu"}]), "Unsupported", "resourceClaims"),
         (
-            example("Job", labels={"kueue.x-k8s.io/prebuilt-workload-name": "w"}),
-            "Unsupported",
+            example("Job", labels={"kueue.x-k8s.io/prebuilt-workload-name": "No_Name"}),
+            "Invalid",
             "prebuilt",
         ),
         (example("Job", annotations={keys.ADMISSION_GATED_BY: "a.io/b"}), "Gated", "a.io/b"),

@@ -50,11 +50,8 @@ def test_settings_of_kueues_own_process_are_listed_as_ignored():
         "integrations: {frameworks: [batch/job], labelKeysToCopy: [team]}\n"
         "featureGates: {DisableWaitForPodsReady: true, LocalQueueMetrics: true}\n"
     )
-    assert got.ignored == (
-        "metrics",
-        "integrations.labelKeysToCopy",
-        "featureGates.LocalQueueMetrics",
-    )
+    assert got.ignored == ("metrics", "featureGates.LocalQueueMetrics")
+    assert got.copied_labels == ("team",)
     assert (got.frameworks, got.readiness.enabled) == (("batch/job",), False)
 
 

@@ -50,9 +50,8 @@ def test_an_empty_namespace_selector_differs_from_none():
 
 def test_unhonoured_fields_are_reported():
     scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-    queue = to_policy(cluster_queue(admissionScope=scope, admissionChecks=["provisioning"]))
-    assert (queue.ignored, queue.unsupported) == (("spec.admissionScope",), "spec.admissionChecks")
-    assert to_policy(cluster_queue(admissionChecks=[])).unsupported is None
+    queue = to_policy(cluster_queue(admissionScope=scope))
+    assert queue.ignored == ("spec.admissionScope",)
 
 
 def test_a_queue_being_deleted_is_terminating():

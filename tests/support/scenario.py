@@ -26,10 +26,12 @@ from gangline_sim.world import World
 from gangline_stack.pod_behaviour import has_finished
 from gangline_workloads.kinds import KINDS
 from tests.support import scenario_manifests as build
+from tests.support.scenario_checks import CheckVerbs
 
 SHOWN = ("admitted", "stopped", "deactivated", "grew", "shrunk")
 _COMMAND = re.compile(r"(?:@(\d+) )?(\S+(?: \S+)*)(?:  (.*))?")
 _PLAIN_EVENTS = {
+    facts.ChecksPassed: "passed",
     facts.GangReady: "ready",
     facts.GangUnready: "unready",
     facts.GangReleased: "released",
@@ -95,7 +97,7 @@ def _event(fact):
     return _PLAIN_EVENTS.get(type(fact))
 
 
-class Story:
+class Story(CheckVerbs):
     def __init__(self, world):
         self.world = world
         self.queues = {}

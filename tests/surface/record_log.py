@@ -45,6 +45,7 @@ class History(Story):
         await self.placement()
         await self.allowances()
         await self.growth()
+        await self.checks()
         await self.oddities()
         await self.snapshot()
         await self.afterwards()
@@ -128,6 +129,20 @@ class History(Story):
             budget = {"project": "default", "period": "Week", "hours": {"cpu": hours}}
             await self.apply("Budget/weekly", spec=budget)
             await self.later(1)
+
+    async def checks(self):
+        await self.check("approval")
+        await self.provision("cloud")
+        await self.queue("c", flavors={"cloud": {"cpu": 2}}, admissionChecks=["approval"])
+        await self.workload("built", queue="c", cpu=1)
+        await self.later(1)
+        await self.answer("built", "approval", "Ready")
+        await self.later(1)
+        await self.submit("c-job", cpu=1, labels={keys.PREBUILT_WORKLOAD: "built"})
+        await self.submit("c-reserved", cpu=1)
+        await self.later(1)
+        await self.queue("c", admissionChecks=["approval", "cloud"])
+        await self.later(1)
 
     async def growth(self):
         await self.queue("g", flavors={"cloud": {"cpu": 4}}, within="LowerPriority")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gangline_check import (
+    admission_checks,
     against_cluster,
     containers,
     fitting,
@@ -26,6 +27,7 @@ _CHECKS = (
     timeouts.check_timeouts,
     against_cluster.check_references,
     against_cluster.check_nodes,
+    admission_checks.check_checks,
     refusals.check_refusals,
     fitting.check_fit,
 )

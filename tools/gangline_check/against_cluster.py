@@ -22,6 +22,7 @@ _REFERENCES = {
     keys.PRIORITY_CLASS: "WorkloadPriorityClass",
     keys.QUEUE: "LocalQueue",
     keys.FLAVOR_ORDER: "ResourceFlavor",
+    keys.ALLOWED_FLAVORS: "ResourceFlavor",
 }
 
 

@@ -10,6 +10,7 @@ from gangline_check.shapes import group_of, mapping_at
 from gangline_kube import resources
 from gangline_kube.cluster import Cluster, NotFound, Object, Refused, Resource
 from gangline_kube.lookup import find
+from gangline_ledger.policies import Policies
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration, to_settings
 from gangline_schemas.api.policies import POLICY_KINDS, to_policy
@@ -29,6 +30,8 @@ _LISTED = (
     resources.COHORTS,
     resources.FLAVORS,
     resources.TOPOLOGIES,
+    resources.ADMISSION_CHECKS,
+    resources.PROVISIONING_CONFIGS,
     resources.MACHINE_POOLS,
     resources.BUDGETS,
     resources.QUOTA_BOOSTS,
@@ -135,6 +138,14 @@ class CheckContext:
                 with suppress(InvalidObject):
                     valid.append(to_policy(obj).model_copy(update={"name": name}))
         return valid
+
+    @cached_property
+    def in_force(self) -> Policies:
+        """The same, by kind and name."""
+        found = Policies()
+        for policy in self.policies:
+            found.put(policy.kind, policy.name, policy)
+        return found
 
     @cached_property
     def settings(self) -> Settings | None:

@@ -19,7 +19,8 @@ from gangline_schemas.api.crds import MODELS
 from gangline_schemas.api.fields import Support
 from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.policies import to_policy
-from gangline_schemas.api.validation import InvalidObject, nearest
+from gangline_schemas.api.validation import InvalidObject, nearest, validate
+from gangline_schemas.api.workloads import Workload
 from gangline_schemas.documents import Document, FieldPath, InvalidDocument, read_documents
 from gangline_schemas.policy import Boost, Budget, MachineType, Pool, QuotaHolder
 
@@ -60,9 +61,11 @@ def check_object(document: Document, around: CheckContext) -> Iterator[Finding]:
         yield error(document, ("kind",), f"{group} has no kind {kind}; {fix}")
     elif entry := fields.entry_for(fields.KINDS, (kind,)):
         yield unhonoured(document, ("kind",), entry)
-    else:
-        text = "a Workload is a view of a Job, and one made by hand is not admitted; submit a Job"
-        yield warning(document, ("kind",), text)
+    elif kind == Workload.__name__:
+        try:
+            validate(Workload, body, "")
+        except InvalidObject as invalid:
+            yield from (error(document, *problem) for problem in invalid.problems)
 
 
 def _check_policy(document: Document, around: CheckContext) -> Iterator[Finding]:

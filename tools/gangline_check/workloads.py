@@ -38,6 +38,8 @@ _HOMES = {
         (keys.BACKFILL, keys.MAX_BYPASS, keys.DEFAULT_TIME_LIMIT, keys.MIN_RUNTIME), "ClusterQueue"
     ),
     keys.PROJECT: "Namespace",
+    keys.CHECK_TIMEOUT: "AdmissionCheck",
+    keys.PRIORITY_BOOST: "Workload",
 }
 _QUEUE_LABEL = ("metadata", "labels", keys.QUEUE)
 _ADMITTED_BY_POD = ("Pod", "Deployment", "StatefulSet")
@@ -97,6 +99,8 @@ def _with_inherited_labels(job: Object) -> Object:
 
 
 def queue_of(obj: Object) -> object:
+    if obj.get("kind") == "Workload":
+        return mapping_at(obj, "spec").get("queueName")
     return mapping_at(obj, "metadata", "labels").get(keys.QUEUE)
 
 
@@ -142,7 +146,7 @@ def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:
     root, obj = submitted(document)
     if not _is_admitted_by_pod(obj) and kind_of(obj) is None:
         if queue_of(obj) and not is_policy(obj) and (pod_specs(obj) or "." in group_of(obj)):
-            kinds = ", ".join(sorted({*KINDS, *_ADMITTED_BY_POD} - {"PodGroup"}))
+            kinds = ", ".join(sorted({*KINDS, *_ADMITTED_BY_POD} - {"PodGroup", "Workload"}))
             text = (
                 f"the kind {obj.get('kind')} is not supported, so it would run outside any quota; "
                 f"use one of {kinds}, or remove the label"

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from gangline_install.definitions import KEEP
-from gangline_kube.resources import PODS
+from gangline_kube.resources import PODS, WORKLOADS
 from gangline_schemas.api.crds import COMPARES_QUANTITIES_FROM_MINOR, crds
 from gangline_schemas.errors import GanglineError
 from gangline_stack.programs import conda_bin
@@ -64,7 +64,8 @@ def plain_manifests(root: Path) -> str:
 
 def _plurals_by_group() -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
-    for resource in (kind.resource for kind in KINDS.values() if kind.resource != PODS):
+    # A submitter gets every right on these, and must not be able to edit a Workload.
+    for resource in (k.resource for k in KINDS.values() if k.resource not in (PODS, WORKLOADS)):
         groups.setdefault(resource.api_version.partition("/")[0], []).append(resource.plural)
     return groups
 

@@ -18,6 +18,7 @@ _NAMES = {
     manifests.WEBHOOK_CONFIGURATION,
     *map(manifests.hold_name, SCOPES),
     *map(manifests.guard_name, SCOPES),
+    manifests.WORKLOAD_GUARD,
 }
 _RENAMED_VALUES = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
 

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from gangline_kube.cluster import Object
 from gangline_schemas.errors import GanglineError
+from gangline_stack.autoscaler import CRD
 from gangline_stack.credentials import ADMINS, Authority
 from gangline_stack.processes import LOOPBACK, Process, free_port
 from gangline_stack.programs import kubernetes_bin
@@ -53,6 +54,7 @@ class ControlPlane:
         port: int | None = None,
         bind_address: str = LOOPBACK,
         extra_names: Sequence[str] = (),
+        autoscaler: bool = False,
     ) -> None:
         self.folder = folder.absolute()
         self._bin = kubernetes_bin()
@@ -78,6 +80,10 @@ class ControlPlane:
         self._kubelet = Process(command, self.folder / "logs" / "kubelet.log") if kubelet else None
         if self._kubelet:
             self._clients.append(self._kubelet)
+        self._autoscales = autoscaler
+        if autoscaler:
+            command = [sys.executable, "-Pum", "gangline_stack.autoscaler", str(self.kubeconfig)]
+            self._clients.append(Process(command, self.folder / "logs" / "autoscaler.log"))
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
@@ -130,6 +136,8 @@ class ControlPlane:
         return self._authority.write_kubeconfig(path, f"https://{self._host}:{self.port}", user)
 
     def _start_clients(self) -> None:
+        if self._autoscales:
+            self.run_kubectl("apply", "--validate=false", "-f", "-", stdin=json.dumps(CRD))
         if kubelet := self._kubelet:
             kubelet.log_file.unlink(missing_ok=True)
         for client in self._clients:

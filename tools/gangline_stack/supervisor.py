@@ -38,6 +38,7 @@ def running(folder: StackFolder, options: StackOptions) -> Iterator[Record]:
         plane = ControlPlane(
             folder.path,
             port=options.api_port,
+            autoscaler=True,
             bind_address=options.bind_address,
             extra_names=[options.external_name] if options.external_name else [],
         )

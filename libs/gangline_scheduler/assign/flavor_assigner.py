@@ -11,6 +11,7 @@ from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.state.snapshot import Snapshot
+from gangline_schemas import keys
 from gangline_schemas.facts import Demand
 from gangline_schemas.policy import Flavor, ResourceGroup
 from gangline_schemas.reasons import Shortfall
@@ -171,9 +172,13 @@ class FlavorAssigner:
         timed_out = (name for name in names[1:] if name in self._gang.avoid)
         skipped += (Shortfall(cause="TimedOut", pod_set=pod_set.name, flavor=n) for n in timed_out)
         spanned: list[Option] = []
+        allowed = self._gang.request.spec.options.allowed_flavors
         for name in names:
             whys = (mismatch(self._flavor(name), each.constraints, beside) for each in members)
-            if why := next(filter(None, whys), None) or self._lacks_topology(choice, group, name):
+            why = next(filter(None, whys), None)
+            if allowed is not None and name not in allowed:
+                why = f"{keys.ALLOWED_FLAVORS} leaves it out"
+            if why := why or self._lacks_topology(choice, group, name):
                 skipped.append(
                     Shortfall(cause="Mismatch", pod_set=pod_set.name, flavor=name, detail=why)
                 )

@@ -1,8 +1,9 @@
 """Quota, pools and nodes as one account."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from gangline_ledger.charges import usage_of
+from gangline_ledger.checks import checks_on, provisions
 from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import EMPTYING, Gang
 from gangline_ledger.ledger import Ledger
@@ -12,7 +13,7 @@ from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
 from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import device_tolerations
-from gangline_schemas.policy import Flavor, RuntimeClass, Topology
+from gangline_schemas.policy import AdmissionCheck, Flavor, RuntimeClass, Topology
 
 
 class Capacity:
@@ -135,6 +136,13 @@ class Capacity:
         """The one of these that ties pods to today's nodes, a pool's before any other."""
         fixed = [name for name in names if name in self._fixed]
         return (self.pools.flavor_in(fixed) or fixed[0]) if fixed else None
+
+    def provisioned(self, queue: Queue, flavors: Collection[str]) -> bool:
+        """Whether an admission check gets the nodes for these. It never gets a pool's machines."""
+        if not queue.policy.checks or self.pools.flavor_in(flavors):
+            return False
+        names = checks_on(queue.policy, flavors)
+        return any(provisions(self.policies.get(AdmissionCheck, name)) for name in names)
 
     def has_fixed_flavor(self, queue: Queue) -> bool:
         return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)

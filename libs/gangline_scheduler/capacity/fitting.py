@@ -66,6 +66,7 @@ class Fitter:
         self.capacity, self.gang, self.queue, self.words = capacity, gang, queue, words
         # What the gang's other pod sets already take of the same quota.
         self.prior: Usage = {}
+        self.checks_passed = False
 
     def wanted(self, choices: Iterable[PodSetAssignment]) -> Usage:
         """The quota in question, as if no pod set needed more than its first option."""
@@ -175,7 +176,10 @@ class Fitter:
         piece = slice_of(name, room, option, amounts, self.capacity.policies)
         fixed = self.capacity.fixed_flavor(option.flavors.values())
         placed = Fit((piece,))
-        if fixed and room:
+        delayed = not self.checks_passed and self.capacity.provisioned(
+            self.queue, option.flavors.values()
+        )
+        if fixed and room and not delayed:
             placed = self._place(piece, fixed, options, choice.leader, near)
         return Fit(placed.slices, (*shortfalls, *placed.shortfalls))
 

@@ -10,8 +10,9 @@ from math import inf
 
 from gangline_ledger.allowances import boosted
 from gangline_ledger.charges import FlavorResource, Usage
+from gangline_ledger.checks import why_inactive
 from gangline_ledger.policies import Policies
-from gangline_schemas.policy import ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
+from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
 
 
 class QuotaNode:
@@ -203,4 +204,14 @@ def _why_inactive(queue: ClusterQueue, policies: Policies) -> tuple[str, str] | 
         return "FlavorNotFound", f"names a ResourceFlavor that is missing: {', '.join(missing)}"
     if queue.unsupported:
         return "Unsupported", f"uses what Gangline does not support: {queue.unsupported}"
-    return None
+    return next(filter(None, (_check_problem(r.name, policies) for r in queue.checks)), None)
+
+
+def _check_problem(name: str, policies: Policies) -> tuple[str, str] | None:
+    if check := policies.get(AdmissionCheck, name):
+        why = why_inactive(check, policies)
+        words = f"names AdmissionCheck {name}, which is inactive: {why}"
+        return ("AdmissionCheckInactive", words) if why else None
+    refused = policies.refused.get(("AdmissionCheck", name))
+    state = f"was refused: {refused}" if refused else "does not exist: create it, or take it off"
+    return "AdmissionCheckNotFound", f"names AdmissionCheck {name}, which {state}"

@@ -77,7 +77,8 @@ class Bounds:
             lack = next((each for each in wanted if each.amount and not self._is_met(each)), None)
             # A flavor of another resource group may add tolerations, and so open more nodes.
             alone = alone and not pod_set.constraints.pod_set_group
-            if lack is None and alone and capacity.fixed_flavor([name]):
+            placed = capacity.fixed_flavor([name]) and not capacity.provisioned(self._queue, [name])
+            if lack is None and alone and placed:
                 option = Option(dict.fromkeys(amounts, name))
                 piece = slice_of(pod_set.name, pods, option, amounts, capacity.policies)
                 need = replace(capacity.need_of(gang, piece), real=demand.real)

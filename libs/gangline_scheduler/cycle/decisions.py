@@ -6,6 +6,7 @@ is held now.
 
 from collections.abc import Sequence
 
+from gangline_ledger.checks import checks_on
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.assign.assignment import MAX_SHORTFALLS, Assignment
 from gangline_scheduler.capacity.fitting import FitOptions, Fitter
@@ -96,6 +97,7 @@ class Decisions:
             self._note_one()
             return
         used = {flavor for piece in grant.slices for flavor in piece.flavors.values()}
+        queue = self._state.capacity.trees.queues[grant.cluster_queue].policy
         self._step.record(
             f.GangAdmitted(
                 gang=gang.uid,
@@ -104,6 +106,7 @@ class Decisions:
                 grant=grant,
                 billing=self._step.billing(gang, grant.slices, grant.cluster_queue),
                 skipped=tuple(s for s in shortfalls if s.flavor not in used)[:MAX_SHORTFALLS],
+                checks=checks_on(queue, used) or None,
             )
         )
         self._note_one()

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from gangline_ledger.gang import Gang, Phase
-from gangline_ledger.wording import describe_deactivation
+from gangline_ledger.wording import checks_reason, standing_reason
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.quota import Queue
@@ -55,12 +55,9 @@ class Explainer:
 
     def _work_out(self, gang: Gang, words: bool) -> Reason:
         state = self._state
-        if gang.inactive:
-            detail = f"inactive: {describe_deactivation(gang.inactive)}"
-            return Reason(type=Wait.INACTIVE, detail=detail)
-        if gang.requeue_at_ms is not None:
-            return Reason(type=Wait.BACKOFF, count=gang.failures, until_ms=gang.requeue_at_ms)
-        if reason := state.inadmissible_reason(gang):
+        if gang.phase is Phase.RESERVED:
+            return checks_reason(gang, self._snapshot.now_ms)
+        if reason := standing_reason(gang) or state.inadmissible_reason(gang):
             return reason
         if gang.reservation:
             return self._why_reserved(gang, gang.reservation)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gangline_schemas.checks import State
 from gangline_schemas.gangs import Slice
 
 
@@ -33,6 +34,14 @@ class Binding(NamedTuple):
     node: str | None
 
 
+class Verdict(NamedTuple):
+    """What a gang's admission checks say, and how long after it has quota."""
+
+    after: Lag = Lag()
+    state: State = "Ready"
+    requeue_after_ms: int | None = None
+
+
 class AttemptProfile(NamedTuple):
     """How long each stage of an attempt takes."""
 
@@ -50,3 +59,5 @@ class AttemptProfile(NamedTuple):
     binds: bool = True
     # The API server's message, if it refuses the start.
     refusal: str | None = None
+    # None if its admission checks never answer.
+    verdict: Verdict | None = Verdict()

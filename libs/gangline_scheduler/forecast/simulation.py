@@ -15,7 +15,7 @@ from gangline_ledger.deadlines import deadlines
 from gangline_ledger.gang import LIVE, ORPHAN_PREFIX, Gang, Phase
 from gangline_ledger.tally import key_of
 from gangline_scheduler.forecast import stand_ins
-from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange
+from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange, Verdict
 from gangline_scheduler.scheduler import Scheduler
 from gangline_scheduler.state.stored import Input, StoredState
 from gangline_schemas import facts as f
@@ -121,6 +121,8 @@ class ForwardSimulation:
             elif gang := isinstance(fact, f.GangFact) and self._gangs.get(fact.gang):
                 if isinstance(fact, f.GangAdmitted | f.GangAdopted):
                     self._take_over(gang)
+                elif isinstance(fact, f.ChecksPassed):
+                    self._run(gang, self._profiles[gang.uid])
                 elif isinstance(fact, f.StopOrdered | f.StopProposed):
                     self._plan_stop(gang)
                 elif isinstance(fact, f.ShrinkOrdered):
@@ -142,6 +144,24 @@ class ForwardSimulation:
             self.after(gang.stopped_ms or 0, profile.drain, partial(self._drain, gang.uid))
             return
         self._running[gang.uid] = gang.attempt
+        if gang.phase is not Phase.RESERVED:
+            self._run(gang, profile)
+        elif verdict := profile.verdict:
+            self._while_running(gang, verdict.after, partial(self._answer_checks, gang, verdict))
+        elif profile.end:
+            self._while_running(gang, profile.end, partial(self._end, gang, profile))
+
+    def _answer_checks(self, gang: Gang, verdict: Verdict) -> None:
+        said = {"state": verdict.state, "requeue_after_ms": verdict.requeue_after_ms}
+        answers = tuple(check.answer.evolve(**said) for check in gang.checks)
+        real = next(iter(self.state.cache.workloads_of(gang)), None)
+        seen = real or i.WorkloadSeen(
+            source="Forecast", uid=f"{gang.uid}-checks", version=0, gang=gang.uid,
+            namespace=gang.ref.namespace, name="",
+        )  # fmt: skip
+        self.show(seen.evolve(question=gang.question, answers=answers))
+
+    def _run(self, gang: Gang, profile: AttemptProfile) -> None:
         if gang.phase is Phase.ADMITTED:
             self._while_running(gang, profile.start, partial(self._start, gang, profile))
         for change in profile.status_changes:

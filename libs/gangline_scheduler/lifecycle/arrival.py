@@ -1,5 +1,6 @@
 """Which workloads become gangs."""
 
+from gangline_scheduler.lifecycle.workload_edits import edited_spec
 from gangline_scheduler.queues.eligibility import is_managed, resolve
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.facts import GangQueued
@@ -13,15 +14,16 @@ def queued(state: SchedulerState, uid: str) -> GangQueued | None:
     # With no queue, only one that the hold has suspended is ours.
     if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
         return None
-    if _is_over(seen.status):
+    if _is_over(seen.status) or state.cache.heir_of(uid):
         return None
+    spec = edited_spec(state.cache, seen)
     return GangQueued(
         gang=uid,
         ref=seen.ref,
         attempt=0,
         created_ms=seen.created_ms,
         position=state.cache.first_offsets[uid],
-        request=resolve(seen.ref.namespace, seen.spec, seen.status.needed, state.capacity),
+        request=resolve(seen.ref.namespace, spec, seen.status.needed, state.capacity),
     )
 
 

@@ -4,6 +4,7 @@ from gangline_ledger.charges import pod_counts
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.timeouts import deactivate
+from gangline_scheduler.lifecycle.workload_edits import edited_spec
 from gangline_scheduler.queues.eligibility import priority_of, resolve
 from gangline_schemas import facts as f
 from gangline_schemas import keys
@@ -15,7 +16,8 @@ def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
     if not ctx.reread:
         return None
     gang, old = ctx.gang, ctx.gang.request
-    new = resolve(gang.ref.namespace, ctx.seen.spec, ctx.status.needed, ctx.state.capacity)
+    spec = edited_spec(ctx.state.cache, ctx.seen)
+    new = resolve(gang.ref.namespace, spec, ctx.status.needed, ctx.state.capacity)
     if new == old:
         ctx.reread = False
         return None
@@ -25,7 +27,8 @@ def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
 
 
 def _asks_for(request: f.Request) -> object:
-    return request.cluster_queue, request.demands, request.spec.pod_sets
+    spec = request.spec
+    return request.cluster_queue, request.demands, spec.pod_sets, spec.options.allowed_flavors
 
 
 def edited_while_live(ctx: GangContext) -> f.Fact | None:
@@ -33,7 +36,7 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
     if not ctx.reread:
         return None
     gang, spec, old = ctx.gang, ctx.seen.spec, ctx.gang.request
-    if gang.phase is Phase.ADMITTED:
+    if gang.phase in (Phase.RESERVED, Phase.ADMITTED):
         changed = not admits(old.spec, spec)
     else:
         # Even if it is inadmissible, what it needs is still compared with what it was granted.
@@ -43,11 +46,12 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
         return ctx.stop(Stop.SPEC_CHANGED)
     if gang.elastic and (scaled := _scaled(ctx)) != old:
         return f.GangChanged(**ctx.about, request=scaled)
+    spec = edited_spec(ctx.state.cache, ctx.seen)
     priority = priority_of(spec, ctx.state.policies)
-    same = (priority, spec.options) == (old.priority, old.spec.options)
+    same = (priority, _editable(spec)) == (old.priority, _editable(old.spec))
     if spec.inadmissible or priority is None or same:
         return None
-    edited = old.spec.evolve(options=spec.options, priority_class=spec.priority_class)
+    edited = old.spec.evolve(**_editable(spec))
     return _changed(ctx, old.evolve(priority=priority, spec=edited))
 
 
@@ -59,6 +63,12 @@ def _changed(ctx: GangContext, request: f.Request) -> f.Fact:
 
 def _manager(ctx: GangContext, key: str) -> str | None:
     return (ctx.seen.managers or {}).get(key)
+
+
+def _editable(spec: GangSpec) -> dict[str, object]:
+    return {
+        name: getattr(spec, name) for name in ("options", "priority_class", "priority", "boost")
+    }
 
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:

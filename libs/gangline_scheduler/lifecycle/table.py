@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle import (
     adoption,
+    checks,
     edits,
     gates,
     growth,
@@ -26,6 +27,7 @@ _HOLDING: tuple[Rule, ...] = (
     edits.reservation_void,
 )
 _STOPS: tuple[Rule, ...] = (
+    checks.follow_checks,
     stops.deactivated,
     stops.queue_drains,
     stops.write_refused,
@@ -59,6 +61,16 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         edits.reservation_void,
         timeouts.owner_backs_off,
         timeouts.backoff_over,
+    ),
+    Phase.RESERVED: (
+        *_HOLDING,
+        checks.started_already,
+        stops.started_by_another,
+        edits.edited_while_live,
+        checks.queue_holds,
+        checks.follow_checks,
+        stops.deactivated,
+        checks.timed_out,
     ),
     Phase.ADMITTED: (
         *_HOLDING,

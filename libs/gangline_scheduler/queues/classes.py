@@ -40,6 +40,7 @@ def bucket_key(gang: Gang, preempts: bool) -> Hashable:
         request.spec.revision,
         options.workload_type,
         options.flavor_order,
+        options.allowed_flavors,
         gang.avoid,
         bool(gang.cause and gang.cause.by),
         min(gang.times_preempted, PREEMPTIONS_THAT_COUNT),

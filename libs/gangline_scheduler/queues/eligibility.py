@@ -34,6 +34,11 @@ def local_queue(namespace: str, spec: GangSpec, policies: Policies) -> p.LocalQu
 
 def priority_of(spec: GangSpec, policies: Policies) -> int | None:
     """None while the class that it names is missing."""
+    base = _class_priority(spec, policies) if spec.priority is None else spec.priority
+    return None if base is None else base + (spec.boost or 0)
+
+
+def _class_priority(spec: GangSpec, policies: Policies) -> int | None:
     named: p.WorkloadPriorityClass | p.PriorityClass | None
     if spec.priority_class:
         named = policies.get(p.WorkloadPriorityClass, spec.priority_class)
@@ -177,4 +182,7 @@ def _unknown_flavor(spec: GangSpec, queue: p.ClusterQueue) -> str | None:
     for name in spec.options.flavor_order or ():
         if name not in known:
             return f"{keys.FLAVOR_ORDER} names {name}, but {queue.name} has only {', '.join(known)}"
+    allowed = spec.options.allowed_flavors
+    if allowed is not None and set(allowed).isdisjoint(known):
+        return f"{keys.ALLOWED_FLAVORS} allows none of {queue.name}'s flavors: {', '.join(known)}"
     return None

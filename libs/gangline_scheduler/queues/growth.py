@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gangline_ledger.charges import usage_of
+from gangline_ledger.charges import pod_counts, usage_of
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_schemas.facts import Demand
@@ -25,6 +25,12 @@ def growth_refusal(gang: Gang, trees: CohortTrees) -> Reason | None:
     if queue is None:
         detail = "it was not admitted by a ClusterQueue that exists; stop it to queue it again"
         return Reason(type=Wait.QUEUE_MISSING, detail=detail)
+    if gang.checks and _outgrows_its_checks(gang):
+        detail = (
+            "its admission checks passed for fewer pods; to have them asked about this size, "
+            "run `gangline hold` and then `gangline release`"
+        )
+        return Reason(type=Wait.ADMISSION_CHECK, detail=detail)
     shortfalls: list[Shortfall] = []
     for pod_set, demand in zip(gang.request.spec.pod_sets, gang.growth.demands, strict=True):
         if demand.count:
@@ -32,6 +38,13 @@ def growth_refusal(gang: Gang, trees: CohortTrees) -> Reason | None:
                 return None
             shortfalls += found
     return Reason(type=Wait.NEVER_FITS, shortfalls=tuple(shortfalls))
+
+
+def _outgrows_its_checks(gang: Gang) -> bool:
+    assert gang.grant and gang.growth
+    checked, held = pod_counts(gang.grant.slices), pod_counts(gang.slices)
+    asked = zip(gang.request.spec.pod_sets, gang.growth.demands, strict=True)
+    return any(held[each.name] + demand.count > checked[each.name] for each, demand in asked)
 
 
 def _beyond_limits(gang: Gang, queue: Queue, pod_set: str, demand: Demand) -> list[Shortfall]:

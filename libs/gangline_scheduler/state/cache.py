@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from gangline_ledger.checks import counts_for
 from gangline_ledger.gang import ORPHAN_PREFIX, Gang
 from gangline_ledger.pod_health import describe_troubles, health_of
 from gangline_schemas import inputs as i
 from gangline_schemas.base import Model
+from gangline_schemas.checks import Answer
 
 
 class Change(NamedTuple):
@@ -91,6 +93,9 @@ class Cache:
         self.watching: i.Watching | None = None
         self.gangs: dict[str, i.GangSeen] = {}
         self.spec_active: dict[str, i.SpecActiveSeen] = {}
+        # By the Workload's own uid, and then again by its gang's.
+        self.workloads: dict[str, i.WorkloadSeen] = {}
+        self._workloads_of: dict[str, dict[str, i.WorkloadSeen]] = {}
         self.pods: dict[str, i.PodSeen] = {}
         self.members: dict[str, dict[str, i.PodSeen]] = {}
         self.nodes: dict[str, i.NodeSeen] = {}
@@ -114,6 +119,23 @@ class Cache:
 
     def notes(self, uid: str) -> Notes:
         return self._notes.get(uid, _NO_NOTES)
+
+    def workloads_of(self, gang: Gang | i.GangSeen) -> list[i.WorkloadSeen]:
+        """The records of its Workload and of any copy. One in another namespace is nobody's."""
+        if not (found := self._workloads_of.get(gang.uid)):
+            return []
+        own = (seen for seen in found.values() if seen.namespace == gang.ref.namespace)
+        return sorted(own, key=lambda seen: seen.name)
+
+    def answers(self, gang: Gang) -> tuple[Answer, ...]:
+        """What its admission checks say of it as it is now."""
+        asked = [seen for seen in self.workloads_of(gang) if counts_for(seen.question, gang)]
+        return max(asked, key=lambda seen: seen.version).answers if asked else ()
+
+    def heir_of(self, uid: str) -> str | None:
+        """The gang that has taken over the prebuilt Workload of this uid."""
+        seen = self.workloads.get(uid)
+        return seen.gang if seen and seen.gang != uid else None
 
     def observe(self, record: i.AnyInput, offset: int) -> list[Change]:
         match record:
@@ -262,6 +284,9 @@ class Cache:
                     self.nodes[seen.name] = seen
             case i.SpecActiveSeen():
                 self.spec_active[seen.uid] = seen
+            case i.WorkloadSeen():
+                self.workloads[seen.uid] = seen
+                self._workloads_of.setdefault(seen.gang, {})[seen.uid] = seen
             case i.PolicySeen():
                 self.policies[seen.source, seen.uid] = seen
 
@@ -280,6 +305,10 @@ class Cache:
                     del self.nodes[seen.name]
             case i.SpecActiveSeen():
                 self.spec_active.pop(seen.uid, None)
+            case i.WorkloadSeen():
+                del self.workloads[seen.uid], self._workloads_of[seen.gang][seen.uid]
+                if not self._workloads_of[seen.gang]:
+                    del self._workloads_of[seen.gang]
             case i.PolicySeen():
                 self.policies.pop((seen.source, seen.uid), None)
 

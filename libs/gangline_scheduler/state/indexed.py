@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from gangline_ledger.checks import certain_checks
 from gangline_ledger.deadlines import is_left_alone
 from gangline_ledger.gang import EMPTYING, LIVE, Gang, Phase
 from gangline_ledger.policy_wording import describe_spent
+from gangline_ledger.wording import describe_answer
 from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.queues.eligibility import inadmissible_reason
@@ -20,7 +22,7 @@ from gangline_schemas.reasons import Reason, Stop, Wait
 
 _MAKES_ROOM = (Stop.PREEMPTED, Stop.REPLACED)
 _LACKS = (Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD)
-_UNREADY = LIVE - {Phase.RUNNING}
+_UNREADY = LIVE - {Phase.RESERVED, Phase.RUNNING}
 
 
 class SchedulerState:
@@ -117,7 +119,19 @@ class SchedulerState:
         spent = None if reason or gang.reservation else self.policies.allowances.spent_for(gang)
         if spent and spent.budget.when_spent == "Wait":
             return Reason(type=Wait.BUDGET, detail=describe_spent(spent), until_ms=spent.until_ms)
-        return reason
+        return reason or self._refused_early(gang)
+
+    def _refused_early(self, gang: Gang) -> Reason | None:
+        """A check may keep a new gang from its quota. A Retry with a delay waits for the quota."""
+        if gang.attempt or not (answers := self.cache.answers(gang)):
+            return None
+        certain = certain_checks(self.capacity.trees.queues[gang.cluster_queue or ""].policy)
+        for answer in answers:
+            holds = answer.state == "Retry" and not answer.requeue_after_ms
+            if answer.check in certain and (holds or answer.state == "Rejected"):
+                detail = f"gets no quota while admission check {describe_answer(answer)}"
+                return Reason(type=Wait.ADMISSION_CHECK, detail=detail)
+        return None
 
     def enqueue(self, gang: Gang) -> None:
         """Put a waiting gang in its pending queue, or take it out, as it now deserves."""

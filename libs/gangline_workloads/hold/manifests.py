@@ -10,7 +10,7 @@ from gangline_kube.cluster import Object, Resource
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, KindInfo
 from gangline_schemas.matching import Requirement, Selector
-from gangline_workloads.hold import cel, guards, mutation, scopes, warnings
+from gangline_workloads.hold import cel, guards, mutation, scopes, warnings, workload_guard
 from gangline_workloads.hold.scopes import GUARDED_SCOPES, SCOPES, Scope, label_selector, rules
 
 GROUP = "admissionregistration.k8s.io"
@@ -18,6 +18,7 @@ POLICY_VERSIONS = ("v1", "v1beta1")
 LABELS = {"app.kubernetes.io/part-of": "gangline"}
 USERS = "gangline.io/trusted-users"
 POD_GUARD = "gangline-guard-pods"
+WORKLOAD_GUARD = "gangline-guard-workloads"
 WARNINGS = "gangline-warnings"
 WEBHOOK_CONFIGURATION = "gangline-hold"
 WEBHOOK_SERVICE = "gangline-webhook"
@@ -66,7 +67,13 @@ def guard_manifests(users: Sequence[str] = ()) -> list[Object]:
         objects.append(manifest(GUARDS, guard_name(scope), spec))
         if scope.standard:
             objects.append(binding(GUARD_BINDINGS, guard_name(scope)))
-    return objects + _warning_manifests(others)
+    return objects + _workload_guard(others) + _warning_manifests(others)
+
+
+def _workload_guard(others: dict[str, str]) -> list[Object]:
+    spec: Object = _policy_spec((), (), (), others) | {"validations": workload_guard.validations()}
+    spec["matchConstraints"]["resourceRules"] = workload_guard.RULES
+    return [manifest(GUARDS, WORKLOAD_GUARD, spec), binding(GUARD_BINDINGS, WORKLOAD_GUARD)]
 
 
 def _warning_manifests(others: dict[str, str]) -> list[Object]:

@@ -7,6 +7,7 @@ from gangline_kube.cluster import Object
 from gangline_schemas import kinds
 from gangline_workloads.kinds.appwrapper import AppWrapper
 from gangline_workloads.kinds.declared import Declared
+from gangline_workloads.kinds.foreign import ForeignWorkload
 from gangline_workloads.kinds.job import Job
 from gangline_workloads.kinds.jobset import JobSet
 from gangline_workloads.kinds.kind import Kind, workload_name
@@ -33,6 +34,7 @@ _ADAPTERS: tuple[Kind, ...] = (
     AppWrapper(kinds.APP_WRAPPER, {kind.name: kind for kind in _SUSPENDABLE}),
     Pod(),
     PodGroup(),
+    ForeignWorkload(),
 )
 KINDS = {kind.name: kind for kind in _ADAPTERS}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
-from gangline_kube.cluster import Object
+from gangline_kube.cluster import Object, Refused
 from gangline_kube.objects import MAX_LABEL, annotations_of, labels_of, section
 from gangline_schemas import keys
 from gangline_schemas.base import Model
@@ -23,6 +23,9 @@ class Added(Model):
 
     selector: tuple[str, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    # From admission checks.
+    labels: tuple[str, ...] = ()
+    annotations: tuple[str, ...] = ()
 
 
 class Undo(Model):
@@ -51,14 +54,17 @@ class Injection(Model):
     queue: str
     attempt: int
     grant: Grant
+    prebuilt: str | None = None
 
     @classmethod
     def of(cls, ref: Ref, uid: str, live: Object, attempt: int, grant: Grant) -> Self:
         queue = labels_of(live).get(keys.QUEUE, "")
-        return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant)
+        first = next(iter(live.get("items", ())), live)
+        prebuilt = (annotations_of(first) | labels_of(first)).get(keys.PREBUILT_WORKLOAD)
+        return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant, prebuilt=prebuilt)
 
     def apply(self, template: Object, pod_set: str) -> Added:
-        self.label(template, pod_set)
+        marks = self.label(template, pod_set)
         spec = template["spec"]
         slices = [piece for piece in self.grant.slices if piece.pod_set == pod_set]
         selector, tolerations = [], []
@@ -69,7 +75,7 @@ class Injection(Model):
         if any(piece.gated for piece in slices) and not spec.get("nodeName"):
             gates = spec.get("schedulingGates") or []
             spec["schedulingGates"] = [*gates, {"name": keys.PLACEMENT_GATE}]
-        return Added.model_validate({"selector": selector, "tolerations": tolerations})
+        return Added.model_validate({"selector": selector, "tolerations": tolerations, **marks})
 
     def as_patch(self, template: Object, pod_set: str) -> tuple[Object, Added]:
         """What `apply` would add, for a controller that lays it over a template of its own."""
@@ -86,15 +92,37 @@ class Injection(Model):
                     fields[field] = [each for each in value if each not in old]
         return patch, added
 
-    def label(self, template: Object, pod_set: str) -> None:
+    def label(self, template: Object, pod_set: str) -> dict[str, list[str]]:
+        """Returns the keys of the labels and annotations that admission checks added."""
+        piece = next((each for each in self.grant.slices if each.pod_set == pod_set), None)
+        wanted = {"labels": piece.labels, "annotations": piece.annotations} if piece else {}
+        added = {
+            field: _add_marks(template, field, marks) for field, marks in wanted.items() if marks
+        }
         values = (self.uid, str(self.attempt), pod_set, self.queue, self.grant.cluster_queue)
         section(template, "metadata", "labels").update(
             (key, value)
             for key, value in zip(_LABELS, values, strict=True)
             if 0 < len(value) <= MAX_LABEL
         )
-        name = workload_name(self.ref, self.uid)
+        name = self.prebuilt or workload_name(self.ref, self.uid)
         section(template, "metadata", "annotations")[keys.WORKLOAD] = name
+        return added
+
+
+def _add_marks(template: Object, field: str, marks: dict[str, str]) -> list[str]:
+    # A plain pod that was stopped at its gate still has what its last attempt added.
+    restarted = keys.UNDO in annotations_of(template) and "uid" in template["metadata"]
+    present = section(template, "metadata", field)
+    for key, value in marks.items():
+        if present.get(key, value) != value and not restarted:
+            raise Refused(
+                f"an admission check sets {key}={value} in the {field} of its pods, but their "
+                f"template has {present[key]}; remove that key from the template"
+            )
+    added = [key for key in marks if key not in present]
+    present.update(marks)
+    return added
 
 
 def remove_injection(template: Object, added: Added | None) -> None:
@@ -102,6 +130,9 @@ def remove_injection(template: Object, added: Added | None) -> None:
     spec, meta = template["spec"], template.pop("metadata", None) or {}
     _discard(meta, "labels", _LABELS)
     _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO, keys.IGNORE_DISRUPTIONS))
+    if added:
+        _discard(meta, "labels", added.labels)
+        _discard(meta, "annotations", added.annotations)
     if meta:
         template["metadata"] = meta
     remove_gates(spec, INJECTED_GATES)

@@ -44,7 +44,7 @@ class Kind(Protocol):
 
 def workload_name(ref: Ref, uid: str) -> str:
     """The name that Kueue gives the gang's Workload."""
-    if ref.kind == "PodGroup":
+    if ref.kind in ("PodGroup", "Workload"):
         return ref.name
     identity = "\n".join((ref.kind, _GROUPS.get(ref.kind, ""), ref.name, uid))
     digest = sha1(identity.encode(), usedforsecurity=False).hexdigest()

@@ -1,5 +1,6 @@
 """A GangSpec from a workload's labels, annotations and pod templates."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,16 @@ from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.durations import MAX_MS
 from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, InadmissibleReason, PodSet
+from gangline_schemas.selectors import SUBDOMAIN
 from gangline_workloads.kinds.paths import BadWorkload
-from gangline_workloads.options import MAX_SHOWN, read_options
+from gangline_workloads.options import MAX_SHOWN, invalid_value, read_options
 from gangline_workloads.pod_specs import constraints_of, shape_of, template_of
 from gangline_workloads.topology import bad_topology
 
-_PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
+# A boost counts only on the Workload, which a submitter may not be allowed to edit.
+_IGNORED = (*IGNORED_KEYS, keys.PRIORITY_BOOST)
 _MAX_USER = 256
+_MAX_NAME = 253
 
 
 class Part(NamedTuple):
@@ -45,7 +49,9 @@ def read_spec(
     classes = (part.template["spec"].get("priorityClassName") for part in parts)
     everywhere = [marks, *(annotations_of(part.template) for part in parts)]
     templates = (template_of(part.template["spec"], late=part.late) for part in parts)
+    prebuilt = marks.get(keys.PREBUILT_WORKLOAD, "")
     spec = GangSpec(
+        workload=prebuilt if _is_name(prebuilt) else None,
         queue=labels_of(obj).get(keys.QUEUE, ""),
         user=annotations_of(obj).get(keys.USER, ""),
         priority_class=marks.get(keys.PRIORITY_CLASS) or None,
@@ -58,7 +64,7 @@ def read_spec(
         or bad_topology(part.template for part in parts)
         or bad_size([p.pods for p in parts])
         or _inadmissible(marks, parts),
-        ignored=tuple(key for key in IGNORED_KEYS if any(key in found for found in everywhere)),
+        ignored=tuple(key for key in _IGNORED if any(key in found for found in everywhere)),
     )
     return within_limit(spec)
 
@@ -119,9 +125,8 @@ def _inadmissible(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleR
     if len({part.name for part in parts}) < len(parts):
         message = "Two pod sets have the same name; rename one."
         return InadmissibleReason(type="Invalid", message=message)
-    if _PREBUILT in marks:
-        message = f"Gangline does not adopt prebuilt Workloads; remove {_PREBUILT}."
-        return InadmissibleReason(type="Unsupported", message=message)
+    if (name := marks.get(keys.PREBUILT_WORKLOAD)) and not _is_name(name):
+        return invalid_value(keys.PREBUILT_WORKLOAD, name, "write the name of a Workload")
     for part in parts:
         if part.template["spec"].get("resourceClaims"):
             message = (
@@ -133,3 +138,7 @@ def _inadmissible(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleR
         message = f"It is gated by {gates[:MAX_SHOWN]}, until {keys.ADMISSION_GATED_BY} is empty."
         return InadmissibleReason(type="Gated", message=message)
     return None
+
+
+def _is_name(text: str) -> bool:
+    return len(text) <= _MAX_NAME and re.fullmatch(SUBDOMAIN, text) is not None

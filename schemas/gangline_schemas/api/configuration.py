@@ -75,6 +75,9 @@ def to_settings(document: Document) -> Settings:
         drain_on_cordon=ours.drain.on_cordon,
         drain_taints=tuple(ours.drain.taints),
         cloud=ours.cloud,
+        copied_labels=tuple(config.integrations.label_keys_to_copy),
+        keep_finished_ms=config.object_retention_policies.workloads.after_finished,
+        keep_deactivated_ms=config.object_retention_policies.workloads.after_deactivated_by_kueue,
         history_ms=ours.history or defaults.history_ms,
     )
 

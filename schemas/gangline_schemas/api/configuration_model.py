@@ -82,7 +82,20 @@ class Integrations(Part):
     frameworks: list[Framework] = []
     external_frameworks: list[str] = []
     pod_options: Free = {}
-    label_keys_to_copy: list[str] = []
+    label_keys_to_copy: list[LabelKey] = []
+
+
+class WorkloadRetention(Part):
+    """How long a finished Workload is kept, and the job of one that Gangline deactivated."""
+
+    after_finished: DurationMs | None = None
+    after_deactivated_by_kueue: DurationMs | None = None
+
+
+class RetentionPolicies(Part):
+    """When objects are deleted."""
+
+    workloads: WorkloadRetention = WorkloadRetention()
 
 
 class ClientConnection(Part):
@@ -136,7 +149,7 @@ class Configuration(Part):
 
     admission_fair_sharing: Free = {}
     multi_kueue: Free = {}
-    object_retention_policies: Free = {}
+    object_retention_policies: RetentionPolicies = RetentionPolicies()
     queue_visibility: Free = {}
     visibility_server: Free = {}
     internal_cert_management: Free = {}

@@ -6,7 +6,7 @@ webhook. No schema has defaults, so an object reads back as it was written.
 
 from typing import Any
 
-from gangline_schemas.api import allowances, flavors, pools, queues, workloads
+from gangline_schemas.api import allowances, checks, flavors, pools, queues, workloads
 from gangline_schemas.api.base import ApiObject
 
 Schema = dict[str, Any]
@@ -26,8 +26,8 @@ MODELS: tuple[type[ApiObject], ...] = (
     pools.MachinePool,
     allowances.Budget,
     allowances.QuotaBoost,
-    workloads.AdmissionCheck,
-    workloads.ProvisioningRequestConfig,
+    checks.AdmissionCheck,
+    checks.ProvisioningRequestConfig,
     workloads.MultiKueueConfig,
     workloads.MultiKueueCluster,
 )
@@ -62,6 +62,7 @@ _COLUMNS = {
         _condition("Finished"),
         _AGE,
     ],
+    "AdmissionCheck": [_column("Controller", ".spec.controllerName"), _condition("Active"), _AGE],
     "WorkloadPriorityClass": [_column("Value", ".value", "integer")],
     "Budget": [
         _column("ClusterQueue", ".spec.clusterQueue"),

@@ -45,7 +45,6 @@ _different = partial(_entry, Support.DIFFERENT)
 _ignored = partial(_entry, Support.IGNORED)
 _blocks = partial(_entry, Support.BLOCKS)
 
-_NO_CHECKS = "Gangline runs no admission checks."
 _NO_USAGE = "Gangs are not ordered by their queue's past usage."
 _ONE_CLUSTER = "One Gangline admits to one cluster."
 _QUOTAS = "With `coveredResources`, `flavors`, `nominalQuota`, `borrowingLimit` and `lendingLimit`."
@@ -62,7 +61,10 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "The policies are the same. Quota is held until a victim's pods are gone, and what is "
             "freed is reserved for the preemptor, so that the victim cannot take it back.",
         ),
-        _blocks("spec.admissionChecks spec.admissionChecksStrategy.admissionChecks", _NO_CHECKS),
+        _honoured(
+            "spec.admissionChecks spec.admissionChecksStrategy.admissionChecks",
+            "See [admission checks](admission-checks.md).",
+        ),
         _ignored("spec.admissionScope", _NO_USAGE),
         _ignored("spec.concurrentAdmissionPolicy", "See `gangline.io/replace-after` instead."),
     ),
@@ -83,6 +85,19 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         ),
     ),
     "Topology": (_different("spec.levels", "They may be changed."),),
+    "AdmissionCheck": (
+        _honoured("spec.controllerName spec.parameters"),
+        _ignored(
+            "spec.retryDelayMinutes", "The controller's `requeueAfterSeconds` sets the delay."
+        ),
+    ),
+    "ProvisioningRequestConfig": (
+        _honoured(
+            "spec.provisioningClassName spec.parameters spec.managedResources spec.retryStrategy "
+            "spec.podSetUpdates"
+        ),
+        _different("spec.podSetMergePolicy", "Every merged pod set gets the request's updates."),
+    ),
     "WorkloadPriorityClass": (_honoured("value description"),),
     "Workload": (
         _different(
@@ -90,16 +105,14 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "Quota is returned when the pods are gone, and `true` always queues the gang again.",
         ),
         _different(
-            "spec.podSets spec.queueName spec.priority spec.priorityClassRef "
+            "spec.podSets spec.queueName spec.priorityClassRef "
             "spec.priorityClassName spec.priorityClassSource spec.maximumExecutionTimeSeconds",
-            "A Workload is a view that Gangline writes. Make changes on the Job.",
+            "On the Workload of a job an edit is refused, since it would have no effect.",
         ),
+        _honoured("spec.priority", "An edit stands until the job is given another class."),
         _ignored("spec.preemptionGates", _ONE_CLUSTER),
     ),
-    KINDS: (
-        _ignored("AdmissionCheck ProvisioningRequestConfig", _NO_CHECKS),
-        _ignored("MultiKueueConfig MultiKueueCluster", _ONE_CLUSTER),
-    ),
+    KINDS: (_ignored("MultiKueueConfig MultiKueueCluster", _ONE_CLUSTER),),
     "Configuration": (
         _honoured("manageJobsWithoutQueueName managedJobsNamespaceSelector"),
         _different("namespace", "It is left unmanaged by default, along with `gangline-system`."),
@@ -131,13 +144,11 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         _ignored("resources.deviceClassMappings", "A gang with resource claims waits."),
         _ignored("integrations.externalFrameworks", "Such workloads run outside any quota."),
         _ignored("integrations.podOptions", "Use `managedJobsNamespaceSelector`."),
-        _ignored("integrations.labelKeysToCopy", "Labels are not copied to Workloads."),
+        _honoured("integrations.labelKeysToCopy", "A pod group gives those of its first pod."),
         _ignored("featureGates", "Gangline has no feature gates."),
         _ignored("admissionFairSharing", _NO_USAGE),
         _ignored("multiKueue", _ONE_CLUSTER),
-        _ignored(
-            "objectRetentionPolicies", "A Workload goes with its Job, which is never deleted."
-        ),
+        _honoured("objectRetentionPolicies", "See [Workloads](workload-objects.md#retention)."),
         _ignored("queueVisibility visibilityServer", "Use `gangline status` and `gangline why`."),
         _ignored(
             "controller health internalCertManagement leaderElection metrics pprofBindAddress "
@@ -164,12 +175,12 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "job-owner-name component-workload-index multikueue-origin workload-slice-name",
             "Kueue's own bookkeeping, which Gangline does not need.",
         ),
-        _blocks("prebuilt-workload-name", "Gangline makes each Workload from its Job."),
+        _honoured("prebuilt-workload-name", "See [Workloads](workload-objects.md#prebuilt)."),
         _honoured("elastic-job", "On a Job and the Ray kinds, also with a minimum or a topology."),
         _ignored("pod-group-fast-admission", "A group is queued once all its pods exist."),
         _ignored("pod-group-serving", "A serving group is treated like any other."),
-        _ignored("priority-boost", "Change the priority class instead."),
-        _ignored("workload-allowed-resource-flavors", "See `gangline.io/flavor-order` instead."),
+        _honoured("priority-boost", "On a Workload. On a Job it is reported as ignored."),
+        _honoured("workload-allowed-resource-flavors", "On a Workload, or on its job."),
         _ignored("safe-to-forcefully-delete", "A stuck pod is reported and stops holding quota."),
     ),
 }

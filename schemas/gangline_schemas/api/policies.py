@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from gangline_schemas import keys, policy
-from gangline_schemas.api import allowances, builtin, flavors, pools, queues, workloads
+from gangline_schemas.api import allowances, builtin, checks, flavors, pools, queues, workloads
 from gangline_schemas.api.annotations import FlavorAnnotations, QueueAnnotations
 from gangline_schemas.api.base import ApiObject, OpenPart
 from gangline_schemas.api.fields import Support, fields_set
@@ -33,6 +33,8 @@ def to_policy(obj: dict[str, Any]) -> Policy:
     model, read = _READERS[kind]
     parsed = validate(model, {**obj, "status": None}, subject)
     result = read(parsed)
+    if isinstance(result, policy.AdmissionCheck):
+        result = checks.with_activity(result, obj)
     ignored = [format_path(path) for path, _ in fields_set(kind, obj, Support.IGNORED)]
     update: dict[str, object] = {"ignored": (*ignored, *result.ignored)}
     for path, _ in fields_set(kind, obj, Support.BLOCKS):
@@ -99,7 +101,32 @@ def _cluster_queue(queue: queues.ClusterQueue) -> Policy:
         terminating=queue.metadata.deletion_timestamp is not None,
         default_time_limit_ms=ours.default_time_limit_ms or None,
         min_runtime_ms=ours.min_runtime_ms or None,
+        checks=_check_rules(spec),
         **ours.model_dump(include={"max_bypass_ms"}, exclude_none=True),
+    )
+
+
+def _check_rules(spec: queues.ClusterQueueSpec) -> tuple[policy.CheckRule, ...]:
+    by_flavor = spec.admission_checks_strategy or queues.ChecksStrategy()
+    return (
+        *(policy.CheckRule(name=name) for name in spec.admission_checks),
+        *(
+            policy.CheckRule(name=r.name, flavors=(*r.on_flavors,))
+            for r in by_flavor.admission_checks
+        ),
+    )
+
+
+def _admission_check(check: checks.AdmissionCheck) -> Policy:
+    parameters = check.spec.parameters
+    ours, unknown = _annotations(checks.CheckAnnotations, check)
+    return policy.AdmissionCheck(
+        name=check.key,
+        ignored=unknown,
+        controller=check.spec.controller_name,
+        parameters_kind=f"{parameters.api_group}/{parameters.kind}" if parameters else None,
+        parameters_name=parameters.name if parameters else None,
+        timeout_ms=ours.timeout_ms or None,
     )
 
 
@@ -243,6 +270,8 @@ _READERS: dict[str, tuple[type[ApiObject], Callable[[Any], Policy]]] = {
     "ClusterQueue": (queues.ClusterQueue, _cluster_queue),
     "Cohort": (queues.Cohort, _cohort),
     "LocalQueue": (queues.LocalQueue, _local_queue),
+    "AdmissionCheck": (checks.AdmissionCheck, _admission_check),
+    "ProvisioningRequestConfig": (checks.ProvisioningRequestConfig, checks.provisioning_policy),
     "ResourceFlavor": (flavors.ResourceFlavor, _flavor),
     "Topology": (flavors.Topology, _topology),
     "WorkloadPriorityClass": (workloads.WorkloadPriorityClass, _workload_priority),

@@ -234,6 +234,15 @@ class ClusterQueueSpec(QuotaSpec[QueueResourceQuota]):
         if self.admission_checks and self.admission_checks_strategy:
             yield ("admissionChecks",)
 
+    @rule("the queue has no such flavor, so the check would never apply; name one that it has")
+    def checks_name_its_flavors(self) -> Faults:
+        known = {flavor.name for group in self.resource_groups for flavor in group.flavors}
+        strategy = self.admission_checks_strategy or ChecksStrategy()
+        for c, check in enumerate(strategy.admission_checks):
+            for f, flavor in enumerate(check.on_flavors):
+                if flavor not in known:
+                    yield ("admissionChecksStrategy", "admissionChecks", c, "onFlavors", f)
+
 
 class CohortSpec(QuotaSpec[ResourceQuota]):
     """The spec of a Cohort."""

@@ -1,10 +1,10 @@
 """Workload and WorkloadPriorityClass, and Kueue's kinds that are accepted and have no effect."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gangline_schemas.api.base import ApiObject, OpenPart, Part, Status
+from gangline_schemas.api.base import ApiObject, OpenPart, Part, Status, keyed_by
 from gangline_schemas.api.rules import Faults, rule
 from gangline_schemas.api.values import Count, Free, Int32
 
@@ -57,14 +57,26 @@ class Admission(OpenPart):
     cluster_queue: str = ""
 
 
+class CheckState(OpenPart):
+    """What one admission check says. Its controller may apply this entry alone."""
+
+    name: str
+    state: Literal["Pending", "Ready", "Retry", "Rejected"]
+    message: str = ""
+    requeue_after_seconds: Count | None = None
+    retry_count: Count | None = None
+    pod_set_updates: list[Free] = []
+
+
 class WorkloadStatus(Status):
     """The status of a Workload."""
 
     admission: Admission | None = None
+    admission_checks: Annotated[list[CheckState], keyed_by("name")] = []
 
 
 class Workload(ApiObject):
-    """A view of one gang. Set spec.active to false to stop it, and to true to queue it again."""
+    """One gang. Set spec.active to false to stop it, and to true to queue it again."""
 
     plural = "workloads"
     namespaced = True
@@ -86,20 +98,6 @@ class Inert(ApiObject):
     """A kind of Kueue's that can be stored and has no effect."""
 
     spec: Free = {}
-
-
-class AdmissionCheck(Inert):
-    """Gangline runs no admission checks: gangs wait in a ClusterQueue that names one."""
-
-    plural = "admissionchecks"
-    short_names = ("ac",)
-
-
-class ProvisioningRequestConfig(Inert):
-    """Accepted so that Kueue's manifests apply. It has no effect."""
-
-    plural = "provisioningrequestconfigs"
-    short_names = ("prc",)
 
 
 class MultiKueueConfig(Inert):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gangline_admission.applier.applier import Applier
 from gangline_admission.applier.replicas import WaitingReplicas
 from gangline_admission.committed import CommittedState
+from gangline_admission.provisioning.provisioner import Provisioner
 from gangline_admission.views.views import Views
 from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
@@ -33,11 +34,12 @@ class Effects:
         settings = committed.reports.policies.settings
         self._limiter = limiter = RateLimiter(settings.qps, settings.burst)
         applier = Applier(Limited(cluster, limiter, urgent=True), log, committed, outages)
-        self._writers: list[Applier | Views] = [applier]
+        self._writers: list[Applier | Views | Provisioner] = [applier]
         behind = Limited(cluster, limiter)
         self._replicas = WaitingReplicas(behind, committed)
         if views:
             self._writers.append(Views(behind, clock, committed, applier.is_busy))
+            self._writers.append(Provisioner(behind, clock, committed))
 
     async def run(self) -> None:
         await run_together(self._replicas.run(), *(writer.run() for writer in self._writers))

@@ -1,11 +1,12 @@
 """The metrics that are worked out from the scheduler's reports at each scrape."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from gangline_ledger.charges import FlavorResource, usage_of
 from gangline_ledger.gang import Gang
 from gangline_scheduler import Reports
 from gangline_schemas.policy import LocalQueue
@@ -35,7 +36,7 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 
 def _standing(gang: Gang) -> str | None:
     if gang.grant:
-        return "holding"
+        return "reserving" if gang.awaits_checks else "holding"
     if gang.inactive:
         return None
     untried = gang.reason is None or gang.reason.type in _ONLY_ITS_TURN
@@ -60,8 +61,9 @@ def _gang_gauges(reports: Reports, role: str) -> Iterator[Metric]:
         for queue in queues:
             for status in ("active", "inadmissible"):
                 pending.add_metric([*queue, status, role], tally[*queue, status])
-            for gauge in (reserving, admitted):
-                gauge.add_metric([*queue, role], tally[*queue, "holding"])
+            holding = tally[*queue, "holding"]
+            reserving.add_metric([*queue, role], holding + tally[*queue, "reserving"])
+            admitted.add_metric([*queue, role], holding)
         yield from (pending, reserving, admitted)
 
 
@@ -70,6 +72,10 @@ def _queue_gauges(reports: Reports, role: str) -> Iterator[Metric]:
     share = _gauge("cluster_queue_weighted_share", "Its fair share.", "cluster_queue", "cohort")
     labels = ("cohort", "cluster_queue", "flavor", "resource")
     resources = [_gauge(f"cluster_queue_{n}", t, *labels) for n, t in _RESOURCE_GAUGES.items()]
+    unchecked: defaultdict[str | None, Counter[FlavorResource]] = defaultdict(Counter)
+    for gang in reports.gangs.values():
+        if gang.awaits_checks:
+            unchecked[gang.cluster_queue].update(usage_of(gang.slices))
     for queue in reports.queues().values():
         cohort = queue.policy.cohort or ""
         live = "pending" if queue.inactive else "active"
@@ -79,7 +85,8 @@ def _queue_gauges(reports: Reports, role: str) -> Iterator[Metric]:
         share.add_metric([queue.policy.name, cohort, role], queue.share)
         for (flavor, resource), quota in queue.quotas.items():
             used = queue.used.get((flavor, resource), 0)
-            amounts = (quota.nominal, quota.borrowing_limit, quota.lending_limit, used, used)
+            admitted = used - unchecked[queue.policy.name][flavor, resource]
+            amounts = (quota.nominal, quota.borrowing_limit, quota.lending_limit, used, admitted)
             for gauge, amount in zip(resources, amounts, strict=True):
                 if amount is not None:
                     value = amount / 1000 if resource == "cpu" else amount

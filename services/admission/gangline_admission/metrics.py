@@ -49,6 +49,7 @@ class Metrics(Collector):
         )
         self._reserved_wait = self._wait("quota_reserved", "From queueing to quota.")
         self._admission_wait = self._wait("admission", "From queueing to admission.", doublings=14)
+        self._checks_wait = self._wait("admission_checks", "From quota to admission.")
         self._ready_wait = self._wait("ready", "From queueing until all pods are ready.")
         self._start_wait = self._wait("admitted_until_ready", "From admission until ready.")
         self._step_time = Histogram(
@@ -93,9 +94,15 @@ class Metrics(Collector):
         match fact:
             case f.GangAdmitted():
                 self._add(self._reserved, after, priority)
-                self._add(self._admitted, after, priority)
                 self._reserved_wait.labels(*labels).observe(waited_s)
+                if not fact.checks:
+                    self._add(self._admitted, after, priority)
+                    self._admission_wait.labels(*labels).observe(waited_s)
+            case f.ChecksPassed():
+                self._add(self._admitted, after, priority)
                 self._admission_wait.labels(*labels).observe(waited_s)
+                reserved_ms = before.admitted_ms if before.grant else now_ms
+                self._checks_wait.labels(*labels).observe((now_ms - reserved_ms) / 1000)
             case f.GangReady() if before.phase in (Phase.ADMITTED, Phase.STARTING):
                 self._ready_wait.labels(*labels).observe(waited_s)
                 self._start_wait.labels(*labels).observe((now_ms - before.admitted_ms) / 1000)

@@ -36,7 +36,7 @@ class Agenda:
         uids = {fact.gang for fact in step.facts if isinstance(fact, GangFact)}
         uids |= {key_of(fact) for fact in step.facts if isinstance(fact, AllowanceFact)}
         changed = {fact.kind for fact in step.facts if isinstance(fact, PolicyChanged)}
-        if changed & {"Configuration", "ClusterQueue"}:
+        if changed & {"Configuration", "ClusterQueue", "AdmissionCheck"}:
             uids |= self.ledger.gangs.keys()
         for uid in uids:
             self._update(uid)

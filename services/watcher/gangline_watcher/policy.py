@@ -22,6 +22,8 @@ RESOURCES = (
     resources.WORKLOAD_PRIORITY_CLASSES,
     resources.TOPOLOGIES,
     resources.FLAVORS,
+    resources.PROVISIONING_CONFIGS,
+    resources.ADMISSION_CHECKS,
     resources.COHORTS,
     resources.CLUSTER_QUEUES,
     resources.LOCAL_QUEUES,

@@ -26,6 +26,7 @@ from gangline_watcher import (
     pod_gangs,
     policy,
     restores,
+    workload_objects,
     workloads,
 )
 from gangline_watcher.dry_runs import Ask, DryRuns
@@ -42,7 +43,7 @@ from gangline_workloads.kinds.trainjob import TrainJob
 logger = structlog.get_logger()
 
 _LOOK_FOR_RESTORE_S = 10
-_WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource != PODS]
+_WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource not in (PODS, WORKLOADS)]
 _TOPICS = {
     configuration.SOURCE: Topic.POLICY,
     other_controller.SOURCE: Topic.POLICY,
@@ -51,7 +52,7 @@ _TOPICS = {
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
     pod_gang.SOURCE: Topic.JOBS,
-    workloads.SPEC_ACTIVE_SOURCE: Topic.JOBS,
+    **dict.fromkeys(workload_objects.SOURCES, Topic.JOBS),
 }
 
 
@@ -149,8 +150,7 @@ class Watcher:
             for kind in _WORKLOAD_KINDS:
                 follower = partial(self._follow_kind, kind)
                 tasks.create_task(self._with_frameworks((kind.framework,), follower))
-            spec_active = workloads.spec_active_relay(self._feeds[workloads.SPEC_ACTIVE_SOURCE])
-            tasks.create_task(self._follow(WORKLOADS, spec_active))
+            tasks.create_task(self._follow(WORKLOADS, *workload_objects.relays(self._feeds)))
 
     async def _identify(self) -> tuple[str, int]:
         """The uid of kube-system, which names the cluster, and the cluster's version now."""

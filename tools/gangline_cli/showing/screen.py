@@ -23,7 +23,7 @@ _UNWRAPPED = 10_000
 _GAP = 2
 _STATE_STYLES = {
     **dict.fromkeys(("Running", "Succeeded", "Ready", "Bound", "Allocated", "ok"), "green"),
-    **dict.fromkeys(("Admitted", "Starting", "Gated"), "cyan"),
+    **dict.fromkeys(("Reserved", "Admitted", "Starting", "Gated"), "cyan"),
     **dict.fromkeys(("Waiting", "BackingOff", "Recovering", "Unscheduled", "Cordoned"), "yellow"),
     **dict.fromkeys(("Occupied", "warning"), "yellow"),
     **dict.fromkeys(("Inactive", "Failed", "NotReady", "Unavailable", "failed"), "red"),

@@ -7,7 +7,7 @@ from gangline_ledger.charges import pod_counts
 from gangline_ledger.deadlines import TIMEOUTS, timeout_ms
 from gangline_ledger.gang import LIVE, STARTED, Gang, Phase
 from gangline_ledger.ledger import Ledger
-from gangline_scheduler import AttemptProfile, Binding, Lag, RunTimes, StatusChange
+from gangline_scheduler import AttemptProfile, Binding, Lag, RunTimes, StatusChange, Verdict
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Slice
 from gangline_schemas.inputs import PodSeen
@@ -78,7 +78,7 @@ class Attempts:
     def follow(self, gang: Gang, fact: f.Fact, at_ms: int, order: int, settings: Settings) -> None:
         """`gang` is as it was before the fact."""
         if isinstance(fact, f.GangAdmitted | f.GangAdopted):
-            self.by_gang[gang.uid].append(Attempt(at_ms, gang.ran_ms))
+            self.by_gang[gang.uid].append(_begun(gang, fact, at_ms))
         if not gang.grant:
             return
         attempt = self.by_gang[gang.uid][-1]
@@ -86,6 +86,8 @@ class Attempts:
         if isinstance(fact, _ENDS_A_WAIT):
             _leave_out_our_delay(attempt, gang, fact, at_ms, settings)
         match fact:
+            case f.CheckAnswered() | f.ChecksPassed() if gang.awaits_checks:
+                _note_checks(attempt, fact, since_admission)
             case f.GangStarted():
                 attempt.note(start=since_admission)
             case f.GangReady() | f.GangUnready():
@@ -185,6 +187,21 @@ class Attempts:
         return (attempt.over_ms or self.until_ms) - attempt.admitted_ms
 
 
+def _begun(gang: Gang, fact: f.GangAdmitted | f.GangAdopted, at_ms: int) -> Attempt:
+    attempt = Attempt(at_ms, gang.ran_ms)
+    if isinstance(fact, f.GangAdmitted) and fact.checks:
+        attempt.note(verdict=None)
+    return attempt
+
+
+def _note_checks(attempt: Attempt, fact: f.CheckAnswered | f.ChecksPassed, lag: Lag) -> None:
+    if isinstance(fact, f.ChecksPassed):
+        attempt.note(verdict=Verdict(lag))
+        attempt.admitted_ms += lag.ms
+    elif fact.answer.state in ("Retry", "Rejected"):
+        attempt.note(verdict=Verdict(lag, fact.answer.state, fact.answer.requeue_after_ms))
+
+
 def _is_withdrawn(attempt: Attempt, gang: Gang, ended: f.GangEnded) -> bool:
     """A service has no work to finish, and one that was never ready had done none."""
     if gang.request.spec.options.workload_type == "service":
@@ -200,7 +217,7 @@ def _leave_out_our_delay(
 
     A timeout does not count time behind our gate or in an outage, and a replay has neither.
     """
-    if settings.observe or gang.phase not in LIVE - {Phase.RUNNING}:
+    if settings.observe or gang.phase not in LIVE - {Phase.RESERVED, Phase.RUNNING}:
         return
     timed = replace(gang, pins=(), phase=Phase.STARTING if gang.started_ms is None else gang.phase)
     allowed = (timeout_ms(timed, timer, settings.readiness) for timer in TIMEOUTS)

@@ -57,6 +57,9 @@ class History:
                     return
             case Change(_, i.SpecActiveSeen(active=False, deactivation=int())):
                 return  # Our own deactivation.
+            case Change(old, i.WorkloadSeen() as new):
+                # Answers are played as part of an attempt, whenever that comes.
+                change = Change(old, new.evolve(question=None, answers=()))
             case _ if isinstance(pod := change.new or change.old, i.PodSeen) and pod.member:
                 self._notice_room(step, pod, gone=change.new is None)
                 old_node, node = (getattr(each, "node", None) for each in change)

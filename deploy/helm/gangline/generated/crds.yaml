@@ -1260,6 +1260,25 @@
                     clusterQueue: {type: string}
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                admissionChecks:
+                  items:
+                    properties:
+                      name: {type: string}
+                      state:
+                        enum: [Pending, Ready, Retry, Rejected]
+                        type: string
+                      message: {type: string}
+                      requeueAfterSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                      retryCount: {minimum: 0, type: integer, maximum: 2147483647}
+                      podSetUpdates:
+                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        type: array
+                    required: [name, state]
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type: array
+                  x-kubernetes-list-map-keys: [name]
+                  x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
             spec:
@@ -1296,8 +1315,7 @@
                   keep only one, rule: '!has(self.priorityClassRef) || !has(self.priorityClassName) ||
                   self.priorityClassName in ['''', self.priorityClassRef.name]'}
           type: object
-          description: A view of one gang. Set spec.active to false to stop it, and to true to queue it
-            again.
+          description: One gang. Set spec.active to false to stop it, and to true to queue it again.
       additionalPrinterColumns:
       - {name: Queue, type: string, jsonPath: .spec.queueName}
       - {name: Reserved in, type: string, jsonPath: .status.admission.clusterQueue}
@@ -1337,6 +1355,25 @@
                     clusterQueue: {type: string}
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                admissionChecks:
+                  items:
+                    properties:
+                      name: {type: string}
+                      state:
+                        enum: [Pending, Ready, Retry, Rejected]
+                        type: string
+                      message: {type: string}
+                      requeueAfterSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                      retryCount: {minimum: 0, type: integer, maximum: 2147483647}
+                      podSetUpdates:
+                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        type: array
+                    required: [name, state]
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type: array
+                  x-kubernetes-list-map-keys: [name]
+                  x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
             spec:
@@ -1373,8 +1410,7 @@
                   keep only one, rule: '!has(self.priorityClassRef) || !has(self.priorityClassName) ||
                   self.priorityClassName in ['''', self.priorityClassRef.name]'}
           type: object
-          description: A view of one gang. Set spec.active to false to stop it, and to true to queue it
-            again.
+          description: One gang. Set spec.active to false to stop it, and to true to queue it again.
       additionalPrinterColumns:
       - {name: Queue, type: string, jsonPath: .spec.queueName}
       - {name: Reserved in, type: string, jsonPath: .status.admission.clusterQueue}
@@ -1763,9 +1799,31 @@
                   x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              properties:
+                controllerName:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                  x-kubernetes-validations:
+                  - {message: field is immutable; create a new check, rule: self == oldSelf}
+                parameters:
+                  properties:
+                    apiGroup: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                  required: [apiGroup, kind, name]
+                  type: object
+                retryDelayMinutes: {minimum: 0, type: integer, maximum: 2147483647}
+              required: [controllerName]
+              type: object
           type: object
-          description: 'Gangline runs no admission checks: gangs wait in a ClusterQueue that names one.'
+          description: A condition that a gang must meet after it has quota and before it starts.
+          required: [spec]
+      additionalPrinterColumns:
+      - {name: Controller, type: string, jsonPath: .spec.controllerName}
+      - {name: Active, type: string, jsonPath: '.status.conditions[?(@.type==''Active'')].status'}
+      - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     - name: v1beta2
       served: true
       storage: true
@@ -1794,9 +1852,31 @@
                   x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              properties:
+                controllerName:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                  x-kubernetes-validations:
+                  - {message: field is immutable; create a new check, rule: self == oldSelf}
+                parameters:
+                  properties:
+                    apiGroup: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                  required: [apiGroup, kind, name]
+                  type: object
+                retryDelayMinutes: {minimum: 0, type: integer, maximum: 2147483647}
+              required: [controllerName]
+              type: object
           type: object
-          description: 'Gangline runs no admission checks: gangs wait in a ClusterQueue that names one.'
+          description: A condition that a gang must meet after it has quota and before it starts.
+          required: [spec]
+      additionalPrinterColumns:
+      - {name: Controller, type: string, jsonPath: .spec.controllerName}
+      - {name: Active, type: string, jsonPath: '.status.conditions[?(@.type==''Active'')].status'}
+      - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: provisioningrequestconfigs.kueue.x-k8s.io}
@@ -1840,9 +1920,48 @@
                   x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              properties:
+                provisioningClassName: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
+                  type: string}
+                parameters:
+                  maxProperties: 100
+                  type: object
+                  additionalProperties: {maxLength: 255, type: string}
+                managedResources:
+                  items: {maxLength: 317, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$',
+                    type: string}
+                  maxItems: 100
+                  type: array
+                retryStrategy:
+                  properties:
+                    backoffLimitCount: {minimum: 0, type: integer, maximum: 2147483647}
+                    backoffBaseSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                    backoffMaxSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                  type: object
+                podSetUpdates:
+                  properties:
+                    nodeSelector:
+                      items:
+                        properties:
+                          key: {maxLength: 317, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$',
+                            type: string}
+                          valueFromProvisioningClassDetail: {maxLength: 32768, minLength: 1, type: string}
+                        required: [key, valueFromProvisioningClassDetail]
+                        type: object
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-map-keys: [key]
+                      x-kubernetes-list-type: map
+                  type: object
+                podSetMergePolicy:
+                  enum: [IdenticalPodTemplates, IdenticalWorkloadSchedulingRequirements]
+                  type: string
+              required: [provisioningClassName]
+              type: object
           type: object
-          description: Accepted so that Kueue's manifests apply. It has no effect.
+          description: How a provisioning check asks the cluster's autoscaler for a gang's nodes.
+          required: [spec]
     - name: v1beta2
       served: true
       storage: true
@@ -1871,9 +1990,48 @@
                   x-kubernetes-list-type: map
               type: object
               x-kubernetes-preserve-unknown-fields: true
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              properties:
+                provisioningClassName: {maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$',
+                  type: string}
+                parameters:
+                  maxProperties: 100
+                  type: object
+                  additionalProperties: {maxLength: 255, type: string}
+                managedResources:
+                  items: {maxLength: 317, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$',
+                    type: string}
+                  maxItems: 100
+                  type: array
+                retryStrategy:
+                  properties:
+                    backoffLimitCount: {minimum: 0, type: integer, maximum: 2147483647}
+                    backoffBaseSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                    backoffMaxSeconds: {minimum: 0, type: integer, maximum: 2147483647}
+                  type: object
+                podSetUpdates:
+                  properties:
+                    nodeSelector:
+                      items:
+                        properties:
+                          key: {maxLength: 317, pattern: '^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$',
+                            type: string}
+                          valueFromProvisioningClassDetail: {maxLength: 32768, minLength: 1, type: string}
+                        required: [key, valueFromProvisioningClassDetail]
+                        type: object
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-map-keys: [key]
+                      x-kubernetes-list-type: map
+                  type: object
+                podSetMergePolicy:
+                  enum: [IdenticalPodTemplates, IdenticalWorkloadSchedulingRequirements]
+                  type: string
+              required: [provisioningClassName]
+              type: object
           type: object
-          description: Accepted so that Kueue's manifests apply. It has no effect.
+          description: How a provisioning check asks the cluster's autoscaler for a gang's nodes.
+          required: [spec]
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata: {name: multikueueconfigs.kueue.x-k8s.io}

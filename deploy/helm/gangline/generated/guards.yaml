@@ -428,6 +428,81 @@
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy
   metadata:
+    name: gangline-guard-workloads
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, gangline-system]
+      objectSelector: {}
+      resourceRules:
+      - apiGroups: [kueue.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [workloads]
+        scope: '*'
+    matchConditions:
+    - {name: applies, expression: '(!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
+        || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))'}
+    validations:
+    - {expression: 'object.metadata.?annotations[?''kueue.x-k8s.io/priority-boost''].orValue(''0'').matches(''^[+-]?[0-9]{1,9}$'')',
+      message: The annotation kueue.x-k8s.io/priority-boost must be a whole number of up to nine digits.,
+      reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || (object.metadata.?annotations[?''gangline.io/stamp'']
+        == oldObject.metadata.?annotations[?''gangline.io/stamp''] && object.metadata.?annotations[?''gangline.io/grant'']
+        == oldObject.metadata.?annotations[?''gangline.io/grant''] && object.metadata.?annotations[?''gangline.io/pod-sets'']
+        == oldObject.metadata.?annotations[?''gangline.io/pod-sets''] && object.metadata.?annotations[?''gangline.io/prebuilt-for'']
+        == oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''] && object.metadata.?annotations[?''gangline.io/priority'']
+        == oldObject.metadata.?annotations[?''gangline.io/priority''])', message: 'Only Gangline changes
+        the annotations gangline.io/stamp, gangline.io/grant, gangline.io/pod-sets, gangline.io/prebuilt-for,
+        gangline.io/priority.', reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+        || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue()) || (object.metadata.?labels[?''kueue.x-k8s.io/job-uid'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/job-uid''])', message: 'This Workload follows
+        its job, so a change of the label kueue.x-k8s.io/job-uid would have no effect. It cannot be given
+        to another.', reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+        || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue()) || (object.?spec.?queueName.orValue('''')
+        == oldObject.?spec.?queueName.orValue(''''))', message: 'This Workload follows its job, so a change
+        of spec.queueName would have no effect. Change the job''s label kueue.x-k8s.io/queue-name.', reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+        || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue()) || (object.?spec.?maximumExecutionTimeSeconds.orValue(0)
+        == oldObject.?spec.?maximumExecutionTimeSeconds.orValue(0))', message: 'This Workload follows
+        its job, so a change of spec.maximumExecutionTimeSeconds would have no effect. Change the job''s
+        label kueue.x-k8s.io/max-exec-time-seconds.', reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+        || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue()) || (object.?spec.?priorityClassName.orValue(oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue('''')))
+        == oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''''))
+        && object.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue('''')))
+        == oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''''))
+        && (object.?spec.?priorityClassRef.?name.orValue(object.?spec.?priorityClassName.orValue(''''))
+        != '''' || oldObject.?spec.?priorityClassRef.?name.orValue(oldObject.?spec.?priorityClassName.orValue(''''))
+        == ''''))', message: 'This Workload follows its job, so a change of the priority class would have
+        no effect. Patch spec.priority, or change the job''s label kueue.x-k8s.io/priority-class.', reason: Forbidden}
+    - {expression: 'request.operation == ''CREATE'' || !(oldObject.metadata.?annotations[?''gangline.io/pod-sets''].hasValue()
+        || oldObject.metadata.?annotations[?''gangline.io/prebuilt-for''].hasValue()) || (request.options.?fieldManager.orValue('''').startsWith(''kubectl'')
+        ? object.?spec.?podSets.orValue([]) == oldObject.?spec.?podSets.orValue([]) : object.?spec.?podSets.orValue([]).map(s,
+        [dyn(s.?name.orValue(''main'')), dyn(s.?count.orValue(1)), dyn(s.?minCount.orValue(0)), dyn(s.?template.?spec.?nodeSelector.orValue({})),
+        dyn(s.?template.?spec.?containers.orValue([]).map(c, c.?image.orValue('''')))]) == oldObject.?spec.?podSets.orValue([]).map(s,
+        [dyn(s.?name.orValue(''main'')), dyn(s.?count.orValue(1)), dyn(s.?minCount.orValue(0)), dyn(s.?template.?spec.?nodeSelector.orValue({})),
+        dyn(s.?template.?spec.?containers.orValue([]).map(c, c.?image.orValue('''')))]))', message: 'This
+        Workload follows its job, so a change of spec.podSets would have no effect. Edit the job.', reason: Forbidden}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: gangline-guard-workloads
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    policyName: gangline-guard-workloads
+    validationActions: [Deny]
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
     name: gangline-warnings
     labels: {app.kubernetes.io/part-of: gangline}
   spec:
@@ -495,14 +570,14 @@
         in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
         key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
         "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
-        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
-        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue() ||
+        object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
         > 0)) || !(!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -554,26 +629,27 @@
         || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
         key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
         "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
-        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
-        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue() ||
+        object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
         > 0)', message: A setting has no effect on this kind itself. Put it in the template's metadata.,
       messageExpression: '(object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
         "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
         "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
-        "gangline.io/flavor-order", "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
-        || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
-        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
-        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0] + ''
-        has no effect on a '' + request.kind.kind + '' itself. Put it in spec.'' + ((request.kind.kind
+        "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors", "gangline.io/replace-after"]
+        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
+        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
+        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
+        + '' has no effect on a '' + request.kind.kind + '' itself. Put it in spec.'' + ((request.kind.kind
         in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''}
     - {expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

@@ -44,5 +44,5 @@ subjects: {{ last . | toJson }}
 {{- end }}
 
 {{- define "gangline.queueKinds" -}}
-[clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads]
+[clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
 {{- end }}

@@ -28,10 +28,19 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
+  # For objectRetentionPolicies.
+  {{- include "gangline.kindRules" (list . "delete" "") | trim | nindent 2 }}
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status]
+    resources: [workloads/status, clusterqueues/status, localqueues/status, cohorts/status, admissionchecks/status]
     verbs: [patch]
+  # To ask the autoscaler for a gang's nodes.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
     verbs: [get, list, watch]

@@ -21,6 +21,7 @@ _KEPT = 20_000
 _WITHOUT_STATUS = {
     resource.kind: resource
     for resource in (
+        resources.PROVISIONING_CONFIGS,
         resources.FLAVORS,
         resources.TOPOLOGIES,
         resources.WORKLOAD_PRIORITY_CLASSES,

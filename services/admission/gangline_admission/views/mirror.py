@@ -7,7 +7,7 @@ import orjson
 
 from gangline_kube.cluster import Change, Cluster, Object, Page, Resource
 from gangline_kube.objects import version_of
-from gangline_kube.watching import Listed, follow
+from gangline_kube.watching import Absent, Listed, follow
 
 # A namespace, empty for a cluster-scoped object, and a name.
 Key = tuple[str, str]
@@ -26,8 +26,9 @@ class Mirror:
         resource: Resource,
         trim: Callable[[Object], Object | None],
         changed: Callable[[Object], None],
+        labels: str = "",
     ) -> None:
-        self._cluster, self.resource = cluster, resource
+        self._cluster, self.resource, self._labels = cluster, resource, labels
         self._trim, self._changed = trim, changed
         # Each object's version and content. Encoded, it takes a fraction of the memory.
         self._entries: dict[Key, tuple[int, bytes]] = {}
@@ -50,7 +51,7 @@ class Mirror:
     async def run(self) -> None:
         present: set[Key] = set()
         listing = 0
-        async for event in follow(self._cluster, self.resource):
+        async for event in follow(self._cluster, self.resource, labels=self._labels):
             if isinstance(event, Page):
                 present, listing = (present if event.version == listing else set()), event.version
                 present.update(map(key_of, event.items))
@@ -60,6 +61,10 @@ class Mirror:
                 for key in [key for key in self._entries if key not in present]:
                     self._see(key, event.version, None)
                 present, self._watched_to = set(), event.version
+                self.listed.set()
+            elif isinstance(event, Absent):
+                for key, (version, _) in list(self._entries.items()):
+                    self._see(key, version, None)
                 self.listed.set()
             elif isinstance(event, Change) and event.type != "BOOKMARK":
                 obj, self._watched_to = event.object, version_of(event.object)

@@ -28,6 +28,12 @@ def notice_of(fact: f.AnyGangFact, gang: Gang) -> Notice | None:
     match fact:
         case f.GangDeferred():
             return _pending(gang, fact.reason)
+        case f.GangAdmitted() if fact.checks:
+            return Notice("QuotaReserved", _told(fact), f"{gang.uid} {fact.attempt}", False)
+        case f.CheckAnswered(answer=answer):
+            occasion = f"{gang.uid} {fact.attempt} {answer.check} {answer.state}"
+            refused = answer.state in ("Retry", "Rejected")
+            return Notice("UpdatedAdmissionCheck", _told(fact), occasion, refused)
         case f.GangStarted():
             return _started(gang)
         case f.GangStopped():

@@ -48,8 +48,11 @@ class Pace:
 class Backlog(Generic[K]):
     """Keys to write when their turn comes, each until it has been written."""
 
-    def __init__(self, pace: Pace, write: Callable[[K], Awaitable[None]], workers: int) -> None:
-        self._pace, self._write = pace, write
+    def __init__(
+        self, pace: Pace, write: Callable[[K], Awaitable[None]], workers: int, urgent: bool = False
+    ) -> None:
+        """`urgent` is for writes that some decision waits for, and that so wait for no turn."""
+        self._pace, self._write, self._urgent = pace, write, urgent
         self._since_s: dict[K, float] = {}
         self._refused: set[K] = set()
         self._queue: WorkQueue[K] = WorkQueue(self._work, workers)
@@ -61,7 +64,9 @@ class Backlog(Generic[K]):
             self._queue.add(key)
 
     async def _work(self, key: K) -> bool:
-        await self._pace.turn(self._since_s.setdefault(key, now_s()))
+        since_s = self._since_s.setdefault(key, now_s())
+        if not self._urgent:
+            await self._pace.turn(since_s)
         del self._since_s[key]
         try:
             if not self._pace.silent:

@@ -8,10 +8,19 @@ from gangline_admission.views.conditions import Conditions
 from gangline_admission.views.notices import policy_notice
 from gangline_kube.cluster import Object
 from gangline_ledger.charges import FlavorResource, usage_of
+from gangline_ledger.checks import provisions, why_inactive
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.policy_wording import describe_boost, describe_spent
 from gangline_scheduler import QueueReport, Reports
-from gangline_schemas.policy import Boost, Budget, ClusterQueue, Cohort, LocalQueue, Pool
+from gangline_schemas.policy import (
+    AdmissionCheck,
+    Boost,
+    Budget,
+    ClusterQueue,
+    Cohort,
+    LocalQueue,
+    Pool,
+)
 from gangline_schemas.quantities import format_amount
 
 # A policy object's kind and name.
@@ -28,6 +37,9 @@ class Tally:
     pending: int = 0
     admitted: int = 0
     usage: Counter[FlavorResource] = field(default_factory=Counter)
+    # The part of those two that still waits for admission checks.
+    unchecked: int = 0
+    unchecked_usage: Counter[FlavorResource] = field(default_factory=Counter)
 
 
 class Tallies:
@@ -51,6 +63,9 @@ class Tallies:
             tally.pending += sign * (gang.phase is Phase.WAITING and not gang.inactive)
             tally.admitted += sign * (gang.grant is not None and gang.outcome is None)
             tally.usage.update(usage)
+            if gang.awaits_checks and gang.grant:
+                tally.unchecked += sign * (gang.outcome is None)
+                tally.unchecked_usage.update(usage)
             if not (tally.pending or tally.admitted or any(tally.usage.values())):
                 del self._by_queue[key]
         return queues
@@ -70,6 +85,11 @@ def status_of(
         conditions.put("Active", *_local_queue_active(policy, queue))
         fields = _counts(tallies.of(*key), queue, borrowed=False)
         fields["flavorUsage"] = fields["flavorsUsage"]
+    elif isinstance(policy, AdmissionCheck):
+        if not provisions(policy):
+            return None  # Its status is its own controller's.
+        why = why_inactive(policy, reports.policies)
+        conditions.put("Active", not why, "BadParametersRef" if why else "Active", why or "Ready")
     elif isinstance(policy, Pool):
         fields = _pool(policy, reports, tallies)
     elif isinstance(policy, Budget):
@@ -115,22 +135,27 @@ def _local_queue_active(local: LocalQueue, queue: QueueReport | None) -> _Active
 
 
 def _counts(tally: Tally, queue: QueueReport | None, *, borrowed: bool) -> Object:
+    return {
+        "pendingWorkloads": tally.pending,
+        "reservingWorkloads": tally.admitted,
+        "admittedWorkloads": tally.admitted - tally.unchecked,
+        "flavorsReservation": _usage(tally.usage, queue, borrowed),
+        "flavorsUsage": _usage(tally.usage - tally.unchecked_usage, queue, borrowed),
+    }
+
+
+def _usage(
+    usage: Counter[FlavorResource], queue: QueueReport | None, borrowed: bool
+) -> list[Object]:
     flavors: dict[str, list[Object]] = {}
     for (flavor, resource), quota in queue.quotas.items() if queue else ():
-        used = tally.usage[flavor, resource]
+        used = usage[flavor, resource]
         entry = {"name": resource, "total": format_amount(resource, used)}
         if borrowed:
             excess = max(0, used - quota.nominal) if queue and queue.cohorts else 0
             entry["borrowed"] = format_amount(resource, excess)
         flavors.setdefault(flavor, []).append(entry)
-    usage = [{"name": name, "resources": resources} for name, resources in flavors.items()]
-    return {
-        "pendingWorkloads": tally.pending,
-        "reservingWorkloads": tally.admitted,
-        "admittedWorkloads": tally.admitted,
-        "flavorsReservation": usage,
-        "flavorsUsage": usage,
-    }
+    return [{"name": name, "resources": resources} for name, resources in flavors.items()]
 
 
 def _share(share: float | None, reports: Reports) -> Object:

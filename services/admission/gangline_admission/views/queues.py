@@ -11,6 +11,7 @@ from gangline_admission.views.queue_status import PolicyKey, Tallies, status_of
 from gangline_kube.cluster import Cluster, ClusterError, Object, Refused
 from gangline_kube.objects import write
 from gangline_kube.resources import (
+    ADMISSION_CHECKS,
     BUDGETS,
     CLUSTER_QUEUES,
     COHORTS,
@@ -45,6 +46,7 @@ class Queues:
                 LOCAL_QUEUES,
                 COHORTS,
                 MACHINE_POOLS,
+                ADMISSION_CHECKS,
                 BUDGETS,
                 QUOTA_BOOSTS,
             )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.views.events import Events
+from gangline_admission.views.expiry import Expiry
 from gangline_admission.views.notices import notice_of
 from gangline_admission.views.pace import Pace
 from gangline_admission.views.queues import Queues
@@ -17,6 +18,7 @@ from gangline_scheduler import Input
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import SpecActiveSeen
 from gangline_schemas.journal import Step
+from gangline_schemas.policy import ClusterQueue
 from gangline_schemas.topics import Topic
 
 
@@ -35,6 +37,7 @@ class Views:
         self._events = Events(cluster, clock, committed, pace)
         self._workloads = Workloads(cluster, clock, committed, pace, self._events.repair)
         self._queues = Queues(cluster, clock, committed, pace)
+        self._expiry = Expiry(cluster, clock, committed, pace)
 
     def notice(
         self, step: Step, inputs: Sequence[Input], before: Mapping[str, Gang | None]
@@ -47,9 +50,12 @@ class Views:
             self._notice_facts(step, before)
             self._notice_inputs(inputs)
         self._queues.between_steps()
+        self._expiry.check()
 
     async def run(self) -> None:
-        await run_together(self._workloads.run(), self._events.run(), self._queues.run())
+        await run_together(
+            self._workloads.run(), self._events.run(), self._queues.run(), self._expiry.run()
+        )
 
     def _wake_or_fall_silent(self) -> None:
         """While another controller decides, these objects are its own."""
@@ -80,6 +86,8 @@ class Views:
             if isinstance(fact, f.PolicyChanged | f.PolicyRefused | f.AllowanceFact):
                 self._queues.check_policy(fact.kind, fact.name)
                 self._events.check_policy(fact.kind, fact.name)
+                if isinstance(fact, f.PolicyChanged) and _changes_checks(fact):
+                    self._workloads.check_queue(fact.name)
             elif isinstance(fact, f.GangFact):
                 gang = self._committed.gangs.get(fact.gang) or before[fact.gang]
                 if gang and gang.outcome != "Stray" and (notice := notice_of(fact, gang)):
@@ -91,3 +99,7 @@ class Views:
                 self._workloads.check(record.uid)
             elif topic is Topic.NODES:
                 self._queues.check_pools()
+
+
+def _changes_checks(fact: f.PolicyChanged) -> bool:
+    return any(isinstance(each, ClusterQueue) and each.checks for each in (fact.old, fact.new))

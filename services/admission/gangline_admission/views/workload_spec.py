@@ -1,18 +1,26 @@
 """A gang as a Workload's metadata and spec. Pure."""
 
-from hashlib import blake2s
+from collections.abc import Sequence
 
 from gangline_admission.views.mirror import Key, identity, only
 from gangline_kube.cluster import Object
-from gangline_kube.objects import annotations_of, labels_of
+from gangline_kube.objects import annotations_of, labels_of, true_conditions
 from gangline_kube.resources import WORKLOADS
+from gangline_ledger.checks import spec_digest
 from gangline_ledger.gang import Gang
 from gangline_schemas import keys
-from gangline_schemas.gangs import GangSpec, PodSet
+from gangline_schemas.gangs import PodSet
 from gangline_schemas.inputs import SpecActiveSeen
 from gangline_workloads.kinds import KINDS, workload_name
+from gangline_workloads.workload_objects import (
+    edited_priority,
+    gang_of,
+    owner_of,
+    priority_class_of,
+)
 
 KUEUE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
+_MARKS = (keys.DEACTIVATION, keys.POD_SETS, keys.PRIORITY, keys.PREBUILT_FOR)
 _OPTIONAL = (
     "priorityClassName",
     "priorityClassSource",
@@ -22,7 +30,7 @@ _OPTIONAL = (
 
 
 def address(gang: Gang) -> Key:
-    return gang.ref.namespace, workload_name(gang.ref, gang.uid)
+    return gang.ref.namespace, gang.request.spec.workload or workload_name(gang.ref, gang.uid)
 
 
 def blank(gang: Gang) -> Object:
@@ -31,17 +39,13 @@ def blank(gang: Gang) -> Object:
     return WORKLOADS.type_meta | {"metadata": metadata, "spec": {"active": True}}
 
 
-def gang_of(workload: Object) -> str:
-    return labels_of(workload).get(keys.JOB_UID, "")
-
-
 def trimmed(workload: Object) -> Object:
     """Without its pod templates, which are most of its size."""
     source, spec = workload["metadata"], workload.get("spec") or {}
     metadata = identity(workload) | only(source, "finalizers", "deletionTimestamp")
     metadata["labels"] = only(labels_of(workload), keys.JOB_UID)
-    metadata["annotations"] = only(annotations_of(workload), keys.DEACTIVATION, keys.POD_SETS)
-    metadata["ownerReferences"] = (source.get("ownerReferences") or [])[:1]
+    metadata["annotations"] = only(annotations_of(workload), *_MARKS)
+    metadata["ownerReferences"] = list(filter(None, [owner_of(workload)]))
     outline = [only(each, "name", "count", "minCount") for each in spec.get("podSets") or ()]
     status = only(workload, "status")
     return {"metadata": metadata, "spec": spec | {"podSets": outline}, **status}
@@ -51,12 +55,12 @@ def shows_pod_sets(workload: Object, gang: Gang) -> bool:
     spec = gang.request.spec
     return (
         gang_of(workload) == gang.uid
-        and annotations_of(workload).get(keys.POD_SETS) == _digest(spec)
+        and annotations_of(workload).get(keys.POD_SETS) == spec_digest(spec)
         and workload["spec"]["podSets"] == [_outline(pod_set) for pod_set in spec.pod_sets]
     )
 
 
-def set_pod_sets(draft: Object, gang: Gang, owner: Object) -> None:
+def set_pod_sets(draft: Object, gang: Gang, owner: Object, copied_labels: Sequence[str]) -> None:
     kind, spec, metadata = KINDS[gang.ref.kind], gang.request.spec, draft["metadata"]
     templates = kind.templates(owner)
     draft["spec"]["podSets"] = [
@@ -64,21 +68,40 @@ def set_pod_sets(draft: Object, gang: Gang, owner: Object) -> None:
         for pod_set in spec.pod_sets
     ]
     metadata["ownerReferences"] = kind.owners(owner)
-    metadata["labels"][keys.JOB_UID] = gang.uid
-    metadata["annotations"][keys.POD_SETS] = _digest(spec)
+    first = next(iter(owner.get("items", ())), owner)
+    metadata["labels"] |= only(labels_of(first), *copied_labels) | {keys.JOB_UID: gang.uid}
+    metadata["annotations"][keys.POD_SETS] = spec_digest(spec)
+    marks = annotations_of(first)
+    parameters = (key for key in marks if key.startswith(keys.REQUEST_PARAMETERS))
+    metadata["annotations"] |= only(marks, *parameters)
 
 
 def set_fields(draft: Object, gang: Gang) -> None:
     spec, asked = draft["spec"], gang.request.spec
+    _set_priority(draft, gang)
     for field in _OPTIONAL:
         spec.pop(field, None)
-    spec |= {"queueName": asked.queue, "priority": gang.request.priority}
+    spec["queueName"] = asked.queue
     if asked.priority_class:
         spec |= _priority_class("kueue.x-k8s.io", "WorkloadPriorityClass", asked.priority_class)
     elif asked.pod_priority_class:
         spec |= _priority_class("scheduling.k8s.io", "PriorityClass", asked.pod_priority_class)
     if limit_ms := asked.options.max_execution_ms:
         spec["maximumExecutionTimeSeconds"] = max(1, limit_ms // 1000)
+
+
+def _set_priority(draft: Object, gang: Gang) -> None:
+    """An edited priority stands until the job is given another class."""
+    spec, asked = draft["spec"], gang.request.spec
+    same_class = priority_class_of(draft)[1] == (
+        asked.priority_class or asked.pod_priority_class or ""
+    )
+    if same_class and edited_priority(draft) is not None:
+        return
+    # The ledger has its class's priority again only once it has seen that the edit is over.
+    if asked.priority is None or "priority" not in spec:
+        spec["priority"] = gang.request.priority - (asked.boost or 0)
+    draft["metadata"]["annotations"][keys.PRIORITY] = str(spec["priority"])
 
 
 def set_active(draft: Object, gang: Gang, seen: SpecActiveSeen | None, released: bool) -> None:
@@ -88,6 +111,8 @@ def set_active(draft: Object, gang: Gang, seen: SpecActiveSeen | None, released:
     run since the last deactivation.
     """
     spec, annotations = draft["spec"], draft["metadata"]["annotations"]
+    if "DeactivationTarget" in true_conditions(draft):
+        spec["active"] = False  # This is how MultiKueue's manager evicts it.
     mark, active = annotations.get(keys.DEACTIVATION), spec.get("active") is not False
     if gang.inactive not in (None, "User"):
         if mark != str(gang.deactivations):
@@ -118,7 +143,3 @@ def _priority_class(group: str, kind: str, name: str) -> Object:
 def _outline(pod_set: PodSet) -> Object:
     least = {} if pod_set.min_count is None else {"minCount": pod_set.min_count}
     return {"name": pod_set.name, "count": pod_set.count, **least}
-
-
-def _digest(spec: GangSpec) -> str:
-    return blake2s(b"".join(each.encode() for each in spec.pod_sets), digest_size=8).hexdigest()

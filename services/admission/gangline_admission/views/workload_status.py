@@ -5,8 +5,11 @@ on showing them. So each status is made from the one before, and rendering twice
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
+from gangline_admission.views.check_entries import with_checks
 from gangline_admission.views.conditions import Conditions
+from gangline_admission.views.mirror import only
 from gangline_kube.cluster import Object
 from gangline_ledger import wording
 from gangline_ledger.gang import LEAVING, Gang, Phase
@@ -27,10 +30,12 @@ _EVICTIONS = {
     Stop.READY_TIMEOUT: ("PodsReadyTimeout", "WaitForStart"),
     Stop.UNSCHEDULED_TIMEOUT: ("PodsReadyTimeout", "WaitForStart"),
     Stop.RECOVERY_TIMEOUT: ("PodsReadyTimeout", "WaitForRecovery"),
+    Stop.CHECK_TIMEOUT: ("AdmissionCheck", "Timeout"),
 }
 _RESUMED = {
     "PodsReadyTimeout": "BackoffFinished",
     "FailedToStart": "BackoffFinished",
+    "AdmissionCheck": "BackoffFinished",
     "ClusterQueueStopped": "ClusterQueueRestarted",
     "LocalQueueStopped": "LocalQueueRestarted",
 }
@@ -43,7 +48,32 @@ _ENDINGS: dict[Outcome, tuple[str, str]] = {
 _DEACTIVATED = "Deactivated"
 
 
-def status_of(gang: Gang, previous: Object, at_ms: int) -> Object:
+def status_of(gang: Gang, previous: Object, at_ms: int, certain: Sequence[str] = ()) -> Object:
+    """`certain` are the admission checks that the gang will have on any flavor."""
+    status = _without_checks(gang, previous, at_ms)
+    if gang.ref.kind == "Workload":
+        status = _shared_with_its_maker(status, previous, gang)
+    return with_checks(status, previous, gang, certain, at_ms)
+
+
+def _shared_with_its_maker(status: Object, previous: Object, gang: Gang) -> Object:
+    """The maker of a Workload reports on its pods, and clears its quota once they have gone."""
+    theirs = {"PodsReady"}
+    status = {field: value for field, value in status.items() if field != "reclaimablePods"}
+    before = Conditions(previous, 0)
+    if gang.phase in LEAVING and not before.is_true("QuotaReserved"):
+        theirs |= {"QuotaReserved", "Admitted"}
+        status.pop("admission", None)
+    elif gang.started_ms is None and gang.grant and not gang.awaits_checks:
+        # Admitted before it is stamped, it would seem to have been started by another.
+        theirs.add("Admitted")
+    conditions = [each for each in status.get("conditions", ()) if each["type"] not in theirs]
+    conditions += [each for each in previous.get("conditions") or () if each["type"] in theirs]
+    shown = {"conditions": sorted(conditions, key=lambda each: each["type"])} if conditions else {}
+    return status | shown | only(previous, "reclaimablePods")
+
+
+def _without_checks(gang: Gang, previous: Object, at_ms: int) -> Object:
     conditions = Conditions(previous, at_ms)
     if gang.outcome:
         if gang.grant and not conditions.is_true("QuotaReserved"):
@@ -52,6 +82,8 @@ def status_of(gang: Gang, previous: Object, at_ms: int) -> Object:
         ended = previous | {"conditions": conditions.listed()}
         return finished(ended, gang.outcome, gang.finished_ms or at_ms)
     conditions.drop("Finished")
+    if gang.inactive:
+        conditions.drop("DeactivationTarget")
     if gang.grant:
         _reserved(conditions, gang, gang.grant)
     elif reason := waiting_reason(gang):
@@ -76,18 +108,17 @@ def finished(previous: Object, outcome: Outcome, at_ms: int) -> Object:
 
 def waiting_reason(gang: Gang) -> Reason | None:
     """The journalled reason, or one that the gang's own state gives."""
-    if gang.inactive:
-        detail = f"inactive: {wording.describe_deactivation(gang.inactive)}"
-        return Reason(type=Wait.INACTIVE, detail=detail)
-    if gang.requeue_at_ms is not None:
-        return Reason(type=Wait.BACKOFF, count=gang.failures, until_ms=gang.requeue_at_ms)
-    return gang.reason
+    return wording.standing_reason(gang) or gang.reason
 
 
 def _reserved(conditions: Conditions, gang: Gang, grant: Grant) -> None:
     message = f"Quota reserved in ClusterQueue {grant.cluster_queue}"
     conditions.put("QuotaReserved", True, "QuotaReserved", message, gang.admitted_ms)
-    conditions.put("Admitted", True, "Admitted", "The workload is admitted", gang.admitted_ms)
+    if gang.awaits_checks:
+        words = wording.describe_reason(wording.checks_reason(gang))
+        conditions.put("Admitted", False, "UnsatisfiedChecks", words)
+    else:
+        conditions.put("Admitted", True, "Admitted", "The workload is admitted", gang.admitted_ms)
 
 
 def _unreserved(conditions: Conditions, name: str, reason: Reason) -> None:
@@ -119,13 +150,13 @@ def _evicted(conditions: Conditions, gang: Gang, cause: Cause) -> None:
     reason, message = kueue_names(cause.type)[0], wording.describe_cause(cause)
     why = gang.inactive
     if why and (cause.type is Stop.DEACTIVATED or why == "RequeuingLimitExceeded"):
-        conditions.put("Evicted", True, _deactivated(why), wording.describe_deactivation(why))
+        conditions.put("Evicted", True, _deactivated(why), wording.describe_inactivity(gang))
     elif not (was_evicted and conditions.reason("Evicted").startswith(_DEACTIVATED)):
         conditions.put("Evicted", True, reason, message)
     if cause.by:
         conditions.put("Preempted", True, cause.by.basis, message)
     if why:
-        conditions.put("Requeued", False, _deactivated(why), wording.describe_deactivation(why))
+        conditions.put("Requeued", False, _deactivated(why), wording.describe_inactivity(gang))
     elif _is_kept_out(gang, cause):
         conditions.put("Requeued", False, reason, message)
     elif not was_evicted or "Requeued" not in conditions:
@@ -170,8 +201,8 @@ def _fields(gang: Gang) -> Object:
         fields["resourceRequests"] = requests
     if gang.failures:
         fields["requeueState"] = {"count": gang.failures}
-        if gang.requeue_at_ms is not None:
-            fields["requeueState"]["requeueAt"] = wording.timestamp(gang.requeue_at_ms)
+    if gang.requeue_at_ms is not None and (gang.failures or gang.checks):
+        fields.setdefault("requeueState", {})["requeueAt"] = wording.timestamp(gang.requeue_at_ms)
     if reclaimable := _reclaimable(gang):
         fields["reclaimablePods"] = reclaimable
     if gang.stops:

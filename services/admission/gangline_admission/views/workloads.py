@@ -1,10 +1,15 @@
-"""Keeps one Workload for each gang."""
+"""Keeps one Workload for each gang.
+
+Most are only views, and may lag. One that a check's controller or its own maker reads is a
+channel, and is written at once.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
+from gangline_admission.views import prebuilt
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
@@ -14,12 +19,15 @@ from gangline_kube.cluster import Cluster, Conflict, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
 from gangline_kube.resources import WORKLOADS
+from gangline_ledger.checks import certain_checks
 from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Ref
+from gangline_schemas.policy import ClusterQueue
 from gangline_workloads.kinds import KINDS, kind_of
+from gangline_workloads.workload_objects import gang_of, is_foreign
 
 _WORKERS = 8
 _STATES_KEPT = 8
@@ -47,15 +55,19 @@ class Workloads:
         self._repaired = repaired
         self._mirror = Mirror(cluster, WORKLOADS, _worth_keeping, self._changed)
         self._gangs: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS)
+        self._channels: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS, urgent=True)
+        self._writing: set[str] = set()
         self._orphans: Backlog[Key] = Backlog(pace, self._write_orphan, 1)
         # What each gang has been through since its Workload was written, oldest first.
         self._unwritten: dict[str, list[_State]] = {}
         self._endings: dict[str, None] = {}
+        # The gangs that name a prebuilt Workload which they do not have.
+        self._wanted: dict[Key, set[str]] = {}
 
     def follow(self, gang: Gang, at_ms: int) -> None:
         states = self._unwritten.get(gang.uid, [])
         self._unwritten[gang.uid] = [*states[1 - _STATES_KEPT :], _State(gang, at_ms)]
-        self._gangs.add(gang.uid)
+        self._add(gang)
         if gang.outcome:
             self._endings[gang.uid] = None
             if len(self._endings) > _ENDINGS_KEPT:
@@ -63,7 +75,15 @@ class Workloads:
 
     def check(self, uid: str) -> None:
         if (gang := self._committed.gangs.get(uid)) and gang.outcome != "Stray":
-            self._gangs.add(uid)
+            self._add(gang)
+
+    def _add(self, gang: Gang) -> None:
+        (self._channels if gang.checks or _is_anothers(gang) else self._gangs).add(gang.uid)
+
+    def check_queue(self, name: str) -> None:
+        for gang in self._committed.gangs.values():
+            if gang.cluster_queue == name:
+                self.check(gang.uid)
 
     def check_all(self) -> None:
         self._unwritten.clear()
@@ -76,12 +96,14 @@ class Workloads:
     async def run(self) -> None:
         async def once_listed() -> None:
             await self._mirror.listed.wait()
-            await run_together(self._gangs.run(), self._orphans.run())
+            await run_together(self._gangs.run(), self._channels.run(), self._orphans.run())
 
         await run_together(self._mirror.run(), once_listed())
 
     def _changed(self, workload: Object) -> None:
-        if self._is_known(uid := specs.gang_of(workload)):
+        for uid in sorted(self._wanted.pop(key_of(workload), ())) if self._wanted else ():
+            self.check(uid)
+        if self._is_known(uid := gang_of(workload)):
             self.check(uid)
         elif uid:
             self._orphans.add(key_of(workload))
@@ -94,6 +116,16 @@ class Workloads:
         self._endings.pop(uid, None)
 
     async def _write_gang(self, uid: str) -> None:
+        """A gang can be in both backlogs, and an older state must not be written over a newer."""
+        if uid in self._writing:
+            raise Conflict("its Workload is being written")
+        self._writing.add(uid)
+        try:
+            await self._write_states(uid)
+        finally:
+            self._writing.discard(uid)
+
+    async def _write_states(self, uid: str) -> None:
         unwritten, current = self._unwritten.get(uid), self._committed.gangs.get(uid)
         states = unwritten or ([_State(current, self._clock.now_ms())] if current else [])
         if not states:
@@ -101,8 +133,9 @@ class Workloads:
         gang = states[-1].gang
         if live := await self._write_spec(gang):
             status = live.get("status") or {}
-            for state in states:
-                status = status_of(state.gang, status, state.at_ms)
+            # Until the scheduler has handed a prebuilt Workload over, its status is its own.
+            for state in (state for state in states if not _awaits_handover(state.gang)):
+                status = status_of(state.gang, status, state.at_ms, self._certain(state.gang))
                 status = with_topology(status, state.gang, self._committed.reports)
             if await self._write_status(live, status) and not unwritten:
                 self._repaired(gang)
@@ -112,18 +145,56 @@ class Workloads:
         else:
             self._forget(uid)
 
+    def _certain(self, gang: Gang) -> tuple[str, ...]:
+        queue = self._committed.reports.policies.get(ClusterQueue, gang.cluster_queue)
+        return certain_checks(queue) if queue and queue.checks else ()
+
     async def _write_spec(self, gang: Gang) -> Object | None:
         """The Workload as it then is, or None if there is to be none."""
         key = specs.address(gang)
         # The mirror does not hold finished ones.
         live = self._mirror.get(key) or (await self._read(key) if gang.outcome else None)
+        write_over = self._write_anothers if _is_anothers(gang) else self._write_over
         try:
-            return await self._write_over(live, gang)
+            return await write_over(live, gang)
         except Conflict:
-            return await self._write_over(await self._read(key), gang)
+            return await write_over(await self._read(key), gang)
+
+    async def _write_anothers(self, live: Object | None, gang: Gang) -> Object | None:
+        """A Workload that someone else made. It is never made again, and its spec is theirs."""
+        if gang.ref.kind != WORKLOADS.kind:
+            live = await self._bound(live, gang)
+        elif gang.outcome or (live and "Finished" in true_conditions(live)):
+            return None
+        if live is None or gang_of(live) != gang.uid or prebuilt.is_out_of_sync(live):
+            return None
+        draft = draft_of(live)
+        specs.drop_finalizer(draft)
+        self._set_active(draft, gang.uid)
+        answer = await write(self._cluster, WORKLOADS, live, draft)
+        self._mirror.wrote(answer)
+        return None if answer["metadata"].get("deletionTimestamp") else answer
+
+    async def _bound(self, live: Object | None, gang: Gang) -> Object | None:
+        """The prebuilt Workload that a gang names, tied to it now if it can be."""
+        key, seen = specs.address(gang), self._committed.reports.workloads.get(gang.uid)
+        waiting = self._wanted.setdefault(key, set())
+        if gang.outcome or (live and prebuilt.is_bound(live, gang)):
+            waiting.discard(gang.uid)
+            if not waiting:
+                del self._wanted[key]
+            return live
+        waiting.add(gang.uid)
+        whole = await find(self._cluster, WORKLOADS, key[1], key[0])
+        if whole is None or seen is None or seen.spec.inadmissible:
+            return whole
+        if prebuilt.may_bind(whole, gang) and (owner := await self._owner(gang)):
+            whole = await prebuilt.bind(self._cluster, whole, gang, owner, self._clock.now_ms())
+            self._mirror.wrote(whole)
+        return whole
 
     async def _write_over(self, live: Object | None, gang: Gang) -> Object | None:
-        holder = specs.gang_of(live) if live else ""
+        holder = gang_of(live) if live else ""
         # A pod group chooses its Workload's name, which may be taken.
         other = self._committed.gangs.get(holder)
         if holder != gang.uid and other and not other.outcome:
@@ -131,7 +202,8 @@ class Workloads:
         draft = draft_of(live or specs.blank(gang))
         if not (live and specs.shows_pod_sets(live, gang)):
             if owner := await self._owner(gang):
-                specs.set_pod_sets(draft, gang, owner)
+                copied = self._committed.reports.policies.settings.copied_labels
+                specs.set_pod_sets(draft, gang, owner, copied)
             elif holder != gang.uid:
                 return None
         specs.set_fields(draft, gang)
@@ -178,15 +250,15 @@ class Workloads:
     async def _write_orphan(self, key: Key) -> None:
         """Finish a Workload whose gang ended just before a crash, or while Kueue was going."""
         live = self._mirror.get(key)
-        if live is None or self._is_known(specs.gang_of(live)):
+        if live is None or self._is_known(gang_of(live)):
             return
         done = "Finished" in true_conditions(live)
-        outcome = None if done else await self._outcome(live)
+        outcome = None if done or is_foreign(live) else await self._outcome(live)
         if outcome:
             status = finished(live.get("status") or {}, outcome, self._clock.now_ms())
             await self._write_status(live, status)
             self._orphans.add(key)
-        elif done:
+        elif done or live["metadata"].get("deletionTimestamp"):
             draft = draft_of(live)
             specs.drop_finalizer(draft)
             self._mirror.wrote(await write(self._cluster, WORKLOADS, live, draft))
@@ -201,9 +273,19 @@ class Workloads:
         else:
             name = reference["name"]
         owner = await kind.read(self._cluster, Ref(kind=kind.name, namespace=namespace, name=name))
-        if owner is None or owner["metadata"]["uid"] != specs.gang_of(workload):
+        if owner is None or owner["metadata"]["uid"] != gang_of(workload):
             return "Deleted"
         return kind.project(owner).status.outcome
+
+
+def _is_anothers(gang: Gang) -> bool:
+    return gang.ref.kind == WORKLOADS.kind or gang.request.spec.workload is not None
+
+
+def _awaits_handover(gang: Gang) -> bool:
+    spec = gang.request.spec
+    waits = spec.workload and spec.inadmissible and spec.inadmissible.type == "Incomplete"
+    return bool(waits) and not gang.outcome
 
 
 def _worth_keeping(workload: Object) -> Object | None:

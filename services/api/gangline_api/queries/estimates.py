@@ -37,7 +37,7 @@ async def with_estimates(
     now_ms, known = state_at.now_ms, state_at.estimates
     if not 0 <= now_ms - known.made_ms < _FRESH_MS + known.cost_ms:
         known = state_at.estimates = Estimates(now_ms)
-    if wanted := {row.uid for row in rows if row.reason and row.uid not in known.forecasts}:
+    if wanted := {row.uid for row in rows if _is_queued(row) and row.uid not in known.forecasts}:
         copy, past = state_at.state.copy(), await run_times(source, state_at)
         began_ms = source.clock.now_ms()
 
@@ -55,9 +55,14 @@ async def with_estimates(
         return row.model_copy(update={"estimate": estimate})
 
     async def later() -> A:
-        return answer([await estimated(row) if row.reason else row for row in rows])
+        return answer([await estimated(row) if _is_queued(row) else row for row in rows])
 
     return later()
+
+
+def _is_queued(row: GangRow) -> bool:
+    """Nothing foretells when an admission check will answer."""
+    return row.reason is not None and row.state != "Reserved"
 
 
 async def run_times(source: Source, state_at: StateAt) -> RunTimes:

@@ -38,6 +38,7 @@ _WHEN_DUE = {
     Timer.REPLACE: "it may be restarted on better capacity",
     Timer.CLEANUP: "pods that still run are deleted",
     Timer.ROLLOUT: "it may take the place of an old replica",
+    Timer.CHECK: "it gives its quota back unless its admission checks have passed",
 }
 # These only open a possibility, which is no news once they have passed.
 _OPENINGS = (Timer.MIN_RUNTIME, Timer.REPLACE, Timer.ROLLOUT)
@@ -107,6 +108,7 @@ def _ended(life: Life, facts: Facts) -> a.GangRow:
     verbs = {
         "Deleted": "was deleted",
         "Stray": "was gone",
+        "HandedOver": "was handed over to its job",
         "Unknown": "ended with a pod unaccounted for",
     }
     verb = verbs.get(end.state, end.state.lower())

@@ -74,6 +74,12 @@ class StateAt:
         return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, g.queue_key))
 
     @cached_property
+    def reserved(self) -> list[Gang]:
+        """Those that have quota and wait for admission checks, the earliest first."""
+        gangs = (gang for gang in self.gangs.values() if gang.phase is Phase.RESERVED)
+        return sorted(gangs, key=lambda gang: gang.admitted_order)
+
+    @cached_property
     def reports(self) -> Reports:
         return reports_on(self.state)
 
@@ -91,7 +97,8 @@ class StateAt:
         return {g.uid: n for each in self.pending.values() for n, g in enumerate(each, start=1)}
 
     def rows(self, gangs: Sequence[Gang]) -> tuple[GangRow, ...]:
-        reasons = self.reports.explain((g for g in gangs if g.phase is Phase.WAITING), self.now_ms)
+        waiting = (gang for gang in gangs if gang.phase in (Phase.WAITING, Phase.RESERVED))
+        reasons = self.reports.explain(waiting, self.now_ms)
         return tuple(self._row(gang, reasons.get(gang.uid)) for gang in gangs)
 
     def _row(self, gang: Gang, reason: Reason | None) -> GangRow:

@@ -46,11 +46,16 @@ async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status
     # Every queue's head comes before any queue's second, so a long line hides no other.
     last = len(state_at.waiting) + 1
     waiting = sorted(
-        filter(wanted, state_at.waiting), key=lambda g: state_at.positions.get(g.uid, last)
+        filter(wanted, (*state_at.reserved, *state_at.waiting)),
+        key=lambda g: state_at.positions.get(g.uid, 0 if g.grant else last),
     )
     listed = sorted(waiting[:limit], key=lambda g: (not g.cluster_queue, g.cluster_queue or ""))
     running = sorted(
-        (gang for gang in state_at.gangs.values() if gang.grant and wanted(gang)),
+        (
+            gang
+            for gang in state_at.gangs.values()
+            if gang.grant and gang.state != "Reserved" and wanted(gang)
+        ),
         key=lambda gang: (gang.state == "Running", -gang.admitted_order),
     )
     refused = [
@@ -91,14 +96,15 @@ def _queues(state_at: StateAt, only: str | None) -> list[a.QueueRow]:
     if only and only not in queues:
         raise no_such("ClusterQueue", only, queues)
     waiting = Counter(gang.cluster_queue for gang in state_at.waiting)
+    reserved = Counter(gang.cluster_queue for gang in state_at.reserved)
     return [
         a.QueueRow(
             name=name,
             cohort=queue.policy.cohort,
             strategy=queue.policy.strategy,
             problem=queue.inactive[1] if queue.inactive else None,
-            waiting=waiting[name],
-            running=queue.running,
+            waiting=waiting[name] + reserved[name],
+            running=queue.running - reserved[name],
             quotas=tuple(_quota_uses(queue, lent)),
         )
         for name, queue in queues.items()

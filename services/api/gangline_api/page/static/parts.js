@@ -7,7 +7,7 @@ import { amounts, number, refName, relative, spaced, span } from "./words.js";
 // Each has a colour, and a shape or pattern of its own.
 const TONES = {
   waiting: ["Waiting", "Gated", "Unscheduled", "Occupied"],
-  starting: ["Admitted", "Starting", "Recovering"],
+  starting: ["Reserved", "Admitted", "Starting", "Recovering"],
   running: ["Running", "Bound", "Allocated"],
   backoff: ["BackingOff"],
   inactive: ["Inactive"],
