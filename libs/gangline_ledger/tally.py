@@ -34,6 +34,28 @@ class Holding(NamedTuple):
     # What its whole machines have beyond its charges, and when that last changed.
     unrequested: tuple[Charge, ...] = ()
     unrequested_ms: int = 0
+    # What it has grown by and still holds, oldest first. Each is billed from its own time.
+    grown: tuple[f.Billing, ...] = ()
+
+    def settle(self, billing: f.Billing) -> tuple[list[f.Billing], tuple[f.Billing, ...]]:
+        """What a bill returns, by when it was granted and the latest first; and `grown` after."""
+        left = {(each.flavor, each.resource): each.amount for each in billing.charges}
+        parts, kept = [], []
+        for growth in reversed(self.grown):
+            returned = []
+            for charge in growth.charges:
+                pair = charge.flavor, charge.resource
+                if (amount := max(left.get(pair, 0), -charge.amount)) < 0:
+                    left[pair] -= amount
+                    returned.append(charge.evolve(amount=amount))
+            since_ms = max(billing.since_ms, growth.at_ms)
+            parts.append(billing.evolve(since_ms=since_ms, charges=tuple(returned)))
+            if rest := summed((*growth.charges, *returned)):
+                kept.append(growth.evolve(charges=rest))
+        first = tuple(
+            each.evolve(amount=left[each.flavor, each.resource]) for each in billing.charges
+        )
+        return [*parts, billing.evolve(charges=first)], tuple(reversed(kept))
 
 
 class GpuCount(NamedTuple):
@@ -124,10 +146,11 @@ class Tally:
         if holding := self.holdings.get(fact.gang):
             billing = fact.billing
             self.borrowing.charge(fact.gang, billing.cluster_queue, billing.charges, billing.at_ms)
-            grew = any(charge.amount > 0 for charge in fact.billing.charges)
+            grew = not fact.added and any(charge.amount > 0 for charge in billing.charges)
             self.holdings[fact.gang] = holding._replace(
                 charges=summed(holding.charges + fact.billing.charges),
                 regained=(*holding.regained, fact.billing) if grew else holding.regained,
+                grown=(*holding.grown, billing) if fact.added else holding.settle(billing)[1],
                 unrequested=billing.unrequested or (),
                 unrequested_ms=max(holding.unrequested_ms, billing.at_ms),
             )

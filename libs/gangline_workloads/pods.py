@@ -22,7 +22,6 @@ from gangline_workloads.topology import rank_of
 
 SOURCE = "Pod"
 _REPORTED_IN = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
-_JOB_INDEX, _ORDINAL = "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index"
 _OWNER_UID_LABELS = (
     "jobset.sigs.k8s.io/jobset-uid",
     "batch.kubernetes.io/controller-uid",
@@ -109,7 +108,6 @@ def _membership(pod: Object) -> Membership | None:
         pod_set=labels.get(keys.POD_SET, MAIN),
         queue=labels.get(keys.LOCAL_QUEUE),
         span=labels.get(keys.SPAN) or annotations_of(pod).get(keys.SPAN),
-        index=count_in(labels, _JOB_INDEX) or count_in(labels, _ORDINAL),
         node_selector=pod["spec"].get("nodeSelector") or {},
         rank=rank_of(pod),
     )

@@ -162,8 +162,6 @@ class Membership(Model):
     pod_set: str
     queue: str | None = None
     span: str | None = None
-    # Its completion index in a Job, or its ordinal in a StatefulSet.
-    index: int | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
     rank: Rank | None = None
 

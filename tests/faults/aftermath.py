@@ -83,7 +83,7 @@ def _check_at_rest(world, plan):
 def _check_holding(truth, holding):
     name = holding.name.partition("-")[0]
     pods = [pod for pod in truth.pods(name) if real.is_staying(pod)]
-    require(pods, f"charged for nothing: {holding.name}")
+    require(pods or (holding.elastic and not holding.pods), f"charged for nothing: {holding.name}")
     workload = truth.workload(name)
     if holding.ended:
         return
@@ -96,8 +96,15 @@ def _check_holding(truth, holding):
     # Suspending a Job without completions that has a succeeded pod would complete it.
     evictable = "completions" in workload["spec"] or not workload["status"].get("succeeded")
     if evictable:
-        require(real.is_ready(workload) or spared, f"up in part: {name}")
+        whole = real.is_ready(workload) or _has_its_minimum(holding, workload, pods)
+        require(whole or spared, f"up in part: {name}")
         require(holding.gpus() <= sum(real.wanted(workload)), f"charged too much: {name}")
+
+
+def _has_its_minimum(holding, workload, pods):
+    least = int(real.annotation(workload, keys.MIN_PARALLELISM) or holding.fewest_pods)
+    ready = sum(condition_holds(pod, "Ready") for pod in pods)
+    return holding.elastic and ready >= min(least, holding.fewest_pods)
 
 
 def _is_spared(holding, workload, pods):
@@ -132,6 +139,13 @@ def _clear_the_hopeless(world, plan):
             for flavor, quota in queue.quotas.items()
         ):
             doomed += items
+    for job in filter(real.is_elastic, world.truth.workloads()):
+        pods = list(filter(real.is_staying, world.truth.pods(real.gang_of(job))))
+        stalled = not (real.is_suspended(job) or real.has_ended(job)) and all(
+            map(real.is_gated, pods)
+        )
+        if stalled and not _has_room_to_grow(plan, job):
+            doomed.append(job)
     for pod in world.truth.pods():
         orphan = not real.label(pod, real.GROUP) and not world.truth.workload(real.gang_of(pod))
         if orphan and pod["status"]["phase"] == "Pending":
@@ -140,6 +154,16 @@ def _clear_the_hopeless(world, plan):
         world.note(f"user: give up on {item['metadata']['name']}")
         world.store.delete(item)
     return bool(doomed)
+
+
+def _has_room_to_grow(plan, job):
+    """Whether an elastic Job that runs no pod wants some, and every flavor could hold them."""
+    sizes, queue = real.wanted(job), plan.queues[real.label(job, keys.QUEUE)]
+    machines = -(-sum(sizes) // NODE_GPUS)
+    return bool(sizes) and all(
+        sum(sizes) <= quota.nominal and machines <= plan.node_count(flavor)
+        for flavor, quota in queue.quotas.items()
+    )
 
 
 def _check_all_ran(world):

@@ -4,7 +4,7 @@ It reads the journal as plain JSON, and shares no logic with the scheduler.
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
@@ -36,6 +36,16 @@ class Holding:
     loose: bool = False
     was_ready: bool = False
     granted_pods: int = 0
+    fewest_pods: int = 0
+    elastic: bool = False
+
+    @property
+    def pods(self):
+        return sum(piece["count"] for piece in self.slices)
+
+    @property
+    def leaving(self):
+        return any(piece.get("leaving") for piece in self.slices)
 
     def gpus(self, flavor=None):
         own = (piece for piece in self.slices if flavor in (None, piece["flavors"].get(GPU)))
@@ -65,7 +75,7 @@ class Checker:
     def begin_log(self):
         self.holdings, self.inactive = {}, {}
         self._leader, self._number = (0, ""), 0
-        self._priorities, self._victims, self._reported = {}, {}, {}
+        self._priorities, self._minimums, self._victims, self._reported = {}, {}, {}, {}
         self.log_began_s, self.reservations, self._endings = now_s(), Reservations(), Counter()
         self._inherited = set(self._grants)
         self._running_before = {
@@ -90,11 +100,34 @@ class Checker:
                     self._note(fact)
                     self._take(fact, fact["ref"]["name"], entry["positions"]["pods"])
             self.reservations.follow(entry, self.holdings)
+            self._check_gates()
+
+    def _check_gates(self):
+        """A pin may land after its log is lost or its Job deleted, and is charged when seen."""
+        for uid, holding in self.holdings.items():
+            if (
+                holding.elastic
+                and not (holding.adopted or holding.ended)
+                and (holding.name, holding.attempt) not in self._inherited
+            ):
+                ungated = [
+                    pod["metadata"]["name"]
+                    for pod in self._truth.holders(None, self._latest_ms())
+                    if (real.label(pod, keys.GANG), real.label(pod, keys.ATTEMPT))
+                    == (uid, str(holding.attempt))
+                    and not real.is_gated(pod)
+                ]
+                require(
+                    len(ungated) <= holding.pods, f"ungated past the grant: {ungated} of {holding}"
+                )
 
     def _take(self, fact, name, pods_read):
         uid, kind = fact["gang"], fact["type"]
         if "request" in fact:
             self._priorities[uid] = fact["request"]["priority"]
+            self._minimums[uid] = sum(
+                d.get("minCount", d["count"]) for d in fact["request"]["demands"]
+            )
         if kind in ("GangAdmitted", "GangAdopted"):
             self._charge(fact, name)
         elif kind == "CapacityReserved":
@@ -103,6 +136,11 @@ class Checker:
             self._causes[name, fact["attempt"]] = fact["cause"]["type"]
             if by := fact["cause"].get("by"):
                 self._check_preemption(uid, name, by)
+        elif kind == "ShrinkOrdered":
+            self._check_preemption(uid, name, fact["cause"]["by"])
+            kept = sum(piece["count"] for piece in fact["slices"] if not piece.get("leaving"))
+            require(kept >= self._minimums[uid], f"shrunk below its minimum: {name}")
+            self.holdings[uid].slices = fact["slices"]
         elif kind == "GangDeactivated":
             self.inactive[name] = fact["why"]
             asked = fact["why"] != "User" or "Deactivated" in self._truth.excuses[name]
@@ -125,6 +163,10 @@ class Checker:
         holding.billed += sum(charge["amount"] for charge in fact["billing"]["charges"])
         if fact["type"] == "GangReshaped":
             holding.slices = fact["slices"]
+            holding.fewest_pods = min(holding.fewest_pods, holding.pods)
+            if "added" in fact:
+                self._check_quota(replace(holding, slices=fact["added"]))
+                self._check_nodes(holding, replace(holding, slices=fact["added"]))
         elif fact["type"] == "GangReleased":
             holding.slices = []
             del self.holdings[fact["gang"]]
@@ -136,14 +178,15 @@ class Checker:
         require(fact["attempt"] < _MOST_ATTEMPTS, f"never at rest: {name} starts for ever")
         grant, adopted = fact["grant"], fact["type"] == "GangAdopted"
         new = Holding(name, fact["attempt"], grant["clusterQueue"], grant["slices"], adopted)
-        new.granted_pods = sum(piece["count"] for piece in new.slices)
+        new.granted_pods = new.fewest_pods = new.pods
+        new.elastic = any(piece.get("elastic") for piece in new.slices)
         self.holdings[fact["gang"]] = new
         self._grants[name, new.attempt] = max(new.gpus(), self._grants.get((name, new.attempt), 0))
         if adopted:
             return
         self.admitted.add(name)
         self._check_quota(new)
-        self._check_nodes(new)
+        self._check_nodes(new, new)
         charged = {holding.name for holding in self.holdings.values()}
         for other, stamp in self._running_before.items():
             live = self._truth.workload(other)
@@ -175,9 +218,9 @@ class Checker:
                 drawn[name] = max(0, used[name] - (quota.nominal - lent[name]))
             require(not drawn[new.queue] or sum(drawn.values()) <= sum(lent.values()), complaint)
 
-    def _check_nodes(self, new):
+    def _check_nodes(self, new, added):
         places = [(h, *place) for h in self.holdings.values() for place in h.places()]
-        for node, _, machine in new.places():
+        for node, _, machine in added.places():
             here = [(holding, gpus) for holding, at, gpus, _ in places if at == node]
             require(sum(gpus for _, gpus in here) <= NODE_GPUS, f"a node was overfilled: {node}")
             if machine:
@@ -217,6 +260,8 @@ class Checker:
         if old is None:
             return
         name = real.gang_of(old)
+        if new and new["kind"] == "Pod" and real.is_gated(old) and not real.is_gated(new):
+            self._check_gates()
         if new is None or real.stamp(old) == real.stamp(new):
             return
         (attempt, stopped), before = real.stamp(new), real.stamp(old)
@@ -228,7 +273,7 @@ class Checker:
             self._check_stop(name, attempt, old)
             return
         require((name, attempt) in self._grants, f"started unadmitted: {name}")
-        if new["kind"] != "Pod" and real.is_suspended(old):
+        if new["kind"] != "Pod" and real.is_suspended(old) and not real.is_elastic(new):
             asked, granted = sum(real.wanted(new)), self._grants[name, attempt]
             require(asked <= granted, f"started beyond its grant: {name}, {asked} of {granted}")
 

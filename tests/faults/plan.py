@@ -48,6 +48,7 @@ class Plan:
         self.partitions = {"first": first, "second": machines - first}
         cohort = random.choice([None, "all", "all"])
         self.queues = {name: self._queue(name, cohort) for name in "ab"[: random.randint(1, 2)]}
+        self.elastic_share = random.choice([0, 0.2, 0.8])
         self.views = random.random() < 0.25
         self.shortest_timeout_s = random.choice([TIMEOUT_S, TIMEOUT_S, _UNSCHEDULED_S])
 
@@ -135,9 +136,20 @@ class Plan:
         )
         if len(self.flavors) > 1 and chance() < 0.3:
             job = merged(job, {"metadata": {"annotations": {keys.REPLACE_AFTER: "10s"}}})
+        if kind == "Job" and chance() < self.elastic_share:
+            return [merged(job, self._elastic(pods))]
         if kind == "Job":
             return [merged(job, self._variant(pods))]
         return pod_group(job) if kind == "PodGroup" else [_pytorch(job)]
+
+    def _elastic(self, pods):
+        pick, marks = self.random.choice, {keys.ELASTIC: "true"}
+        if self.random.random() < 0.7:
+            marks[keys.MIN_PARALLELISM] = pick("112")
+        if len(self.flavors) > 1 and self.random.random() < 0.2:
+            marks[keys.FLAVOR_ORDER] = ",".join(self.flavors)
+        spec = {"completions": pick([None, 6, 6]), "parallelism": pods + pick([0, 2])}
+        return {"metadata": {"annotations": marks}, "spec": spec}
 
     def _variant(self, pods):
         def annotated(key, value):

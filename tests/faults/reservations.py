@@ -5,6 +5,7 @@ from tests.faults.violation import require
 # What can rightly take away room that was reserved, whichever gang it happens to.
 _UPSETS = ("GangAdopted", "PodsStuck", "StopWithdrawn", "PolicyChanged")
 _OWN_UPSETS = ("GangChanged", "GangDeactivated", "GangEnded", "StopOrdered")
+_OWN_UPSETS += ("GangStopped", "GrowthRequested", "GrowthWithdrawn", "ShrinkOrdered")
 _LEAVES = ("StopOrdered", "GangStopped", "GangEnded", "PodsTerminating")
 
 
@@ -30,7 +31,7 @@ class Reservations:
                 self.owed[uid] = fact["ref"]["name"]
             elif kind == "ReservationDropped" and uid in self.owed:
                 dropped[uid] = self.owed.pop(uid)
-            elif kind == "GangAdmitted" or kind in _OWN_UPSETS:
+            elif kind == "GangAdmitted" or "added" in fact or kind in _OWN_UPSETS:
                 self.owed.pop(uid, None)
                 dropped.pop(uid, None)
             elif kind in _UPSETS:
@@ -38,5 +39,7 @@ class Reservations:
                 dropped.clear()
         require(not dropped, f"a preemptor lost its reservation: {[*dropped.values()]}")
         self._leaving &= holdings.keys()
-        waits_for_nobody = self.owed and not self._leaving
+        waits_for_nobody = self.owed and not (
+            self._leaving or any(h.leaving for h in holdings.values())
+        )
         require(not waits_for_nobody, f"a preemptor did not start: {[*self.owed.values()]}")

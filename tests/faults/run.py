@@ -21,6 +21,7 @@ _USUAL_ODDS = (0.02, 0.1)
 _MOMENTS = (
     *("GangAdmitted", "GangStarted", "PodsPinned", "GangUnready", "CapacityReserved"),
     *("StopProposed", "StopOrdered", "GangStopped", "GangReleased", "GangDeactivated"),
+    *("GrowthRequested", "ShrinkOrdered", "GangReshaped"),
 )
 
 
@@ -81,6 +82,8 @@ async def _storm(world, users, random, focus):
     events = ["submit"] * random.randint(1, 4)
     events += random.choices(_some(random, DEEDS, focus), k=random.randint(2, 10))
     events += random.choices(_some(random, MISHAPS, focus), k=random.randint(1, 4))
+    if world.plan.elastic_share:
+        events += ["rescale"] * random.randint(1, 6)
     random.shuffle(events)
     await users.submit()
     for event in ("submit", *events):

@@ -62,6 +62,14 @@ def stamp(item):
     return (int(attempt), phase == "stop") if uid == item["metadata"]["uid"] else (0, True)
 
 
+def is_elastic(workload):
+    return annotation(workload, keys.ELASTIC) == "true"
+
+
+def is_gated(pod):
+    return bool(pod["spec"].get("schedulingGates"))
+
+
 def is_live(pod):
     return pod["status"]["phase"] in ("Pending", "Running")
 

@@ -11,7 +11,7 @@ from tests.support.scenario_manifests import behaviour
 
 DEEDS = (
     *("scale", "reprioritize", "suspend", "unsuspend", "hold", "switch", "copy", "delete"),
-    *("orphan", "end_pod", "delete_pod", "replace_pods", "lose_node"),
+    *("orphan", "end_pod", "delete_pod", "replace_pods", "lose_node", "rescale"),
 )
 
 
@@ -34,7 +34,8 @@ class Users:
             await self._world.cluster.create(resource_of(manifest), manifest)
 
     async def scale(self):
-        if job := self._pick("scale", self._jobs(), "SpecChanged"):
+        rigid = [job for job in self._jobs() if not real.is_elastic(job)]
+        if job := self._pick("scale", rigid, "SpecChanged"):
             least = 2 if real.annotation(job, keys.MIN_PARALLELISM) else 1
             # Past the hold too, since it does not stop other kinds as they grow.
             edit = self._random.choice([self._edit, self._store.patch])
@@ -43,6 +44,15 @@ class Users:
             if real.is_suspended(self._truth.workload(name)) and not real.is_suspended(job):
                 # If it is scaled back before we look, only the hold's suspension is left to see.
                 self._truth.excuses[name].add("Suspended")
+
+    async def rescale(self):
+        """An elastic Job, which is no excuse for a stop unless it was started without gates."""
+        if job := self._pick("rescale", list(filter(real.is_elastic, self._jobs()))):
+            if not (real.is_suspended(job) or real.is_gated(job["spec"]["template"])):
+                self._truth.excuses[real.gang_of(job)].update(("SpecChanged", "Suspended"))
+            size = self._random.choice([0, 1, 1, 2, 2, 3, 4, 5])
+            self._world.note(f"user: to {size} pods")
+            self._edit(job, {"spec": {"parallelism": size}})
 
     async def reprioritize(self):
         if workload := self._pick("reprioritize", self._unfinished()):

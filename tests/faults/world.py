@@ -46,7 +46,7 @@ class FaultyWorld(World):
         pick = weather.random.choice
         lag_ms = pick([0, 0, 50, 1500])
         super().__init__(job_lag_ms=lag_ms, views=plan.views, keep_facts=False)
-        self.weather, self._print = weather, note
+        self.plan, self.weather, self._print = plan, weather, note
         self.truth = Truth(self.store)
         self.checker = Checker(plan, self.truth, self.latest_ms, self.note)
         self.log = _WatchedLog(self._appended)

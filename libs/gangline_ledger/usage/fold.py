@@ -49,7 +49,7 @@ def running_rows(tally: Tally, now_ms: int, last_step_ms: int) -> Iterator[Usage
             returned = tuple(c.evolve(amount=-c.amount) for c in holding.charges)
             billing = holding.admission.evolve(since_ms=holding.started_ms, at_ms=known_ms)
             billing = billing.evolve(charges=returned, unknown_until_ms=now_ms if silent else None)
-            spans = (*_spans(tally, billing), *_not_held(tally, uid, known_ms))
+            spans = (*_held(tally, uid, billing), *_not_held(tally, uid, known_ms))
             spans += tuple(_unrequested(tally, uid, holding.started_ms, known_ms))
             about = f.About(gang=uid, ref=holding.ref, attempt=holding.attempt)
             row = _row(tally, (0, 0, now_ms), about, billing, spans, evicted=False, over=True)
@@ -76,10 +76,17 @@ def audit_events(step: Step, numbers: list[int]) -> Iterator[AuditEvent]:
 
 
 def _closed(tally: Tally, fact: f.GangReleased | f.GangReshaped) -> Iterator[Span]:
-    yield from (span for span in _spans(tally, fact.billing) if span.amount > 0)
+    yield from (span for span in _held(tally, fact.gang, fact.billing) if span.amount > 0)
     yield from _unrequested(tally, fact.gang, fact.billing.since_ms, fact.billing.at_ms)
     if isinstance(fact, f.GangReleased):
         yield from _not_held(tally, fact.gang, fact.billing.at_ms)
+
+
+def _held(tally: Tally, uid: str, billing: f.Billing) -> Iterator[Span]:
+    """Each returned charge, from when the gang was started or grew by it."""
+    holding = tally.holdings.get(uid)
+    for part in holding.settle(billing)[0] if holding and holding.grown else (billing,):
+        yield from (span for span in _spans(tally, part) if span.amount)
 
 
 def _not_held(tally: Tally, uid: str, end_ms: int) -> Iterator[Span]:

@@ -66,7 +66,7 @@ class Fitter:
         self.capacity, self.gang, self.queue, self.words = capacity, gang, queue, words
         # What the gang's other pod sets already take of the same quota.
         self.prior: Usage = {}
-        self.checks_passed = False
+        self.checks_passed = gang.growth is not None
 
     def wanted(self, choices: Iterable[PodSetAssignment]) -> Usage:
         """The quota in question, as if no pod set needed more than its first option."""

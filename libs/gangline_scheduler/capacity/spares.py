@@ -7,6 +7,7 @@ they are offered to it as a `Spare`: a gang of its own, which holds only their s
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from math import inf
 
 from gangline_ledger.gang import Gang
 from gangline_schemas.gangs import Slice
@@ -116,7 +117,7 @@ def _filled(
     pins, told = {pin.uid: pin for pin in gang.pins}, set(gang.surrendered)
     free, homeless = slots_of(slices), list[PodSeen]()
     filled: list[tuple[Slot, PodSeen | None]] = []
-    for pod in sorted(pods, key=seniority):
+    for pod in sorted(pods, key=rank_order):
         pin = pins.get(pod.uid) if pod.gated else None
         if pod.member is None or (pod.gated and not pin) or pod.uid in told or not gang.owns(pod):
             continue
@@ -135,13 +136,13 @@ def _filled(
 
 def _worth(pod: PodSeen | None) -> tuple[object, ...]:
     assert pod
-    return pod.gone_by_ms is not None, pod.node is None, seniority(pod)
+    return pod.gone_by_ms is not None, pod.node is None, rank_order(pod)
 
 
-def seniority(pod: PodSeen) -> tuple[int, int, str]:
-    """The least is started first and given up last. Index 0 is often where the others meet."""
-    index = pod.member.index if pod.member else None
-    return index or 0, pod.created_ms, pod.name
+def rank_order(pod: PodSeen) -> tuple[float, int, int, str]:
+    """The least is started first and given up last. Rank 0 is often where the others meet."""
+    rank = pod.member.rank if pod.member else None
+    return rank.job if rank else inf, rank.index if rank else 0, pod.created_ms, pod.name
 
 
 def _spare(gang: Gang, uid: str, slices: tuple[Slice, ...], pods: Iterable[PodSeen]) -> Spare:

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gangline_scheduler.capacity.spares import seniority
+from gangline_scheduler.capacity.spares import rank_order
 from gangline_scheduler.lifecycle.context import GangContext
-from gangline_scheduler.lifecycle.ranks import rank_order
 from gangline_scheduler.lifecycle.slots import nodes_for
 from gangline_scheduler.sizes import fits_one_decision
 from gangline_schemas import facts as f
@@ -60,7 +59,7 @@ def _turns(ctx: GangContext) -> Iterator[_Turn]:
     for name in dict.fromkeys(piece.pod_set for piece in slices if piece.gated):
         pieces = [piece for piece in slices if piece.pod_set == name]
         pods = [pod for pod in live if pod.member and pod.member.pod_set == name]
-        gated = sorted(filter(_awaits, pods), key=seniority if ctx.gang.elastic else rank_order)
+        gated = sorted(filter(_awaits, pods), key=rank_order)
         if len(gated) == len(pods) < sum(piece.count for piece in pieces):
             continue
         for span in dict.fromkeys(piece.span for piece in pieces):
@@ -69,7 +68,7 @@ def _turns(ctx: GangContext) -> Iterator[_Turn]:
             room = max(0, sum(piece.count for piece in group) - len(placed) - ending[name, span])
             taking, gated = gated[:room], gated[room:]
             if taking:
-                yield _Turn(group, placed, sorted(taking, key=rank_order))
+                yield _Turn(group, placed, taking)
 
 
 def _pinned(ctx: GangContext, pins: list[Pin]) -> f.Fact:

@@ -76,12 +76,12 @@ def refused(ctx: GangContext) -> f.Fact | None:
 
 
 def found_ungated(ctx: GangContext) -> f.Fact | None:
-    """Charge the pods that another controller, or the last log, has let go beyond the slices.
+    """Charge the pods that another controller, or a late write, has let go beyond the slices.
 
     Like adoption, this may pass a limit: the pods already have what they are charged for.
     """
     gang = ctx.gang
-    if not (gang.elastic or ctx.state.pause()) or gang.shrinking:
+    if not (gang.elastic or ctx.state.pause()) or (gang.shrinking and not gang.outcome):
         return None
     loose = Counter(_role(pod) for pod in ctx.pods if not pod.gated and pod.gone_by_ms is None)
     for piece in gang.slices:

@@ -6,7 +6,6 @@ and a slice with none left is free to move whole.
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from math import inf
 
 from gangline_scheduler.capacity.nodes import Misfit, Need, Nodes, Scope
 from gangline_scheduler.capacity.nodes.levels import Site, levels_of
@@ -16,11 +15,6 @@ from gangline_schemas.policy import Packing
 # The index of a layer and the number of a slice in it.
 _Key = tuple[int, int]
 _WHOLE_POD_SET: _Key = (-1, 0)
-
-
-def rank_order(pod: PodSeen) -> tuple[float, int, int, str]:
-    rank = pod.member.rank if pod.member else None
-    return rank.job if rank else inf, rank.index if rank else 0, pod.created_ms, pod.name
 
 
 def ranks_of(pods: Sequence[PodSeen], total: int) -> list[int] | None:

@@ -94,7 +94,12 @@ RULES: dict[Phase, tuple[Rule, ...]] = {
         resizing.scaled_up,
         release.pods_gone,
     ),
-    Phase.ENDING: (release.pods_gone, release.pods_left_over, resizing.orphans_left),
+    Phase.ENDING: (
+        release.pods_gone,
+        release.pods_left_over,
+        growth.found_ungated,
+        resizing.orphans_left,
+    ),
 }
 
 

@@ -1,4 +1,11 @@
-"""KubeRay's RayCluster and RayJob: the head and every worker group are one gang."""
+"""KubeRay's RayCluster and RayJob: the head and every worker group are one gang.
+
+Ray's autoscaler edits the RayCluster, and not the workload that made it. So the live object of an
+elastic workload that runs has the sizes of its clusters under `clusterSizes`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import dig, time_ms
@@ -6,10 +13,12 @@ from gangline_schemas import keys
 from gangline_schemas.gangs import InadmissibleReason
 from gangline_workloads import elastic
 from gangline_workloads.kinds.injection import Added, Injection
+from gangline_workloads.kinds.stamps import read_stamp
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Outcome, Progress, Suspendable
 
 _OPERATOR = "ray.io/kuberay-operator"
+_SIZES = "clusterSizes"
 _SUBMITTER_TEMPLATE = "submitterPodTemplate"
 
 
@@ -38,12 +47,18 @@ class RayJob(Suspendable):
     """The adapter of a RayJob, with its cluster and its submitter."""
 
     controller = _OPERATOR
+    scales = True
 
     def parts(self, obj: Object) -> list[Part]:
         spec = obj["spec"]
         if spec.get("clusterSelector"):
             return []
         head, *workers = _cluster_parts(obj, spec["rayClusterSpec"])
+        if not self.is_suspended(obj):
+            head, *workers = as_scaled(obj, [head, *workers])
+        if dig(obj, "status", "jobDeploymentStatus") != "Running" or self.is_suspended(obj):
+            # KubeRay submits the job only once every pod of its cluster runs.
+            workers = [part._replace(min_pods=None) for part in workers]
         if spec.get("submissionMode") == "SidecarMode":
             head = head._replace(added_containers=(*head.added_containers, _submitter(spec)))
         elif _has_submitter_pod(spec):
@@ -81,7 +96,12 @@ class RayJob(Suspendable):
         if dig(submitted, "status", "jobDeploymentStatus") == "ValidationFailed":
             cause = str(submitted["status"].get("message", ""))[:300]
             return InadmissibleReason(type="Invalid", message=f"KubeRay refuses it: {cause}")
-        return _autoscaling({}, spec["rayClusterSpec"])
+        return _autoscaling(submitted, spec["rayClusterSpec"])
+
+    def is_elastic(self, live: Object) -> bool:
+        """The pods of one that Kueue started do not say whose they are."""
+        ours = self.is_suspended(live) or read_stamp(live) is not None
+        return ours and super().is_elastic(live)
 
     def inject(self, draft: Object, injection: Injection) -> dict[str, Added]:
         """KubeRay's default submitter is written out, so that it can carry our labels."""
@@ -96,6 +116,27 @@ class RayJob(Suspendable):
         if _SUBMITTER_TEMPLATE in spec and spec[_SUBMITTER_TEMPLATE] == _default_template(spec):
             del spec[_SUBMITTER_TEMPLATE]
         return draft
+
+
+def sizes_of(cluster: Object) -> Counter[str]:
+    """How many pods KubeRay runs for a RayCluster, by pod set."""
+    if cluster["spec"].get("suspend") or "deletionTimestamp" in cluster["metadata"]:
+        return Counter()
+    return Counter({part.name: part.pods for part in _cluster_parts({}, cluster["spec"])})
+
+
+def with_clusters(workload: Object, sizes: Iterable[Counter[str]]) -> Object:
+    return workload | {_SIZES: dict(sum(sizes, Counter[str]()))}
+
+
+def as_scaled(workload: Object, parts: list[Part]) -> list[Part]:
+    """Until it has a cluster, a workload is of the size that it would make one."""
+    if not (sizes := workload.get(_SIZES)):
+        return parts
+    sized = (part._replace(pods=sizes.get(part.name, 0)) for part in parts)
+    return [
+        part._replace(min_pods=part.min_pods and min(part.min_pods, part.pods)) for part in sized
+    ]
 
 
 def _cluster_parts(workload: Object, spec: Object) -> list[Part]:

@@ -11,7 +11,7 @@ from gangline_kube.objects import annotations_of, dig, labels_of, true_condition
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, InadmissibleReason
 from gangline_schemas.kinds import RAY_CLUSTER
-from gangline_workloads.kinds.ray import RayCluster
+from gangline_workloads.kinds.ray import RayCluster, as_scaled
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Progress
 
@@ -22,8 +22,11 @@ class RayService(RayCluster):
     """The adapter of a RayService, which runs until it is deleted."""
 
     def parts(self, obj: Object) -> list[Part]:
-        clusters = 2 if _is_upgrading(obj) and not self.is_suspended(obj) else 1
-        return [part._replace(pods=part.pods * clusters) for part in super().parts(_cluster(obj))]
+        parts = super().parts(_cluster(obj))
+        if self.is_suspended(obj):
+            return parts
+        clusters = 2 if _is_upgrading(obj) else 1
+        return as_scaled(obj, [part._replace(pods=part.pods * clusters) for part in parts])
 
     def progress(self, live: Object) -> Progress:
         needed = {part.name: part.pods for part in self.parts(live)}

@@ -242,6 +242,8 @@ class Suspendable(ABC):
             inadmissible = inadmissible or elastic.problem(live, (p.template for p in parts))
             implied["elastic"] = self.is_elastic(live) or None
         spec = read_spec(submitted, parts, inadmissible, **implied)
+        if spec.options.elastic:
+            return elastic.with_refusal(spec)
         ignored = elastic.is_elastic(live) and not self.scales
         return spec.evolve(ignored=(*spec.ignored, keys.ELASTIC)) if ignored else spec
 

@@ -176,7 +176,7 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "Kueue's own bookkeeping, which Gangline does not need.",
         ),
         _honoured("prebuilt-workload-name", "See [Workloads](workload-objects.md#prebuilt)."),
-        _honoured("elastic-job", "On a Job and the Ray kinds, also with a minimum or a topology."),
+        _honoured("elastic-job", "On a Job and the Ray kinds. See [elastic gangs](elastic.md)."),
         _ignored("pod-group-fast-admission", "A group is queued once all its pods exist."),
         _ignored("pod-group-serving", "A serving group is treated like any other."),
         _honoured("priority-boost", "On a Workload. On a Job it is reported as ignored."),

@@ -33,11 +33,14 @@ from gangline_watcher.dry_runs import Ask, DryRuns
 from gangline_watcher.feed import Feed, OneToOne, Relay, relay
 from gangline_watcher.outbox import Outbox
 from gangline_watcher.pod_relay import PodRelay
+from gangline_watcher.ray_clusters import RayOwners
 from gangline_watcher.scale_ups import follow_scale_ups
 from gangline_watcher.stranded import StrandedPods
 from gangline_watcher.train_jobs import TrainJobs
 from gangline_workloads import pods
 from gangline_workloads.kinds import KINDS, Kind, pod_gang
+from gangline_workloads.kinds.ray import RayJob
+from gangline_workloads.kinds.ray_service import RayService
 from gangline_workloads.kinds.trainjob import TrainJob
 
 logger = structlog.get_logger()
@@ -208,6 +211,8 @@ class Watcher:
     async def _follow_workloads(self, kind: Kind, *relays: Relay) -> None:
         if isinstance(kind, TrainJob):
             await TrainJobs(kind, *relays).run(self._cluster)
+        elif isinstance(kind, RayJob | RayService):
+            await RayOwners(kind, *relays).run(self._cluster)
         else:
             await self._follow(kind.resource, *relays)
 

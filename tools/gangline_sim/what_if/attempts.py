@@ -92,7 +92,7 @@ class Attempts:
                 attempt.note(start=since_admission)
             case f.GangReady() | f.GangUnready():
                 attempt.status_change(at_ms, order, ready=isinstance(fact, f.GangReady))
-            case f.GangReshaped() if gang.phase in STARTED:
+            case f.GangReshaped() if gang.phase in STARTED and not gang.elastic:
                 needed = dict.fromkeys(pod_counts(gang.grant.slices), 0) | pod_counts(fact.slices)
                 attempt.status_change(at_ms, order, fact.slices, needed=needed)
             case f.StopOrdered() | f.StopProposed():

@@ -86,6 +86,11 @@ class History:
         if before.evictable != after.evictable and new.uid in self.attempts.by_gang:
             attempt = self.attempts.by_gang[new.uid][-1]
             attempt.status_change(step.time_ms, step.number, evictable=after.evictable)
+        gang = self.closing.ledger.gangs.get(new.uid)
+        if gang and gang.elastic and old.spec == new.spec and before.needed != after.needed:
+            # What it holds is the scheduler's choice, so only its status shows pods that finish.
+            attempt = self.attempts.by_gang[new.uid][-1]
+            attempt.status_change(step.time_ms, step.number, needed=after.needed)
         return (old.spec, before.held, before.release) != (new.spec, after.held, after.release)
 
     def follow(self, step: Step) -> None:

@@ -40,6 +40,10 @@ def notice_of(fact: f.AnyGangFact, gang: Gang) -> Notice | None:
             return Notice("Stopped", _told(fact), str(fact.attempt), warning=False)
         case f.TimeoutExtended() | f.CleanupOrdered():
             return Notice(fact.type, _told(fact), f"{fact.attempt} {gang.extended_ms}", False)
+        case f.GangReshaped() if fact.added:
+            return Notice("Grew", _told(fact), str(fact.billing.at_ms), warning=False)
+        case f.ShrinkOrdered():
+            return Notice("Shrunk", _told(fact), str(gang.shrinks), warning=False)
         case f.PodsStuck():
             return Notice("PodsStuck", _told(fact), str(fact.attempt))
         case f.GangDeactivated():
@@ -86,6 +90,9 @@ def event(notice: Notice, about: Object, at_ms: int) -> Object:
 
 def _pending(gang: Gang, reason: Reason) -> Notice:
     occasion = f"{gang.uid} {gang.attempt} {reason.type} {reason.detail}"
+    if gang.growth:
+        message = f"Its extra pods wait: {wording.describe_reason(reason)}"
+        return Notice(PENDING, message, f"{occasion} {gang.growths} {gang.shrinks}")
     return Notice(PENDING, _with_ignored(wording.describe_reason(reason), gang), occasion)
 
 

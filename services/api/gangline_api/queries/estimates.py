@@ -61,8 +61,8 @@ async def with_estimates(
 
 
 def _is_queued(row: GangRow) -> bool:
-    """Nothing foretells when an admission check will answer."""
-    return row.reason is not None and row.state != "Reserved"
+    """Nothing foretells when an admission check will answer, or a running gang will grow."""
+    return row.reason is not None and row.state in ("Waiting", "BackingOff", "Inactive")
 
 
 async def run_times(source: Source, state_at: StateAt) -> RunTimes:

@@ -97,7 +97,7 @@ class StateAt:
         return {g.uid: n for each in self.pending.values() for n, g in enumerate(each, start=1)}
 
     def rows(self, gangs: Sequence[Gang]) -> tuple[GangRow, ...]:
-        waiting = (gang for gang in gangs if gang.phase in (Phase.WAITING, Phase.RESERVED))
+        waiting = (g for g in gangs if g.phase in (Phase.WAITING, Phase.RESERVED) or g.growth)
         reasons = self.reports.explain(waiting, self.now_ms)
         return tuple(self._row(gang, reasons.get(gang.uid)) for gang in gangs)
 
@@ -118,12 +118,24 @@ class StateAt:
             flavors=flavors_of(gang.slices),
             position=self.positions.get(gang.uid),
             reason=reason,
-            message=describe_reason(shown) if shown else self._doing(gang),
+            message=self._message(gang, shown),
         )
+
+    def _message(self, gang: Gang, reason: Reason | None) -> str:
+        if reason is None:
+            return self._doing(gang)
+        if gang.growth is None:
+            return describe_reason(reason)
+        more = counted(sum(demand.count for demand in gang.growth.demands), "more pod")
+        return f"{self._doing(gang)}; waits for {more}: {describe_reason(reason)}"
 
     def _doing(self, gang: Gang) -> str:
         if gang.phase is Phase.RUNNING:
-            return f"holds {describe_slices(gang.slices)}"
+            leaving = sum(piece.count for piece in gang.slices if piece.leaving)
+            giving = (
+                f"; it is giving up {counted(leaving, 'pod')} to a preemptor" if leaving else ""
+            )
+            return f"holds {describe_slices(gang.slices)}{giving}"
         text = _PHASES[gang.phase]
         if gang.cause and (gang.proposed or gang.phase in (Phase.STOPPING, Phase.DRAINING)):
             return f"{text}: {describe_cause(gang.cause)}"
