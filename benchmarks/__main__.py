@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, report
 
-SUITES = ("speed", "width", "depth", "history", "placement", "topology", "page")
+SUITES = ("speed", "width", "depth", "history", "placement", "topology", "devices", "page")
 
 
 def main() -> int:

@@ -18,6 +18,17 @@ RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", n
 PRIORITY_CLASSES = Resource(
     "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False
 )
+DEVICE_CLASSES = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False)
+RESOURCE_SLICES = Resource(
+    "resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False
+)
+# Kubernetes serves either version, both or none.
+DEVICE_TAINT_RULES = tuple(
+    Resource(f"resource.k8s.io/{version}", "DeviceTaintRule", "devicetaintrules", namespaced=False)
+    for version in ("v1alpha3", "v1beta2")
+)
+RESOURCE_CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+CLAIM_TEMPLATES = Resource("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 
 WORKLOADS = Resource(KUEUE_VERSION, "Workload", "workloads")
 LOCAL_QUEUES = Resource(KUEUE_VERSION, "LocalQueue", "localqueues")

@@ -4,7 +4,9 @@
 nodes. The estimates and `ForwardSimulation` forecast.
 """
 
+from gangline_scheduler.allocator import Allocator
 from gangline_scheduler.allowances.references import reference_problem
+from gangline_scheduler.capacity.devices.selectors import selector
 from gangline_scheduler.capacity.nodes import NodeReport, Nodes
 from gangline_scheduler.forecast.estimates import Estimate, estimate_starts, estimate_submission
 from gangline_scheduler.forecast.profiles import AttemptProfile, Binding, Lag, StatusChange, Verdict
@@ -19,6 +21,7 @@ from gangline_scheduler.state.stored import Input, StoredState, decode
 __all__ = [
     "STRUCTURAL",
     "VERSION",
+    "Allocator",
     "AttemptProfile",
     "Binding",
     "Change",
@@ -40,4 +43,5 @@ __all__ = [
     "estimate_submission",
     "reference_problem",
     "reports_on",
+    "selector",
 ]

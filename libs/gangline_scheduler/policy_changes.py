@@ -80,10 +80,11 @@ def _affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], b
     names: dict[str, set[str]] = {}
     for kind, name in changed:
         names.setdefault(kind, set()).add(name)
-    if names.keys() & {"Configuration", "RuntimeClass", "PriorityClass", "Rival"}:
+    if names.keys() & {"Configuration", "RuntimeClass", "PriorityClass", "DeviceClass", "Rival"}:
         return lambda gang: True
     queues = queues | names.get("ClusterQueue", set())
     classes = names.get("WorkloadPriorityClass", set())
+    templates = names.get("ResourceClaimTemplate", set())
     namespaced = (names.get(kind, ()) for kind in _NAMESPACED)
     namespaces = {name.partition("/")[0] for some in namespaced for name in some}
     return lambda gang: (
@@ -91,4 +92,10 @@ def _affected_by(changed: Iterable[Key], queues: set[str]) -> Callable[[Gang], b
         or gang.growth is not None
         or gang.cluster_queue in queues
         or gang.request.spec.priority_class in classes
+        or bool(templates and templates & _templates_of(gang))
     )
+
+
+def _templates_of(gang: Gang) -> set[str]:
+    shapes = (pod_set.shape for pod_set in gang.request.spec.pod_sets)
+    return {f"{gang.ref.namespace}/{name}" for shape in shapes for name in shape.claims or ()}

@@ -16,13 +16,15 @@ from gangline_scheduler.cycle.explanation import Explainer
 from gangline_scheduler.lifecycle.edits import admits
 from gangline_scheduler.lifecycle.stops import jumped_the_start
 from gangline_scheduler.queues import refusals
+from gangline_scheduler.queues.claims import ClaimReader, can_evaluate
 from gangline_scheduler.queues.eligibility import pod_of, resolve
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.stored import StoredState
 from gangline_schemas import inputs as i
+from gangline_schemas.devices import AllocatedDevice
 from gangline_schemas.facts import GangQueued, Request
-from gangline_schemas.gangs import GangSpec, Machine, Ref, Slice
-from gangline_schemas.policy import Budget, ClusterQueue, Pool, Quota
+from gangline_schemas.gangs import GangSpec, Machine, PodSet, Ref, Slice
+from gangline_schemas.policy import Budget, ClusterQueue, DeviceClass, Pool, Quota
 from gangline_schemas.reasons import Reason
 
 
@@ -98,6 +100,17 @@ class Reports:
         others = refusals.likely(namespace, spec, policies) if likely else iter(())
         return refusals.certain(namespace, spec, pods, demands, policies) or next(others, None)
 
+    def claim_problems(self, namespace: str, spec: GangSpec) -> Iterator[tuple[PodSet, str]]:
+        """The pod sets whose claims cannot be read or charged, each with the cause."""
+        request = resolve(namespace, spec, {}, self._capacity)
+        queue = self._capacity.trees.queues.get(request.cluster_queue or "")
+        for pod_set, demand in zip(request.spec.pod_sets, request.demands, strict=True):
+            inventory = self._capacity.nodes.inventory
+            reader = ClaimReader(self.policies, inventory, queue.covered if queue else None)
+            reader.read(namespace, pod_set.shape.claims or (), demand.real)
+            if reader.problem:
+                yield pod_set, reader.problem.detail or ""
+
     def queue(self, name: str | None) -> QueueReport | None:
         queue = self._capacity.trees.queues.get(name or "")
         return self._report(queue) if queue else None
@@ -133,7 +146,12 @@ class Reports:
         return {name for group in groups for name in flavor_order(gang, group)[0]}
 
     def nodes(self) -> list[NodeReport]:
-        return self._capacity.nodes.report()
+        classes = self.policies.all(DeviceClass) if self._capacity.nodes.inventory else []
+        return self._capacity.nodes.report([each for each in classes if can_evaluate(each)])
+
+    def devices_of(self, pod: str) -> list[AllocatedDevice]:
+        claims = sorted(self._capacity.nodes.inventory.claims_of(pod), key=lambda claim: claim.name)
+        return [device for claim in claims for device in claim.devices]
 
     def domains(
         self, gang: Gang, slices: Sequence[Slice]

@@ -129,6 +129,9 @@ class Scheduler:
                     self._state.notice_scheduling(seen.member.gang)
                 if isinstance(change.old, i.PodSeen):
                     todo.review_pod(change.old)
+            case i.ResourceSliceSeen() | i.ResourceClaimSeen() | i.DeviceTaintRuleSeen():
+                room = nodes.inventory.set(seen) if change.new else nodes.inventory.drop(seen.uid)
+                todo.hardware_changed |= room and isinstance(seen, i.ResourceSliceSeen)
             case i.NodeSeen():
                 node = self._cache.nodes.get(seen.name)
                 room = nodes.set_node(node) if node else nodes.drop_node(seen.name)

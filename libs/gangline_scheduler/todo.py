@@ -54,7 +54,9 @@ class Todo:
         if self.hardware_changed:
             self.hardware_changed = False
             waiting = (g for g in self._ledger.gangs.values() if g.phase is Phase.WAITING)
-            self.reread(g.uid for g in waiting if _goes_by_hardware(g))
+            mappings = self._ledger.policies.settings.device_class_mappings or ()
+            measured = any(mapping.sources for mapping in mappings)
+            self.reread(g.uid for g in waiting if _goes_by_hardware(g, claims=measured))
 
     def review_unplaced(self) -> None:
         for uid in sorted(self.unplaced):
@@ -80,5 +82,5 @@ class Todo:
             self.review(uid)
 
 
-def _goes_by_hardware(gang: Gang) -> bool:
-    return any(demand.by_flavor is not None for demand in gang.request.demands)
+def _goes_by_hardware(gang: Gang, *, claims: bool) -> bool:
+    return any(d.by_flavor is not None or (claims and d.devices) for d in gang.request.demands)

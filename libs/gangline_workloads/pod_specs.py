@@ -22,11 +22,13 @@ def shape_of(spec: Object) -> PodShape:
         for entry in spec.get("initContainers") or ()
     ]
     containers += [_container(entry, "main") for entry in spec["containers"]]
+    claims = (each.get("resourceClaimTemplateName") for each in spec.get("resourceClaims") or ())
     return PodShape(
         containers=tuple(containers),
         pod_level=_container(spec, "main") if spec.get("resources") else None,
         overhead=to_amounts(spec.get("overhead")) or None,
         runtime_class=spec.get("runtimeClassName"),
+        claims=tuple(filter(None, claims)) or None,
     )
 
 

@@ -42,7 +42,7 @@ def ended_ms(pod: Object) -> int | None:
 
 
 def project_pod(pod: Object) -> PodSeen | Gone | None:
-    """None for a pod that does not matter yet: it is in no gang and on no node."""
+    """None for a pod that does not matter yet: it has no gang, no node and no claim."""
     meta, spec = pod["metadata"], pod["spec"]
     if is_finished(pod):
         return Gone(source=SOURCE, uid=meta["uid"], version=version_of(pod), at_ms=ended_ms(pod))
@@ -50,7 +50,7 @@ def project_pod(pod: Object) -> PodSeen | Gone | None:
     # A pod that waits for admission holds nothing, even if it was copied from a running one.
     member = _membership(pod) if gated or not has_gate(spec, *ADMISSION_GATES) else None
     node = spec.get("nodeName") or None
-    if member is None and node is None:
+    if member is None and node is None and not spec.get("resourceClaims"):
         return None
     return PodSeen(
         source=SOURCE,

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
 from gangline_schemas.checks import Answer
+from gangline_schemas.devices import DeviceDemand
 from gangline_schemas.gangs import Charge, GangSpec, Grant, Pin, Ref, Slice
 from gangline_schemas.policy import Budget, Policy
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Shortfall
@@ -21,6 +22,7 @@ class Demand(Model):
     charged: Amounts
     # Set if the charge depends on the size of a card: by flavor, what is more than `charged` there.
     by_flavor: dict[str, Amounts] | None = None
+    devices: DeviceDemand | None = None
 
     def charged_on(self, flavor: str, resource: str) -> int:
         if self.by_flavor and resource in self.by_flavor.get(flavor, ()):

@@ -38,6 +38,8 @@ class PodShape(Model):
     pod_level: Container | None = None
     overhead: Amounts | None = None
     runtime_class: str | None = None
+    # The ResourceClaimTemplate of each of its claims.
+    claims: tuple[str, ...] | None = None
 
 
 class CardFilter(Model):

@@ -12,8 +12,9 @@ from pydantic import Field, TypeAdapter
 
 from gangline_schemas.base import Amounts, Model
 from gangline_schemas.checks import Answer
+from gangline_schemas.devices import AllocatedDevice, Counters, Device, SharedKind
 from gangline_schemas.gangs import GangSpec, Grant, PodShape, Ref, Stamp
-from gangline_schemas.matching import Taint
+from gangline_schemas.matching import NodeTerm, Taint
 from gangline_schemas.policy import Policy
 
 
@@ -137,6 +138,45 @@ class NodeSeen(Seen):
     problem: str | None = None
 
 
+class ResourceSliceSeen(Seen):
+    """On `nodes`: some of the devices in one pool of a DRA driver."""
+
+    type: Literal["ResourceSliceSeen"] = "ResourceSliceSeen"
+    name: str
+    driver: str
+    pool: str
+    generation: int = 0
+    # How many slices the pool has in this generation.
+    slices: int = 1
+    # With neither, its devices can be reached from all nodes, unless their kinds say otherwise.
+    node: str | None = None
+    nodes: tuple[NodeTerm, ...] | None = None
+    counters: Counters | None = None
+    kinds: tuple[SharedKind, ...] = ()
+    devices: tuple[Device, ...] = ()
+
+
+class ResourceClaimSeen(Seen):
+    """On `nodes`: a ResourceClaim that has been allocated."""
+
+    type: Literal["ResourceClaimSeen"] = "ResourceClaimSeen"
+    namespace: str
+    name: str
+    # The uid of the pod that it was made for, and ends with.
+    pod: str | None = None
+    devices: tuple[AllocatedDevice, ...] = ()
+
+
+class DeviceTaintRuleSeen(Seen):
+    """On `nodes`: an administrator's taint on devices. A name that is left out stands for all."""
+
+    type: Literal["DeviceTaintRuleSeen"] = "DeviceTaintRuleSeen"
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    taint: Taint
+
+
 class CardUse(Model):
     """The part of a shared GPU that one pod holds."""
 
@@ -167,7 +207,7 @@ class Membership(Model):
 
 
 class PodSeen(Seen):
-    """A pod that has not finished. One of no gang matters only once it is bound."""
+    """A pod that has not finished. One of no gang matters only if it is bound or has claims."""
 
     type: Literal["PodSeen"] = "PodSeen"
     namespace: str
@@ -310,7 +350,10 @@ class WriteRefused(Input):
     message: str
 
 
-Observation = PolicySeen | NodeSeen | PodSeen | GangSeen | SpecActiveSeen | WorkloadSeen
+DevicesSeen = ResourceSliceSeen | ResourceClaimSeen | DeviceTaintRuleSeen
+Observation = (
+    PolicySeen | NodeSeen | DevicesSeen | PodSeen | GangSeen | SpecActiveSeen | WorkloadSeen
+)
 AnyInput = (
     Watching | Restored | Listed | Passed | Gone | PodHealthSeen | Observation | Due | WriteRefused
 )

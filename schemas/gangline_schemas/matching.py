@@ -44,6 +44,13 @@ class NodeTerm(Model):
     labels: Selector = ()
     fields: Selector = ()
 
+    def selects(self, name: str, labels: Mapping[str, str]) -> bool:
+        return (
+            bool(self.labels or self.fields)
+            and selects(self.labels, labels)
+            and selects(self.fields, {"metadata.name": name})
+        )
+
 
 class Taint(Model):
     """A node's taint."""

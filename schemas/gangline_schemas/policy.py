@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.devices import Claim, DeviceClassMapping
 from gangline_schemas.gangs import Charge
 from gangline_schemas.matching import Requirement, Selector, Taint, Toleration
 
@@ -244,6 +245,25 @@ class RuntimeClass(Named):
     tolerations: tuple[Toleration, ...] = ()
 
 
+class DeviceClass(Named):
+    """The devices that claims may ask for by one name."""
+
+    kind: Literal["DeviceClass"] = "DeviceClass"
+    selectors: tuple[str, ...] = ()
+    extended_resource: str | None = None
+    # In RFC 3339. Of two classes for one extended resource, the newer serves it.
+    created: str = ""
+
+
+class ClaimTemplate(Named):
+    """A ResourceClaimTemplate: the claim that each pod that names it gets."""
+
+    kind: Literal["ResourceClaimTemplate"] = "ResourceClaimTemplate"
+    claim: Claim
+    # A field whose cost cannot be known before its pods are placed.
+    unsupported: str | None = None
+
+
 class Rule(Model):
     """The priority and the quota that a partition gives the gangs that a selector matches."""
 
@@ -338,6 +358,7 @@ class Settings(Named):
     fair_strategies: tuple[FairStrategy, ...] = ()
     excluded_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] | None = None
     ignore_undeclared: bool = False
     manage_unlabelled: bool = False
     managed_namespaces: Selector = (
@@ -381,6 +402,8 @@ Policy = Annotated[
     | LimitRange
     | ResourceQuota
     | RuntimeClass
+    | DeviceClass
+    | ClaimTemplate
     | Pool
     | Budget
     | Boost

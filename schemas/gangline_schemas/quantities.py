@@ -14,6 +14,8 @@ Quantity = str | int | float
 
 MAX_AMOUNT = 2**63 - 1
 MAX_LENGTH = 100
+# With the name of a DeviceClass, the extended resource that every class backs.
+DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 _PATTERN = r"^([+-]?([0-9]+\.?[0-9]*|\.[0-9]+))([KMGTPE]i|[numkMGTPE]|[eE]([+-]?[0-9]+))?$"
 
 _QUANTITY = re.compile(_PATTERN)
@@ -71,6 +73,10 @@ def to_amount(resource: str, quantity: Quantity) -> int:
     return _scaled(quantity, 1000 if resource == "cpu" else 1)
 
 
+def thousandths(quantity: str) -> int:
+    return _scaled(quantity, 1000)
+
+
 def to_amounts(quantities: Mapping[str, Quantity] | None) -> Amounts:
     return {name: to_amount(name, quantity) for name, quantity in (quantities or {}).items()}
 
@@ -94,4 +100,6 @@ def _with_suffix(amount: int, factors: Mapping[str, int]) -> str:
 
 
 def is_device(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource
+    return "/" in resource and (
+        "kubernetes.io/" not in resource or resource.startswith(DEVICE_CLASS_PREFIX)
+    )

@@ -122,7 +122,7 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
         (cluster_queue(admissionChecks=["provisioning"]), "- provisioning"),
         (kueue("LocalQueue", "{clusterQueue: a, fairSharing: {weight: 2}}"), "fairSharing:"),
         (kueue("MultiKueueConfig", "clusters: [x]"), "kind: MultiKueueConfig"),
-        (job(resourceClaims=[{"name": "gpu"}]), "resourceClaims:"),
+        (job(resourceClaims=[{"name": "gpu", "resourceClaimName": "ours"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),
         (configuration(integrations={"externalFrameworks": ["A.v1.b.io"]}), "externalFrameworks"),
     ],

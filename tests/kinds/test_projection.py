@@ -84,7 +84,11 @@ def test_a_bad_value_holds_the_job_with_its_key_and_leaves_its_pods_as_they_are(
     ("obj", "kind", "word"),
     [
         (example("Job", managedBy="kueue.x-k8s.io/multikueue"), "Unsupported", "multikueue"),
-        (job_with_pod(resourceClaims=[{"name": "gpu"}]), "Unsupported", "resourceClaims"),
+        (
+            job_with_pod(resourceClaims=[{"resourceClaimName": "ours"}]),
+            "Unsupported",
+            "resourceClaims",
+        ),
         (
             example("Job", labels={"kueue.x-k8s.io/prebuilt-workload-name": "No_Name"}),
             "Invalid",

@@ -15,7 +15,7 @@ from fnmatch import fnmatch
 
 import yaml
 
-from gangline_kube.resources import JOBS, NODES, PODS, WORKLOADS
+from gangline_kube.resources import DEVICE_CLASSES, JOBS, NODES, PODS, WORKLOADS
 from gangline_ledger.wording import describe
 from gangline_log.replay import verify
 from gangline_schemas import facts, keys
@@ -23,8 +23,10 @@ from gangline_schemas.quantities import to_amounts
 from gangline_sim.job_controller import INDEX
 from gangline_sim.objects import merged
 from gangline_sim.world import World
+from gangline_stack.devices import device_class, slice_manifest
 from gangline_stack.pod_behaviour import has_finished
 from gangline_workloads.kinds import KINDS
+from tests.support import devices as dra
 from tests.support import scenario_manifests as build
 from tests.support.scenario_checks import CheckVerbs
 
@@ -118,6 +120,21 @@ class Story(CheckVerbs):
 
     async def node(self, name, **fields):
         await self.world.apply([build.node(name, **fields)])
+
+    async def devices(self, name, devices, counters=None, **spec):
+        """A ResourceSlice and the driver's class. Unless it selects nodes, a node of its name."""
+        if not self.world.store.all(DEVICE_CLASSES):
+            await self.world.apply([device_class()])
+        if "nodeSelector" not in spec:
+            spec["nodeName"] = name
+            await self.node(name)
+        if counters:
+            spec["sharedCounters"] = dra.card_counters(**counters)
+        listed = [dra.device(f"d{n}", **each) for n, each in enumerate(devices)]
+        await self.world.apply([slice_manifest(name, listed, **spec)])
+
+    async def template(self, name, same=None, **request):
+        await self.world.apply([dra.template(name, dra.request(**request), same=same)])
 
     async def pool(self, flavor, machines, **partitions):
         """A flavor of eight-GPU machines. A partition is its size, and then its rules."""

@@ -34,7 +34,7 @@ def manifest(kind, name, **body):
 
 def take_resources(fields):
     """Removes the fields that name a resource, and returns them under their full names."""
-    names = [key for key in fields if key in ("cpu", "memory", "pods", "gpus") or "/" in key]
+    names = [key for key in fields if key in ("cpu", "memory", "pods", "gpus") or {*key} & {*"./"}]
     return {GPU if name == "gpus" else name: fields.pop(name) for name in names}
 
 
@@ -133,6 +133,8 @@ def job(name, queue, pods=1, priority=0, **fields):
         labels[keys.PRIORITY_CLASS] = f"p{priority}"
     container = {"name": "main", "resources": fields.pop("resources", {"requests": requests})}
     pod = {"restartPolicy": "Never", "containers": [container], **fields.pop("pod", {})}
+    if "claim" in fields:
+        pod["resourceClaims"] = [{"name": "c", "resourceClaimTemplateName": fields.pop("claim")}]
     if "node" in fields:
         pod["nodeSelector"] = {"kubernetes.io/hostname": fields.pop("node")}
     metadata = {"labels": labels, "annotations": fields.pop("annotations", {})}

@@ -46,6 +46,7 @@ class History(Story):
         await self.allowances()
         await self.growth()
         await self.checks()
+        await self.claims()
         await self.oddities()
         await self.snapshot()
         await self.afterwards()
@@ -153,6 +154,23 @@ class History(Story):
         await self.submit("g-high", cpu=2, priority=10)
         await self.later(1)
         await self.edit("g-elastic", parallelism=2)
+        await self.later(1)
+
+    async def claims(self):
+        await self.flavor("claimed", fixed=True, nodeLabels={"kubernetes.io/hostname": "dra-1"})
+        await self.queue("d", flavors={"claimed": {"gpu.example.com": 4}})
+        parts = [{"model": "a100", "draws": {"memory": 40}, "firmware": {"version": "1.2.0"}}] * 2
+        await self.devices("dra-1", parts, counters={"memory": 80})
+        await self.template("a100", where='gpu.model == "a100"')
+        await self.submit("d-claims", claim="a100")
+        await self.later(5)
+        taint = {"key": "repair", "effect": "NoSchedule"}
+        seen = {
+            "source": "DeviceTaintRule.v1beta2",
+            "uid": "r",
+            "version": self.world.store.version,
+        }
+        await self.append(Topic.NODES, inputs.DeviceTaintRuleSeen(**seen, device="d1", taint=taint))
         await self.later(1)
 
     async def oddities(self):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gangline_check import (
     admission_checks,
     against_cluster,
+    claims,
     containers,
     fitting,
     policy_objects,
@@ -28,6 +29,8 @@ _CHECKS = (
     against_cluster.check_references,
     against_cluster.check_nodes,
     admission_checks.check_checks,
+    claims.check_selectors,
+    claims.check_claims,
     refusals.check_refusals,
     fitting.check_fit,
 )

@@ -17,12 +17,20 @@ from gangline_schemas.api.policies import POLICY_KINDS, to_policy
 from gangline_schemas.api.validation import InvalidObject
 from gangline_schemas.documents import Document
 from gangline_schemas.errors import GanglineError
-from gangline_schemas.policy import Policy, Settings
+from gangline_schemas.policy import DeviceClass, Policy, Settings
+from gangline_schemas.quantities import DEVICE_CLASS_PREFIX
 from gangline_workloads.dry_run import Refusal
 from gangline_workloads.kinds.training_runtimes import RUNTIMES
 
 CONFIG_GROUP = "config.kueue.x-k8s.io"
 
+_NAMESPACED = (
+    "LocalQueue",
+    "LimitRange",
+    "ResourceQuota",
+    "TrainingRuntime",
+    "ResourceClaimTemplate",
+)
 _LISTED = (
     resources.NODES,
     resources.LOCAL_QUEUES,
@@ -42,6 +50,9 @@ _LISTED = (
     resources.RESOURCE_QUOTAS,
     resources.PRIORITY_CLASSES,
     *RUNTIMES,
+    resources.DEVICE_CLASSES,
+    resources.CLAIM_TEMPLATES,
+    resources.RESOURCE_SLICES,
 )
 
 
@@ -124,7 +135,7 @@ class CheckContext:
         found: dict[str, dict[str, Object]] = {}
         for obj in (*(each for listing in live for each in listing), *written):
             name = str(mapping_at(obj, "metadata").get("name"))
-            if obj["kind"] in ("LocalQueue", "LimitRange", "ResourceQuota", "TrainingRuntime"):
+            if obj["kind"] in _NAMESPACED:
                 name = f"{self.namespace_of(obj)}/{name}"
             found.setdefault(obj["kind"], {})[name] = obj
         return found
@@ -165,13 +176,23 @@ class CheckContext:
 
     @cached_property
     def advertised(self) -> frozenset[str]:
-        """The resources that some node has."""
+        """The resources that some node has, or that a DeviceClass stands for."""
         nodes = self.objects("Node").values()
         listed = (mapping_at(node, "status", "allocatable") for node in nodes)
-        return frozenset(name for each in listed for name, amount in each.items() if amount != "0")
+        names = {name for each in listed for name, amount in each.items() if amount != "0"}
+        for each in self.policies:
+            if isinstance(each, DeviceClass):
+                names.update(
+                    filter(None, (each.extended_resource, DEVICE_CLASS_PREFIX + each.name))
+                )
+        return frozenset(names)
 
     @cached_property
     def real_resources(self) -> frozenset[str]:
         """Names that are no misspelling, however like one they look."""
         transformations = self.settings.transformations if self.settings else ()
-        return self.advertised.union(*(each.outputs for each in transformations))
+        mappings = getattr(self.settings_in_force, "device_class_mappings", None) or ()
+        outputs = (each.outputs for each in transformations)
+        return self.advertised.union(
+            *outputs, self.objects("DeviceClass"), (m.name for m in mappings)
+        )

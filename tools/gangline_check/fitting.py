@@ -22,6 +22,7 @@ from gangline_schemas.facts import BoostChanged
 from gangline_schemas.gangs import GangSpec, Ref
 from gangline_schemas.policy import Boost
 from gangline_schemas.reasons import Reason, Wait
+from gangline_watcher.devices import project_slice
 from gangline_watcher.nodes import project_node
 from gangline_workloads.kinds.pod_gang import PodGang
 from gangline_workloads.kinds.pod_members import group_of, read_member
@@ -76,6 +77,10 @@ def check_fit(document: Document, around: CheckContext) -> Iterator[Finding]:
     yield from (impossible := [*check_topology(document, *gang, around)])
     if impossible or not all(map(around.knows_all, _NEEDED)):
         return
+    if any(each.shape.claims for each in gang[1].pod_sets) and not around.knows_all(
+        "ResourceSlice"
+    ):
+        return
     # A misspelt or absent resource has a finding of its own, which says more.
     if any((*check_resources(document, around), *check_nodes(document, around))):
         return
@@ -102,6 +107,9 @@ def empty_cluster(around: CheckContext) -> Reports:
         with suppress(*UNREADABLE):
             seen = project_node(node)
             state.cache.observe(seen, 0)
+    for devices in around.objects("ResourceSlice").values():
+        with suppress(*UNREADABLE):
+            state.cache.observe(project_slice(devices), 0)
     return reports_on(state)
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gangline_kube.cluster import Object
-from gangline_schemas.api.base import OpenPart
+from gangline_schemas.api.base import OpenPart, Part
 from gangline_schemas.api.builtin import Quantities, Toleration
 from gangline_schemas.api.configuration import to_settings
+from gangline_schemas.api.devices import ResourceSlice
 from gangline_schemas.api.flavors import Taint
 from gangline_schemas.api.policies import POLICY_KINDS, to_policy
 from gangline_schemas.api.rules import Faults, rule
@@ -62,6 +63,11 @@ class _Gate(OpenPart):
     name: str
 
 
+class _Claim(OpenPart):
+    name: str
+    resource_claim_template_name: str | None = None
+
+
 class _PodSpec(OpenPart):
     containers: Annotated[list[_Container], Field(min_length=1)]
     init_containers: list[_Container] | None = None
@@ -70,6 +76,7 @@ class _PodSpec(OpenPart):
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
     tolerations: list[Toleration] | None = None
+    resource_claims: list[_Claim] | None = None
     scheduling_gates: list[_Gate] | None = None
     termination_grace_period_seconds: Count | None = None
 
@@ -126,10 +133,11 @@ class _ConfigMap(OpenPart):
     data: dict[str, str] | None = None
 
 
-_MODELS: dict[str, type[OpenPart]] = {
+_MODELS: dict[str, type[Part]] = {
     "Job": _Job,
     "Pod": _Pod,
     "Node": _Node,
+    "ResourceSlice": ResourceSlice,
     "ConfigMap": _ConfigMap,
 }
 KINDS = (*_MODELS, *POLICY_KINDS, "Configuration")

@@ -1,6 +1,7 @@
 """A plain kube-scheduler: one pod at a time, onto the least allocated node that can take it.
 
-It counts requests for itself rather than with admission's code, so that it can disagree.
+It counts requests for itself rather than with admission's code, so that it can disagree. Only
+the choice of devices is shared.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ from gangline_ledger.wording import timestamp
 from gangline_schemas.base import Amounts
 from gangline_schemas.matching import Requirement, Taint, Toleration, untolerated
 from gangline_schemas.quantities import to_amounts
+from gangline_sim.claims import Claims
 from gangline_sim.objects import condition_holds, merged
 from gangline_sim.store import Store
 from gangline_stack.pod_behaviour import has_finished
@@ -32,11 +34,15 @@ class Scheduler:
         self._bound: dict[str, tuple[str, Counter[str]]] = {}
         self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._queued = False
+        self._claims = Claims(store, self._try_again)
         store.observe(PODS, self._pod_changed)
         store.observe(NODES, self._node_changed)
 
     def _node_changed(self, old: Object | None, node: Object | None) -> None:
         self._has_had_nodes = True
+        self._try_again()
+
+    def _try_again(self) -> None:
         self._parked.clear()
         self._enqueue()
 
@@ -44,6 +50,7 @@ class Scheduler:
         uid = (pod or old or {})["metadata"]["uid"]
         if pod is None or has_finished(pod):
             self._pending.pop(uid, None)
+            self._claims.release(uid)
             if uid in self._bound:
                 node, requests = self._bound.pop(uid)
                 self._used[node].subtract(requests)
@@ -66,7 +73,7 @@ class Scheduler:
         for uid, pod in list(self._pending.items()):
             if uid in self._parked:
                 continue
-            node = self._choose(pod["spec"]) if self._has_had_nodes else IMAGINARY_NODE
+            node = self._choose(pod) if self._has_had_nodes else IMAGINARY_NODE
             condition = {
                 "type": "PodScheduled",
                 "status": str(node is not None),
@@ -80,16 +87,26 @@ class Scheduler:
                 self._store.put(pod, merged(pod, {"spec": {"nodeName": node}, "status": status}))
         self._queued = False
 
-    def _choose(self, spec: Object) -> str | None:
+    def _choose(self, pod: Object) -> str | None:
+        """A node, on which its devices are then allocated."""
+        spec, demand = pod["spec"], self._claims.demand(pod)
+        if demand is None:
+            return None
         requests = pod_requests(spec)
         ranked = []
         for node in self._store.all(NODES):
             name = node["metadata"]["name"]
             size, used = to_amounts(node["status"].get("allocatable")), self._used[name]
-            fits = all(used[r] + amount <= size.get(r, 0) for r, amount in requests.items())
-            if fits and _allows(node, spec):
-                ranked.append((_allocated(used + requests, size), used["pods"], name))
-        return min(ranked)[-1] if ranked else None
+            counted = (r for r in requests if size.get(r) or r not in demand.extended)
+            if all(used[r] + requests[r] <= size.get(r, 0) for r in counted) and _allows(
+                node, spec
+            ):
+                ranked.append((_allocated(used + requests, size), used["pods"], name, node))
+        for *_, name, node in sorted(ranked):
+            if (claims := self._claims.allocate(node, demand)) is not None:
+                self._claims.make(pod, claims)
+                return str(name)
+        return None
 
 
 def pod_requests(spec: Object) -> Counter[str]:

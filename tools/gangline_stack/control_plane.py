@@ -29,6 +29,7 @@ DEFAULT_CONTROLLERS = (
     "namespace",
     "podgc",
     "replicaset",
+    "resourceclaim-controller",
     "resourcequota",
     "serviceaccount",
     "statefulset",
@@ -55,7 +56,9 @@ class ControlPlane:
         bind_address: str = LOOPBACK,
         extra_names: Sequence[str] = (),
         autoscaler: bool = False,
+        feature_gates: Sequence[str] = (),
     ) -> None:
+        self._gates = [f"--feature-gates={name}=true" for name in feature_gates]
         self.folder = folder.absolute()
         self._bin = kubernetes_bin()
         self.kubectl = self._bin / "kubectl"
@@ -197,9 +200,14 @@ class ControlPlane:
             "--allow-privileged",
             "--profiling=false",
             *(policy_flags if policies else ()),
+            *self._gates,
+            # With device taints on, the scheduler waits for their rules to be served.
+            *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if self._gates else ()),
         )
 
     def _client_process(self, program: str, kubeconfig: Path, *flags: str) -> Process:
         alone = "--leader-elect=false", "--secure-port=0"
         rates = "--kube-api-qps=1000", "--kube-api-burst=2000"
-        return self._process(program, f"--kubeconfig={kubeconfig}", *alone, *rates, *flags)
+        return self._process(
+            program, f"--kubeconfig={kubeconfig}", *alone, *rates, *self._gates, *flags
+        )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
+from gangline_stack.devices import device_class, gpu_slices
 
 ONE_CARD_NODE = "hami-node"
 
@@ -55,6 +56,11 @@ def one_card_node(name: str = ONE_CARD_NODE) -> Object:
     return node_manifest(name, gpus=0, allocatable=card, annotations=cards)
 
 
-def default_nodes(count: int = 4, gpus: int = 8) -> list[Object]:
-    whole_cards = [node_manifest(f"gpu-node-{number}", gpus) for number in range(1, count + 1)]
-    return [*whole_cards, one_card_node()]
+def default_nodes(count: int = 4, gpus: int = 8, *, dra: bool = False) -> list[Object]:
+    """With `dra`, their GPUs are in ResourceSlices, whose class also serves `nvidia.com/gpu`."""
+    names = [f"gpu-node-{number}" for number in range(1, count + 1)]
+    nodes = [*(node_manifest(name, 0 if dra else gpus) for name in names), one_card_node()]
+    if not dra:
+        return nodes
+    slices = (each for name in names for each in gpu_slices(name, gpus))
+    return [*nodes, device_class(extendedResourceName="nvidia.com/gpu"), *slices]

@@ -21,6 +21,7 @@ class StackOptions(BaseModel):
     kafka: bool = False
     nodes: int = 4
     gpus: int = 8
+    dra: bool = False
     api_port: int | None = None
     bind_address: str = LOOPBACK
     external_name: str | None = None

@@ -12,6 +12,7 @@ import psutil
 
 from gangline_schemas.errors import GanglineError
 from gangline_stack.control_plane import ControlPlane
+from gangline_stack.devices import FEATURE_GATES
 from gangline_stack.kafka import Broker
 from gangline_stack.nodes import default_nodes
 from gangline_stack.state import ProcessId, Record, StackFolder, StackOptions
@@ -39,12 +40,13 @@ def running(folder: StackFolder, options: StackOptions) -> Iterator[Record]:
             folder.path,
             port=options.api_port,
             autoscaler=True,
+            feature_gates=FEATURE_GATES if options.dra else (),
             bind_address=options.bind_address,
             extra_names=[options.external_name] if options.external_name else [],
         )
         started.enter_context(plane)
         log_url = _start_log(folder, options, started)
-        plane.add_nodes(default_nodes(options.nodes, options.gpus))
+        plane.add_nodes(default_nodes(options.nodes, options.gpus, dra=options.dra))
         _link_kubectl(folder, plane)
         if options.external_name:
             path = options.external_kubeconfig or folder.path / "external.kubeconfig"

@@ -1,16 +1,19 @@
 """Quota, pools and nodes as one account."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from gangline_ledger.charges import usage_of
 from gangline_ledger.checks import checks_on, provisions
 from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import EMPTYING, Gang
 from gangline_ledger.ledger import Ledger
+from gangline_scheduler.capacity.devices.asks import ask_of
 from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
+from gangline_schemas.devices import DeviceDemand
 from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import device_tolerations
 from gangline_schemas.policy import AdmissionCheck, Flavor, RuntimeClass, Topology
@@ -160,8 +163,10 @@ class Capacity:
         constraints = pod_set.constraints.evolve(node_selector=selector, tolerations=tolerations)
         real, exclusive = gang.request.demands[index].real, pooled or is_pooled([piece])
         topology = self.topology_of(piece.flavors.values())
-        levels = topology.levels if topology else ()
-        return Need(real, pod_set.shape, constraints, exclusive, levels)
+        need = Need(
+            real, pod_set.shape, constraints, exclusive, topology.levels if topology else ()
+        )
+        return _with_claims(need, gang.request.demands[index].devices)
 
     def topology_of(self, flavors: Iterable[str]) -> Topology | None:
         for name in sorted(flavors):
@@ -169,6 +174,14 @@ class Capacity:
             if topology := self.policies.get(Topology, flavor.topology if flavor else None):
                 return topology
         return None
+
+
+def _with_claims(need: Need, devices: DeviceDemand | None) -> Need:
+    if devices is None:
+        return need
+    unmodelled = need.constraints.unmodelled or devices.unmodelled
+    constraints = need.constraints.evolve(unmodelled=unmodelled)
+    return replace(need, constraints=constraints, devices=ask_of(devices))
 
 
 def pods_in(slices: Iterable[Slice]) -> int:

@@ -101,7 +101,12 @@ class BlockAdmission:
             if (pods := min(piece.count - present, lacking[piece.pod_set])) > 0:
                 lacking[piece.pod_set] -= pods
                 need = self._capacity.need_of(gang, piece)
-                key = need.shape.encode(), need.constraints.encode(), tuple(need.real.items())
+                key = (
+                    need.shape.encode(),
+                    need.constraints.encode(),
+                    tuple(need.real.items()),
+                    need.devices,
+                )
                 yield _Missing(gang, piece, pods, key)
 
     def _serve(self, served: Overlay, missing: Sequence[_Missing]) -> None:

@@ -102,8 +102,11 @@ def _scaled(ctx: GangContext) -> f.Request:
 
 def _differs(live: GangSpec, admitted: GangSpec, *, counts: bool) -> bool:
     """One that has only lost its queue label gains nothing by it, so it runs on, charged."""
+    # A gang that 0.1.0 found running was stored without its claims.
+    blank = {"claims": None} if admitted.inadmissible else {}
     ours, theirs = (
-        [(s.name, counts and s.count, s.shape) for s in x.pod_sets] for x in (admitted, live)
+        [(s.name, counts and s.count, s.shape.evolve(**blank)) for s in x.pod_sets]
+        for x in (admitted, live)
     )
     return ours != theirs or live.queue not in (admitted.queue, "")
 

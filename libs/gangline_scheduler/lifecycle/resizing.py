@@ -8,6 +8,7 @@ from gangline_ledger.charges import pod_counts
 from gangline_scheduler.capacity.requests import charged_requests, pod_total, with_defaults
 from gangline_scheduler.lifecycle import release
 from gangline_scheduler.lifecycle.context import GangContext
+from gangline_scheduler.queues.claims import with_claims
 from gangline_schemas import facts as f
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import PodShape, Slice
@@ -129,6 +130,7 @@ def _extra(ctx: GangContext, piece: Slice, pods: Sequence[PodSeen]) -> Amounts |
             continue
         shape = with_defaults(pod.shape, ())
         charged = charged_requests(shape, ctx.settings, piece.flavors, card_mib)
+        charged = with_claims(charged, request.demands[names.index(piece.pod_set)].devices)
         for resource in piece.flavors:
             more = charged.get(resource, 0) - piece.amounts.get(resource, 0)
             extra[resource] += more if may_shrink else max(0, more)

@@ -63,7 +63,7 @@ def _magnitudes(demand: Demand) -> tuple[int, ...]:
 
 
 def has_device(demand: Demand) -> bool:
-    return any(amount and is_device(name) for name, amount in demand.real.items())
+    return bool(demand.devices) or any(n and is_device(name) for name, n in demand.real.items())
 
 
 class Sleeper:

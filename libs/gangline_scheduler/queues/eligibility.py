@@ -8,6 +8,7 @@ from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.quota import CohortTrees
 from gangline_scheduler.queues import refusals
 from gangline_scheduler.queues.card_charges import with_card_charges
+from gangline_scheduler.queues.claims import ClaimReader, with_claims
 from gangline_scheduler.sizes import MAX_REQUEST_BYTES
 from gangline_schemas import keys
 from gangline_schemas import policy as p
@@ -67,6 +68,12 @@ def resolve(
             with_card_charges(demand, pod, pod_set.constraints, queue, capacity)
             for demand, pod, pod_set in zip(demands, pods, spec.pod_sets, strict=True)
         ]
+    inventory = capacity.nodes.inventory
+    claims = [ClaimReader(policies, inventory, covered if queue else None) for _ in pods]
+    for index, (reader, pod, demand) in enumerate(zip(claims, pods, demands, strict=True)):
+        if devices := reader.read(namespace, pod.claims or (), demand.real):
+            charged = with_claims(demand.charged, devices)
+            demands[index] = demand.evolve(devices=devices, charged=charged)
     priority = priority_of(spec, policies)
     problems = [
         _missing_class(spec) if priority is None else None,
@@ -76,6 +83,7 @@ def resolve(
         topology_problem(spec),
     ]
     problem = next((Reason(type=Wait.INVALID, detail=text) for text in problems if text), None)
+    problem = problem or next(filter(None, (reader.problem for reader in claims)), None)
     if spec.inadmissible:
         problem = Reason(type=Wait(spec.inadmissible.type), detail=spec.inadmissible.message)
     request = Request(

@@ -99,6 +99,7 @@ class Cache:
         self.pods: dict[str, i.PodSeen] = {}
         self.members: dict[str, dict[str, i.PodSeen]] = {}
         self.nodes: dict[str, i.NodeSeen] = {}
+        self.devices: dict[str, i.DevicesSeen] = {}
         self.policies: dict[tuple[str, str], i.PolicySeen] = {}
         self.first_offsets: dict[str, int] = {}
         self._objects: defaultdict[str, dict[str, i.Observation]] = defaultdict(dict)
@@ -282,6 +283,8 @@ class Cache:
                 other = self.nodes.get(seen.name)
                 if other is None or other.version <= seen.version:
                     self.nodes[seen.name] = seen
+            case i.ResourceSliceSeen() | i.ResourceClaimSeen() | i.DeviceTaintRuleSeen():
+                self.devices[seen.uid] = seen
             case i.SpecActiveSeen():
                 self.spec_active[seen.uid] = seen
             case i.WorkloadSeen():
@@ -303,6 +306,8 @@ class Cache:
             case i.NodeSeen():
                 if self.nodes.get(seen.name) is seen:
                     del self.nodes[seen.name]
+            case i.ResourceSliceSeen() | i.ResourceClaimSeen() | i.DeviceTaintRuleSeen():
+                self.devices.pop(seen.uid, None)
             case i.SpecActiveSeen():
                 self.spec_active.pop(seen.uid, None)
             case i.WorkloadSeen():

@@ -44,6 +44,8 @@ class SchedulerState:
         self._unready: set[str] = set()
         for node in self.cache.nodes.values():
             self.capacity.nodes.set_node(node)
+        for devices in self.cache.devices.values():
+            self.capacity.nodes.inventory.set(devices)
         for pod in self.cache.pods.values():
             self.capacity.nodes.set_pod(pod)
         for gang in self.ledger.gangs.values():

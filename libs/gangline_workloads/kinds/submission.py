@@ -128,10 +128,11 @@ def _inadmissible(marks: dict[str, str], parts: Sequence[Part]) -> InadmissibleR
     if (name := marks.get(keys.PREBUILT_WORKLOAD)) and not _is_name(name):
         return invalid_value(keys.PREBUILT_WORKLOAD, name, "write the name of a Workload")
     for part in parts:
-        if part.template["spec"].get("resourceClaims"):
+        claims = part.template["spec"].get("resourceClaims") or ()
+        if not all(each.get("resourceClaimTemplateName") for each in claims):
             message = (
-                f"Pod set {part.name} has resourceClaims, which Gangline cannot charge; "
-                "ask for devices under resources.limits."
+                f"Pod set {part.name} has resourceClaims that others may share, so they cannot be "
+                "charged to it; give each a resourceClaimTemplateName."
             )
             return InadmissibleReason(type="Unsupported", message=message)
     if gates := marks.get(keys.ADMISSION_GATED_BY, "").strip():

@@ -1,6 +1,6 @@
 """The parts of Kubernetes' own kinds that bear on admission."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import ConfigDict
 
@@ -15,7 +15,7 @@ class Builtin(ApiObject):
 
     model_config = ConfigDict(extra="allow")
     group = ""
-    versions = ("v1",)
+    versions: ClassVar[tuple[str, ...]] = ("v1",)
 
 
 class Namespace(Builtin):

@@ -2,10 +2,12 @@
 
 from decimal import Decimal
 
+from gangline_schemas.api import configuration_model
 from gangline_schemas.api.configuration_model import BOTH_STRATEGIES, Configuration
 from gangline_schemas.api.fields import Support, fields_set
 from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.validation import InvalidObject, located, validate
+from gangline_schemas.devices import DeviceClassMapping, QuotaSource
 from gangline_schemas.documents import Document, InvalidDocument, format_path, read_documents
 from gangline_schemas.matching import Selector
 from gangline_schemas.policy import FairStrategy, Packing, Readiness, Settings, Transformation
@@ -62,6 +64,7 @@ def to_settings(document: Document) -> Settings:
             )
             for each in resources.transformations
         ),
+        device_class_mappings=tuple(map(_mapping, resources.device_class_mappings)) or None,
         ignore_undeclared=resources.quota_check_strategy == "IgnoreUndeclared",
         manage_unlabelled=config.manage_jobs_without_queue_name,
         managed_namespaces=_managed_namespaces(config),
@@ -80,6 +83,21 @@ def to_settings(document: Document) -> Settings:
         keep_deactivated_ms=config.object_retention_policies.workloads.after_deactivated_by_kueue,
         history_ms=ours.history or defaults.history_ms,
     )
+
+
+def _mapping(mapping: configuration_model.DeviceClassMapping) -> DeviceClassMapping:
+    sources = tuple(
+        QuotaSource(
+            name=source.name,
+            is_counter=each.counter is not None,
+            driver=source.driver,
+            selector=source.device_selector.cel.expression if source.device_selector else None,
+        )
+        for each in mapping.sources
+        if (source := each.counter or each.capacity)
+    )
+    classes = tuple(mapping.device_class_names)
+    return DeviceClassMapping(name=mapping.name, classes=classes, sources=sources)
 
 
 def _unsupported_frameworks(config: Configuration) -> tuple[str, ...]:

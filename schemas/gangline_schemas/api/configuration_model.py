@@ -1,10 +1,11 @@
 """Kueue's Configuration document in both versions, with Gangline's settings under `gangline`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from gangline_schemas.api.base import LabelSelector, Part
+from gangline_schemas.api.devices import DeviceSelector
 from gangline_schemas.api.frameworks import Framework
 from gangline_schemas.api.rules import Faults, repeats, rule
 from gangline_schemas.api.values import (
@@ -62,13 +63,54 @@ class Transformation(Part):
     outputs: dict[LabelKey, Quantity] = {}
 
 
+class DeviceSource(Part):
+    """A counter or a capacity of one driver's devices."""
+
+    name: Annotated[str, Field(min_length=1)]
+    driver: Name
+    device_selector: DeviceSelector | None = None
+
+
+class ClassSource(Part):
+    """What a DeviceClass is charged by, in place of its count."""
+
+    counter: DeviceSource | None = None
+    capacity: DeviceSource | None = None
+
+    @rule("write either it or capacity")
+    def has_one_source(self) -> Faults:
+        if (self.counter is None) == (self.capacity is None):
+            yield ("counter",)
+
+
+class DeviceClassMapping(Part):
+    """The quota resource that some DeviceClasses are charged as."""
+
+    name: LabelKey
+    device_class_names: Annotated[list[Name], Field(min_length=1)]
+    sources: list[ClassSource] = []
+
+
+def _measures(mapping: DeviceClassMapping) -> list[str]:
+    return sorted(found.name for s in mapping.sources if (found := s.counter or s.capacity))
+
+
 class Resources(Part):
     """Which requested resources count against quota, and as what."""
 
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     exclude_resource_prefixes: list[str] = []
     transformations: list[Transformation] = []
-    device_class_mappings: list[Any] = []
+    device_class_mappings: list[DeviceClassMapping] = []
+
+    @rule("this class is mapped already; list it under one name")
+    def classes_appear_once(self) -> Faults:
+        """A class may be charged by several counters, each under a name of its own."""
+        return repeats(
+            (("deviceClassMappings", i, "deviceClassNames", j), f"{name} {_measures(each)}")
+            for i, each in enumerate(self.device_class_mappings)
+            for j, name in enumerate(each.device_class_names)
+        )
 
     @rule("this input has a transformation already; merge their outputs")
     def inputs_appear_once(self) -> Faults:

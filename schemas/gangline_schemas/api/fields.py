@@ -141,7 +141,11 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "When omitted, every supported kind is on. Kueue's other kinds are only reported.",
         ),
         _different("clientConnection", "When omitted, `qps` is 1000 and `burst` is 2000."),
-        _ignored("resources.deviceClassMappings", "A gang with resource claims waits."),
+        _different(
+            "resources.deviceClassMappings",
+            "A class with no mapping is charged to a queue that covers its name or its extended "
+            "resource. See [devices](devices.md#quota).",
+        ),
         _ignored("integrations.externalFrameworks", "Such workloads run outside any quota."),
         _ignored("integrations.podOptions", "Use `managedJobsNamespaceSelector`."),
         _honoured("integrations.labelKeysToCopy", "A pod group gives those of its first pod."),

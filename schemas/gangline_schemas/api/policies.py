@@ -7,7 +7,16 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from gangline_schemas import keys, policy
-from gangline_schemas.api import allowances, builtin, checks, flavors, pools, queues, workloads
+from gangline_schemas.api import (
+    allowances,
+    builtin,
+    checks,
+    devices,
+    flavors,
+    pools,
+    queues,
+    workloads,
+)
 from gangline_schemas.api.annotations import FlavorAnnotations, QueueAnnotations
 from gangline_schemas.api.base import ApiObject, OpenPart
 from gangline_schemas.api.fields import Support, fields_set
@@ -282,6 +291,8 @@ _READERS: dict[str, tuple[type[ApiObject], Callable[[Any], Policy]]] = {
     "LimitRange": (builtin.LimitRange, _limit_range),
     "ResourceQuota": (builtin.ResourceQuota, _resource_quota),
     "RuntimeClass": (builtin.RuntimeClass, _runtime_class),
+    "DeviceClass": (devices.DeviceClass, devices.device_class),
+    "ResourceClaimTemplate": (devices.ResourceClaimTemplate, devices.claim_template),
     "PriorityClass": (builtin.PriorityClass, _pod_priority),
 }
 # Kind to API group, for telling these from other projects' kinds of the same name.

@@ -194,6 +194,8 @@ class PodRow(Model):
     ready: bool | None = None
     # What is wrong with it, in Kubernetes' words.
     cause: str | None = None
+    # Those that its claims hold, each as driver/pool/device.
+    devices: tuple[str, ...] = ()
 
 
 class Deadline(Model):
@@ -216,6 +218,10 @@ class Why(Model):
     attempts: Some[Attempt] = Some[Attempt]()
     pods: Some[PodRow] = Some[PodRow]()
     deadlines: tuple[Deadline, ...] = ()
+    # What each of its pods claims, in words.
+    claims: tuple[str, ...] = ()
+    # What keeps its pods from being pinned on a fixed flavor.
+    unpinned: str | None = None
     # Those that a waiting gang counts towards.
     budgets: tuple[BudgetRow, ...] = ()
     # Then only `gang` is filled in.

@@ -19,6 +19,8 @@ RESOURCES = (
     resources.RESOURCE_QUOTAS,
     resources.RUNTIME_CLASSES,
     resources.PRIORITY_CLASSES,
+    resources.DEVICE_CLASSES,
+    resources.CLAIM_TEMPLATES,
     resources.WORKLOAD_PRIORITY_CLASSES,
     resources.TOPOLOGIES,
     resources.FLAVORS,

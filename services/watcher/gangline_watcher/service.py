@@ -8,7 +8,15 @@ from pathlib import Path
 import structlog
 
 from gangline_kube.cluster import Cluster, ClusterError, Resource
-from gangline_kube.resources import LOCAL_QUEUES, NAMESPACES, NODES, PODS, REPLICA_SETS, WORKLOADS
+from gangline_kube.resources import (
+    DEVICE_TAINT_RULES,
+    LOCAL_QUEUES,
+    NAMESPACES,
+    NODES,
+    PODS,
+    REPLICA_SETS,
+    WORKLOADS,
+)
 from gangline_kube.watching import follow
 from gangline_log.log import Log, LogUnavailable
 from gangline_runtime.clock import Clock, SystemClock
@@ -21,6 +29,7 @@ from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
 from gangline_watcher import (
     configuration,
+    devices,
     nodes,
     other_controller,
     pod_gangs,
@@ -52,6 +61,8 @@ _TOPICS = {
     other_controller.SOURCE: Topic.POLICY,
     **{resource.kind: Topic.POLICY for resource in policy.RESOURCES},
     nodes.SOURCE: Topic.NODES,
+    **{resource.kind: Topic.NODES for resource in devices.PROJECTIONS},
+    **dict.fromkeys(map(devices.taint_rule_source, DEVICE_TAINT_RULES), Topic.NODES),
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
     pod_gang.SOURCE: Topic.JOBS,
@@ -149,6 +160,12 @@ class Watcher:
             feed = self._feeds[nodes.SOURCE]
             node_relay = OneToOne(feed, nodes.project_node, set_aside=nodes.unusable_node)
             tasks.create_task(self._follow(NODES, node_relay))
+            for resource, project in devices.PROJECTIONS.items():
+                relayed = OneToOne(self._feeds[resource.kind], project)
+                tasks.create_task(self._follow(resource, relayed))
+            for resource in DEVICE_TAINT_RULES:
+                relayed = devices.taint_rule_relay(self._feeds[devices.taint_rule_source(resource)])
+                tasks.create_task(self._follow(resource, relayed))
             tasks.create_task(self._with_frameworks(POD.frameworks, self._follow_pods))
             for kind in _WORKLOAD_KINDS:
                 follower = partial(self._follow_kind, kind)

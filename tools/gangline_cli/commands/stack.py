@@ -38,6 +38,9 @@ def up(
     gpus: Annotated[
         int | None, Option(min=0, max=1024, show_default="8", help="GPUs on each of those nodes.")
     ] = None,
+    dra: Annotated[
+        bool | None, Option("--dra", help="Publish those GPUs in ResourceSlices, for claims.")
+    ] = None,
     api_port: Annotated[
         int | None, _container_option(min=1, max=65535, help="A fixed port for the API.")
     ] = None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
-from gangline_ledger.short_forms import amounts, relative, span
+from gangline_ledger.short_forms import amounts, relative, short, span
 from gangline_ledger.wording import counted, timestamp
 
 
@@ -35,10 +35,11 @@ def draw_why(screen: Screen, why: a.Why) -> None:
                 state(p.state),
                 p.node,
                 "Ready" if p.ready else p.cause,
+                ", ".join(map(short, p.devices)) or None,
             ]
             for p in why.pods.items
         ]
-        screen.table(["POD", "POD SET", "STATE", "NODE", "HEALTH"], rows)
+        screen.table(["POD", "POD SET", "STATE", "NODE", "HEALTH", "DEVICES"], rows)
     if why.attempts.total:
         screen.heading("Attempts", len(why.attempts.items), why.attempts.total)
         headers = ["#", "ADMITTED", "FLAVOR", "READY AFTER", "LASTED", "END"]
@@ -54,6 +55,10 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     yield "Queue", f"{gang.local_queue}{queue}, priority {gang.priority}{position}"
     if gang.resources and not gang.flavors:
         yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))
+    for claim in why.claims:
+        yield "Claims", claim
+    if why.unpinned:
+        yield "Not pinned", why.unpinned
     yield "Since", _when(gang.since_ms, now_ms)
     if estimate := gang.estimate:
         start = _when(estimate.start_ms, now_ms) + "," if estimate.start_ms else "no estimate:"

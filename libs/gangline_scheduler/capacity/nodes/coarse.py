@@ -30,7 +30,8 @@ def is_only_compute(pod: PodSeen, room: Room) -> bool:
     devices = (size for name, size in room.allocatable.items() if is_device(name))
     slots = room.allocatable.get("pods", 0) - room.requested.get("pods", 0)
     plain = pod_total(pod.shape).keys() <= {"cpu", "memory"} and not (pod.member or pod.cards)
-    return plain and slots > max(devices, default=0)
+    most = max((*devices, len(room.devices.layout.spots)))
+    return plain and not pod.shape.claims and slots > most
 
 
 class CoarseView(View):
@@ -39,7 +40,8 @@ class CoarseView(View):
     def __init__(self, need: Need, names: Iterable[str]) -> None:
         super().__init__(need, names)
         bare = PodShape(containers=())
-        self._gauge = Gauge(Need(coarse_amounts(need.real), bare, need.constraints))
+        amounts = coarse_amounts(need.real)
+        self._gauge = Gauge(Need(amounts, bare, need.constraints, devices=need.devices))
         self._held: dict[str, int] = {}
         # How many such pods fit on them all.
         self.pods = 0

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gangline_scheduler.capacity.devices.asks import Ask
 from gangline_scheduler.capacity.shares import CORES, MEMORY
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import Constraints, PodShape
@@ -22,6 +23,7 @@ class Need:
     exclusive: bool = False
     # The levels of its flavor's Topology, from the widest down.
     levels: tuple[str, ...] = ()
+    devices: Ask | None = None
 
 
 class Role(NamedTuple):

@@ -3,6 +3,10 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from gangline_scheduler.capacity.devices.asks import names_read
+from gangline_scheduler.capacity.devices.inventory import Inventory
+from gangline_scheduler.capacity.nodes.attached import share_out
+from gangline_scheduler.capacity.nodes.claimed import could_use_attached
 from gangline_scheduler.capacity.nodes.coarse import CoarseView, coarse_amounts, is_only_compute
 from gangline_scheduler.capacity.nodes.levels import Levels, Site, in_rank_order, levels_of
 from gangline_scheduler.capacity.nodes.needs import (
@@ -15,13 +19,13 @@ from gangline_scheduler.capacity.nodes.needs import (
     Scope,
     Slots,
 )
-from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, total
+from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, pending_on, total
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import View, refusal
 from gangline_schemas.gangs import CardFilter
 from gangline_schemas.inputs import NodeSeen, PodSeen
-from gangline_schemas.policy import Packing
+from gangline_schemas.policy import DeviceClass, Packing
 
 _MAX_VIEWS = 128
 
@@ -31,7 +35,8 @@ class Nodes:
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeSeen] = {}
-        self._occupancy = occupancy = Occupancy(self._touch, self._reset)
+        self.inventory = Inventory(self._devices_changed, self._reset)
+        self._occupancy = occupancy = Occupancy(self.inventory, self._touch, self._reset)
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
         self._rooms: dict[str, Room] = {}
@@ -98,7 +103,8 @@ class Nodes:
 
     def coarse_key(self, need: Need) -> bytes:
         """Equal for needs that `at_most` cannot tell apart."""
-        return _view_key(need) + repr(coarse_amounts(need.real)).encode()
+        claims = need.devices.key if need.devices else b""
+        return _view_key(need) + repr(coarse_amounts(need.real)).encode() + claims
 
     def held_only_compute(self, pod: PodSeen) -> bool:
         """Whether a pod's going leaves its node with no more room for devices than it had."""
@@ -119,8 +125,15 @@ class Nodes:
             for name in self._occupancy.nodes_of(gang)
             if name in view.eligible and (only is None or name in only)
         }
+        preferred = set(prefer)
+        if self._shares_devices(need):
+            names = view.eligible if only is None else only
+            turns = sorted(names, key=lambda name: (name not in preferred, name))
+            rooms = ((name, own.get(name) or view.eligible[name][0]) for name in turns)
+            own = share_out(self._occupancy, self._nodes, need, rooms, view.required_domain, only)
+            self.work += 20 * len(own)
         anchors = self._anchors(gang, need, view.levels, scope.near)
-        return Survey(view, need, own, set(prefer), anchors, only)
+        return Survey(view, need, own, preferred, anchors, only)
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""
@@ -136,6 +149,8 @@ class Nodes:
             if gauge.capacity(self._occupancy.room(node, gang)) < pods:
                 return False
             domains.add(levels.site(node.labels)[: levels.required])
+        if self._shares_devices(need) and not self._has_attached_devices(gang, need, nodes):
+            return False
         if not levels.required:
             return True
         sites = self._anchors(gang, need, levels)
@@ -166,6 +181,7 @@ class Nodes:
         self._occupancy.settle()
         room = self._room(self._nodes[name])
         asked = (r for r, n in need.real.items() if n and r in room.allocatable)
+        asked = (r for r in asked if room.allocatable[r] or not need.devices)
         return next((r for r in asked if room.requested.get(r, 0) > room.allocatable[r]), None)
 
     def required_labels(self, name: str, need: Need) -> dict[str, str]:
@@ -208,9 +224,22 @@ class Nodes:
             self._card_sizes[key] = max(sizes, default=None)
         return self._card_sizes[key]
 
-    def report(self) -> list[NodeReport]:
+    def report(self, classes: Sequence[DeviceClass] = ()) -> list[NodeReport]:
+        self.inventory.learn(names_read(text for each in classes for text in each.selectors))
         self._occupancy.settle()
-        return [self._report(self._nodes[name]) for name in sorted(self._nodes)]
+        reports = (self._report(self._nodes[name]) for name in sorted(self._nodes))
+        return [self._with_devices(each, classes) if self.inventory else each for each in reports]
+
+    def _with_devices(self, report: NodeReport, classes: Sequence[DeviceClass]) -> NodeReport:
+        node = report.node
+        pending = [*pending_on(node, [*self._occupancy.uses(node.name)])]
+        for found in self._occupancy.claimed.report(node, pending, classes):
+            name = found.resource
+            node = node.evolve(allocatable=node.allocatable | {name: found.size})
+            report.requested[name], report.free[name] = found.requested, found.free
+            for holder, count in found.holders.items():
+                report.holders.setdefault(holder, {})[name] = count
+        return report._replace(node=node)
 
     def _report(self, node: NodeSeen) -> NodeReport:
         room = self._room(node)
@@ -230,6 +259,15 @@ class Nodes:
                 for card, state in zip(node.cards or (), room.deck or (), strict=True)
             ),
         )
+
+    def _shares_devices(self, need: Need) -> bool:
+        return need.devices is not None and could_use_attached(self.inventory, need.devices)
+
+    def _has_attached_devices(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
+        names = sorted(name for name, pods in nodes.items() if pods > 0)
+        rooms = ((name, self._occupancy.room(self._nodes[name], gang)) for name in names)
+        shared = share_out(self._occupancy, self._nodes, need, rooms, wanted=nodes)
+        return all(Gauge(need).capacity(room) >= nodes[name] for name, room in shared.items())
 
     def _hosts(self, need: Need) -> set[str]:
         view, gauge = self._view(self._empty_views, need), Gauge(need)
@@ -274,8 +312,11 @@ class Nodes:
 
     def _node_changed(self, name: str) -> None:
         self._card_sizes.clear()
-        self._touch(name)
         self._counts.clear()
+        self._devices_changed(name)
+
+    def _devices_changed(self, name: str) -> None:
+        self._touch(name)
         for view in self._empty_views.values():
             view.stale.add(name)
 

@@ -7,17 +7,17 @@ the current contents, so an update is cheap and its order leaves no trace.
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from gangline_scheduler.capacity.devices.inventory import Inventory, unfile
 from gangline_scheduler.capacity.nodes.cards import Ask, Deck, asks_of, deck_of
+from gangline_scheduler.capacity.nodes.claimed import Claimed, Pending
 from gangline_scheduler.capacity.nodes.needs import Need, Role, Slots
 from gangline_scheduler.capacity.nodes.room import Room
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import PodShape
-from gangline_schemas.inputs import CardUse, NodeSeen, PodSeen
-
-T = TypeVar("T")
+from gangline_schemas.inputs import CardUse, NodeSeen, PodSeen, ResourceClaimSeen
 
 
 class Resident:
@@ -64,6 +64,8 @@ class Use(NamedTuple):
     # What was planned for them, which says more than a pod does.
     need: Need | None
     cards: tuple[CardUse, ...] | None = None
+    # How many of a pod's claims have been allocated.
+    claims: int = 0
 
 
 def gang_of(plan_key: str) -> str:
@@ -73,10 +75,15 @@ def gang_of(plan_key: str) -> str:
 class Occupancy:
     """What bound pods and planned slots take on each node."""
 
-    def __init__(self, on_change: Callable[[str], None], on_reset: Callable[[], None]) -> None:
+    def __init__(
+        self, inventory: Inventory, on_change: Callable[[str], None], on_reset: Callable[[], None]
+    ) -> None:
         """`on_change` is told of a node whose room is out of date, and `on_reset` when all are."""
         self._on_change, self._on_reset = on_change, on_reset
         self._named_cards: set[str] = set()
+        self._inventory, self.claimed = inventory, Claimed(inventory, self._holder_of)
+        # The holder of each pod that has claims and no node. They are allocated before it is bound.
+        self._unbound: dict[str, str] = {}
         self._pods: dict[str, Resident] = {}
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._pods_by_gang: dict[str, dict[str, Resident]] = {}
@@ -97,7 +104,11 @@ class Occupancy:
         """The pod uses room on the node that it is bound to, or else pinned to."""
         node = pod.node or pod.pinned_to
         if node is None:
-            return self.drop_pod(pod.uid)
+            freed = pod.uid not in self._unbound and self.drop_pod(pod.uid)
+            if pod.shape.claims:
+                self._unbound[pod.uid] = _holder(pod)
+                self._inventory.pod_changed(pod.uid)
+            return freed
         old, new = self._pods.get(pod.uid), Resident(pod, node)
         same = old is not None and old.footprint == new.footprint
         if old and same and old.fills == new.fills:
@@ -107,15 +118,17 @@ class Occupancy:
         if new.gang is not None:
             self._pods_by_gang.setdefault(new.gang, {})[pod.uid] = new
         self._count(new, 1)
+        self._inventory.pod_changed(pod.uid)
         return (old is not None and not same) or self._frees_a_slot(new)
 
     def drop_pod(self, uid: str) -> bool:
+        self._inventory.pod_changed(uid)
         old = self._pods.pop(uid, None)
         if old is None:
-            return False
-        _unfile(self._pods_by_node, old.node, uid)
+            return bool(self._unbound.pop(uid, None) and self._inventory.claims_of(uid))
+        unfile(self._pods_by_node, old.node, uid)
         if old.gang is not None:
-            _unfile(self._pods_by_gang, old.gang, uid)
+            unfile(self._pods_by_gang, old.gang, uid)
         self._count(old, -1)
         return True
 
@@ -134,9 +147,9 @@ class Occupancy:
             own = tuple(each._replace(nodes=dict(each.nodes)) for each in slots)
             self._plans.setdefault(gang_of(key), {})[key] = own
         else:
-            _unfile(self._plans, gang_of(key), key)
+            unfile(self._plans, gang_of(key), key)
         self._recount(key)
-        if any(each.need.constraints.cards for each in (*before, *slots)):
+        if any(each.need.constraints.cards or each.need.devices for each in (*before, *slots)):
             self._pods_changed(key)
         self._hold(key)
 
@@ -159,6 +172,8 @@ class Occupancy:
 
     def learn(self, need: Need) -> None:
         """Rooms leave out what tells devices apart until some need asks, so that most are equal."""
+        if need.devices:
+            self._inventory.learn(need.devices.reads)
         only = need.constraints.cards
         if only and (new := {*only.ids, *only.not_ids} - self._named_cards):
             self._named_cards |= new
@@ -195,10 +210,8 @@ class Occupancy:
     def uses(self, node: str) -> Iterator[Use]:
         for resident in self._residents(node):
             pod = resident.pod
-            holder = resident.gang or f"{pod.namespace}/{pod.name}"
-            yield Use(
-                holder, resident.amounts, 1, pod.shape, self._planned_for(resident), pod.cards
-            )
+            need, claims = self._planned_for(resident), len(self._inventory.claims_of(pod.uid))
+            yield Use(_holder(pod), resident.amounts, 1, pod.shape, need, pod.cards, claims)
         for key, holds in self._holds_by_node.get(node, {}).items():
             for need, pods in holds:
                 if pods:
@@ -216,10 +229,25 @@ class Occupancy:
             if gang_of(key) != gang:
                 shared = True
                 claimed |= any(hold.need.exclusive for hold in holds)
-        return Room(node.allocatable, total(uses), self._deck(node, uses), claimed, shared)
+        devices = self.claimed.room(node, pending_on(node, uses))
+        return Room(node.allocatable, total(uses), self._deck(node, uses), claimed, shared, devices)
 
     def empty_room(self, node: NodeSeen) -> Room:
-        return Room(node.allocatable, {}, self._deck(node, ()))
+        return Room(
+            node.allocatable, {}, self._deck(node, ()), devices=self.claimed.empty_room(node)
+        )
+
+    def nodes_with_pending(self) -> set[str]:
+        """At least those where a pod is yet to get its devices."""
+        plans = (plan for of_gang in self._plans.values() for plan in of_gang.values())
+        return {node for plan in plans for each in plan if each.need.devices for node in each.nodes}
+
+    def _holder_of(self, claim: ResourceClaimSeen) -> str | None:
+        if claim.pod is None:
+            return f"{claim.namespace}/resourceclaim/{claim.name}"
+        if resident := self._pods.get(claim.pod):
+            return None if self._is_hidden(resident) else _holder(resident.pod)
+        return self._unbound.get(claim.pod)
 
     def _deck(self, node: NodeSeen, uses: Sequence[Use]) -> Deck | None:
         if node.cards is None:
@@ -286,7 +314,7 @@ class Occupancy:
     def _hold(self, key: str) -> None:
         old, new = self._holds_by_key.pop(key, {}), self._holds_of(key)
         for node in old.keys() - new.keys():
-            _unfile(self._holds_by_node, node, key)
+            unfile(self._holds_by_node, node, key)
             self._on_change(node)
         for node, holds in new.items():
             if holds != old.get(node):
@@ -328,8 +356,12 @@ def total(uses: Sequence[Use]) -> Amounts:
     return amounts
 
 
-def _unfile(index: dict[str, dict[str, T]], outer: str, inner: str) -> None:
-    entries = index.get(outer, {})
-    entries.pop(inner, None)
-    if not entries:
-        index.pop(outer, None)
+def pending_on(node: NodeSeen, uses: Sequence[Use]) -> Iterator[Pending]:
+    for use in uses:
+        ask = use.need.devices.on(node.allocatable) if use.need and use.need.devices else None
+        if ask and use.claims < ask.claims:
+            yield Pending(use.holder, ask, use.pods)
+
+
+def _holder(pod: PodSeen) -> str:
+    return pod.member.gang if pod.member else f"{pod.namespace}/{pod.name}"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from gangline_scheduler.capacity.devices import allocation
+from gangline_scheduler.capacity.devices.allocation import NO_DEVICES, DeviceRoom
 from gangline_scheduler.capacity.nodes.cards import Deck, asks_of, pods_held, shortages
 from gangline_scheduler.capacity.nodes.needs import Need
 from gangline_scheduler.capacity.shares import PER_CARD, PRIORITY
@@ -24,11 +26,12 @@ class Room:
     # Whether another gang has it as a machine, and whether another gang is there at all.
     claimed: bool = False
     shared: bool = False
+    devices: DeviceRoom = field(default=NO_DEVICES, hash=False)
     _digest: int = field(init=False)
 
     def __post_init__(self) -> None:
         amounts = frozenset(self.allocatable.items()), frozenset(self.requested.items())
-        self._digest = hash((amounts, self.deck))
+        self._digest = hash((amounts, self.deck, self.devices))
 
 
 class Gauge:
@@ -38,9 +41,16 @@ class Gauge:
         self.exclusive = need.exclusive
         self.asks = asks_of(need.shape, need.constraints.cards)
         self._amounts = {name: n for name, n in need.real.items() if n > 0} | {"pods": 1}
-        self._wants_device = any(map(is_device, self._amounts))
+        self._claims = need.devices
+        self._wants_device = bool(need.devices) or any(map(is_device, self._amounts))
 
     def capacity(self, room: Room) -> int:
+        held = self._held_but_for_claims(room)
+        if held and self._claims:
+            return allocation.pods_held(room.devices, self._claims.on(room.allocatable), held)
+        return held
+
+    def _held_but_for_claims(self, room: Room) -> int:
         if self._is_closed(room):
             return 0
         held = min(self._limits(room).values())
@@ -58,6 +68,8 @@ class Gauge:
         """What keeps the room from holding one pod more than its capacity."""
         if self._is_closed(room):
             return ["node(s) were held by another gang"]
+        if self._claims and (held := self.capacity(room)) < self._held_but_for_claims(room):
+            return [allocation.shortage(room.devices, self._claims.on(room.allocatable), held)]
         if self.is_short_of_cards(room):
             return shortages(room.deck or (), self.asks)
         limits = self._limits(room)
@@ -78,6 +90,12 @@ class Gauge:
                 used = min(size, room.requested.get(name, 0) + asked * pods)
                 fullness += weight * used * _FULL // size
                 weights += weight
+        if spots := room.devices.layout.spots:
+            devices += 1
+            if self._claims:
+                used = allocation.in_use(room.devices, (self._claims.on(room.allocatable), pods))
+                fullness += _DEVICE_WEIGHT * used * _FULL // len(spots)
+                weights += _DEVICE_WEIGHT
         fullness //= max(weights, 1)
         # A pod with no device could strand a node's GPUs by using up its processors.
         stranded = 0 if self._wants_device else devices
@@ -90,6 +108,8 @@ class Gauge:
         limits = {}
         for name, amount in self._amounts.items():
             size = room.allocatable.get(name)
+            if not size and self._claims and name in self._claims.extended:
+                continue
             if size is None:
                 if name == PRIORITY or (name in PER_CARD and room.deck is not None):
                     continue

@@ -2,14 +2,14 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from gangline_scheduler.capacity.nodes.levels import Site, levels_of
 from gangline_scheduler.capacity.nodes.needs import Need, Scope
 from gangline_scheduler.capacity.nodes.room import Room
 from gangline_schemas.gangs import MAX_PODS, Constraints
 from gangline_schemas.inputs import NodeSeen
-from gangline_schemas.matching import NodeTerm, Taint, selects, untolerated
+from gangline_schemas.matching import Taint, untolerated
 from gangline_schemas.topology import required_levels
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -27,21 +27,13 @@ def refusal(node: NodeSeen, constraints: Constraints) -> str | None:
         return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
     options = constraints.affinity
     if not constraints.node_selector.items() <= node.labels.items() or (
-        options is not None and not any(_matches(term, node) for term in options)
+        options is not None and not any(term.selects(node.name, node.labels) for term in options)
     ):
         return "node(s) didn't match Pod's node affinity/selector"
     for level in required_levels(constraints):
         if level not in node.labels:
             return f"node(s) didn't have the label {level}"
     return None
-
-
-def _matches(term: NodeTerm, node: NodeSeen) -> bool:
-    return (
-        bool(term.labels or term.fields)
-        and selects(term.labels, node.labels)
-        and selects(term.fields, {"metadata.name": node.name})
-    )
 
 
 class View:
@@ -78,6 +70,9 @@ class View:
         only = dict.fromkeys(eligible, MAX_PODS) if scope.only is None else scope.only
         inside = (n for n in only if n in eligible and eligible[n][1][:depth] == scope.within)
         return {name: only[name] for name in inside}
+
+    def required_domain(self, name: str) -> Hashable:
+        return self.eligible[name][1][: self.levels.required]
 
     def _remove(self, name: str) -> None:
         if cause := self._refused.pop(name, None):

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from gangline_api import answers as a
 from gangline_api.queries.allowances import budget_rows
+from gangline_api.queries.claims import claims_of, why_unpinned
 from gangline_api.queries.estimates import with_estimates
 from gangline_api.queries.finding import find_life
 from gangline_api.queries.gang_history import Life
@@ -67,6 +68,8 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
         attempts=attempts,
         pods=a.Some(items=tuple(_pod_row(state_at, p) for p in pods[: ask.limit]), total=len(pods)),
         deadlines=tuple(_deadlines(state_at, gang)),
+        claims=tuple(claims_of(gang)),
+        unpinned=why_unpinned(gang),
         budgets=tuple(budget_rows(state_at, scopes)),
     )
 
@@ -181,6 +184,9 @@ def _pod_row(state_at: StateAt, pod: PodSeen) -> a.PodRow:
         pod_set=pod.member.pod_set,
         state=state,
         node=pod.node or pod.pinned_to,
+        devices=tuple(
+            f"{d.driver}/{d.pool}/{d.device}" for d in state_at.reports.devices_of(pod.uid)
+        ),
         ready=pod.health.ready if pod.health else None,
         cause=describe_health(health_of(pod, state_at.state.cache.nodes)),
     )

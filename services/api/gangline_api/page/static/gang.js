@@ -70,7 +70,7 @@ function chooser() {
   );
 }
 
-function explanation({ gang, deadlines, atMs }, estimates) {
+function explanation({ gang, deadlines, claims, unpinned, atMs }, estimates) {
   const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
   const line = (label, ...text) => [h("dt", label), h("dd", text)];
   const { estimate } = gang;
@@ -82,6 +82,8 @@ function explanation({ gang, deadlines, atMs }, estimates) {
     h(
       "dl",
       gang.reason && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
+      claims.map((claim) => line("Claims", claim)),
+      unpinned && line("Not pinned", unpinned),
       deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
     ),
   );
