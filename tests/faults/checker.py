@@ -158,6 +158,9 @@ class Checker:
         holding.ended |= fact["type"] == "GangEnded"
         holding.was_ready |= fact["type"] == "GangReady"
         holding.loose |= fact.get("cause", {}).get("type") == "NotAdmitted"
+        if fact["type"] == "ChecksPassed":
+            holding.slices = fact["grant"]["slices"]
+            self._check_nodes(holding)
         if "billing" not in fact:
             return
         holding.billed += sum(charge["amount"] for charge in fact["billing"]["charges"])

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from gangline_admission import retention
 from gangline_log.log import Log
 from gangline_sim import loop
-from tests.faults import aftermath
+from tests.faults import aftermath, checks
 from tests.faults.plan import Plan
 from tests.faults.processes import FAULTS, Weather
 from tests.faults.users import DEEDS, Users
@@ -40,6 +40,7 @@ def play(seed, note=None, focus=()):
     """Raises a Violation, or whatever a service died of.
 
     `focus` names the faults, deeds or mishaps to use, in place of those that the seed picks.
+    With "checks" among them, every queue has admission checks.
     """
     with patch.object(retention, "_LEAST_BYTES_BETWEEN", 20_000):
         return loop.run(_play(seed, note, focus))
@@ -48,12 +49,19 @@ def play(seed, note=None, focus=()):
 async def _play(seed, note, focus):
     random, weather = Random(seed), Weather(Random(f"weather {seed}"))
     plan = Plan(random)
+    if "checks" in focus:
+        plan.views = True
+        for queue in plan.queues.values():
+            queue.options |= checks.strategy(plan.flavors)
     world = FaultyWorld(plan, weather, note)
     world.note({"nodes": list(plan.nodes), "pool": plan.partitions, "views": plan.views})
     manifests = list(plan.manifests())
     for subject in (manifests[0], *map(vars, plan.queues.values())):
         world.note(subject)
     await world.apply(manifests)
+    if "checks" in focus:
+        await world.apply(checks.manifests())
+        controllers = checks.CheckControllers(world, Random(f"checks {seed}"))
     users = Users(world, plan, world.truth, random)
     async with world:
         for fault in _some(random, FAULTS, focus):
@@ -62,6 +70,8 @@ async def _play(seed, note, focus):
         await asyncio.sleep(random.uniform(0, 60))
         world.heal()
         await aftermath.check(world, plan, users)
+        if "checks" in focus:
+            controllers.check_nothing_is_left()
     checker = world.checker
     gangs = len(checker.admitted), len(checker.admitted & checker.excuses.excused)
     return Played(world.digest.hexdigest(), checker.counts, *gangs, world.log.whole)

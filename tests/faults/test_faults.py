@@ -203,3 +203,8 @@ def test_the_checker_catches_a_broken_rule(break_rule, focus, complaint, monkeyp
             if re.search(complaint, str(violation)):
                 return
     pytest.fail("No seed showed it.")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_only_an_attempts_own_answers_start_it_and_no_request_outlives_it(seed):
+    assert play(seed, focus=("checks",)).facts["GangQueued"]
