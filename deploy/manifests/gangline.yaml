@@ -225,6 +225,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, workloads]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [localqueues/pendingworkloads]
+    verbs: [get]
 ---
 # Source: gangline/templates/rbac-people.yaml
 # Whoever may view a namespace may see its queues and why its gangs wait.
@@ -240,6 +243,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, workloads]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [localqueues/pendingworkloads]
+    verbs: [get]
 ---
 # Source: gangline/templates/rbac-people.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -256,6 +262,9 @@ rules:
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   # For `gangline check`.
   - apiGroups: [""]
     resources: [namespaces, nodes, limitranges]
@@ -282,6 +291,9 @@ rules:
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   # For `gangline check`.
   - apiGroups: [""]
     resources: [namespaces, nodes, limitranges]

@@ -40,7 +40,15 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("Set up", install.install, install.uninstall, doctor.doctor)
-_add("Serve", serve.run, serve.watcher, serve.admission, serve.evictor, serve.tables)
+_add(
+    "Serve",
+    serve.run,
+    serve.watcher,
+    serve.admission,
+    serve.evictor,
+    serve.tables,
+    serve.visibility,
+)
 _add("Look", look.status, look.why, look.history, usage.usage, audit.audit, look.nodes)
 _add("Look", look.replay, ui.ui)
 _add("Act", hold.hold, hold.release)

@@ -5,7 +5,7 @@ from gangline_install.definitions import CRDS, KUEUE_GROUP, has_conversion_hook,
 from gangline_kube.cluster import Cluster, Object, Resource, Unreachable
 from gangline_kube.lookup import find, find_all
 from gangline_kube.resources import CONFIG_MAPS, PODS
-from gangline_schemas.keys import CONFIG_KEY, QUEUE
+from gangline_schemas.keys import CONFIG_KEY, QUEUE, SYSTEM_NAMESPACE
 from gangline_workloads import kueue
 from gangline_workloads.hold.manifests import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from gangline_workloads.steering import KUEUE_ADMISSION_GATE, has_gate
@@ -32,7 +32,8 @@ async def remove_hooks(changes: Changes) -> None:
             if _is_kueues(configuration):
                 await changes.delete(resource, configuration)
     for service in await find_all(changes.cluster, API_SERVICES):
-        if service["spec"].get("group") == f"visibility.{KUEUE_GROUP}":
+        ours = (service["spec"].get("service") or {}).get("namespace") == SYSTEM_NAMESPACE
+        if service["spec"].get("group") == f"visibility.{KUEUE_GROUP}" and not ours:
             await changes.delete(API_SERVICES, service)
 
 

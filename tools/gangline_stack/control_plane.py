@@ -35,6 +35,7 @@ DEFAULT_CONTROLLERS = (
     "statefulset",
     "ttl-after-finished",
 )
+FRONT_PROXY = "front-proxy-client"
 
 
 class KubectlFailed(GanglineError):
@@ -176,6 +177,8 @@ class ControlPlane:
         )
 
     def _api_server_process(self, etcd_url: str, bind_address: str, policies: bool) -> Process:
+        front_proxy = Authority(self.folder / "pki" / "front-proxy")
+        proxy_client = front_proxy.client_certificate(FRONT_PROXY)
         policy_flags = (
             "--feature-gates=MutatingAdmissionPolicy=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
@@ -190,6 +193,12 @@ class ControlPlane:
             f"--tls-cert-file={self._serving}",
             f"--tls-private-key-file={self._serving}",
             f"--client-ca-file={self._authority.certificate}",
+            # For aggregated APIs.
+            f"--requestheader-client-ca-file={front_proxy.certificate}",
+            f"--requestheader-allowed-names={FRONT_PROXY}",
+            "--requestheader-username-headers=X-Remote-User",
+            f"--proxy-client-cert-file={proxy_client}",
+            f"--proxy-client-key-file={proxy_client}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self._authority.key}",

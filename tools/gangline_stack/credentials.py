@@ -28,6 +28,11 @@ class Authority:
         pem = self._ca.issue_cert(*names).private_key_and_cert_chain_pem
         return _write_secret(self._folder / "serving.pem", pem.bytes())
 
+    def client_certificate(self, name: str) -> Path:
+        """One file with the key and the certificate."""
+        pem = self._ca.issue_cert("client.invalid", common_name=name).private_key_and_cert_chain_pem
+        return _write_secret(self._folder / f"{name}.pem", pem.bytes())
+
     def user(self, name: str, group: str) -> dict[str, str]:
         """The `user` entry of a kubeconfig."""
         # Kubernetes reads only the subject, but a certificate needs some host name.

@@ -72,6 +72,14 @@ ui:
   # Containers to run beside it, such as an authenticating proxy.
   sidecars: []
 
+# Kueue's pending-workloads API, from a container beside the one pod or admission's. While that
+# is down, Kubernetes cannot finish deleting any namespace.
+visibility:
+  enabled: false
+  # The port in the pod. A private GKE control plane reaches only 443 and 10250.
+  port: 8473
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 2Gi}}
+
 # RBAC subjects, such as {kind: Group, name: platform}, to bind to the chart's roles.
 access:
   queueAdmins: []

@@ -38,7 +38,7 @@ async def shared_certificate(cluster: ApiCluster, host: str, now_ms: int) -> Cer
     previous = _parse(current)
     if previous and previous.not_valid_after_utc - now > _RENEW_BEFORE and _names(previous, host):
         return current
-    chain, key = _issue(host, now)
+    chain, key = self_signed(host, now)
     renewed = Certificate(chain, key, chain + (current.chain if previous else b""))
     data = {name: b64encode(pem).decode() for name, pem in zip(FILES, renewed, strict=True)}
     if secret:
@@ -71,7 +71,8 @@ def _name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _issue(host: str, now: datetime) -> tuple[bytes, bytes]:
+def self_signed(host: str, now: datetime) -> tuple[bytes, bytes]:
+    """A certificate and its key, in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "gangline-webhook")])
     certificate = (

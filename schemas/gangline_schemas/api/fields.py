@@ -153,7 +153,10 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         _ignored("admissionFairSharing", _NO_USAGE),
         _ignored("multiKueue", _ONE_CLUSTER),
         _honoured("objectRetentionPolicies", "See [Workloads](workload-objects.md#retention)."),
-        _ignored("queueVisibility visibilityServer", "Use `gangline status` and `gangline why`."),
+        _ignored(
+            "queueVisibility visibilityServer",
+            "The chart turns on [the pending-workloads API](pending-workloads.md).",
+        ),
         _ignored(
             "controller health internalCertManagement leaderElection metrics pprofBindAddress "
             "tls webhook",

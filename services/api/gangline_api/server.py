@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from ssl import SSLContext
 from typing import Any
 
 import structlog
@@ -71,7 +72,11 @@ def application(source: Source, hosts: Collection[str] = ()) -> web.Application:
 
 
 async def serve_app(
-    app: web.Application, host: str, port: int, ready: Callable[[int], object] | None = None
+    app: web.Application,
+    host: str,
+    port: int,
+    ready: Callable[[int], object] | None = None,
+    tls: SSLContext | None = None,
 ) -> None:
     """Until it is cancelled. `ready` is given the port that it got."""
     # After each read of the log, a question waits this long for a forecast to yield the GIL.
@@ -80,7 +85,7 @@ async def serve_app(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except OSError as error:
             raise GanglineError(
                 f"cannot listen on {host}:{port} ({error.strerror}); choose another with --listen"

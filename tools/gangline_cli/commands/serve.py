@@ -117,6 +117,23 @@ def tables(log: LogUrl = None, listen: Listen = None) -> None:
     _serve("tables", log, listen, serve_tables)
 
 
+def visibility(
+    api_listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where the Kubernetes API server reaches it.")
+    ] = "127.0.0.1:8473",
+    log: LogUrl = None,
+    listen: Listen = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Serve Kueue's pending-workloads API, behind the Kubernetes API server."""
+    from gangline_api.visibility.main import serve_visibility
+
+    address = parse_address(api_listen, "--api-listen")
+    main = _connected(kubeconfig, context, lambda p: serve_visibility(p, address))
+    _serve("visibility", log, listen, main)
+
+
 def _serve(service: str, log: str | None, listen: str | None, main: _Main) -> None:
     from gangline_log.connect import default_log_url
     from gangline_log.urls import parse_log_url

@@ -97,6 +97,14 @@ spec:
             {{- if $certificate }}
             - {name: webhook, mountPath: /etc/gangline/webhook, readOnly: true}
             {{- end }}
+        {{- if and $queries $.Values.visibility.enabled }}
+        - name: visibility
+          args: [visibility, "--listen=127.0.0.1:8474", "--api-listen=0.0.0.0:{{ $.Values.visibility.port }}"]
+          ports:
+            - {name: visibility, containerPort: {{ $.Values.visibility.port }}}
+          resources: {{ toJson $.Values.visibility.resources }}
+          {{- $container | nindent 10 }}
+        {{- end }}
         {{- if and $queries $.Values.ui.enabled }}
         - name: ui
           args: {{ concat (list "ui" "--listen=127.0.0.1:8472") $.Values.ui.extraArgs | toJson }}

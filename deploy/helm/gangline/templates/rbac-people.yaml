@@ -13,6 +13,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, workloads]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [localqueues/pendingworkloads]
+    verbs: [get]
 ---
 # Whoever may view a namespace may see its queues and why its gangs wait.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -23,6 +26,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues, workloads]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [localqueues/pendingworkloads]
+    verbs: [get]
 {{- $read := "get, list, watch" }}
 {{- range $name, $verbs := dict "gangline-viewer" $read "gangline-queue-admin" (print $read ", create, update, patch, delete") }}
 ---
@@ -36,6 +42,9 @@ rules:
   - apiGroups: [gangline.io]
     resources: [machinepools, budgets, quotaboosts]
     verbs: [{{ $verbs }}]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   # For `gangline check`.
   - apiGroups: [""]
     resources: [namespaces, nodes, limitranges]

@@ -1,0 +1,1 @@
+"""Kueue's pending-workloads API, served behind the Kubernetes API server."""
