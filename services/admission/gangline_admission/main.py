@@ -123,7 +123,7 @@ def _report(step: Step, count: Callable[[], None]) -> None:
     for fact in step.facts:
         if isinstance(fact, f.GangFact):
             logger.info(describe(fact), gang=str(fact.ref), attempt=fact.attempt, fact=fact.type)
-        elif isinstance(fact, f.PolicyChanged):
+        elif isinstance(fact, f.PolicyChanged | f.GpusCounted):
             logger.info(describe(fact), fact=fact.type)
         else:
             logger.warning(describe(fact), fact=fact.type)

@@ -1,8 +1,9 @@
 """`gangline ui`."""
 
 import os
+import signal
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -49,7 +50,8 @@ def ui(
         site = simulated(play_scenario(scenario, until), scenario[0].name)
     else:
         site = _live(log, server)
-    asyncio.run(_serve(site, address))
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_serve(site, address))
 
 
 @asynccontextmanager
@@ -77,6 +79,8 @@ async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
 
 
 async def _serve(opening: AbstractAsyncContextManager["Site"], address: "Address") -> None:
+    import asyncio
+
     from gangline_api.page.site import application
     from gangline_api.questions import LOOPBACK
     from gangline_api.server import serve_app
@@ -86,5 +90,9 @@ async def _serve(opening: AbstractAsyncContextManager["Site"], address: "Address
         if address.host not in LOOPBACK:
             typer.echo("It has no login: whoever reaches this address can read it.", err=True)
 
+    # As a container's first process it would ignore SIGTERM, and hold up its pod's replacement.
+    serving = asyncio.current_task()
+    assert serving
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
     async with opening as site:
         await serve_app(application(site, [address.host]), *address, announce)
