@@ -11,6 +11,7 @@ from gangline_cli.demo import SCENARIO
 from gangline_schemas import keys
 from gangline_schemas.keys import SYSTEM_NAMESPACE
 from gangline_stack.nodes import one_card_node
+from gangline_stack.pod_behaviour import has_finished
 from gangline_stack.processes import Process, free_port
 from tests.containers.support.engine import BUSYBOX, GANGLINE, KAFKA
 from tests.containers.support.host import sh
@@ -73,7 +74,7 @@ def test_one_pod_plays_the_demo_and_comes_back_to_its_volume(cluster, kubectl, r
     [pod] = release.pods()
     _delete_under_load(release, pod["metadata"]["name"], "gangline")
     assert (volume / "log.db").exists()
-    assert "Succeeded" in release.cli("history", "first")
+    assert "succeeded" in release.cli("history", "first")
 
 
 def test_on_kafka_a_standby_takes_over_from_the_leaders_deleted_pod(cluster, kubectl, release):
@@ -110,8 +111,9 @@ def _play_demo(release):
     kubectl.run("wait", "--for=condition=Complete", "job/first", "job/second", "--timeout=3m")
     assert "Quota" in release.cli("history", "second")
     kubectl.create(jobs["one-card"])
-    eventually(lambda: pod_phases(kubectl, "one-card") == ["Pending", "Pending", "Running"], 180)
-    eventually(lambda: "ReadyTimeout" in release.cli("history", "one-card", "-ojson"), 180)
+    timed_out = "1 of 3 had a node; 2 of 3 pods: Unschedulable"
+    eventually(lambda: timed_out in kubectl.run("events", "--for=job/one-card"), 180)
+    assert timed_out in release.cli("history", "one-card")
     kubectl.run("delete", "job", "one-card")
 
 
@@ -134,7 +136,7 @@ def _delete_under_load(release, pod, deployment):
     load = [job(f"load-{n}", "training", script="true", gpus=2) for n in range(9)]
     kubectl.create(load)
     eventually(lambda: pods_of(kubectl, "load-0"))
-    kubectl.run("delete", "pod", pod, SYSTEM)
+    assert _delete(kubectl, pod) == {0}
 
     names = [f"job/{each['metadata']['name']}" for each in load]
     kubectl.run("wait", "--for=condition=Complete", *names, "--timeout=5m")
@@ -143,6 +145,20 @@ def _delete_under_load(release, pod, deployment):
     kubectl.run("exec", f"deployment/{deployment}", SYSTEM, "--", "gangline", "replay", "--verify")
     containers = [each for pod in release.pods() for each in pod["status"]["containerStatuses"]]
     assert {each["restartCount"] for each in containers} == {0}
+
+
+def _delete(kubectl, pod):
+    """Return its containers' exit codes, which a finalizer keeps in sight."""
+    patch = ("patch", "pod", pod, SYSTEM, "--type=merge", "-p")
+    kubectl.run(*patch, json.dumps({"metadata": {"finalizers": ["example.com/test"]}}))
+    kubectl.run("delete", "pod", pod, SYSTEM, "--wait=false")
+    ended = eventually(
+        lambda: has_finished(now := kubectl.get("pod", pod, SYSTEM_NAMESPACE)) and now, 120
+    )
+    kubectl.run(*patch, json.dumps({"metadata": {"finalizers": None}}))
+    return {
+        each["state"]["terminated"]["exitCode"] for each in ended["status"]["containerStatuses"]
+    }
 
 
 def _broker():

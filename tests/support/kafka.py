@@ -71,9 +71,12 @@ def kafka_address(tmp_path_factory):
 
         container = KafkaContainer("confluentinc/cp-kafka:8.0.0").with_kraft()
         container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
-        container.with_bind_ports(container.port, ("127.0.0.1", None))
-        with container:
-            yield container.get_bootstrap_server()
+        # On loopback alone, which `with_bind_ports` cannot say.
+        container.ports[str(container.port)] = ("127.0.0.1", None)
+        try:
+            yield container.start(timeout=180).get_bootstrap_server()
+        finally:
+            container.stop()
     else:
         with running_broker(tmp_path_factory.mktemp("kafka")) as broker:
             yield broker.address
