@@ -1,12 +1,14 @@
 """Quota, pools and nodes as one account."""
 
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
 from gangline_ledger.checks import checks_on, provisions
 from gangline_ledger.deadlines import planned_end_ms
-from gangline_ledger.gang import EMPTYING, Gang
+from gangline_ledger.gang import EMPTYING, LIVE, Gang
 from gangline_ledger.ledger import Ledger
 from gangline_scheduler.capacity.devices.asks import ask_of
 from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
@@ -17,6 +19,26 @@ from gangline_schemas.devices import DeviceDemand
 from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import device_tolerations
 from gangline_schemas.policy import AdmissionCheck, Flavor, RuntimeClass, Topology
+
+
+class Holder(NamedTuple):
+    """A gang that holds quota, or else its spare pods. The least is preempted first."""
+
+    live: bool
+    priority: int
+    whole: bool
+    negated_order: int
+    uid: str
+
+
+def _holders_in(gang: Gang | None) -> Iterator[tuple[str, Holder]]:
+    if gang and gang.grant:
+        live, priority = gang.phase in LIVE, gang.request.priority
+        for whole in (False, True) if gang.elastic and live else (True,):
+            yield (
+                gang.grant.cluster_queue,
+                Holder(live, priority, whole, -gang.admitted_order, gang.uid),
+            )
 
 
 class Capacity:
@@ -48,13 +70,17 @@ class Capacity:
         self._fixed |= self.pools.types.keys()
         # By ClusterQueue, the uids of the gangs that are charged to it.
         self.holders: dict[str, set[str]] = {}
+        # And the same in the order in which preemption takes them.
+        self.by_dispensability: dict[str, list[Holder]] = {}
         # When each should end, kept only where some queue backfills.
         self.ends_ms: dict[str, float] = {}
         for gang in self.ledger.gangs.values():
             self._enter(gang)
             self._note_end(gang)
+            self._rank(None, gang)
 
     def update(self, old: Gang | None, new: Gang | None) -> None:
+        self._rank(old, new)
         if old:
             self.ends_ms.pop(old.uid, None)
         if new:
@@ -101,6 +127,13 @@ class Capacity:
         if is_placed(gang.slices):
             self.nodes.set_plan(uid, ())
             self.plan(uid, gang, rest)
+
+    def _rank(self, old: Gang | None, new: Gang | None) -> None:
+        for queue, holder in _holders_in(old):
+            ranked = self.by_dispensability[queue]
+            del ranked[bisect_left(ranked, holder)]
+        for queue, holder in _holders_in(new):
+            insort(self.by_dispensability.setdefault(queue, []), holder)
 
     def _note_end(self, gang: Gang) -> None:
         if gang.grant and self.trees.backfilling:

@@ -28,6 +28,7 @@ class Bounds:
         self._capacity, self._pending, self._queue = capacity, pending, queue
         self._waiting, self._policy = pending.by_name[queue.name], queue.policy
         self._levels: dict[Measure, float] = {}
+        self._entitlements: dict[FlavorResource, float] = {}
 
     def is_over(self, sleep: Sleep) -> bool:
         self._capacity.work += 1
@@ -101,9 +102,15 @@ class Bounds:
         free = queue.available(pair) + own
         if policy.reclaim == "Never":
             return free
-        others = [other for other in queue.root.queues() if other is not queue]
+        if pair not in self._entitlements:
+            self._entitlements[pair] = self._entitlement(pair)
+        if (most := self._entitlements[pair] + own) <= free:
+            return free
+        if policy.reclaim == "Any" and most < inf:
+            return most
+        others = (other for other in queue.root.queues() if other is not queue)
         theirs = sum(u.get(pair, 0) for q in others for u in _held(q, policy.reclaim, priority))
-        return max(free, min(free + theirs, self._entitlement(pair) + own))
+        return min(free + theirs, most)
 
     def _entitlement(self, pair: FlavorResource) -> float:
         """The most that it may ask for, if it is to have victims in other queues."""

@@ -1,6 +1,8 @@
 """Fair sharing: the lowest share is admitted first, and the highest gives up victims."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import ge
 from typing import NamedTuple
 
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
@@ -49,6 +51,24 @@ def winner(capacity: Capacity, node: QuotaNode, bids: dict[str, Bid]) -> Bid | N
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
 
 
+class _Line:
+    """One queue's candidates, of which the first can be looked at before it is taken."""
+
+    def __init__(self, gangs: Iterator[Gang]) -> None:
+        self._rest, self._sifted = gangs, False
+        self.first = next(gangs, None)
+
+    def pop(self) -> Gang:
+        assert self.first
+        gang, self.first = self.first, next(self._rest, None)
+        return gang
+
+    def keep(self, wanted: Callable[[Gang], bool]) -> None:
+        if self.first and not self._sifted:
+            self._rest, self._sifted = filter(wanted, chain([self.first], self._rest)), True
+            self.first = next(self._rest, None)
+
+
 class Contest:
     """Offers victims from the highest shares, as far as the preemption strategies allow."""
 
@@ -58,33 +78,52 @@ class Contest:
         self._contested = contested
 
     def victims(
-        self, candidates: Sequence[Gang], strategies: Sequence[FairStrategy]
+        self, by_queue: Iterable[Iterator[Gang]], strategies: Sequence[FairStrategy]
     ) -> Iterator[Victim]:
-        """Lazily, since shares change with each victim taken."""
+        """Lazily, since shares change with each victim taken. Each queue's come in order."""
         with Overlay(self._capacity).use(self._own, self._wanted):
             within_nominal = not self._own.borrows_any(self._contested)
-        rejected: list[Gang] = []
-        for queue, gangs in self._targets(candidates):
+        rejected: dict[str, Gang] = {}
+        for queue, line in self._targets(by_queue):
             if queue is self._own:
-                yield Victim(gangs.pop(0), "InClusterQueue")
+                yield Victim(line.pop(), "InClusterQueue")
             elif within_nominal:
-                yield Victim(gangs.pop(0), "InCohortReclamation")
+                yield Victim(line.pop(), "InCohortReclamation")
             else:
-                gangs[:] = (g for g in gangs if not could_form_a_cycle(self._gang, g, FOR_A_SHARE))
-                while gangs and not self._allows(strategies[0], queue, gangs[0]):
-                    rejected.append(gangs.pop(0))
-                if gangs:
-                    yield Victim(gangs.pop(0), "InCohortFairSharing")
+                line.keep(lambda gang: not could_form_a_cycle(self._gang, gang, FOR_A_SHARE))
+                if first := line.first:
+                    self._skip_forbidden(strategies[0], queue, line)
+                    if line.first is not first:
+                        rejected.setdefault(queue.name, first)
+                if line.first:
+                    yield Victim(line.pop(), "InCohortFairSharing")
         for strategy in strategies[1:]:
-            for queue, gangs in self._targets(rejected):
-                if self._allows(strategy, queue, gangs[0]):
-                    yield Victim(gangs[0], "InCohortFairSharing")
-                gangs.clear()
+            for queue, line in self._targets(iter([gang]) for gang in rejected.values()):
+                gang = line.pop()
+                if self._allows(strategy, queue, self._usage_of(gang)):
+                    yield Victim(gang, "InCohortFairSharing")
 
-    def _targets(self, candidates: Sequence[Gang]) -> Iterator[tuple[Queue, list[Gang]]]:
-        by_queue: dict[str, list[Gang]] = {}
-        for gang in candidates:
-            by_queue.setdefault(gang.cluster_queue or "", []).append(gang)
+    def _skip_forbidden(self, strategy: FairStrategy, target: Queue, line: _Line) -> None:
+        """Only what is borrowed bears on a share, so most victims of a queue get one answer."""
+        if not self._allows(strategy, target, {}):
+            line.first = None
+        borrowed = [pair for pair in target.used if any(n.borrows(pair) for n in target.path())]
+        forbidden: list[list[int]] = []
+        while line.first:
+            usage = self._usage_of(line.first)
+            amounts = [usage.get(pair, 0) for pair in borrowed]
+            if not any(all(map(ge, amounts, least)) for least in forbidden):
+                if self._allows(strategy, target, usage):
+                    return
+                forbidden.append(amounts)
+            line.pop()
+
+    def _usage_of(self, victim: Gang) -> Usage:
+        return usage_of(self._capacity.held(victim))
+
+    def _targets(self, offered: Iterable[Iterator[Gang]]) -> Iterator[tuple[Queue, _Line]]:
+        lines = map(_Line, offered)
+        by_queue = {line.first.cluster_queue or "": line for line in lines if line.first}
         while True:
             with Overlay(self._capacity).use(self._own, self._wanted):
                 queue = self._highest(self._own.root, by_queue)
@@ -92,26 +131,28 @@ class Contest:
                 return
             yield queue, by_queue[queue.name]
 
-    def _highest(self, node: QuotaNode, by_queue: dict[str, list[Gang]]) -> Queue | None:
+    def _highest(self, node: QuotaNode, by_queue: dict[str, _Line]) -> Queue | None:
         """Descend by highest share to a borrowing queue, or our own, that has a candidate."""
         if isinstance(node, Queue):
-            return node if by_queue.get(node.name) else None
+            return node if node.name in by_queue and by_queue[node.name].first else None
         ranked = []
         for child in node.children:
+            if (queue := self._highest(child, by_queue)) is None:
+                continue
             weightless, share = _standing(child)
-            if (share or child in self._path) and (queue := self._highest(child, by_queue)):
-                gang = by_queue[queue.name][0]
+            if (share or child in self._path) and (gang := by_queue[queue.name].first):
                 tie = child is queue, gang.phase in LIVE, queue is self._own, dispensability(gang)
                 ranked.append(((not weightless, -share, tie), queue))
         return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
-    def _allows(self, strategy: FairStrategy, target: Queue, victim: Gang) -> bool:
+    def _allows(self, strategy: FairStrategy, target: Queue, freed: Usage) -> bool:
         """Compare the two children of the lowest cohort that holds both queues."""
+        self._capacity.work += 25
         theirs = next(node for node in target.path() if node.parent in self._path)
         ours = next(node for node in self._path if node.parent is theirs.parent)
         with Overlay(self._capacity).use(self._own, self._wanted):
             our_share = _standing(ours)
             if strategy == "LessThanInitialShare":
                 return our_share < _standing(theirs)
-            with Overlay(self._capacity).use(target, usage_of(self._capacity.held(victim)), -1):
+            with Overlay(self._capacity).use(target, freed, -1):
                 return our_share <= _standing(theirs)

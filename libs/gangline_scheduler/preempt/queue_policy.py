@@ -1,29 +1,29 @@
 """Victims under a ClusterQueue's own policies: within it, to reclaim, and to borrow."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from heapq import merge
+from itertools import islice, takewhile
+from typing import Any
 
-from gangline_ledger.charges import FlavorResource, Usage, usage_of
+from gangline_ledger.charges import FlavorResource
 from gangline_ledger.gang import LIVE, Gang
-from gangline_scheduler.capacity.capacity import is_pooled
 from gangline_scheduler.capacity.fitting import Choices, Fit, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
-from gangline_scheduler.capacity.quota import Queue, QuotaNode
+from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.capacity.spares import Spare, whole_of
 from gangline_scheduler.preempt import domains, fair_sharing
-from gangline_scheduler.preempt.cycles import FOR_ANY_CAUSE, could_form_a_cycle
+from gangline_scheduler.preempt.candidates import Candidate, Offer, offers
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, dispensability
 from gangline_scheduler.state.snapshot import Snapshot
-from gangline_schemas.reasons import Basis
+from gangline_schemas.topology import required_levels
 
+# Supposing every candidate gone is slow. A search does it once it has taken this many in vain.
+_TAKEN_IN_VAIN = 24
+# And a reason does it only for so many candidates.
+_FEW_CANDIDATES = 200
 
-class _Candidate(NamedTuple):
-    victim: Victim
-    # 1: the request fits a subtree that the victim is outside. 2: another queue. 3: its own.
-    rank: int
-    # The victim's queue and the cohorts above it, short of the one shared with the preemptor.
-    branch: tuple[QuotaNode, ...]
-    only_without_borrowing: bool = False
+Order = Callable[[Candidate], tuple[Any, ...]]
 
 
 def preempt(
@@ -37,14 +37,46 @@ def preempt(
     if policy.preempt_within == "Never" and policy.reclaim == "Never":
         return None
     contested, on_nodes = _contested(fitter, choices, short)
-    pools, gone = snapshot.capacity.pools, {victim.gang.uid: victim.gang for victim in taken}
+    offered = list(offers(snapshot, fitter, fitter.wanted(choices), contested))
+    search = _Search(fitter, choices, contested, taken)
+    if _ranks_them_all(fitter):
+        return _among_all(snapshot, search, offered, on_nodes=on_nodes)
 
-    def order(candidate: _Candidate) -> tuple[bool, int, int, tuple[int, bool, int]]:
+    def gangs() -> Iterator[Gang]:
+        return (each.victim.gang for offer in offered for each in offer())
+
+    found = search.run(offered, _usual_order, gangs if on_nodes else None)
+    if found or not (on_nodes and fitter.words):
+        return found
+    # A StrictFIFO head withholds quota unless it is hopeless, so that must be known.
+    few = list(islice(gangs(), None if policy.strategy == "StrictFIFO" else _FEW_CANDIDATES + 1))
+    too_many = len(few) > _FEW_CANDIDATES and policy.strategy != "StrictFIFO"
+    return search.hopeless(few) if few and not too_many else None
+
+
+def _usual_order(candidate: Candidate) -> tuple[bool, int, tuple[int, bool, int]]:
+    gang = candidate.victim.gang
+    return gang.phase in LIVE, candidate.rank, dispensability(gang)
+
+
+def _ranks_them_all(fitter: Fitter) -> bool:
+    """Whether anything but the usual order decides, so that every candidate must be looked at."""
+    pod_sets, capacity = fitter.gang.request.spec.pod_sets, fitter.capacity
+    return bool(capacity.pools.types) or any(required_levels(s.constraints) for s in pod_sets)
+
+
+def _among_all(
+    snapshot: Snapshot, search: "_Search", offered: Sequence[Offer], *, on_nodes: bool
+) -> Preemption | None:
+    fitter, choices = search.fitter, search.choices
+    pools, gone = snapshot.capacity.pools, {v.gang.uid: v.gang for v in search.taken}
+
+    def order(candidate: Candidate) -> tuple[bool, int, int, tuple[int, bool, int]]:
         gang = candidate.victim.gang
         lead = pools.lead_over(fitter.gang, gang)
         return gang.phase in LIVE, -lead, candidate.rank, dispensability(gang)
 
-    found = _candidates(snapshot, fitter, fitter.wanted(choices), contested)
+    found = (candidate for offer in offered for candidate in offer())
     # What a pool's rules have taken pods from can still be stopped.
     shrunk = {whole_of(gang).uid for gang in gone.values()}
     left = (c for c in found if c.victim.gang.uid not in gone and not _spare_of(c, shrunk))
@@ -52,41 +84,91 @@ def preempt(
     if not candidates:
         return None
     gangs = [candidate.victim.gang for candidate in candidates]
-    if on_nodes:
-        # Placing after each of many victims is slow, so first see whether any number will do.
-        with Overlay(snapshot.capacity, without=[*gangs, *gone.values()]):
-            if (best := fitter.fit(choices)).shortfalls:
-                return Preemption(best)
+    if on_nodes and (hopeless := search.hopeless([*gangs, *gone.values()])):
+        return hopeless
 
-    def search(indexes: Sequence[int]) -> Preemption | None:
-        return _search(fitter, choices, [candidates[i] for i in indexes], contested, taken)
+    def in_this_order(indexes: Sequence[int]) -> Preemption | None:
+        by_queue: dict[str | None, list[Candidate]] = {}
+        for index in indexes:
+            by_queue.setdefault(gangs[index].cluster_queue, []).append(candidates[index])
+        places = {gangs[index].uid: (place,) for place, index in enumerate(indexes)}
+        listed = [partial(iter, each) for each in by_queue.values()]
+        return search.run(listed, lambda candidate: places[candidate.victim.gang.uid])
 
     if not on_nodes:
-        return search(range(len(candidates)))
+        return in_this_order(range(len(candidates)))
     # All of its place in the order, but for when it was admitted.
     standings = ((*key[:-1], *key[-1][:-1]) for key in map(order, candidates))
-    return domains.cheapest(fitter, choices, gangs, standings, search)
+    return domains.cheapest(fitter, choices, gangs, standings, in_this_order)
 
 
-def _search(
-    fitter: Fitter,
-    choices: Choices,
-    candidates: list[_Candidate],
-    contested: list[FlavorResource],
-    taken: Sequence[Victim],
-) -> Preemption | None:
-    if strategies := fitter.capacity.policies.settings.fair_strategies:
-        contest = fair_sharing.Contest(fitter, fitter.wanted(choices), contested)
-        gangs = [candidate.victim.gang for candidate in candidates]
-        return choose_victims(fitter, choices, contest.victims(gangs, strategies), taken=taken)
-    for borrow in _passes(fitter.queue, candidates, contested):
-        eligible = _still_eligible(candidates, contested, borrow)
-        if chosen := choose_victims(fitter, choices, eligible, FitOptions(borrow=borrow), taken):
-            return chosen
-    return None
+class _Search:
+    """Takes victims in a given order until one choice of flavors fits."""
+
+    def __init__(
+        self,
+        fitter: Fitter,
+        choices: Choices,
+        contested: list[FlavorResource],
+        taken: Sequence[Victim],
+    ) -> None:
+        self.fitter, self.choices, self._contested, self.taken = fitter, choices, contested, taken
+
+    def run(
+        self,
+        offered: Sequence[Offer],
+        order: Order,
+        everyone: Callable[[], Iterator[Gang]] | None = None,
+    ) -> Preemption | None:
+        """Given `everyone`, a long search first sees whether any number of victims will do."""
+        fitter, choices = self.fitter, self.choices
+        if not (firsts := [(first, offer) for offer in offered if (first := next(offer(), None))]):
+            return None
+        if strategies := fitter.capacity.policies.settings.fair_strategies:
+            contest = fair_sharing.Contest(fitter, fitter.wanted(choices), self._contested)
+            gangs = [(each.victim.gang for each in offer()) for _, offer in firsts]
+            victims = self._unless_hopeless(contest.victims(gangs, strategies), everyone)
+            return choose_victims(fitter, choices, victims, taken=self.taken)
+        for borrow in _passes(fitter.queue, {first.rank for first, _ in firsts}, self._contested):
+            # Only `borrowWithinCohort` tells the candidates of one queue apart.
+            sorts = fitter.queue.policy.preempt_to_borrow
+            usable = (o for c, o in firsts if sorts or not (borrow and c.only_without_borrowing))
+            victims = self._unless_hopeless(self._eligible(usable, order, borrow), everyone)
+            options = FitOptions(borrow=borrow)
+            if chosen := choose_victims(fitter, choices, victims, options, self.taken):
+                return chosen
+        return None
+
+    def hopeless(self, gangs: Iterable[Gang], *, words: bool = True) -> Preemption | None:
+        """Why it would not fit even without all of these."""
+        with Overlay(self.fitter.capacity, without=gangs):
+            best = self.fitter.fit(self.choices, FitOptions(words=words))
+        return Preemption(best) if best.shortfalls else None
+
+    def _eligible(self, offered: Iterable[Offer], order: Order, borrow: bool) -> Iterator[Victim]:
+        """Lazily, since each victim taken may bring its queue back within its own quota."""
+
+        def borrows(candidate: Candidate) -> bool:
+            return all(node.borrows_any(self._contested) for node in candidate.branch)
+
+        for candidate in merge(*(takewhile(borrows, offer()) for offer in offered), key=order):
+            if borrows(candidate) and not (borrow and candidate.only_without_borrowing):
+                yield candidate.victim
+
+    def _unless_hopeless(
+        self, victims: Iterator[Victim], everyone: Callable[[], Iterator[Gang]] | None
+    ) -> Iterator[Victim]:
+        gone = set[str]()
+        for victim in victims:
+            if everyone and len(gone) == _TAKEN_IN_VAIN:
+                others = [gang for gang in everyone() if gang.uid not in gone]
+                if self.hopeless(others, words=False):
+                    return
+            gone.add(victim.gang.uid)
+            yield victim
 
 
-def _spare_of(candidate: _Candidate, uids: set[str]) -> bool:
+def _spare_of(candidate: Candidate, uids: set[str]) -> bool:
     gang = candidate.victim.gang
     return isinstance(gang, Spare) and gang.whole.uid in uids
 
@@ -109,85 +191,8 @@ def _contested(fitter: Fitter, choices: Choices, short: Fit) -> tuple[list[Flavo
     return list(dict.fromkeys(contested)), on_nodes
 
 
-def _candidates(
-    snapshot: Snapshot, fitter: Fitter, wanted: Usage, contested: list[FlavorResource]
-) -> Iterator[_Candidate]:
-    gang, own, policy = fitter.gang, fitter.queue, fitter.queue.policy
-    for victim in _holding(snapshot, own, contested, gang):
-        if _permits(policy.preempt_within, gang, victim):
-            yield _Candidate(Victim(victim, "InClusterQueue"), 3, ())
-    if policy.reclaim == "Never":
-        return
-    entitled = False
-    for subtree in own.path():
-        entitled = entitled or not any(subtree.borrows(pair, n) for pair, n in wanted.items() if n)
-        wanted = {pair: max(0, n - subtree.unused_guarantee(pair)) for pair, n in wanted.items()}
-        for sibling in subtree.parent.children if subtree.parent else ():
-            if sibling is subtree:
-                continue
-            for queue, branch in _borrowers(sibling, contested, ()):
-                for victim in _holding(snapshot, queue, contested, gang):
-                    cycle = could_form_a_cycle(gang, victim, FOR_ANY_CAUSE)
-                    if _permits(policy.reclaim, gang, victim) and not cycle:
-                        yield _reclaiming(fitter, victim, entitled, branch)
-
-
-def _reclaiming(
-    fitter: Fitter, victim: Gang, entitled: bool, branch: tuple[QuotaNode, ...]
-) -> _Candidate:
-    policy, priority = fitter.queue.policy, victim.request.priority
-    to_borrow = (
-        policy.preempt_to_borrow
-        and priority < fitter.gang.request.priority
-        and (policy.preempt_to_borrow_up_to is None or priority <= policy.preempt_to_borrow_up_to)
-    )
-    basis: Basis = "InCohortReclamation"
-    if to_borrow and not entitled:
-        basis = "InCohortReclaimWhileBorrowing"
-    rank = 1 if entitled else 2
-    return _Candidate(Victim(victim, basis), rank, branch, not (entitled or to_borrow))
-
-
-def _borrowers(
-    node: QuotaNode, contested: list[FlavorResource], above: tuple[QuotaNode, ...]
-) -> Iterator[tuple[Queue, tuple[QuotaNode, ...]]]:
-    if not node.borrows_any(contested):
-        return
-    if isinstance(node, Queue) and not node.inactive:
-        yield node, (*above, node)
-    for child in node.children:
-        yield from _borrowers(child, contested, (*above, node))
-
-
-def _holding(
-    snapshot: Snapshot, queue: Queue, contested: list[FlavorResource], preemptor: Gang
-) -> Iterator[Gang]:
-    for gang in snapshot.capacity.holding(queue.name):
-        usage = usage_of(gang.slices)
-        protected = is_pooled(gang.slices) and _pool_protects(snapshot, gang, preemptor)
-        if any(map(usage.get, contested)) and not protected and snapshot.can_remove(gang):
-            yield from snapshot.victims_in(gang)
-
-
-def _pool_protects(snapshot: Snapshot, holder: Gang, preemptor: Gang) -> bool:
-    """A pool's rules rank first. Mixed with a queue's policy, they could also form a cycle."""
-    outranks = snapshot.capacity.pools.lead_over(preemptor, holder) < 0
-    return outranks or could_form_a_cycle(preemptor, holder, FOR_ANY_CAUSE)
-
-
-def _permits(policy: str, gang: Gang, victim: Gang) -> bool:
-    if policy == "Any":
-        return True
-    if policy == "LowerOrNewerEqualPriority":
-        return gang.queue_key < whole_of(victim).victim_key
-    return policy == "LowerPriority" and victim.request.priority < gang.request.priority
-
-
-def _passes(
-    queue: Queue, candidates: list[_Candidate], contested: list[FlavorResource]
-) -> list[bool]:
+def _passes(queue: Queue, ranks: set[int], contested: list[FlavorResource]) -> list[bool]:
     """Whether the preemptor may borrow, for each pass in turn."""
-    ranks = {candidate.rank for candidate in candidates}
     if ranks == {3}:
         return [True]
     if queue.policy.preempt_to_borrow:
@@ -195,14 +200,3 @@ def _passes(
     if any(queue.used.get(pair, 0) >= queue.total.get(pair, 0) for pair in contested):
         return [True]
     return [True, False] if 1 in ranks else [False, True]
-
-
-def _still_eligible(
-    candidates: list[_Candidate], contested: list[FlavorResource], borrow: bool
-) -> Iterator[Victim]:
-    """Lazily, since each victim taken may bring its queue back within its own quota."""
-    for candidate in candidates:
-        if borrow and candidate.only_without_borrowing:
-            continue
-        if all(node.borrows_any(contested) for node in candidate.branch):
-            yield candidate.victim
