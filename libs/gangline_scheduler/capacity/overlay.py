@@ -65,6 +65,15 @@ class Overlay:
         """Take quota alone, or with a negative sign return it."""
         return self._make(str(next(self._serials)), lambda on: queue.use(usage, sign * on))
 
+    def take_off_nodes(self, gang: Gang) -> None:
+        """Free its room on nodes, and leave its quota as it is."""
+        nodes = self._capacity.nodes
+        self._capacity.work += 100
+        self._make(
+            gang.uid,
+            lambda on: nodes.hide(gang.uid, gang.attempt) if on > 0 else nodes.show(gang.uid),
+        )
+
     def keep_only(self, gang: Gang, slices: Sequence[Slice]) -> Self:
         """Free the slots on nodes that an admitted gang holds, but for these."""
 

@@ -1,18 +1,20 @@
 """Backfill: a queue's first blocked gang is booked a start, and later gangs may not delay it."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
-from gangline_ledger.deadlines import time_limit_ms
+from gangline_ledger.deadlines import planned_end_ms, time_limit_ms
 from gangline_ledger.gang import Gang, QueueKey
-from gangline_scheduler.assign.assignment import Assignment
+from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import BackfillCheck
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.capacity import is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.cycle.outlook import Ends, Outlook
 from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
@@ -29,6 +31,9 @@ class Booking(NamedTuple):
     at_ms: int | None
     # The gangs that will be gone by then.
     gone: tuple[Gang, ...]
+    # Where it would go.
+    slices: tuple[Slice, ...]
+    outlook: Outlook
 
 
 class Bookings:
@@ -37,8 +42,10 @@ class Bookings:
     def __init__(self, snapshot: Snapshot, pending: PendingQueues) -> None:
         self._snapshot, self._pending = snapshot, pending
         self._found: dict[QueueKey, Booking | None] = {}
+        self._ends: dict[Hashable, Ends] = {}
 
     def forget(self) -> None:
+        self._ends.clear()
         self._found.clear()
 
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
@@ -53,15 +60,15 @@ class Bookings:
         def check(slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
             """Objects to slices that would delay a booking of an earlier gang."""
             borrows, placed = queue.borrowing_height(usage_of(slices)) > 0, is_placed(slices)
+            bookings = []
             for other in backfilling:
                 # Another queue's own nominal quota is its own, but shared quota and nodes are not.
                 shares = other is queue or placed or (borrows and other.root is queue.root)
                 booking = self._ahead_of(gang.queue_key, other) if shares else None
-                if (
-                    booking
-                    and self._binds(booking)
-                    and self._delays(booking, gang, slices, victims)
-                ):
+                bookings += [booking] if booking and self._binds(booking) else []
+            # The earliest is named, since a gang that ends by then delays none of them.
+            for booking in sorted(bookings, key=lambda each: each.at_ms or 0):
+                if self._delays(booking, gang, slices, victims):
                     head = booking.head.ref
                     return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(head,), until_ms=booking.at_ms)
             return None
@@ -90,8 +97,17 @@ class Bookings:
         limit_ms, at_ms = time_limit_ms(gang, self._snapshot.capacity.policies), booking.at_ms
         if at_ms is not None and limit_ms is not None and self._snapshot.now_ms + limit_ms <= at_ms:
             return False
-        gone = (*booking.gone, *(victim.gang for victim in victims))
-        with Overlay(self._snapshot.capacity, without=gone) as then:
+        outlook, count = booking.outlook, len(booking.gone)
+        if outlook.leaves_room(count, booking.slices, gang, slices):
+            return False
+        if victims:
+            gone = (*booking.gone, *(victim.gang for victim in victims))
+            supposed = Overlay(self._snapshot.capacity, without=gone)
+        elif outlook.takes_room(count, booking.slices, gang, slices):
+            return True
+        else:
+            supposed = outlook.after(count)
+        with supposed as then:
             then.add(gang, gang.cluster_queue or "", slices)
             return not self._assign(booking.head, booking.queue).viable
 
@@ -100,39 +116,53 @@ class Bookings:
 
     def _book(self, head: Gang, queue: Queue) -> Booking | None:
         """The fewest gangs, in order of their ends, after which the head fits."""
-        snapshot = self._snapshot
-        planned_ms, now_ms = snapshot.capacity.ends_ms, snapshot.now_ms
-        ends = sorted(
-            (max(now_ms, planned_ms[gang.uid]), gang.admitted_order, gang)
-            for gang in self._in_the_way(queue)
-            if gang.uid != head.uid
-        )
-        with Overlay(snapshot.capacity) as then:
+        if (found := self._assign(head, queue)).viable or found.mode is Mode.NEVER:
+            return None
+        ends = self._ends_for(head, queue)
+        outlook = Outlook(self._snapshot.capacity, head, queue, ends)
 
-            def fits_after(count: int) -> bool:
-                while (removed := len(then.removed)) != count:
-                    if removed < count:
-                        then.remove(ends[removed][2])
-                    else:
-                        then.restore(ends[removed - 1][2])
-                if (found := self._assign(head, queue)).viable:
-                    snapshot.booked[head.ref] = head, found.slices
-                return found.viable
+        def after(count: int) -> Assignment:
+            with outlook.after(count):
+                return self._assign(head, queue)
 
-            if fits_after(0):
+        too_few, enough, stride = 0, 0, 1
+        while not found.viable:
+            if (too_few := enough) == len(ends.gangs):
                 return None
-            too_few, enough = 0, min(1, len(ends))
-            while not fits_after(enough):
-                if enough == len(ends):
-                    return None
-                too_few, enough = enough, min(enough * 4, len(ends))
-            while enough - too_few > 1:
-                middle = (too_few + enough) // 2
-                too_few, enough = (too_few, middle) if fits_after(middle) else (middle, enough)
-        at_ms = ends[enough - 1][0]
-        if at_ms == inf:
-            return Booking(head, queue, None, tuple(gang for *_, gang in ends[:enough]))
-        return Booking(head, queue, int(at_ms), tuple(g for end, _, g in ends if end <= at_ms))
+            guess = outlook.guess(too_few, found.shortfalls)
+            enough, stride = (
+                min(max(guess, too_few + stride // 2, too_few + 1), len(ends.gangs)),
+                stride * 3,
+            )
+            found = after(enough)
+        # A guess is nearly always exact, so the one before it is tried first.
+        middle = enough - 1
+        while enough - too_few > 1:
+            if (trial := after(middle)).viable:
+                enough, found = middle, trial
+            else:
+                too_few = middle
+            middle = (too_few + enough) // 2
+        self._snapshot.booked[head.ref] = head, found.slices
+        if (at_ms := ends.times_ms[enough - 1]) < inf:
+            enough = bisect_right(ends.times_ms, at_ms)
+        gone = tuple(ends.gangs[:enough])
+        return Booking(
+            head, queue, int(at_ms) if at_ms < inf else None, gone, found.slices, outlook
+        )
+
+    def _ends_for(self, head: Gang, queue: Queue) -> Ends:
+        """The heads of one cohort tree share them, but for one that runs and asks to grow."""
+        capacity, now_ms = self._snapshot.capacity, self._snapshot.now_ms
+        key = queue.root, capacity.has_fixed_flavor(queue), head.uid if head.grant else None
+        if key not in self._ends:
+            known, policies = capacity.ends_ms, capacity.policies
+            others = (gang for gang in self._in_the_way(queue) if gang.uid != head.uid)
+            ends = ((known.get(g.uid) or planned_end_ms(g, policies), g) for g in others)
+            self._ends[key] = Ends(
+                capacity, ((max(now_ms, at), g.admitted_order, g) for at, g in ends)
+            )
+        return self._ends[key]
 
     def _in_the_way(self, queue: Queue) -> Iterator[Gang]:
         capacity = self._snapshot.capacity

@@ -23,6 +23,7 @@ from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, pending_
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import View, refusal
+from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import CardFilter
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import DeviceClass, Packing
@@ -100,6 +101,20 @@ class Nodes:
         self._occupancy.settle()
         view.refresh(self._nodes, self._room)
         return view.pods
+
+    def free(self, name: str) -> Amounts:
+        """Of each resource that a node lists. It is negative where the node is overcommitted."""
+        self._occupancy.settle()
+        if name not in self._nodes:
+            return {"pods": 0}
+        room = self._room(self._nodes[name])
+        return {each: n - room.requested.get(each, 0) for each, n in room.allocatable.items()}
+
+    def taken_by(self, gang: str) -> dict[str, Amounts]:
+        """By node, what a gang's pods and planned slots take."""
+        self._occupancy.settle()
+        uses, names = self._occupancy.uses, sorted(self._occupancy.nodes_of(gang))
+        return {name: total([use for use in uses(name) if use.holder == gang]) for name in names}
 
     def coarse_key(self, need: Need) -> bytes:
         """Equal for needs that `at_most` cannot tell apart."""
