@@ -6,7 +6,7 @@ import pytest
 
 from gangline_ledger.gang import Phase
 from gangline_scheduler.assign.assignment import Assignment, Mode
-from gangline_scheduler.cycle import cycle, scanning
+from gangline_scheduler.cycle import cycle, outlook, scanning
 from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.queues import pending
 from gangline_schemas import facts as f
@@ -43,7 +43,10 @@ def announce_decision(self, head):
 
 
 def ask_everyone(monkeypatch):
-    """Each gang is a class and a bucket of its own, has no bound, and wakes at each decision."""
+    """Each gang is a class and a bucket of its own, has no bound, and wakes at each decision.
+
+    A booking supposes every earlier end.
+    """
 
     def wake_all(self, head):
         self._pending.wake(self._pending.by_name)
@@ -51,6 +54,7 @@ def ask_everyone(monkeypatch):
     monkeypatch.setattr(pending, "bucket_key", lambda gang, preempts: gang.uid)
     monkeypatch.setattr(Bounds, "lack", lambda self, gang, demands: None)
     monkeypatch.setattr(cycle.Cycle, "_wake_after", wake_all)
+    monkeypatch.setattr(outlook, "is_additive", lambda capacity: False)
 
 
 class Restless(Driver):

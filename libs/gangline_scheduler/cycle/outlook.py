@@ -20,6 +20,11 @@ from gangline_schemas.gangs import MAX_PODS, Slice
 from gangline_schemas.reasons import Shortfall
 
 
+def is_additive(capacity: Capacity) -> bool:
+    """Whether sums tell what is free. They do not for a pool's machines or for claimed devices."""
+    return not (capacity.pools.types or capacity.nodes.inventory)
+
+
 class Ends:
     """Running gangs in the order of their planned ends. It is good until capacity changes."""
 
@@ -71,7 +76,7 @@ class Outlook:
 
     def after(self, count: int) -> Overlay:
         """As the head finds it. Another gang would find some nodes fuller than they will be."""
-        if self._capacity.pools.types:
+        if not is_additive(self._capacity):
             return Overlay(self._capacity, without=self._ends.gangs[:count])
         self._sweep_to(count)
         then = self._quota_after(count)
@@ -103,7 +108,7 @@ class Outlook:
         self, count: int, booked: Sequence[Slice], gang: Gang, slices: Sequence[Slice]
     ) -> bool:
         """Whether a gang is sure to leave the head the very quota and nodes that it was booked."""
-        if self._capacity.pools.types or not nodes_of(booked).isdisjoint(nodes_of(slices)):
+        if not is_additive(self._capacity) or not nodes_of(booked).isdisjoint(nodes_of(slices)):
             return False
         with self._quota_after(count) as then:
             then.use(self._capacity.trees.queues[gang.cluster_queue or ""], usage_of(slices))
@@ -117,7 +122,7 @@ class Outlook:
         """Whether a gang is sure to leave too little for a head that has one way to fit."""
         flavors = {flavor for flavor, _ in self._queue.quotas}
         whole = all(each.min_count is None for each in self._head.demands)
-        if self._capacity.pools.types or len(flavors) > 1 or not whole or self._head.growth:
+        if not is_additive(self._capacity) or len(flavors) > 1 or not whole or self._head.growth:
             return False
         with self._quota_after(count) as then:
             then.use(self._capacity.trees.queues[gang.cluster_queue or ""], usage_of(slices))
