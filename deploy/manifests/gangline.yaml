@@ -126,6 +126,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get, list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get]
   # To show what it decided.
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, cohorts, resourceflavors, topologies, workloadpriorityclasses, workloads, admissionchecks, provisioningrequestconfigs]
@@ -342,7 +345,10 @@ rules:
     resources: [trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [replicasets]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -388,7 +394,7 @@ rules:
     verbs: [get, create, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicybindings]
-    resourceNames: ["gangline-hold-labelled","gangline-hold-everything","gangline-hold-default-queue","gangline-hold-templates","gangline-hold-users","gangline-hold-unlabelled-users","gangline-hold-disrupted-pods"]
+    resourceNames: ["gangline-hold-labelled","gangline-hold-everything","gangline-hold-default-queue","gangline-hold-suspended-pods","gangline-hold-templates","gangline-hold-users","gangline-hold-unlabelled-users","gangline-hold-disrupted-pods"]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -951,6 +957,51 @@ webhooks:
     service:
       name: gangline-webhook
       namespace: gangline-system
+      path: /suspended-pods
+      port: 443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!(request.namespace in ["kube-system", "gangline-system"])'
+    name: not-system
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].hasValue()
+    name: suspended-by-its-parent
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+      && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet",
+      "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+      "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService",
+      "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
+      "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+      "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+      && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))'
+    name: has-no-exempt-owner
+  matchPolicy: Equivalent
+  name: suspended-pods.hold.gangline.io
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: DoesNotExist
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    resources:
+    - pods
+    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: gangline-webhook
+      namespace: gangline-system
       path: /templates
       port: 443
   failurePolicy: Fail
@@ -961,16 +1012,40 @@ webhooks:
       || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
       == 'gangline'))
     name: not-by-gangline
-  - expression: (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-      && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] != object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'])
-      || (object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue() &&
-      object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/priority-class'])
-      || (!(request.operation == 'CREATE') && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()
-      && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']
-      == object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name']) ||
-      (!(request.operation == 'CREATE') && !object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue()
-      && oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].hasValue() &&
-      oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'] == object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/priority-class'])
+  - expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+      ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+      != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() &&
+      object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+      : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ?
+      ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+      != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() &&
+      object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+      : false) : (request.kind.kind in ["Deployment", "StatefulSet"]) ? (object.?spec.?template.hasValue()
+      ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+      != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() &&
+      object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+      || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+      && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+      : false) : false)'
     name: template-lacks-a-label
   matchPolicy: Equivalent
   name: templates.hold.gangline.io
@@ -1004,6 +1079,16 @@ webhooks:
     resources:
     - statefulsets
     scope: Namespaced
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - leaderworkersets
+    scope: Namespaced
   sideEffects: None
   timeoutSeconds: 10
 - admissionReviewVersions:
@@ -1025,10 +1110,38 @@ webhooks:
   - expression: '!(request.userInfo.username in ["system:kube-controller-manager",
       "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
       "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
-      "system:serviceaccount:kube-system:job-controller"])'
+      "system:serviceaccount:kube-system:job-controller", "system:serviceaccount:lws-system:lws-controller-manager"])'
     name: not-by-a-controller
-  - expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation == ''CREATE''
-      ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+  - expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+      ? ((request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec
+      || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''])
+      : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ?
+      ((request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?spec
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''])
+      : false) : (request.kind.kind in ["ReplicaSet", "Deployment", "StatefulSet",
+      "Job"]) ? (object.?spec.?template.hasValue() ? ((request.operation == ''CREATE''
+      ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec ||
+      object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+      != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+      : false) : (request.kind.kind in ["CronJob"]) ? (object.?spec.?jobTemplate.hasValue()
+      ? ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
       ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1036,7 +1149,8 @@ webhooks:
       || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
       != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
       ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
-      || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      : false) || (object.?spec.?jobTemplate.?spec.?template.hasValue() ? ((request.operation
+      == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
       ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1044,14 +1158,7 @@ webhooks:
       || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
       != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
       ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
-      : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
-      ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec ||
-      object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
-      != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
-      ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'
+      : false) : false)'
     name: template-lacks-its-user
   matchPolicy: Equivalent
   name: users.hold.gangline.io
@@ -1097,6 +1204,16 @@ webhooks:
     - UPDATE
     resources:
     - statefulsets
+    scope: Namespaced
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - leaderworkersets
     scope: Namespaced
   - apiGroups:
     - batch
@@ -1868,47 +1985,56 @@ spec:
       || (request.userInfo.username in [] && request.options.?fieldManager.orValue('')
       == 'gangline'))) && (!object.metadata.?ownerReferences.orValue([]).exists(owner,
       owner.?controller.orValue(false) && true)) && (!(!(((request.kind.kind in ["Deployment",
-      "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind in
-      ['ReplicaSet', 'ReplicationController']) && (object.metadata.?labels.orValue({}).filter(key,
+      "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
+      request.kind.kind in ['ReplicaSet', 'ReplicationController']) && (object.metadata.?labels.orValue({}).filter(key,
       key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
       "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout",
       "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
       "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
       "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
       > 0)) || !(!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && !((object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '')))) || !(!(request.kind.kind in ['ReplicaSet', 'ReplicationController']
       && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '')
-      && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != ''))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      && !((object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue())))
       || !(!(((object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
       "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
-      ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind
-      in ['ReplicaSet', 'ReplicationController'])) || (request.kind.kind == 'DaemonSet'
-      && (object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '')))) || !(!(request.operation == 'CREATE' && (((request.kind.kind in ["Job",
+      ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"])
+      || request.kind.kind in ['ReplicaSet', 'ReplicationController'])) || (request.kind.kind
+      == 'DaemonSet' && ((object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''))))) || !(!(request.operation == 'CREATE' && (((request.kind.kind in ["Job",
       "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
       "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
       "Pod"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '') && !object.?metadata.?annotations[?'gangline.io/user'].hasValue() &&
-      !object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue())
-      || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '') && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
-      in ["Job"])) && (object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '') && !object.?metadata.?annotations[?'gangline.io/user'].hasValue() &&
-      !object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue())
+      != '') && !(object.?metadata.?annotations[?'gangline.io/user'].hasValue() ||
+      object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?'gangline.io/user'].hasValue()))
+      || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+      && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '')
+      && !((object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''))) || (((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+      || (request.kind.kind in ["Job"])) && ((object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) && !(object.?metadata.?annotations[?'gangline.io/user'].hasValue() ||
+      object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?'gangline.io/user'].hasValue()))
       || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?'gangline.io/user'].hasValue()
@@ -1919,6 +2045,8 @@ spec:
       && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''))
       || (object.?spec.?template.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
       && !(object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '')) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
+      && !(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '')) || (object.?spec.?jobTemplate.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
       && !(object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?'kueue.x-k8s.io/queue-name'].hasValue()
@@ -1930,6 +2058,10 @@ spec:
       + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != 'kueue.x-k8s.io/queue-name'
       && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
       && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
+      + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+      key != 'kueue.x-k8s.io/queue-name' && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
+      && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key]
+      != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
       + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
       'kueue.x-k8s.io/queue-name' && key.matches('(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$')
       && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')))
@@ -2050,19 +2182,22 @@ spec:
       - '*'
       scope: Namespaced
   validations:
-  - expression: '!(((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
-      in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])
-      && (object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
-      "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
-      "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
-      "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+  - expression: '!(((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+      || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'',
+      ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
+      key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+      "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout",
+      "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
+      "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
       "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
       > 0)'
     message: A setting has no effect on this kind itself. Put it in the template's
@@ -2072,15 +2207,19 @@ spec:
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
       "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
       + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type",
       "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
       "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries",
       "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
       "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
       || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
       + '' has no effect on a '' + request.kind.kind + '' itself. Put it in spec.''
-      + ((request.kind.kind in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''
+      + ((request.kind.kind in ["CronJob"]) ? ''jobTemplate'' : (request.kind.kind
+      in ["LeaderWorkerSet"]) ? ''leaderWorkerTemplate.*Template'' : ''template'')
+      + ''.metadata.'''
   - expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -2089,8 +2228,9 @@ spec:
       so its Jobs do not join that queue. Put it in spec.jobTemplate.metadata.labels.
   - expression: '!(request.kind.kind in [''ReplicaSet'', ''ReplicationController'']
       && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-      '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != ''''))'
+      '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')))'
     message: The label kueue.x-k8s.io/queue-name has no effect on this kind itself.
       Put it in spec.template.metadata.labels.
   - expression: '!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -2101,24 +2241,30 @@ spec:
       != '''') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
       "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
       "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
-      ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind
-      in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet''
-      && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''')))'
+      ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"])
+      || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind
+      == ''DaemonSet'' && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != ''''))))'
     message: The label kueue.x-k8s.io/queue-name has no effect on this kind, which
       Gangline does not queue. Submit the work as a supported kind, such as a Job.
   - expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job",
       "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
       "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
       "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
-      && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
-      || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
-      in ["Job"])) && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue()
-      && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+      != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+      || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+      && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+      '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != ''''))) || (((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
+      || (request.kind.kind in ["Job"])) && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
       || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
@@ -2135,6 +2281,8 @@ spec:
       && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')) || (object.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
       && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+      && !(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
       && !(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
@@ -2149,6 +2297,10 @@ spec:
       + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
       && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
       && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+      key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key]
+      != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
       + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
       ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
       && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
@@ -2165,6 +2317,10 @@ spec:
       + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
       && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
       && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+      + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+      key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+      && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key]
+      != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
       + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key !=
       ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
       && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))

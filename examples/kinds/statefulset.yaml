@@ -1,4 +1,4 @@
-# Each replica is admitted by itself, as a service.
+# Its replicas are one gang, of workload type service. It can be scaled while it runs.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

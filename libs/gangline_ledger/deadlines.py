@@ -103,6 +103,8 @@ def timeout_ms(gang: Gang, timer: Timer, readiness: Readiness) -> int | None:
             return readiness.unscheduled_timeout_ms
         case Timer.READY, Phase.STARTING:
             asked_ms, usual_ms = options.ready_timeout_ms, readiness.timeout_ms
+            if options.in_turn and not asked_ms:
+                asked_ms = usual_ms * sum(piece.count for piece in gang.slices)
         case Timer.RECOVERY, Phase.RECOVERING:
             if is_left_alone(gang) or options.recovery_timeout_ms == 0:
                 return None

@@ -13,7 +13,7 @@ from gangline_kube.objects import (
     true_conditions,
 )
 from gangline_schemas import keys
-from gangline_schemas.api.frameworks import SUPPORTED, UNSUPPORTED
+from gangline_schemas.api.frameworks import SUPPORTED
 from gangline_schemas.checks import MAX_MESSAGE, MAX_UPDATE_BYTES, Answer, PodSetUpdate
 
 # The condition that says what the entries of `status.admissionChecks` are open for. It is a
@@ -24,7 +24,7 @@ _ASKED_WORDS = "Answers count for attempt "
 OUT_OF_SYNC = "OutOfSync"
 _MAX_CHECKS = 64
 # Gangline makes the Workloads of these kinds, or else Kueue left them behind.
-_FRAMEWORKS = {*SUPPORTED, *UNSUPPORTED, "/pod", "apps/deployment", "apps/statefulset"}
+_FRAMEWORKS = {*SUPPORTED, "/pod", "apps/deployment", "apps/statefulset"}
 
 
 def owner_of(workload: Object) -> Object | None:

@@ -9,6 +9,8 @@ from gangline_schemas.matching import NodeTerm, Toleration, device_tolerations
 
 MAX_PODS = 10_000
 MAX_SPEC_BYTES = 64_000
+# As an unmodelled constraint: nothing may wait for all of such pods to exist.
+MADE_IN_TURN = "pods that start after others"
 
 
 class Ref(Model):
@@ -125,6 +127,8 @@ class Options(Model):
     # Its pod sets may be scaled while it runs. The kind must then gate every pod that it makes.
     elastic: bool | None = None
     allowed_flavors: tuple[str, ...] | None = None
+    # Each pod is made once the one before is ready, so each gets the ready timeout.
+    in_turn: bool | None = None
 
 
 class InadmissibleReason(Model):

@@ -25,6 +25,8 @@ class KindInfo:
     declaration: Declaration | None = None
     # A label that its controller gives the pods that it owns only through other objects.
     pod_label: str | None = None
+    # For a kind that is held through its pods: its pod templates. Only the last is required.
+    templates: tuple[tuple[str, ...], ...] = (("spec", "template"),)
 
     @classmethod
     def of(cls, declared: Declaration) -> Self:
@@ -77,7 +79,17 @@ def _mpi_role(role: str, default_count: int) -> PodSetPaths:
 
 
 JOB = KindInfo("batch/v1", "Job", "jobs", ("batch/job",))
-POD = KindInfo("v1", "Pod", "pods", ("pod", "deployment", "statefulset"), ())
+DEPLOYMENT = KindInfo("apps/v1", "Deployment", "deployments", ("deployment",), ())
+STATEFUL_SET = KindInfo("apps/v1", "StatefulSet", "statefulsets", ("statefulset",), ())
+LEADER_WORKER_SET = replace(
+    _custom("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"),
+    templates=tuple(
+        ("spec", "leaderWorkerTemplate", each) for each in ("leaderTemplate", "workerTemplate")
+    ),
+)
+# Held through their pods, so their queue label is copied to their pod templates.
+POD_CARRIERS = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
+POD = KindInfo("v1", "Pod", "pods", ("pod", *(each.frameworks[0] for each in POD_CARRIERS)), ())
 JOB_SET = _custom("jobset.x-k8s.io/v1alpha2", "JobSet", "suspend")
 RAY_JOB = _custom("ray.io/v1", "RayJob", "suspend")
 RAY_CLUSTER = _custom("ray.io/v1", "RayCluster", "suspend")

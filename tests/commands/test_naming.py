@@ -24,7 +24,7 @@ KNOWN = [
     ("text", "ending"),
     [
         ("deploy/serve", "such as a/pod/serve-7cfd9fd75f-6mrd6"),
-        ("a/statefulsets.apps/shards", "such as a/pod/shards-1, a/pod/shards-0"),
+        ("a/deployments.apps/serve", "such as a/pod/serve-7cfd9fd75f-6mrd6"),
         ("cronjob/nightly", "such as a/nightly-29000000"),
         ("deployment/other", "none is known by name"),
         ("pod/ring-leader", "or podgroup/NAME"),

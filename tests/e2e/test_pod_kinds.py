@@ -178,3 +178,43 @@ def test_correcting_a_services_queue_or_priority_moves_its_waiting_pods(gangline
         eventually(lambda: phases(gangline, "typo") == ["Running"] * 5)
     admitted = [t for t in gangline.facts("GangAdmitted") if t.fact.ref.namespace == "typo"]
     assert len(admitted) == 5
+
+
+def test_a_stateful_set_starts_whole_and_is_scaled_and_resized_with_no_restart(gangline):
+    kubectl, [manifest] = team(gangline, "whole"), example("statefulset")
+
+    def facts(type):
+        return [t.fact for t in gangline.facts(type) if t.fact.ref.namespace == "whole"]
+
+    def running():
+        pods = gangline.kubectl.list("pods", "whole")
+        return [pod["metadata"]["uid"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+    with gangline.explaining():
+        gangline.kubectl.create(merged(manifest, {"spec": {"replicas": 3}}), "-n", "whole")
+        eventually(lambda: any(f.reason.shortfalls for f in facts("GangDeferred")))
+        assert not running() and not facts("GangAdmitted")
+        kubectl("scale", "sts/shards", "--replicas=2")
+        first = eventually(lambda: len(running()) == 2 and running())
+
+        kubectl("scale", "sts/shards", "--replicas=3")
+        eventually(lambda: phases(gangline, "whole") == ["Pending", "Running", "Running"])
+        assert peak_gpus(gangline, "whole") == GPUS
+        gangline.kubectl.apply(build.cluster_queue("whole", gpus=4, cpu=4))
+        eventually(lambda: len(running()) == 3)
+        kubectl("scale", "sts/shards", "--replicas=2")
+        eventually(lambda: running() == first)
+        assert len(facts("GangAdmitted")) == 1
+
+        kubectl("set", "resources", "sts/shards", f"--limits={build.GPU}=2")
+        kubectl("rollout", "status", "sts/shards", "--timeout=90s")
+        eventually(lambda: len(facts("GangReleased")) == 1)
+        assert peak_gpus(gangline, "whole") == 4 and not facts("StopOrdered")
+        gangs = [g for g in gangline.ledger().gangs.values() if g.ref.namespace == "whole"]
+        assert [sum(piece.count for piece in gang.slices) for gang in gangs] == [2]
+
+        gangline.cli("hold", "sts/shards", "-n", "whole")
+        eventually(lambda: phases(gangline, "whole") == ["Pending"] and facts("GangStopped"))
+        gangline.cli("release", "sts/shards", "-n", "whole")
+        eventually(lambda: len(running()) == 2)
+    kubectl("delete", "sts/shards")

@@ -155,15 +155,16 @@ def test_a_running_job_is_adopted_and_charged_without_a_restart(gangline):
     assert config_map["data"][keys.CONFIG_KEY] == KUEUES_DOCUMENT
 
 
-def test_a_stateful_set_keeps_its_pods_and_queues_each_new_one(gangline):
+def test_a_stateful_set_is_adopted_as_one_gang_that_takes_its_new_pods(gangline):
     kubectl = gangline.kubectl
-    gangline.wait_for("GangAdopted", "store-1")
+    adopted = gangline.wait_for("GangAdopted", "store").fact
+    assert [piece.count for piece in adopted.grant.slices] == [2]
     store = kubectl.get("statefulset", "store")
     assert store["spec"]["updateStrategy"]["type"] == "RollingUpdate"
     assert store["status"]["currentRevision"] == store["status"]["updateRevision"]
     assert store_pods(kubectl) == gangline.stored
     kubectl.run("delete", "pod", "store-1", "--wait=false")
-    gangline.wait_for("GangAdmitted", "store-1")
+    gangline.wait_for("PodsPinned", "store")
     assert store_pods(kubectl)[0] == gangline.stored[0]
 
 

@@ -17,11 +17,12 @@ from gangline_schemas.inputs import INPUT, GangSeen, Gone
 from gangline_schemas.topics import Topic
 from gangline_watcher.service import Watcher
 from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.replicas import PARENTS
 from gangline_workloads.kinds.training_runtimes import RUNTIMES
 from gangline_workloads.pod_specs import shape_of
 from gangline_workloads.pods import project_pod
 from gangline_workloads.steering import pin
-from tests.support.kinds import REPORTS, everything_in, examples, grant_for
+from tests.support.kinds import REPORTS, everything_in, examples, grant_for, stateful_sets_of
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
@@ -31,7 +32,7 @@ STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 RUN_FOR = "sim.gangline.io/run-for"
 PINNED = Placement(nodes={"n2": 3})
 # Pods, and how many of them ask for a GPU.
-SIZES = {"Job": (2, 2), "Pod": (1, 1), "RayJob": (4, 2), "JAXJob": (2, 2)}
+SIZES = {"Job": (2, 2), "Pod": (1, 1), "RayJob": (4, 2), "JAXJob": (2, 2), "StatefulSet": (2, 2)}
 
 
 class Gang:
@@ -39,14 +40,31 @@ class Gang:
         self.cluster, self.namespace, self.kind = cluster, namespace, KINDS[kind]
         self.manifests = examples(kind, namespace)
         name = "ring" if kind == "PodGroup" else self.manifests[0]["metadata"]["name"]
+        name += "-0" * (kind == "LeaderWorkerSet")
         self.ref = Ref(kind=kind, namespace=namespace, name=name)
+        self.resource = getattr(self.kind, "parents", self.kind.resource)
+        self.started_with = None
 
     async def submit(self, manifests=None):
         if self.kind.name == "TrainJob":
             await self.cluster.create(RUNTIMES[1], everything_in("TrainJob", self.namespace)[0])
         for manifest in manifests or self.manifests:
-            await self.cluster.create(self.kind.resource, manifest)
-        return await self.seen()
+            created = await self.cluster.create(self.resource, manifest)
+        if self.kind.name == "LeaderWorkerSet":
+            for each in stateful_sets_of(created):
+                await self.cluster.create(STATEFUL_SETS, each)
+        return await (self.made_again() if self.kind.name in PARENTS else self.seen())
+
+    async def made_again(self, old_uid=None):
+        """Once its controller has made all the pods that it makes before a start."""
+
+        async def check():
+            pods = await self.pods(3 if self.kind.name == "LeaderWorkerSet" else 1)
+            assert all(pod["spec"].get("schedulingGates") for pod in pods)
+            seen = await self.seen()
+            return seen.uid != old_uid and seen
+
+        return await eventually_async(check)
 
     async def live(self):
         return await self.kind.read(self.cluster, self.ref)
@@ -57,12 +75,15 @@ class Gang:
     async def until(self, holds):
         async def check():
             seen = await self.seen()
+            if self.kind.name in PARENTS and seen.status.awaiting_start:
+                await self.write("start", *self.started_with)
             assert holds(seen.status), seen.status
             return seen
 
         return await eventually_async(check)
 
     async def write(self, verb, *arguments):
+        self.started_with = arguments
         while True:
             try:
                 return await getattr(self.kind, verb)(self.cluster, await self.live(), *arguments)
@@ -127,11 +148,14 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
         ]
 
     await gang.write("stop", 1)
-    await gang.pods(0)
-    if gang.kind.resource == PODS:
+    if kind in PARENTS:
+        again = await gang.made_again(held.uid)
+    elif gang.kind.resource == PODS:
+        await gang.pods(0)
         assert await gang.live() is None
         again = await gang.submit()
     else:
+        await gang.pods(0)
         if kind in REPORTS and REPORTS[kind]["halted"]:
             assert not (await gang.seen()).status.settled
         await gang.report("halted")
@@ -147,7 +171,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
     await gang.write("start", 2, grant)
     await gang.report("ready")
     await gang.until(lambda status: status.ready and status.stamp.attempt == 2)
-    if kind not in ("RayCluster", "RayService"):
+    if kind not in ("RayCluster", "RayService", *PARENTS):
         await gang.report("finished")
         await gang.finish()
         finished = await gang.until(lambda status: status.outcome == "Succeeded")
@@ -156,7 +180,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
         assert (await gang.seen()).status.stamp == Stamp(attempt=2, phase="start")
 
     for manifest in gang.manifests:
-        await gang.cluster.delete(gang.kind.resource, gang.namespace, manifest["metadata"]["name"])
+        await gang.cluster.delete(gang.resource, gang.namespace, manifest["metadata"]["name"])
     await gang.pods(0)
     assert await gang.live() is None
 
@@ -356,18 +380,17 @@ def all_ready(gangs, count):
 
 async def test_services_are_queued_by_their_pods_and_a_jobs_pods_are_not(cluster, namespace, gangs):
     await cluster.create(DEPLOYMENTS, *examples("Deployment", namespace))
-    await cluster.create(STATEFUL_SETS, *examples("StatefulSet", namespace))
     [job] = examples("Job", namespace)
     job["spec"]["template"]["metadata"] = {"labels": job["metadata"]["labels"]}
     await cluster.create(JOBS, job)
 
     async def all_run():
         await admit(cluster, gangs, quota=10)
-        return all_ready(gangs, 5)
+        return all_ready(gangs, 3)
 
     await eventually_async(all_run)
     types = sorted(seen.spec.options.workload_type for seen in gangs.values())
-    assert types == ["job", "service", "service", "service", "service"]
+    assert types == ["job", "service", "service"]
 
     evicted = next(seen for seen in gangs.values() if seen.ref.name.startswith("serve-"))
     await KINDS["Pod"].stop(cluster, await KINDS["Pod"].read(cluster, evicted.ref), 1)

@@ -7,16 +7,29 @@ from dataclasses import replace
 
 import pytest
 
+from gangline_install.definitions import CRDS
 from gangline_kube.cluster import ClusterError, Refused, Unreachable
 from gangline_kube.lookup import find
 from gangline_kube.resources import JOBS, PODS
 from gangline_schemas import keys
+from gangline_schemas.kinds import LEADER_WORKER_SET
 from gangline_schemas.matching import Requirement
 from gangline_workloads.hold import HoldSettings, manifests, sync_hold
 from gangline_workloads.hold.kinds import has_exempt_owner
 from gangline_workloads.hold.manifests import SECRETS
 from gangline_workloads.kueue import DEPLOYMENTS
-from tests.kube.world import CUSTOM, POD_SPEC, custom, gates_of, job, maker, metadata, owned_by, pod
+from tests.kube.world import (
+    CUSTOM,
+    POD_SPEC,
+    custom,
+    gates_of,
+    job,
+    maker,
+    metadata,
+    open_definition,
+    owned_by,
+    pod,
+)
 from tests.support.waiting import eventually_async
 
 pytestmark = [pytest.mark.real, pytest.mark.asyncio(loop_scope="module")]
@@ -301,3 +314,22 @@ async def test_only_the_webhook_needs_a_certificate_and_renews_it(world):
         return bundle != first and bundle.endswith(first)
 
     await eventually_async(both_are_trusted)
+
+
+async def test_a_pod_that_its_parent_suspends_is_held_until_it_is_given_a_queue(world):
+    marked = pod(queue="", annotations={keys.SUSPENDING_PARENT: "example.com/parent"})
+    created = await world.alice.create(PODS, marked)
+    assert gates_of(created) == [keys.ADMISSION_GATE]
+    queued = await world.edit(created, {"metadata": {"labels": {keys.QUEUE: "team"}}})
+    assert gates_of(queued) == [keys.ADMISSION_GATE]
+    assert gates_of(await world.alice.create(PODS, pod(queue=""))) == []
+
+
+@pytest.mark.parametrize("roles", [("worker",), ("leader", "worker")])
+async def test_each_template_of_a_leader_worker_set_gets_its_queue_and_its_user(world, roles):
+    await world.gangline.apply(CRDS, open_definition(LEADER_WORKER_SET))
+    templates = {f"{role}Template": {"spec": POD_SPEC} for role in roles}
+    body = {"metadata": metadata(), "spec": {"leaderWorkerTemplate": templates}}
+    held = (await world.tried(custom(LEADER_WORKER_SET), body))["spec"]["leaderWorkerTemplate"]
+    marks = {"labels": {keys.QUEUE: "team"}, "annotations": {keys.USER: "alice"}}
+    assert held == {name: {"metadata": marks, "spec": POD_SPEC} for name in templates}

@@ -1,8 +1,7 @@
 import pytest
 
-from gangline_schemas.kinds import POD
+from gangline_schemas.kinds import POD, POD_CARRIERS
 from gangline_workloads.hold import HoldSettings
-from gangline_workloads.hold.kinds import POD_CARRIERS
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ import yaml
 from gangline_schemas.gangs import Grant, Slice
 from gangline_schemas.kinds import REGISTRY
 from gangline_schemas.matching import Toleration
+from gangline_sim.objects import merged
 from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds.pod_members import LWS_PREFIX
 from gangline_workloads.kinds.training_runtimes import RUNTIMES
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
@@ -47,10 +49,33 @@ def grant_for(seen, reduced=None, **overrides):
 
 
 def minimal_crds():
-    return [
-        *(minimal_crd(KINDS[kind].resource) for kind in CUSTOM_KINDS),
-        *map(minimal_crd, RUNTIMES),
-    ]
+    workloads = (KINDS[kind].resource for kind in CUSTOM_KINDS)
+    return list(map(minimal_crd, (*workloads, *RUNTIMES, KINDS["LeaderWorkerSet"].parents)))
+
+
+def stateful_sets_of(lws):
+    """Those that the operator would make for a LeaderWorkerSet's first replica."""
+    name, group = lws["metadata"]["name"], lws["spec"]["leaderWorkerTemplate"]
+
+    def stateful_set(own, role, first, count, marks):
+        labels = {f"{LWS_PREFIX}name": name, "role": role}
+        marks = marks | {f"{LWS_PREFIX}size": str(group["size"])}
+        metadata = {"labels": labels, "annotations": marks}
+        owner = {key: lws[key] for key in ("apiVersion", "kind")} | {"controller": True}
+        owner |= {key: lws["metadata"][key] for key in ("name", "uid")}
+        spec = {
+            "replicas": count,
+            "ordinals": {"start": first},
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": labels},
+            "template": merged(group[f"{role}Template"], {"metadata": metadata}),
+        }
+        where = {"name": own, "namespace": lws["metadata"]["namespace"], "ownerReferences": [owner]}
+        return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": where, "spec": spec}
+
+    led = {f"{LWS_PREFIX}leader-name": f"{name}-0"}
+    workers = stateful_set(f"{name}-0", "worker", 1, group["size"] - 1, led)
+    return [stateful_set(name, "leader", 0, 1, {}), workers]
 
 
 def minimal_crd(resource):

@@ -50,8 +50,8 @@ def queued_gang(document: Document, around: CheckContext) -> tuple[Ref, GangSpec
 
 
 def _group_ref(obj: Object, around: CheckContext) -> Ref | None:
-    name = group_of(obj) if obj.get("kind") == "Pod" else None
-    return Ref(kind="PodGroup", namespace=around.namespace_of(obj), name=name) if name else None
+    ref = group_of(obj) if obj.get("kind") == "Pod" else None
+    return ref and ref.evolve(namespace=around.namespace_of(obj))
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from gangline_check.context import CONFIG_GROUP, CheckContext, configuration_tex
 from gangline_check.findings import Finding, error, warning
 from gangline_check.pool_rules import check_rules
 from gangline_check.resource_names import meant_by
-from gangline_check.shapes import group_of, mapping_at, mappings_in
+from gangline_check.shapes import group_of, mappings_in
 from gangline_ledger.policies import Policies
 from gangline_scheduler import reference_problem
 from gangline_schemas import keys
@@ -17,7 +17,6 @@ from gangline_schemas.api import fields
 from gangline_schemas.api.configuration import to_settings
 from gangline_schemas.api.crds import MODELS
 from gangline_schemas.api.fields import Support
-from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.policies import to_policy
 from gangline_schemas.api.validation import InvalidObject, nearest, validate
 from gangline_schemas.api.workloads import Workload
@@ -137,21 +136,9 @@ def _check_pool_flavor(
         yield report(document, path, missing("ResourceFlavor", flavor, known))
 
 
-def _unsupported_frameworks(document: Document) -> Iterator[Finding]:
-    listed = mapping_at(document.body, "integrations").get("frameworks")
-    for index, name in enumerate(listed if isinstance(listed, list) else ()):
-        if name in UNSUPPORTED:
-            text = (
-                f"{name} is not supported, so such workloads run outside any quota; "
-                "run them as a supported kind, and remove it"
-            )
-            yield warning(document, ("integrations", "frameworks", index), text)
-
-
 def check_configuration(document: Document, around: CheckContext) -> Iterator[Finding]:
     if group_of(document.body) == CONFIG_GROUP:
         yield from _unhonoured_fields(document, "Configuration")
-        yield from _unsupported_frameworks(document)
         try:
             to_settings(document)
         except InvalidObject as invalid:

@@ -15,10 +15,11 @@ from gangline_schemas.api.fields import Support
 from gangline_schemas.api.validation import nearest
 from gangline_schemas.documents import Document, FieldPath, format_path
 from gangline_schemas.gangs import GangSpec
-from gangline_schemas.kinds import TRAIN_JOB
+from gangline_schemas.kinds import POD, POD_CARRIERS, TRAIN_JOB
 from gangline_schemas.selectors import is_label_value
 from gangline_workloads.kinds import KINDS, kind_of
 from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE
+from gangline_workloads.kinds.replicas import LEADER, WORKER
 from gangline_workloads.kinds.submission import Part, read_spec
 from gangline_workloads.kinds.training_runtimes import RUNTIMES, key_named_by
 from gangline_workloads.kinds.trainjob import with_runtime
@@ -42,7 +43,7 @@ _HOMES = {
     keys.PRIORITY_BOOST: "Workload",
 }
 _QUEUE_LABEL = ("metadata", "labels", keys.QUEUE)
-_ADMITTED_BY_POD = ("Pod", "Deployment", "StatefulSet")
+_ADMITTED_BY_POD = {info.kind: info.group for info in (POD, *POD_CARRIERS)}
 _UNHONOURED = (Support.IGNORED, Support.BLOCKS)
 _MALFORMED = "check its fields and their indentation"
 
@@ -108,12 +109,12 @@ def gang_spec(obj: Object, around: CheckContext) -> GangSpec | None:
     """What the watcher would read from it, or from one of its pods. None if it is no gang."""
     metadata = mapping_at(obj, "metadata")
     if _is_admitted_by_pod(obj):
-        template = templates_of(obj, around)[MAIN]
+        parts = _pod_parts(obj)
         marks = {
-            name: mapping_at(metadata, name) | mapping_at(template, "metadata", name)
+            name: mapping_at(metadata, name) | mapping_at(parts[0].template, "metadata", name)
             for name in ("labels", "annotations")
         }
-        return read_spec({"metadata": marks}, [Part(MAIN, 1, template)])
+        return read_spec({"metadata": marks}, parts)
     kind = kind_of(obj)
     return kind.project(_as_created(obj, around)).spec if kind else None
 
@@ -121,9 +122,22 @@ def gang_spec(obj: Object, around: CheckContext) -> GangSpec | None:
 def templates_of(obj: Object, around: CheckContext) -> dict[str, Object]:
     """The pod template of each pod set."""
     if _is_admitted_by_pod(obj):
-        return {MAIN: obj if obj["kind"] == "Pod" else mapping_at(obj, "spec", "template")}
+        return {part.name: part.template for part in _pod_parts(obj)}
     kind = kind_of(obj)
     return kind.templates(_as_created(obj, around)) if kind else {}
+
+
+def _pod_parts(obj: Object) -> list[Part]:
+    """The pod sets of one of the gangs that its pods will make."""
+    spec = mapping_at(obj, "spec")
+    if obj["kind"] != "LeaderWorkerSet":
+        count = spec.get("replicas", 1) if obj["kind"] == "StatefulSet" else 1
+        return [Part(MAIN, count, obj if obj["kind"] == "Pod" else mapping_at(spec, "template"))]
+    group = mapping_at(spec, "leaderWorkerTemplate")
+    size, workers = group.get("size", 1), mapping_at(group, "workerTemplate")
+    if leader := mapping_at(group, "leaderTemplate"):
+        return [Part(LEADER, 1, leader), Part(WORKER, size - 1, workers)]
+    return [Part(MAIN, size, workers)]
 
 
 def _as_created(obj: Object, around: CheckContext) -> Object:
@@ -139,7 +153,7 @@ def _as_created(obj: Object, around: CheckContext) -> Object:
 
 
 def _is_admitted_by_pod(obj: Object) -> bool:
-    return group_of(obj) in ("", "apps") and obj.get("kind") in _ADMITTED_BY_POD
+    return _ADMITTED_BY_POD.get(str(obj.get("kind"))) == group_of(obj)
 
 
 def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:

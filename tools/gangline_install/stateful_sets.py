@@ -15,9 +15,9 @@ from gangline_kube.lookup import find_all
 from gangline_kube.objects import annotations_of, dig, labels_of
 from gangline_kube.resources import PODS
 from gangline_schemas.keys import QUEUE
+from gangline_schemas.kinds import STATEFUL_SET
 from gangline_workloads.hold import HoldSettings
-from gangline_workloads.hold.kinds import STATEFUL_SET
-from gangline_workloads.hold.mutation import CARRIED
+from gangline_workloads.hold.carrying import CARRIED
 
 _STATEFUL_SETS = Resource("apps/v1", STATEFUL_SET.kind, STATEFUL_SET.plural)
 _RESUME = "gangline.io/resume-updates"

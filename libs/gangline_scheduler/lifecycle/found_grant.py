@@ -94,7 +94,9 @@ def _likely_grant(state: SchedulerState, gang: Gang, pods: Sequence[PodSeen]) ->
     slices: list[Slice] = []
     for pod_set, demand in zip(request.spec.pod_sets, request.demands, strict=True):
         elastic = request.spec.options.elastic
-        count = _ungated(pods)[pod_set.name, None] if elastic else demand.count
+        # A gang that is made of plain pods is found with only those that run.
+        counted = elastic and request.spec.templates is not None
+        count = _ungated(pods)[pod_set.name, None] if counted else demand.count
         nodes = Counter(_nodes_of(pods, pod_set.name, None)[:count])
         node = next((state.cache.nodes[name] for name in nodes if name in state.cache.nodes), None)
         labels = (node.labels if node else {}) | pod_set.constraints.node_selector

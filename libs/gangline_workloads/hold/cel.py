@@ -1,7 +1,7 @@
 """The CEL phrases that the policies and the webhook's conditions share."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, REGISTRY, KindInfo
@@ -91,3 +91,20 @@ SUSPEND_PATHS = tuple(dict.fromkeys(held.suspend_path for held in REGISTRY))
 def is_held(of: str) -> str:
     flags = {path: f"{of}.?spec.?{'.?'.join(path)}.orValue(false)" for path in SUSPEND_PATHS}
     return by_kind(flags | {POD.suspend_path: has_gate(of, keys.ADMISSION_GATE)})
+
+
+def each_template(
+    among: Iterable[KindInfo], expression: Callable[[tuple[str, ...]], str], operator: str
+) -> str:
+    """An expression for each template that the request's object has, joined by `||` or `+`."""
+    nothing = "false" if operator == "||" else "[]"
+    by_paths: dict[tuple[tuple[str, ...], ...], list[KindInfo]] = {}
+    for kind in among:
+        by_paths.setdefault(kind.templates, []).append(kind)
+    chosen = nothing
+    for paths, alike in by_paths.items():
+        each = (
+            f"(object.?{'.?'.join(p)}.hasValue() ? ({expression(p)}) : {nothing})" for p in paths
+        )
+        chosen = f"{is_kind(*alike)} ? {f' {operator} '.join(each)} : {chosen}"
+    return f"({chosen})"

@@ -3,18 +3,17 @@
 from dataclasses import replace
 
 from gangline_kube.cluster import Object
-from gangline_kube.objects import annotations_of, controller_of, labels_of
+from gangline_kube.objects import annotations_of, controller_of, dig, labels_of
 from gangline_schemas import keys
-from gangline_schemas.kinds import JOB, POD, REGISTRY, KindInfo
+from gangline_schemas.kinds import JOB, POD, POD_CARRIERS, REGISTRY, KindInfo
 from gangline_workloads.steering import ADMISSION_GATES, has_gate
 
-# Queued through their pods, so their queue label is copied to their pod template.
-STATEFUL_SET = KindInfo("apps/v1", "StatefulSet", "statefulsets", ("statefulset",), ())
-POD_CARRIERS = (KindInfo("apps/v1", "Deployment", "deployments", ("deployment",), ()), STATEFUL_SET)
-
-# Kubernetes' controllers make pods or Jobs from the templates of these, which may then be queued.
+# Controllers make pods or Jobs from the templates of these, which may then be queued.
 POD_TEMPLATE, JOB_TEMPLATE = ("spec", "template"), ("spec", "jobTemplate")
-CRON_JOB = KindInfo("batch/v1", "CronJob", "cronjobs", (*JOB.frameworks, *POD.frameworks), ())
+CRON_JOB = replace(
+    KindInfo("batch/v1", "CronJob", "cronjobs", (*JOB.frameworks, *POD.frameworks), ()),
+    templates=(JOB_TEMPLATE, (*JOB_TEMPLATE, *POD_TEMPLATE)),
+)
 MAKERS = (
     CRON_JOB,
     KindInfo("apps/v1", "ReplicaSet", "replicasets", POD.frameworks, ()),
@@ -35,6 +34,10 @@ NODE_OWNERS = ("apps/DaemonSet", "v1/Node")
 # Gangline, like Kueue, writes these into the templates of a workload that it starts.
 STARTED_LABELS = (keys.GANG, keys.POD_SET)
 QUEUED_BY_KUEUE = "kueue.x-k8s.io/managed"
+
+
+def templates_in(kind: KindInfo, workload: Object) -> list[tuple[str, ...]]:
+    return [path for path in kind.templates if dig(workload, *path) is not None]
 
 
 def has_exempt_owner(workload: Object, *, creating: bool = False) -> bool:

@@ -7,7 +7,7 @@ than refused so that `kubectl apply` of the original manifest goes on working. A
 Job that is scaled up is suspended in the same write, so that its new pods are never made. An
 elastic one runs on, since its new pods are born gated.
 
-`disruptions`, `reapplying` and `users` each have a further step.
+`carrying`, `disruptions`, `reapplying` and `users` each have a further step.
 """
 
 from collections.abc import Iterable
@@ -17,9 +17,8 @@ from gangline_kube.objects import section
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, KindInfo
 from gangline_workloads import elastic
-from gangline_workloads.hold import cel, disruptions, reapplying, scopes, users
+from gangline_workloads.hold import carrying, cel, disruptions, reapplying, scopes, users
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
-from gangline_workloads.hold.kinds import POD_TEMPLATE
 from gangline_workloads.hold.patches import add, drop, ensure, joined, when
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
 from gangline_workloads.job_counts import completes_if_suspended, pods_at_once
@@ -29,10 +28,8 @@ PROTECTED = (keys.STAMP, keys.GRANT, keys.UNDO, keys.USER)
 ATTEMPT_LABELS = (keys.GANG, keys.ATTEMPT)
 GATES = (keys.ADMISSION_GATE, keys.PLACEMENT_GATE)
 _DROPPED_ON_JOINING = (keys.STAMP, keys.GRANT)
-CARRIED = (keys.QUEUE, keys.PRIORITY_CLASS)
 _ANNOTATIONS = ("metadata", "annotations")
 _LABELS = ("metadata", "labels")
-_TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
 
 
 def mutate(
@@ -40,26 +37,15 @@ def mutate(
 ) -> None:
     """Change `new` in place, for a request that passed `conditions`."""
     if scope is TEMPLATES:
-        _carry(new, old or {})
-        users.record_if_first(new, old, user)
+        carrying.carry(kind, new, old, user)
     elif scope is scopes.USERS:
         users.record(kind, new, old, user)
     elif scope is scopes.UNLABELLED_USERS:
         users.record_unlabelled(kind, new, user)
     elif scope is scopes.DISRUPTED:
         disruptions.untrack(new)
-    else:
+    elif scope is not scopes.SUSPENDED_PODS or keys.SUSPENDING_PARENT in _read(new, _ANNOTATIONS):
         _hold(scope, kind, new, old, user, manager)
-
-
-def _carry(new: Object, old: Object) -> None:
-    """Copy labels to the pod template, and take a copy away with its label."""
-    own, copies = _read(new, _LABELS), section(new, *_TEMPLATE_LABELS)
-    for key in CARRIED:
-        if key in own:
-            copies[key] = own[key]
-        elif key in copies and copies[key] == _read(old, _LABELS).get(key):
-            del copies[key]
 
 
 def _hold(
@@ -113,19 +99,21 @@ def conditions(scope: Scope, trusted: Iterable[str]) -> dict[str, str]:
     by_others = {"not-by-gangline": f"{CREATING} || !{cel.by_gangline(trusted)}"}
     by_people = by_others | {"not-by-a-controller": f"!{users.BY_CONTROLLER}"}
     if scope is TEMPLATES:
-        differences = (*map(_template_lacks, CARRIED), *map(_template_keeps, CARRIED))
-        return by_others | {"template-lacks-a-label": " || ".join(differences)}
+        return by_others | {"template-lacks-a-label": carrying.is_needed()}
     if scope is scopes.USERS:
         return by_people | {"template-lacks-its-user": users.needs_recording()}
     if scope is scopes.UNLABELLED_USERS:
         return by_people
     if scope is scopes.DISRUPTED:
         return disruptions.POD_CONDITIONS
+    born_owned = cel.has_exempt_owner(NEW, creating=True)
+    if scope is scopes.SUSPENDED_PODS:
+        marked = f"{cel.annotation(NEW, keys.SUSPENDING_PARENT)}.hasValue()"
+        return {"suspended-by-its-parent": marked, "has-no-exempt-owner": f"!{born_owned}"}
     altered = " || ".join(
         f"{cel.annotation(NEW, key)} != {cel.annotation(OLD, key)}" for key in PROTECTED
     )
     released = f"{cel.is_held(OLD)} && !{cel.is_held(NEW)} && request.kind.kind != 'Pod'"
-    born_owned = cel.has_exempt_owner(NEW, creating=True)
     mended = (altered, released, _growing(), reapplying.is_disturbed(), disruptions.is_undone())
     return by_others | {
         "has-no-exempt-owner": f"!({CREATING} ? {born_owned} : {cel.has_exempt_owner(OLD)})",
@@ -161,13 +149,7 @@ def _growing() -> str:
 def patch_expression(scope: Scope) -> str:
     """`mutate`, as a list of JSONPatch. ApplyConfiguration would refuse some valid Jobs."""
     if scope is TEMPLATES:
-        copies = (
-            when(_template_lacks(k), add((*_TEMPLATE_LABELS, k), f"object.metadata.labels['{k}']"))
-            for k in CARRIED
-        )
-        drops = (when(_template_keeps(k), drop(_TEMPLATE_LABELS, k)) for k in CARRIED)
-        recorded = users.record_if_first_expression()
-        return joined((ensure(_TEMPLATE_LABELS), *copies, *drops, recorded))
+        return carrying.patch_expression()
     if scope is scopes.USERS:
         return users.record_expression()
     if scope is scopes.UNLABELLED_USERS:
@@ -176,6 +158,8 @@ def patch_expression(scope: Scope) -> str:
         return disruptions.UNTRACK
     on_joining = [drop(_ANNOTATIONS, key) for key in _DROPPED_ON_JOINING]
     on_joining.append(add((*_ANNOTATIONS, keys.USER), users.USER_OF))
+    if scope is scopes.SUSPENDED_PODS:
+        return joined((*on_joining, _gated()))
     restored = " + ".join(map(_restore, PROTECTED))
     applies = f"!{joining(scope)} && {reapplying.applies()}"
     spec = (
@@ -192,17 +176,6 @@ def patch_expression(scope: Scope) -> str:
     if scope is DEFAULTED:
         steps += [ensure(_LABELS), add((*_LABELS, keys.QUEUE), cel.literal(DEFAULT_QUEUE))]
     return " + ".join(steps)
-
-
-def _template_lacks(key: str) -> str:
-    own = cel.label(NEW, key)
-    return f"({own}.hasValue() && {own} != object.spec.template.?metadata.?labels[?'{key}'])"
-
-
-def _template_keeps(key: str) -> str:
-    was, copy = cel.label(OLD, key), cel.mark(NEW, POD_TEMPLATE, "labels", key)
-    removed = f"!({CREATING}) && !{cel.label(NEW, key)}.hasValue() && {was}.hasValue()"
-    return f"({removed} && {was} == {copy})"
 
 
 def _restore(key: str) -> str:

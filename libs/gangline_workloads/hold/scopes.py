@@ -10,10 +10,10 @@ from typing import Self
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
-from gangline_schemas.kinds import JOB, REGISTRY, KindInfo
+from gangline_schemas.kinds import JOB, POD, POD_CARRIERS, REGISTRY, KindInfo
 from gangline_schemas.matching import Requirement, Selector
 from gangline_schemas.policy import Settings
-from gangline_workloads.hold.kinds import MAKERS, POD_CARRIERS, POD_STATUS
+from gangline_workloads.hold.kinds import MAKERS, POD_STATUS
 
 DEFAULT_QUEUE = "default"
 SYSTEM_NAMESPACES = ("kube-system", keys.SYSTEM_NAMESPACE)
@@ -83,6 +83,8 @@ DEFAULTED = Scope(
     operations=("CREATE",),
     standard=False,
 )
+# A pod whose parent will give it a queue later, and says so in an annotation.
+SUSPENDED_PODS = Scope("suspended-pods", DEFAULTED.labels, operations=("CREATE",), kinds=(POD,))
 TEMPLATES = Scope("templates", _HAS_QUEUE, kinds=POD_CARRIERS)
 USERS = Scope("users", (), kinds=MAKERS)
 # Where pods and Jobs are queued without a label. A Job there is queued itself.
@@ -102,7 +104,16 @@ DISRUPTED = Scope(
     required=False,
 )
 
-SCOPES = (LABELLED, EVERYTHING, DEFAULTED, TEMPLATES, USERS, UNLABELLED_USERS, DISRUPTED)
+SCOPES = (
+    LABELLED,
+    EVERYTHING,
+    DEFAULTED,
+    SUSPENDED_PODS,
+    TEMPLATES,
+    USERS,
+    UNLABELLED_USERS,
+    DISRUPTED,
+)
 GUARDED_SCOPES = (LABELLED, EVERYTHING)
 
 NOT_SYSTEM = (Requirement(key=_NAME, operator="NotIn", values=SYSTEM_NAMESPACES),)

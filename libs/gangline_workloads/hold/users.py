@@ -7,7 +7,7 @@ running pods, so it is added only by a write that changes the template anyway.
 Each step is stated in Python for the webhook, then in CEL.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, controller_of, dig, labels_of, section
@@ -15,16 +15,25 @@ from gangline_schemas import keys
 from gangline_schemas.kinds import KindInfo
 from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
-from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, POD_TEMPLATE
+from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, MAKERS, templates_in
 from gangline_workloads.hold.patches import Path, add, drop, ensure, joined, when
 
 _CONTROLLERS = (
     "system:kube-controller-manager",
-    *(f"system:serviceaccount:kube-system:{each.kind.lower()}-controller" for each in MAKERS),
+    *(
+        f"system:serviceaccount:kube-system:{each.kind.lower()}-controller"
+        for each in MAKERS
+        if "." not in each.group
+    ),
+    # It copies a LeaderWorkerSet's templates into StatefulSets.
+    "system:serviceaccount:lws-system:lws-controller-manager",
 )
 _MAKER_KINDS = tuple(each.kind for each in MAKERS)
 _RESTARTED = "kubectl.kubernetes.io/restartedAt"
-_CRON_TEMPLATES = (JOB_TEMPLATE, (*JOB_TEMPLATE, *POD_TEMPLATE))
+# Where a user is recorded with no queue label: a CronJob's Job is queued, and not its pods.
+_UNLABELLED = tuple(
+    replace(each, templates=(JOB_TEMPLATE,)) if each is CRON_JOB else each for each in MAKERS
+)
 
 
 def user_of(new: Object, requester: str) -> str:
@@ -35,7 +44,7 @@ def user_of(new: Object, requester: str) -> str:
 
 def record(kind: KindInfo, new: Object, old: Object | None, user: str) -> None:
     """Give each template that has a queue its user, and undo any other change of that name."""
-    for path in _CRON_TEMPLATES if kind.kind == CRON_JOB.kind else (POD_TEMPLATE,):
+    for path in templates_in(kind, new):
         template, before = dig(new, *path) or {}, dig(old or {}, *path) or {}
         queued, named = labels_of(template).get(keys.QUEUE), keys.USER in annotations_of(template)
         if keys.USER in annotations_of(before):
@@ -46,16 +55,17 @@ def record(kind: KindInfo, new: Object, old: Object | None, user: str) -> None:
             del template["metadata"]["annotations"][keys.USER]
 
 
-def record_if_first(new: Object, old: Object | None, user: str) -> None:
+def record_if_first(path: Path, new: Object, old: Object | None, user: str) -> None:
     """For a pod template that is being given a queue label."""
-    before = dig(old or {}, *POD_TEMPLATE) or {}
+    before = dig(old or {}, *path) or {}
     if not labels_of(before).get(keys.QUEUE) and keys.USER not in annotations_of(before):
-        _name(new, POD_TEMPLATE, user)
+        _name(new, path, user)
 
 
 def record_unlabelled(kind: KindInfo, new: Object, user: str) -> None:
     """For a new workload in a namespace where what it makes is queued without a label."""
-    _name(new, JOB_TEMPLATE if kind.kind == CRON_JOB.kind else POD_TEMPLATE, user)
+    for path in templates_in(next(each for each in _UNLABELLED if each.kind == kind.kind), new):
+        _name(new, path, user)
 
 
 def _rolls(template: Object, before: Object) -> bool:
@@ -80,7 +90,7 @@ USER_OF = (
 
 def needs_recording() -> str:
     """Whether `record` has something to change."""
-    return _each_template(lambda path: f"{_wanted(path)} != {_user(NEW, path)}", " || ")
+    return cel.each_template(MAKERS, lambda path: f"{_wanted(path)} != {_user(NEW, path)}", "||")
 
 
 def record_expression() -> str:
@@ -90,25 +100,19 @@ def record_expression() -> str:
             f"{_wanted(path)}.hasValue()", _naming(path, f"{_wanted(path)}.value()"), removal
         )
 
-    return _each_template(patch, " + ")
+    return cel.each_template(MAKERS, patch, "+")
 
 
-def record_if_first_expression() -> str:
-    first = f"{_queue(OLD, POD_TEMPLATE)} == '' && !{_user(OLD, POD_TEMPLATE)}.hasValue()"
+def record_if_first_expression(path: Path) -> str:
+    first = f"{_queue(OLD, path)} == '' && !{_user(OLD, path)}.hasValue()"
     # The caller has made sure of the template's metadata, and making it again would empty it.
-    annotations = (*POD_TEMPLATE, "metadata", "annotations")
+    annotations = (*path, "metadata", "annotations")
     naming = (ensure(annotations), add((*annotations, keys.USER), _REQUESTER))
     return when(f"{CREATING} || ({first})", joined(naming))
 
 
 def record_unlabelled_expression() -> str:
-    job, pod = (_naming(path, _REQUESTER) for path in (JOB_TEMPLATE, POD_TEMPLATE))
-    return when(cel.is_kind(CRON_JOB), job, pod)
-
-
-def _each_template(expression: Callable[[Path], str], operator: str) -> str:
-    cron = operator.join(f"({expression(path)})" for path in _CRON_TEMPLATES)
-    return f"({cel.is_kind(CRON_JOB)} ? {cron} : {expression(POD_TEMPLATE)})"
+    return cel.each_template(_UNLABELLED, lambda path: _naming(path, _REQUESTER), "+")
 
 
 def _wanted(path: Path) -> str:

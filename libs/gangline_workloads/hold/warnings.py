@@ -6,10 +6,10 @@ So an object that the hold has not given a user is one that the configuration le
 
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
-from gangline_schemas.kinds import JOB, JOB_SET, POD, REGISTRY
+from gangline_schemas.kinds import JOB, JOB_SET, LEADER_WORKER_SET, POD, POD_CARRIERS, REGISTRY
 from gangline_workloads.hold import cel
 from gangline_workloads.hold.cel import CREATING, NEW
-from gangline_workloads.hold.kinds import CRON_JOB, JOB_TEMPLATE, POD_CARRIERS, POD_TEMPLATE
+from gangline_workloads.hold.kinds import CRON_JOB, POD_TEMPLATE
 from gangline_workloads.hold.patches import Path
 from gangline_workloads.hold.scopes import rule
 from gangline_workloads.options import OPTIONS
@@ -19,8 +19,7 @@ _RESOURCES = {
     "": ("pods", "replicationcontrollers"),
     "apps": ("deployments", "statefulsets", "replicasets", "daemonsets"),
     "batch": ("jobs", "cronjobs"),
-    **{held.group: ("*",) for held in REGISTRY if "." in held.group},
-    "leaderworkerset.x-k8s.io": ("*",),
+    **{held.group: ("*",) for held in (*REGISTRY, *POD_CARRIERS) if "." in held.group},
 }
 RULES = [rule(group, resources, ("CREATE", "UPDATE")) for group, resources in _RESOURCES.items()]
 # Nobody reads the warnings that a controller gets.
@@ -29,7 +28,9 @@ CONDITIONS = {"has-no-controller": f"!{cel.is_controlled(NEW, 'true')}"}
 _PREFIX = "[^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.]"
 _QUEUE, _NAME = "(local[-_.]?)?[qk][a-z]{2,5}", "[-_.]?[a-z]?[na][a-z]{1,4}"
 NEAR_MISS = f"(?i)^({_PREFIX}{_QUEUE}({_NAME})?|queue[-_.]?name)$"
-_PLACES: tuple[Path, ...] = ((), POD_TEMPLATE, JOB_TEMPLATE, (*JOB_TEMPLATE, *POD_TEMPLATE))
+_POD_TEMPLATES = (POD_TEMPLATE, LEADER_WORKER_SET.templates[-1])
+_TEMPLATES = (*_POD_TEMPLATES, *CRON_JOB.templates)
+_PLACES: tuple[Path, ...] = ((), *_TEMPLATES)
 _LEFT_OUT = (
     f"The label {keys.QUEUE} has no effect here, so this runs outside any quota: Gangline leaves "
     "out this namespace or kind. See managedJobsNamespaceSelector and integrations.frameworks."
@@ -37,21 +38,22 @@ _LEFT_OUT = (
 
 
 def validations() -> list[Object]:
-    labelled, in_template = _has_queue(()), _has_queue(POD_TEMPLATE)
+    labelled, in_template = _has_queue(()), f"({' || '.join(map(_has_queue, _POD_TEMPLATES))})"
+    has_user = f"({' || '.join(map(_has_user, ((), *_POD_TEMPLATES)))})"
     held, carrier = cel.is_kind(*REGISTRY), cel.is_kind(*POD_CARRIERS)
     cron, daemons = cel.is_kind(CRON_JOB), "request.kind.kind == 'DaemonSet'"
     replicas = "request.kind.kind in ['ReplicaSet', 'ReplicationController']"
-    cron_templates = " || ".join(map(_has_queue, _PLACES[2:]))
+    cron_templates = " || ".join(map(_has_queue, CRON_JOB.templates))
     in_children = (
         "object.?spec.?replicatedJobs.orValue([])"
         f".exists(job, {cel.mark('job', ('template',), 'labels', keys.QUEUE)}.hasValue())"
     )
     unrecorded = (
-        f"({held} && {labelled} && !{_has_user(())} && !{_has_user(POD_TEMPLATE)}) || "
+        f"({held} && {labelled} && !{has_user}) || "
         f"({carrier} && {labelled} && !{in_template}) || "
         f"(({carrier} || {cel.is_kind(JOB)}) && {in_template} && "
-        f"!{_has_user(())} && !{_has_user(POD_TEMPLATE)}) || "
-        f"({cron} && ({cron_templates}) && !({' || '.join(map(_has_user, _PLACES[2:]))}))"
+        f"!{has_user}) || "
+        f"({cron} && ({cron_templates}) && !({' || '.join(map(_has_user, CRON_JOB.templates))}))"
     )
     as_annotation = " || ".join(
         f"({cel.mark(NEW, place, 'annotations', keys.QUEUE)}.hasValue() && !{_has_queue(place)})"
@@ -64,7 +66,9 @@ def validations() -> list[Object]:
             f"({carrier} || {cron} || {replicas}) && ({stranded}).size() > 0",
             "A setting has no effect on this kind itself. Put it in the template's metadata.",
             naming=f"({stranded})[0] + ' has no effect on a ' + request.kind.kind + "
-            f"' itself. Put it in spec.' + ({cron} ? 'jobTemplate' : 'template') + '.metadata.'",
+            f"' itself. Put it in spec.' + ({cron} ? 'jobTemplate' : "
+            f"{cel.is_kind(LEADER_WORKER_SET)} ? 'leaderWorkerTemplate.*Template' : 'template') + "
+            "'.metadata.'",
         ),
         _warning(
             f"{cron} && {labelled} && !({cron_templates})",
@@ -116,7 +120,7 @@ def _has_user(place: Path) -> str:
 def _not_in_a_template(field: str) -> str:
     """The keys of a submitter's options that an object has, and that its templates lack."""
     templates = (
-        f"object.?{'.?'.join(place)}.?metadata.?{field}[?key].hasValue()" for place in _PLACES[1:]
+        f"object.?{'.?'.join(place)}.?metadata.?{field}[?key].hasValue()" for place in _TEMPLATES
     )
     return (
         f"object.metadata.?{field}.orValue({{}})"

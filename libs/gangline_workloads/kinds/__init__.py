@@ -14,6 +14,7 @@ from gangline_workloads.kinds.kind import Kind, workload_name
 from gangline_workloads.kinds.plain_pods import Pod, PodGroup
 from gangline_workloads.kinds.ray import RayCluster, RayJob
 from gangline_workloads.kinds.ray_service import RayService
+from gangline_workloads.kinds.replica_kinds import Replicas
 from gangline_workloads.kinds.spark import SparkApplication
 from gangline_workloads.kinds.trainjob import TrainJob
 
@@ -35,6 +36,8 @@ _ADAPTERS: tuple[Kind, ...] = (
     Pod(),
     PodGroup(),
     ForeignWorkload(),
+    Replicas(kinds.STATEFUL_SET),
+    Replicas(kinds.LEADER_WORKER_SET),
 )
 KINDS = {kind.name: kind for kind in _ADAPTERS}
 
@@ -42,7 +45,7 @@ KINDS = {kind.name: kind for kind in _ADAPTERS}
 def kind_of(obj: Object) -> Kind | None:
     """The adapter for an object or an owner reference, in any version of its API group."""
     kind = KINDS.get(str(obj.get("kind")))
-    if kind is None or kind.name != kind.resource.kind:  # A pod group is no object of its own.
+    if kind is None or kind.name != kind.resource.kind:  # A gang of pods is no object itself.
         return None
     group = str(obj.get("apiVersion")).rpartition("/")[0]
     return kind if group == kind.resource.api_version.rpartition("/")[0] else None

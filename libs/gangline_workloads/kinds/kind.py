@@ -6,10 +6,10 @@ from typing import Protocol
 from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_schemas.gangs import Grant, Ref
 from gangline_schemas.inputs import GangSeen
-from gangline_schemas.kinds import REGISTRY
+from gangline_schemas.kinds import POD_CARRIERS, REGISTRY, KindInfo
 
 _MAX_NAME_PREFIX = 247
-_GROUPS = {held.kind: held.group for held in REGISTRY}
+_GROUPS = {held.kind: held.group for held in (*REGISTRY, *POD_CARRIERS)}
 
 
 class Kind(Protocol):
@@ -56,3 +56,7 @@ def workload_name(ref: Ref, uid: str) -> str:
 def owner_reference(resource: Resource, live: Object, *, controller: bool) -> Object:
     meta = live["metadata"]
     return resource.type_meta | {"name": meta["name"], "uid": meta["uid"], "controller": controller}
+
+
+def resource_of(info: KindInfo) -> Resource:
+    return Resource(info.api_version, info.kind, info.plural)

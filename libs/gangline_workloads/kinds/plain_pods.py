@@ -1,8 +1,7 @@
 """Plain pods, alone or in groups, which a scheduling gate holds.
 
 A pod cannot be suspended or gated again, so a stop deletes those that were released. There are no
-finalizers: nothing of ours can keep a pod from going. A Deployment's or a StatefulSet's pods are
-each a gang of one.
+finalizers: nothing of ours can keep a pod from going. A Deployment's pods are each a gang of one.
 """
 
 from collections.abc import Iterator
@@ -96,20 +95,27 @@ class PodGroup(Pod):
         self, cluster: Cluster, ref: Ref, uid: str = "", created_ms: int = 0
     ) -> Object | None:
         """A known gang, or else the latest. An earlier one's pods may no longer show its end."""
-        pods, version = [], 0
-        # Not selected by the group's label, since an annotation may name the group instead.
-        async for page in cluster.list(PODS, ref.namespace, labels=keys.QUEUE):
-            version = page.version
-            pods += [p for p in page.items if group_of(p) == ref.name and not has_exempt_owner(p)]
+        pods, version = await self._listed(cluster, ref)
         members = (member for member in map(read_member, pods) if member.created_ms >= created_ms)
         if not (gangs := gangs_of(ref, members)):
             return None
         gang = next((each for each in gangs if each.uid == uid), gangs[-1])
+        return self._made_up(gang, pods, version)
+
+    async def _listed(self, cluster: Cluster, ref: Ref) -> tuple[list[Object], int]:
+        pods, version = [], 0
+        # Not selected by the group's label, since an annotation may name the group instead.
+        async for page in cluster.list(PODS, ref.namespace, labels=keys.QUEUE):
+            version = page.version
+            pods += [p for p in page.items if group_of(p) == ref and not has_exempt_owner(p)]
+        return pods, version
+
+    def _made_up(self, gang: PodGang, pods: list[Object], version: int) -> Object:
         own = {member.uid for member in gang.members}
         pods = [pod for pod in pods if pod["metadata"].get("uid", "") in own]
         metadata = {
-            "namespace": ref.namespace,
-            "name": ref.name,
+            "namespace": gang.ref.namespace,
+            "name": gang.ref.name,
             "uid": gang.uid,
             "resourceVersion": str(version),
             "labels": {keys.QUEUE: gang.seen(version).spec.queue},

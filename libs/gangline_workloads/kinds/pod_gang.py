@@ -13,7 +13,14 @@ from uuid import NAMESPACE_URL, uuid5
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, InadmissibleReason, PodSet, Ref, Stamp
 from gangline_schemas.inputs import Ending, GangSeen, GangStatus
-from gangline_workloads.kinds.pod_members import GROUP_NAME, GROUP_SIZE, Admitted, Member, State
+from gangline_workloads.kinds.pod_members import (
+    GROUP_NAME,
+    GROUP_SIZE,
+    Admitted,
+    Member,
+    State,
+    made_in_turn,
+)
 from gangline_workloads.kinds.submission import bad_size, within_limit
 from gangline_workloads.options import invalid_value, positive_number
 
@@ -63,7 +70,8 @@ class PodGang:
         )
 
     def undo_text(self) -> str:
-        admitted = Admitted(gang=self.uid, pod_sets=self.pod_sets)
+        ref = None if self.ref.kind in ("Pod", "PodGroup") else self.ref
+        admitted = Admitted(gang=self.uid, pod_sets=self.pod_sets, ref=ref)
         return admitted.model_dump_json(exclude_defaults=True)
 
     def startable(self, attempt: int) -> list[Member]:
@@ -88,7 +96,7 @@ class PodGang:
         If it was short of a pod when `last` seen, only those that had succeeded by then count.
         Any beyond those keep the group running, but are marked as unseen.
         """
-        if not (self._started and self._frozen):
+        if not (self._started and self._frozen) or self._latest.serving:
             return []
         marks = self._latest.marks | {"held": False, "release": None}
         done = self._latest._replace(state="succeeded", ready=False, stamp=None, marks=marks)
@@ -120,9 +128,14 @@ class PodGang:
 
     def _pod_sets(self) -> tuple[PodSet, ...]:
         roles = [member.role for member in self._counted[: self._size] if member.role]
+        if roles and self._size and self._is_fast():
+            return (made_in_turn(roles[0]).evolve(count=self._size),)
         counts = Counter(role.name for role in roles)
         distinct = sorted({role.name: role for role in roles}.items())
         return tuple(role.model_copy(update={"count": counts[name]}) for name, role in distinct)
+
+    def _is_fast(self) -> bool:
+        return self._grouped and self._counted[0].fast
 
     def _needed(self) -> dict[str, int]:
         done = Counter(member.role.name for member in self._in("succeeded") if member.role)
@@ -152,7 +165,7 @@ class PodGang:
         if too_large := bad_size([self._size]):
             return too_large
         present = len(self._in("succeeded", "released", "gated"))
-        if present >= self._size:
+        if present >= self._size or (present and self._is_fast()):
             return None
         message = f"It has {present} of its {self._size} pods; {self._size - present} missing."
         return InadmissibleReason(type="Incomplete", message=message)

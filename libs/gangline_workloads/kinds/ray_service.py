@@ -6,16 +6,17 @@ its size for that time.
 
 from contextlib import suppress
 
-from gangline_kube.cluster import Cluster, NotFound, Object, Resource
+from gangline_kube.cluster import Cluster, NotFound, Object
 from gangline_kube.objects import annotations_of, dig, labels_of, true_conditions
 from gangline_schemas import keys
 from gangline_schemas.gangs import GangSpec, InadmissibleReason
 from gangline_schemas.kinds import RAY_CLUSTER
+from gangline_workloads.kinds.kind import resource_of
 from gangline_workloads.kinds.ray import RayCluster, as_scaled
 from gangline_workloads.kinds.submission import Part
 from gangline_workloads.kinds.suspendable import Progress
 
-_CLUSTERS = Resource(RAY_CLUSTER.api_version, RAY_CLUSTER.kind, RAY_CLUSTER.plural)
+_CLUSTERS = resource_of(RAY_CLUSTER)
 
 
 class RayService(RayCluster):

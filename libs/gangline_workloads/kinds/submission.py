@@ -9,7 +9,14 @@ from gangline_kube.objects import annotations_of, describe, labels_of
 from gangline_schemas import keys
 from gangline_schemas.api.fields import IGNORED_KEYS
 from gangline_schemas.durations import MAX_MS
-from gangline_schemas.gangs import MAX_PODS, MAX_SPEC_BYTES, GangSpec, InadmissibleReason, PodSet
+from gangline_schemas.gangs import (
+    MADE_IN_TURN,
+    MAX_PODS,
+    MAX_SPEC_BYTES,
+    GangSpec,
+    InadmissibleReason,
+    PodSet,
+)
 from gangline_schemas.selectors import SUBDOMAIN
 from gangline_workloads.kinds.paths import BadWorkload
 from gangline_workloads.options import MAX_SHOWN, invalid_value, read_options
@@ -100,7 +107,7 @@ def _pod_set(part: Part) -> PodSet:
     spec, constraints = part.template["spec"], constraints_of(part.template)
     if part.added_containers:
         spec = spec | {"containers": [*spec["containers"], *part.added_containers]}
-    if unmodelled := "pods that start after others" if part.late else part.unmodelled:
+    if unmodelled := MADE_IN_TURN if part.late else part.unmodelled:
         constraints = constraints.evolve(unmodelled=unmodelled)
     return PodSet(
         name=part.name,

@@ -5,7 +5,6 @@ from decimal import Decimal
 from gangline_schemas.api import configuration_model
 from gangline_schemas.api.configuration_model import BOTH_STRATEGIES, Configuration
 from gangline_schemas.api.fields import Support, fields_set
-from gangline_schemas.api.frameworks import UNSUPPORTED
 from gangline_schemas.api.validation import InvalidObject, located, validate
 from gangline_schemas.devices import DeviceClassMapping, QuotaSource
 from gangline_schemas.documents import Document, InvalidDocument, format_path, read_documents
@@ -69,7 +68,7 @@ def to_settings(document: Document) -> Settings:
         manage_unlabelled=config.manage_jobs_without_queue_name,
         managed_namespaces=_managed_namespaces(config),
         frameworks=tuple(config.integrations.frameworks) or None,
-        unsupported_frameworks=_unsupported_frameworks(config),
+        unsupported_frameworks=tuple(dict.fromkeys(config.integrations.external_frameworks)),
         # To Kubernetes' clients a negative rate means no limit.
         qps=_UNLIMITED_QPS if qps and qps < 0 else qps or defaults.qps,
         burst=config.client_connection.burst or defaults.burst,
@@ -98,12 +97,6 @@ def _mapping(mapping: configuration_model.DeviceClassMapping) -> DeviceClassMapp
     )
     classes = tuple(mapping.device_class_names)
     return DeviceClassMapping(name=mapping.name, classes=classes, sources=sources)
-
-
-def _unsupported_frameworks(config: Configuration) -> tuple[str, ...]:
-    listed = config.integrations
-    built_in = (name for name in listed.frameworks if name in UNSUPPORTED)
-    return tuple(dict.fromkeys((*built_in, *listed.external_frameworks)))
 
 
 def _is_on(enable: bool | None, config: Configuration) -> bool:

@@ -138,7 +138,7 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         ),
         _different(
             "integrations.frameworks",
-            "When omitted, every supported kind is on. Kueue's other kinds are only reported.",
+            "When omitted, every kind is on.",
         ),
         _different("clientConnection", "When omitted, `qps` is 1000 and `burst` is 2000."),
         _different(
@@ -178,16 +178,15 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "podset local-queue-name cluster-queue-name workload job-uid", "Gangline writes them."
         ),
         _different(
-            "managed role-hash stopping is-group-workload pod-suspending-parent job-owner-gvk "
+            "managed role-hash stopping is-group-workload job-owner-gvk "
             "job-owner-name component-workload-index multikueue-origin workload-slice-name",
             "Kueue's own bookkeeping, which Gangline does not need.",
         ),
         _honoured("prebuilt-workload-name", "See [Workloads](workload-objects.md#prebuilt)."),
         _honoured("elastic-job", "On a Job and the Ray kinds. See [elastic gangs](elastic.md)."),
-        _ignored("pod-group-fast-admission", "A group is queued once all its pods exist."),
-        _ignored("pod-group-serving", "A serving group is treated like any other."),
         _honoured("priority-boost", "On a Workload. On a Job it is reported as ignored."),
         _honoured("workload-allowed-resource-flavors", "On a Workload, or on its job."),
+        _honoured("pod-group-fast-admission pod-group-serving pod-suspending-parent"),
         _ignored("safe-to-forcefully-delete", "A stuck pod is reported and stops holding quota."),
     ),
 }

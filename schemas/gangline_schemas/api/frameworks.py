@@ -9,13 +9,11 @@ from gangline_schemas.api.validation import nearest
 from gangline_schemas.kinds import REGISTRY
 
 SUPPORTED = tuple(name for kind in REGISTRY for name in kind.frameworks)
-# Accepted all the same, since Kueue's stock configuration lists some of them.
-UNSUPPORTED = ("leaderworkerset.x-k8s.io/leaderworkerset",)
 # Older configurations list these, and Kueue itself refuses them.
 _RETIRED = ("kubeflow.org/mxjob",)
 # Many kinds end in "job", so a name must be this close to be taken for a misspelling.
 _CLOSE = 0.8
-_BY_KIND = {name.rpartition("/")[2]: name for name in (*SUPPORTED, *UNSUPPORTED)}
+_BY_KIND = {name.rpartition("/")[2]: name for name in SUPPORTED}
 
 
 def _known(name: str) -> str:

@@ -8,11 +8,16 @@ from typing import Protocol, TypeVar
 from gangline_api.questions import BadQuestion, NotFound
 from gangline_schemas.gangs import Ref
 
-_SHORT_KINDS = {"po": "pod", "deploy": "deployment", "sts": "statefulset", "cj": "cronjob"}
+_SHORT_KINDS = {
+    "po": "pod",
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "cj": "cronjob",
+    "lws": "leaderworkerset",
+}
 # Kinds that are no gangs: the kind of gang that each makes, and what it adds to its name for one.
 MAKERS = {
     "Deployment": ("Pod", r"-[a-z0-9]+-[a-z0-9]{5}"),
-    "StatefulSet": ("Pod", r"-\d+"),
     "CronJob": ("Job", r"-\d+"),
 }
 _SUGGESTED = 3

@@ -1,20 +1,26 @@
-"""The gangs that plain pods make: each pod alone, or all the pods of a group."""
+"""The gangs that plain pods make: each pod alone, all the pods of a group, or replicas."""
 
 import asyncio
+from functools import partial
 
 import structlog
 
-from gangline_kube.cluster import Object
+from gangline_kube.cluster import Cluster, Object
 from gangline_kube.objects import UNREADABLE, describe, version_of
 from gangline_log.log import Log
 from gangline_log.reading import read_range
+from gangline_runtime.tasks import run_together
 from gangline_schemas.gangs import Ref
 from gangline_schemas.inputs import INPUT, Ending, GangSeen, GangStatus
 from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
+from gangline_watcher.mirror import Mirror
 from gangline_watcher.workloads import is_managed
+from gangline_workloads.kinds.kind import resource_of
 from gangline_workloads.kinds.pod_gang import SOURCE, PodGang, gangs_of
-from gangline_workloads.kinds.pod_members import Member, group_of, read_member
+from gangline_workloads.kinds.pod_members import Member, read_member
+from gangline_workloads.kinds.replica_kinds import parent_name
+from gangline_workloads.kinds.replicas import PARENTS, read_parent, replica_gangs
 
 logger = structlog.get_logger()
 
@@ -43,8 +49,30 @@ class PodGangs:
         # A gang ends once, whichever of its pods are deleted afterwards.
         self._ended: dict[Ref, dict[str, Ending]] = {}
         self._listed = False
+        self._parents = {
+            kind: Mirror(
+                resource_of(info), partial(_ref_of, kind), read_parent, self._parent_changed
+            )
+            for kind, info in PARENTS.items()
+        }
+        # That of the latest pod event, and None during a listing.
+        self._version: int | None = None
+        self._turn = asyncio.Lock()
+
+    async def follow_parents(self, cluster: Cluster) -> None:
+        await run_together(*(mirror.run(cluster) for mirror in self._parents.values()))
+
+    async def _parent_changed(self, parent: Ref) -> None:
+        async with self._turn:
+            if (version := self._version) is None:
+                return
+            alike = [ref for ref in self._groups if ref.name.startswith(parent.name)]
+            for group in (ref for ref in alike if _parent_of(ref) == parent):
+                # Later than all that was sent, and no later than the next pod event.
+                await self._send_group(group, version + 1)
 
     def begin_listing(self) -> None:
+        self._version = None
         self._feed.begin_listing()
         self._groups, self._group_of_pod, self._sent_as = {}, {}, {}
 
@@ -56,14 +84,22 @@ class PodGangs:
         for memory in (self._succeeded, self._ended, self._presumed):
             for ref in memory.keys() - self._groups.keys():
                 del memory[ref]
+        for kind in sorted({ref.kind for ref in self._groups} & self._parents.keys()):
+            await self._parents[kind].complete.wait()
         await self._presume()
-        self._listed = True
-        for group in list(self._groups):
-            await self._send_group(group, version)
-        await self._feed.end_listing(version)
+        async with self._turn:
+            self._listed, self._version = True, version
+            for group in list(self._groups):
+                await self._send_group(group, version)
+            await self._feed.end_listing(version)
 
     async def changed(self, obj: Object, deleted: bool) -> None:
-        uid, version = obj["metadata"]["uid"], version_of(obj)
+        async with self._turn:
+            self._version = version_of(obj)
+            await self._change(obj, deleted, self._version)
+
+    async def _change(self, obj: Object, deleted: bool, version: int) -> None:
+        uid = obj["metadata"]["uid"]
         if (left := self._group_of_pod.pop(uid, None)) is not None:
             del self._groups[left][uid]
         joined = await self._place(obj, version, None if deleted else _read(obj))
@@ -73,20 +109,19 @@ class PodGangs:
             await self._send_group(group, version)
 
     async def _place(self, pod: Object, version: int, member: Member | None) -> Ref | None:
-        """Send a lone pod, or file a member under its group and return that."""
-        meta, name = pod["metadata"], group_of(pod)
+        """Send a lone pod, and file a member under its group and return that."""
+        meta = pod["metadata"]
         if member and not (self._on or member.stamp or member.state == "gated"):
             member = None
         # A lone pod that ends because it was deleted has neither failed nor succeeded.
         deleted = member and "deletionTimestamp" in meta and member.state != "terminating"
-        if member is not None and name is None and not deleted:
+        if member is not None and member.alone and not deleted:
             ref = Ref(kind="Pod", namespace=meta["namespace"], name=member.name)
             await self._feed.send(PodGang(ref, [member]).seen(version))
+        else:
+            await self._feed.drop(meta["uid"], version)
+        if member is None or (group := member.group) is None:
             return None
-        await self._feed.drop(meta["uid"], version)
-        if member is None or name is None:
-            return None
-        group = Ref(kind="PodGroup", namespace=meta["namespace"], name=name)
         self._groups.setdefault(group, {})[member.uid] = member
         self._group_of_pod[member.uid] = group
         if member.state == "succeeded" and "deletionTimestamp" not in meta:
@@ -117,6 +152,9 @@ class PodGangs:
                 return
 
     def _gangs(self, group: Ref, presumed: list[Member]) -> list[PodGang]:
+        if parents := self._parents.get(group.kind):
+            parent = parents.items.get(_parent_of(group))
+            return replica_gangs(group, self._groups[group].values(), parent)
         members = {each.uid: each for each in presumed} | self._succeeded.get(group, {})
         members |= self._groups.get(group, {})
         return gangs_of(group, members.values(), self._ended.get(group))
@@ -140,10 +178,20 @@ class PodGangs:
         self._ended[group] = {gang.uid: gang.outcome for gang in gangs if gang.outcome}
         if gangs:
             self._sent_as[group] = {gang.uid for gang in gangs}
-        else:
+        elif not self._groups[group]:
             del self._groups[group], self._ended[group]
         for gang in gangs:
             await self._feed.send(gang.seen(version))
+
+
+def _ref_of(kind: str, parent: Object) -> Ref:
+    return Ref(
+        kind=kind, namespace=parent["metadata"]["namespace"], name=parent["metadata"]["name"]
+    )
+
+
+def _parent_of(group: Ref) -> Ref:
+    return group.evolve(name=parent_name(group))
 
 
 def _gang_of(member: Member) -> str | None:
@@ -152,6 +200,8 @@ def _gang_of(member: Member) -> str | None:
 
 def _is_short(gang: PodGang) -> bool:
     """Whether some of the pods that it was admitted with are gone."""
+    if gang.members[0].serving:
+        return False
     stamped = sum(member.admitted is not None for member in gang.members)
     return 0 < stamped < sum(each.count for each in gang.pod_sets) or bool(gang.vanished())
 

@@ -209,6 +209,7 @@ class Watcher:
         gangs = pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log, on=gangs_on)
         relays: list[Relay] = [pod_relay, gangs]
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(gangs.follow_parents(self._cluster))
             if not self._observe:
                 tasks.create_task(follow_scale_ups(self._cluster, pod_relay))
                 relays.append(stranded := StrandedPods(self._cluster, self._clock))

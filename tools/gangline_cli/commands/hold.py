@@ -45,12 +45,17 @@ def _annotate(job: str, target: Target, annotations: dict[str, str | None]) -> "
     import asyncio
 
     from gangline_kube.client import connect
+    from gangline_workloads.kinds.replica_kinds import Replicas
 
     async def write() -> "Ref":
         async with connect(target.kubeconfig, target.context) as cluster:
             kind, ref = _named(job, target.namespace or cluster.default_namespace)
             live = await _queued(cluster, kind, ref)
-            if annotations[keys.HOLD] and kind.framework == "pod":
+            if isinstance(kind, Replicas) and kind.name == "StatefulSet":
+                mark = {"metadata": {"annotations": annotations}}
+                await cluster.patch(kind.parents, ref.namespace, ref.name, mark)
+                return ref
+            if annotations[keys.HOLD] and kind.resource.kind == "Pod":
                 _refuse_if_started(kind, ref, live)
             # A pod group is no object of its own, so each of its pods carries the mark.
             for metadata in (each["metadata"] for each in live.get("items", [live])):

@@ -566,39 +566,48 @@
     - {name: applies, expression: '(!(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
         && (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-        && true)) && (!(!(((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind
-        in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
+        && true)) && (!(!(((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) ||
+        (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])
+        && (object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
+        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue() ||
+        object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
         key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
         "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
         "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
-        "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue() ||
-        object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
-        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
-        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
-        "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
         "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
         || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
         > 0)) || !(!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')))) || !(!(request.kind.kind in [''ReplicaSet'', ''ReplicationController''] && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != ''''))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue())))
         || !(!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && !((request.kind.kind
         in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
         "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind
-        in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind in
-        [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''')))) || !(!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet",
+        in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
+        request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet''
+        && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))))) || !(!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
         "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
-        || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["Job"]))
-        && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-        '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+        != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+        || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))) || (((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind
+        in ["Job"])) && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
         || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
@@ -607,7 +616,9 @@
         !(!(!(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && ((object.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')) || (object.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-        '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        '''')) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && !(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -617,6 +628,9 @@
         + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+        key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
         + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
@@ -625,40 +639,45 @@
         && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))).size()
         > 0)))'}
     validations:
-    - {expression: '!(((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
-        || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
+    - {expression: '!(((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind
+        in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController'']) && (object.metadata.?labels.orValue({}).filter(key,
         key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
         "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
         "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
         "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?labels[?key].hasValue() ||
-        object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
-        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
-        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
+        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
+        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
         "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
         "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
         || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue()))).size()
         > 0)', message: A setting has no effect on this kind itself. Put it in the template's metadata.,
       messageExpression: '(object.metadata.?labels.orValue({}).filter(key, key in ["gangline.io/workload-type",
         "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout", "gangline.io/recovery-timeout",
         "gangline.io/starting-timeout", "gangline.io/requeue-timeout", "gangline.io/max-retries", "gangline.io/min-resources",
         "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors", "gangline.io/replace-after"]
-        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue()
-        || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue())) + object.metadata.?annotations.orValue({}).filter(key,
-        key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds", "gangline.io/ready-timeout",
-        "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
+        && !(object.?spec.?template.?metadata.?labels[?key].hasValue() || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?key].hasValue()
+        || object.?spec.?jobTemplate.?metadata.?labels[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?key].hasValue()))
+        + object.metadata.?annotations.orValue({}).filter(key, key in ["gangline.io/workload-type", "kueue.x-k8s.io/max-exec-time-seconds",
+        "gangline.io/ready-timeout", "gangline.io/recovery-timeout", "gangline.io/starting-timeout", "gangline.io/requeue-timeout",
         "gangline.io/max-retries", "gangline.io/min-resources", "gangline.io/flavor-order", "kueue.x-k8s.io/workload-allowed-resource-flavors",
         "gangline.io/replace-after"] && !(object.?spec.?template.?metadata.?annotations[?key].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?key].hasValue()
         || object.?spec.?jobTemplate.?metadata.?annotations[?key].hasValue() || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?key].hasValue())))[0]
         + '' has no effect on a '' + request.kind.kind + '' itself. Put it in spec.'' + ((request.kind.kind
-        in ["CronJob"]) ? ''jobTemplate'' : ''template'') + ''.metadata.'''}
+        in ["CronJob"]) ? ''jobTemplate'' : (request.kind.kind in ["LeaderWorkerSet"]) ? ''leaderWorkerTemplate.*Template''
+        : ''template'') + ''.metadata.'''}
     - {expression: '!((request.kind.kind in ["CronJob"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on a CronJob itself,
         so its Jobs do not join that queue. Put it in spec.jobTemplate.metadata.labels.'}
     - {expression: '!(request.kind.kind in [''ReplicaSet'', ''ReplicationController''] && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != ''''))', message: The label kueue.x-k8s.io/queue-name has no effect on this kind itself. Put
+        != '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')))', message: The label kueue.x-k8s.io/queue-name has no effect on this kind itself. Put
         it in spec.template.metadata.labels.}
     - {expression: '!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()))',
@@ -667,20 +686,25 @@
     - {expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
         && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob",
         "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
-        "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["CronJob"])
-        || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind ==
-        ''DaemonSet'' && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''')))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which Gangline
-        does not queue. Submit the work as a supported kind, such as a Job.'}
+        "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind
+        in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind
+        == ''DaemonSet'' && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which
+        Gangline does not queue. Submit the work as a supported kind, such as a Job.'}
     - {expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
         "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
-        || ((request.kind.kind in ["Deployment", "StatefulSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''')) || (((request.kind.kind in ["Deployment", "StatefulSet"]) || (request.kind.kind in ["Job"]))
-        && (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-        '''') && !object.?metadata.?annotations[?''gangline.io/user''].hasValue() && !object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+        != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+        || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') && !((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))) || (((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind
+        in ["Job"])) && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
         || ((request.kind.kind in ["CronJob"]) && ((object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') || (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) && !(object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
@@ -694,7 +718,9 @@
         && ((object.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue() && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) || (object.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-        '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        '''')) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && !(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''')) || (object.?spec.?jobTemplate.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')) || (object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kueue.x-k8s.io/queue-name''].hasValue()
         && !(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -705,6 +731,9 @@
         + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+        key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
         + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
@@ -718,6 +747,9 @@
         + object.?spec.?template.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?template.?metadata.?labels.orValue({})[key] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
+        + object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({}).filter(key,
+        key != ''kueue.x-k8s.io/queue-name'' && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
+        && object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))
         + object.?spec.?jobTemplate.?metadata.?labels.orValue({}).filter(key, key != ''kueue.x-k8s.io/queue-name''
         && key.matches(''(?i)^([^/]*(k[ue]{3,5}|x-k8s|gangline)[^/]*[/.](local[-_.]?)?[qk][a-z]{2,5}([-_.]?[a-z]?[na][a-z]{1,4})?|queue[-_.]?name)$'')
         && object.?spec.?jobTemplate.?metadata.?labels.orValue({})[key] != object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')))

@@ -208,9 +208,10 @@
           ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
           in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
           "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
-          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
-          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+          "system:serviceaccount:lws-system:lws-controller-manager"]) && object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet",
+          "LeaderWorkerSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
           : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
           : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
@@ -572,9 +573,10 @@
           ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
           in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
           "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
-          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
-          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+          "system:serviceaccount:lws-system:lws-controller-manager"]) && object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet",
+          "LeaderWorkerSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
           : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
           : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
@@ -931,9 +933,10 @@
           ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
           in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
           "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
-          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"])
-          && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
-          && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+          "system:serviceaccount:lws-system:lws-controller-manager"]) && object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet",
+          "LeaderWorkerSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
           : request.userInfo.username)}] : (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           ? [JSONPatch{op: ''add'', path: ''/metadata/annotations/gangline.io~1stamp'', value: oldObject.metadata.annotations[''gangline.io/stamp'']}]
           : ((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ? [JSONPatch{op: ''remove'',
@@ -1092,6 +1095,66 @@
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicy
   metadata:
+    name: gangline-hold-suspended-pods
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      matchPolicy: Equivalent
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, gangline-system]
+      objectSelector:
+        matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: DoesNotExist}
+      resourceRules:
+      - apiGroups: ['']
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [pods]
+        scope: Namespaced
+    matchConditions:
+    - {name: applies, expression: '(object.metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].hasValue())
+        && (!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
+        && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
+        ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
+        "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
+        "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
+        "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue()))))))'}
+    mutations:
+    - patchType: JSONPatch
+      jsonPatch: {expression: '(((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ?
+          [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1stamp''}] : []) + ((object.?metadata.?annotations[?''gangline.io/grant''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/annotations/gangline.io~1grant''}] : []) + [JSONPatch{op:
+          ''add'', path: ''/metadata/annotations/gangline.io~1user'', value: ((request.userInfo.username
+          in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
+          "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
+          "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+          "system:serviceaccount:lws-system:lws-controller-manager"]) && object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind in ["CronJob", "ReplicaSet", "Deployment", "StatefulSet",
+          "LeaderWorkerSet", "Job"]) ? object.metadata.?annotations[?''gangline.io/user''].orValue(request.userInfo.username)
+          : request.userInfo.username)}] + ((request.operation == ''CREATE'') ? [JSONPatch{op: ''add'',
+          path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
+          gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
+          {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
+          ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))'}
+    reinvocationPolicy: IfNeeded
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicyBinding
+  metadata:
+    name: gangline-hold-suspended-pods
+    labels: {app.kubernetes.io/part-of: gangline}
+  spec: {policyName: gangline-hold-suspended-pods}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingAdmissionPolicy
+  metadata:
     name: gangline-hold-templates
     labels: {app.kubernetes.io/part-of: gangline}
   spec:
@@ -1120,25 +1183,105 @@
         operations: [CREATE, UPDATE]
         resources: [statefulsets]
         scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [leaderworkersets]
+        scope: Namespaced
     matchConditions:
     - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
-        && ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
-        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
-        && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        && (((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+        ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) : (request.kind.kind in ["Deployment", "StatefulSet"]) ? (object.?spec.?template.hasValue()
+        ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
         || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
         && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
         == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (!(request.operation
         == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
-        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))'}
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) : false))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(((!object.?spec.?template.?metadata.?labels.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/template/metadata/labels'', value: {}}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-          && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+      jsonPatch: {expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+          ? ((((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/labels'',
+          value: {}}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+          object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/labels/kueue.x-k8s.io~1queue-name'',
+          value: object.metadata.labels[''kueue.x-k8s.io/queue-name'']}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/labels/kueue.x-k8s.io~1priority-class'',
+          value: object.metadata.labels[''kueue.x-k8s.io/priority-class'']}] : []) + (((!(request.operation
+          == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+          ? ((object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/labels/kueue.x-k8s.io~1queue-name''}]
+          : []) : []) + (((!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+          == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+          ? ((object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/labels/kueue.x-k8s.io~1priority-class''}]
+          : []) : []) + ((request.operation == ''CREATE'' || (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' && !oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+          ? (((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}]) : []))) : []) + (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue()
+          ? ((((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/labels'',
+          value: {}}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+          object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/labels/kueue.x-k8s.io~1queue-name'',
+          value: object.metadata.labels[''kueue.x-k8s.io/queue-name'']}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/labels/kueue.x-k8s.io~1priority-class'',
+          value: object.metadata.labels[''kueue.x-k8s.io/priority-class'']}] : []) + (((!(request.operation
+          == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
+          ? ((object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/labels/kueue.x-k8s.io~1queue-name''}]
+          : []) : []) + (((!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+          && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+          == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+          ? ((object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/labels/kueue.x-k8s.io~1priority-class''}]
+          : []) : []) + ((request.operation == ''CREATE'' || (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' && !oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
+          ? (((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}]) : []))) : []) : (request.kind.kind in ["Deployment", "StatefulSet"])
+          ? (object.?spec.?template.hasValue() ? ((((!object.?spec.?template.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?labels.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/labels'', value: {}}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+          && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']))
           ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1queue-name'',
           value: object.metadata.labels[''kueue.x-k8s.io/queue-name'']}] : []) + (((object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
-          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+          && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
           ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/labels/kueue.x-k8s.io~1priority-class'',
           value: object.metadata.labels[''kueue.x-k8s.io/priority-class'']}] : []) + (((!(request.operation
           == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
@@ -1153,7 +1296,7 @@
           == '''' && !oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()))
           ? (((!object.?spec.?template.?metadata.?annotations.hasValue()) ? [JSONPatch{op: ''add'', path:
           ''/spec/template/metadata/annotations'', value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'',
-          value: request.userInfo.username}]) : []))'}
+          value: request.userInfo.username}]) : []))) : []) : [])'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicyBinding
@@ -1197,6 +1340,11 @@
         operations: [CREATE, UPDATE]
         resources: [statefulsets]
         scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE, UPDATE]
+        resources: [leaderworkersets]
+        scope: Namespaced
       - apiGroups: [batch]
         apiVersions: ['*']
         operations: [CREATE, UPDATE]
@@ -1207,15 +1355,44 @@
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
         && (!(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
         "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
-        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"]))
-        && (((request.kind.kind in ["CronJob"]) ? ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+        "system:serviceaccount:lws-system:lws-controller-manager"])) && (((request.kind.kind in ["LeaderWorkerSet"])
+        ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue() ? ((request.operation == ''CREATE''
+        ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec
+        || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''])
+        : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ? ((request.operation
+        == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?spec
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''])
+        : false) : (request.kind.kind in ["ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? (object.?spec.?template.hasValue()
+        ? ((request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
+        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
+        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+        : false) : (request.kind.kind in ["CronJob"]) ? (object.?spec.?jobTemplate.hasValue() ? ((request.operation
+        == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
         ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
         != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
         ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
-        || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        : false) || (object.?spec.?jobTemplate.?spec.?template.hasValue() ? ((request.operation == ''CREATE''
+        ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
         ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1223,17 +1400,74 @@
         || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
         != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
         ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
-        : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
-        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
-        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
-        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user'']))'}
+        : false) : false))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '((request.kind.kind in ["CronJob"]) ? ((((request.operation == ''CREATE''
-          ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      jsonPatch: {expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+          ? ((((request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec
+          || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata'', value:
+          {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations/gangline.io~1user'',
+          value: (request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec
+          || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations/gangline.io~1user''}]
+          : []))) : []) + (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ? ((((request.operation
+          == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?spec
+          || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata'', value:
+          {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations/gangline.io~1user'',
+          value: (request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+          ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?spec
+          || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations/gangline.io~1user''}]
+          : []))) : []) : (request.kind.kind in ["ReplicaSet", "Deployment", "StatefulSet", "Job"]) ?
+          (object.?spec.?template.hasValue() ? ((((request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
+          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?template.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations'', value: {}}] : []) +
+          [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'', value:
+          (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
+          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
+          ? [JSONPatch{op: ''remove'', path: ''/spec/template/metadata/annotations/gangline.io~1user''}]
+          : []))) : []) : (request.kind.kind in ["CronJob"]) ? (object.?spec.?jobTemplate.hasValue() ?
+          ((((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
           ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && (oldObject.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1251,7 +1485,8 @@
           != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
           ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue())
           ? [JSONPatch{op: ''remove'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user''}]
-          : []))) + ((((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+          : []))) : []) + (object.?spec.?jobTemplate.?spec.?template.hasValue() ? ((((request.operation
+          == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
           ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -1272,25 +1507,7 @@
           != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
           ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
           ? [JSONPatch{op: ''remove'', path: ''/spec/jobTemplate/spec/template/metadata/annotations/gangline.io~1user''}]
-          : []))) : (((request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
-          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
-          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
-          ? optional.of(dyn(request.userInfo.username)) : optional.none())).hasValue()) ? (((!object.?spec.?template.?metadata.hasValue())
-          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
-          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations'', value: {}}] : []) +
-          [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'', value:
-          (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ?
-          optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
-          != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
-          ? optional.of(dyn(request.userInfo.username)) : optional.none())).value()}]) : ((object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue())
-          ? [JSONPatch{op: ''remove'', path: ''/spec/template/metadata/annotations/gangline.io~1user''}]
-          : [])))'}
+          : []))) : []) : [])'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicyBinding
@@ -1334,23 +1551,41 @@
         operations: [CREATE]
         resources: [statefulsets]
         scope: Namespaced
+      - apiGroups: [leaderworkerset.x-k8s.io]
+        apiVersions: ['*']
+        operations: [CREATE]
+        resources: [leaderworkersets]
+        scope: Namespaced
     matchConditions:
     - {name: applies, expression: '(request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline'')))
         && (!(request.userInfo.username in ["system:kube-controller-manager", "system:serviceaccount:kube-system:cronjob-controller",
         "system:serviceaccount:kube-system:replicaset-controller", "system:serviceaccount:kube-system:deployment-controller",
-        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller"]))'}
+        "system:serviceaccount:kube-system:statefulset-controller", "system:serviceaccount:kube-system:job-controller",
+        "system:serviceaccount:lws-system:lws-controller-manager"]))'}
     mutations:
     - patchType: JSONPatch
-      jsonPatch: {expression: '(((request.kind.kind in ["CronJob"])) ? (((!object.?spec.?jobTemplate.?metadata.hasValue())
-          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?jobTemplate.?metadata.?annotations.hasValue())
-          ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations'', value: {}}] : [])
-          + [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user'',
-          value: request.userInfo.username}]) : (((!object.?spec.?template.?metadata.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
+      jsonPatch: {expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+          ? ((((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/leaderTemplate/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}])) : []) + (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue()
+          ? ((((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata'', value: {}}] : []) + ((!object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations'',
+          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/leaderWorkerTemplate/workerTemplate/metadata/annotations/gangline.io~1user'',
+          value: request.userInfo.username}])) : []) : (request.kind.kind in ["ReplicaSet", "Deployment",
+          "StatefulSet", "Job"]) ? (object.?spec.?template.hasValue() ? ((((!object.?spec.?template.?metadata.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata'', value: {}}] : []) + ((!object.?spec.?template.?metadata.?annotations.hasValue())
           ? [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations'', value: {}}] : []) +
           [JSONPatch{op: ''add'', path: ''/spec/template/metadata/annotations/gangline.io~1user'', value:
-          request.userInfo.username}]))'}
+          request.userInfo.username}])) : []) : (request.kind.kind in ["CronJob"]) ? (object.?spec.?jobTemplate.hasValue()
+          ? ((((!object.?spec.?jobTemplate.?metadata.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/jobTemplate/metadata'',
+          value: {}}] : []) + ((!object.?spec.?jobTemplate.?metadata.?annotations.hasValue()) ? [JSONPatch{op:
+          ''add'', path: ''/spec/jobTemplate/metadata/annotations'', value: {}}] : []) + [JSONPatch{op:
+          ''add'', path: ''/spec/jobTemplate/metadata/annotations/gangline.io~1user'', value: request.userInfo.username}]))
+          : []) : [])'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicy

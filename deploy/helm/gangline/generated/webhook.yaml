@@ -201,6 +201,37 @@
       scope: Namespaced
     sideEffects: None
     timeoutSeconds: 10
+  - name: suspended-pods.hold.gangline.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: gangline-webhook, namespace: gangline-system, port: 443, path: /suspended-pods}
+    failurePolicy: Fail
+    matchConditions:
+    - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
+    - {name: suspended-by-its-parent, expression: 'object.metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].hasValue()'}
+    - {name: has-no-exempt-owner, expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.?controller.orValue(false) && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in
+        ["apps/DaemonSet", "v1/Node"] || ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job",
+        "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
+        "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
+        "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
+        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
+        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
+        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))'}
+    matchPolicy: Equivalent
+    objectSelector:
+      matchExpressions:
+      - {key: kueue.x-k8s.io/queue-name, operator: DoesNotExist}
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups: ['']
+      apiVersions: ['*']
+      operations: [CREATE]
+      resources: [pods]
+      scope: Namespaced
+    sideEffects: None
+    timeoutSeconds: 10
   - name: templates.hold.gangline.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -210,15 +241,37 @@
     - {name: not-system, expression: '!(request.namespace in ["kube-system", "gangline-system"])'}
     - {name: not-by-gangline, expression: 'request.operation == ''CREATE'' || !(request.userInfo.username.startsWith(''system:serviceaccount:gangline-system:'')
         || (request.userInfo.username in [] && request.options.?fieldManager.orValue('''') == ''gangline''))'}
-    - {name: template-lacks-a-label, expression: '(object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-        && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+    - {name: template-lacks-a-label, expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+        ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
         || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        != object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']) || (!(request.operation
-        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
-        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
         || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
         && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
-        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])'}
+        == object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+        == object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) : (request.kind.kind in ["Deployment", "StatefulSet"]) ? (object.?spec.?template.hasValue()
+        ? ((object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''] != object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''])
+        || (!(request.operation == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']) || (!(request.operation
+        == ''CREATE'') && !object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue() && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].hasValue()
+        && oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''] == object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']))
+        : false) : false)'}
     matchPolicy: Equivalent
     objectSelector:
       matchExpressions:
@@ -238,6 +291,11 @@
       operations: [CREATE, UPDATE]
       resources: [statefulsets]
       scope: Namespaced
+    - apiGroups: [leaderworkerset.x-k8s.io]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [leaderworkersets]
+      scope: Namespaced
     sideEffects: None
     timeoutSeconds: 10
   - name: users.hold.gangline.io
@@ -252,8 +310,34 @@
     - {name: not-by-a-controller, expression: '!(request.userInfo.username in ["system:kube-controller-manager",
         "system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:replicaset-controller",
         "system:serviceaccount:kube-system:deployment-controller", "system:serviceaccount:kube-system:statefulset-controller",
-        "system:serviceaccount:kube-system:job-controller"])'}
-    - {name: template-lacks-its-user, expression: '((request.kind.kind in ["CronJob"]) ? ((request.operation
+        "system:serviceaccount:kube-system:job-controller", "system:serviceaccount:lws-system:lws-controller-manager"])'}
+    - {name: template-lacks-its-user, expression: '((request.kind.kind in ["LeaderWorkerSet"]) ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.hasValue()
+        ? ((request.operation == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?spec
+        || object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?leaderTemplate.?metadata.?annotations[?''gangline.io/user''])
+        : false) || (object.?spec.?leaderWorkerTemplate.?workerTemplate.hasValue() ? ((request.operation
+        == ''CREATE'' ? (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
+        ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?leaderWorkerTemplate.?workerTemplate.?spec != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?spec
+        || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
+        ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''])
+        : false) : (request.kind.kind in ["ReplicaSet", "Deployment", "StatefulSet", "Job"]) ? (object.?spec.?template.hasValue()
+        ? ((request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
+        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
+        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
+        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
+        : false) : (request.kind.kind in ["CronJob"]) ? (object.?spec.?jobTemplate.hasValue() ? ((request.operation
         == ''CREATE'' ? (object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()
         ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -261,7 +345,8 @@
         == '''' || object.?spec.?jobTemplate.?spec != oldObject.?spec.?jobTemplate.?spec || object.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
         != oldObject.?spec.?jobTemplate.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
         ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?metadata.?annotations[?''gangline.io/user''])
-        || ((request.operation == ''CREATE'' ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        : false) || (object.?spec.?jobTemplate.?spec.?template.hasValue() ? ((request.operation == ''CREATE''
+        ? (object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
         ? optional.of(dyn(request.userInfo.username)) : optional.none()) : oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && (oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -269,13 +354,7 @@
         || object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
         != oldObject.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt''])
         ? optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?jobTemplate.?spec.?template.?metadata.?annotations[?''gangline.io/user''])
-        : (request.operation == ''CREATE'' ? (object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue() ? optional.of(dyn(request.userInfo.username))
-        : optional.none()) : oldObject.?spec.?template.?metadata.?annotations[?''gangline.io/user''].or(object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''' && (oldObject.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        == '''' || object.?spec.?template.?spec != oldObject.?spec.?template.?spec || object.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']
-        != oldObject.?spec.?template.?metadata.?annotations[?''kubectl.kubernetes.io/restartedAt'']) ?
-        optional.of(dyn(request.userInfo.username)) : optional.none())) != object.?spec.?template.?metadata.?annotations[?''gangline.io/user''])'}
+        : false) : false)'}
     matchPolicy: Equivalent
     objectSelector: {}
     reinvocationPolicy: IfNeeded
@@ -299,6 +378,11 @@
       apiVersions: ['*']
       operations: [CREATE, UPDATE]
       resources: [statefulsets]
+      scope: Namespaced
+    - apiGroups: [leaderworkerset.x-k8s.io]
+      apiVersions: ['*']
+      operations: [CREATE, UPDATE]
+      resources: [leaderworkersets]
       scope: Namespaced
     - apiGroups: [batch]
       apiVersions: ['*']

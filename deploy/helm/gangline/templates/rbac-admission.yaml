@@ -22,6 +22,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get, list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get]
   # To show what it decided.
   - apiGroups: [kueue.x-k8s.io]
     resources: {{ include "gangline.queueKinds" . }}

@@ -17,7 +17,7 @@ from gangline_kube.watching import follow
 from gangline_runtime.tasks import run_together
 from gangline_runtime.work_queue import WorkQueue
 from gangline_schemas import keys
-from gangline_workloads.hold.mutation import CARRIED
+from gangline_workloads.hold.carrying import CARRIED
 from gangline_workloads.kinds.stamps import read_stamp
 from gangline_workloads.kueue import DEPLOYMENTS
 from gangline_workloads.steering import ADMISSION_GATES, has_gate

@@ -91,8 +91,7 @@ async def pod_group(where: Origin, namespace: str | None, name: str) -> Ref | No
     with suppress(GanglineError, TimeoutError):
         async with asyncio.timeout(_POD_S), connect(where.kubeconfig, where.context) as cluster:
             namespace = namespace or cluster.default_namespace
-            if group := group_of(await cluster.get(PODS, namespace, name)):
-                return Ref(kind="PodGroup", namespace=namespace, name=group)
+            return group_of(await cluster.get(PODS, namespace, name))
     return None
 
 

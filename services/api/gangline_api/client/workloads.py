@@ -16,6 +16,8 @@ from gangline_schemas import keys
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.gangs import Ref
 from gangline_schemas.quantities import to_amounts
+from gangline_workloads.kinds import workload_name
+from gangline_workloads.kinds.replicas import PARENTS
 
 _WAITING = ("Waiting", "BackingOff", "Inactive")
 _ENDED = ("Succeeded", "Failed", "Unknown")
@@ -78,8 +80,13 @@ def _row(workload: Object) -> a.GangRow:
 
 
 def _ref(workload: Object) -> Ref:
-    """A pod group's Workload has the group's name, and no one owner controls it."""
+    """No one owner controls the Workload of a gang of pods, so its name must tell."""
     metadata = workload["metadata"]
+    prefix, _, name = metadata["name"].rpartition("-")[0].partition("-")
+    for kind in (kind for kind in PARENTS if kind.lower() == prefix):
+        ref = Ref(kind=kind, namespace=metadata["namespace"], name=name)
+        if workload_name(ref, labels_of(workload).get(keys.JOB_UID, "")) == metadata["name"]:
+            return ref
     owner = controller_of(workload) or {"kind": "PodGroup", "name": metadata["name"]}
     return Ref(kind=owner["kind"], namespace=metadata["namespace"], name=owner["name"])
 
