@@ -42,7 +42,8 @@ def reshaped(gang: Gang, fact: f.GangReshaped, now_ms: int) -> Gang:
     return replace(
         gang,
         fewest=tuple(fewest.items()),
-        growths=gang.growths + bool(fact.added),
+        # Its checks' controllers go on reading the Workload that they answered.
+        growths=gang.growths + bool(fact.added and not gang.checks),
         surrendered=gang.surrendered if gang.shrinking else (),
     )
 

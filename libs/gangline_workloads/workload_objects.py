@@ -22,6 +22,7 @@ ASKED = "gangline.io/ChecksAsked"
 _ASKED_WORDS = "Answers count for attempt "
 # The reason of a prebuilt Workload's Finished condition, when its job is not as it describes.
 OUT_OF_SYNC = "OutOfSync"
+SLICE_REPLACED = "WorkloadSliceReplaced"
 _MAX_CHECKS = 64
 # Gangline makes the Workloads of these kinds, or else Kueue left them behind.
 _FRAMEWORKS = {*SUPPORTED, "/pod", "apps/deployment", "apps/statefulset"}
@@ -106,6 +107,12 @@ def priority_class_of(workload: Object) -> tuple[str, str]:
         return "", ""
     of_pods = spec.get("priorityClassSource", "").startswith("scheduling.k8s.io")
     return "PriorityClass" if of_pods else "WorkloadPriorityClass", spec["priorityClassName"]
+
+
+def speaks_for_its_gang(workload: Object) -> bool:
+    """Of an elastic gang's Workloads, only the current one does."""
+    replaced = dig(true_conditions(workload), "Finished", "reason") == SLICE_REPLACED
+    return not (replaced or keys.PENDING_SLICE in annotations_of(workload))
 
 
 def edited_priority(workload: Object) -> int | None:

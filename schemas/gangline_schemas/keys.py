@@ -83,6 +83,10 @@ HAMI_CORDON = "hami.io/device-cordon"
 # On a Workload.
 JOB_UID = "kueue.x-k8s.io/job-uid"
 DEACTIVATION = "gangline.io/deactivation"
+# On each Workload of an elastic gang: the first one's name, and the one that it replaces.
+SLICE_NAME = "kueue.x-k8s.io/workload-slice-name"
+REPLACEMENT_FOR = "kueue.x-k8s.io/workload-slice-replacement-for"
+PENDING_SLICE = "gangline.io/pending-slice"
 # A digest of the pod sets whose templates it shows.
 POD_SETS = "gangline.io/pod-sets"
 # The priority that Gangline last wrote, so that any other is known to be an edit.

@@ -39,9 +39,11 @@ def _wanted(ctx: GangContext) -> f.Growth | None:
     if gang.grant is None or gang.inactive or gang.shrinking or ctx.state.pause():
         return None
     granted, demands = pod_counts(gang.grant.slices), []
+    # What its admission checks passed for is asked for first, since more may not be granted.
+    bounded = not gang.elastic or bool(gang.checks and (granted & Counter(needed)) - held)
     for pod_set, demand in zip(gang.request.spec.pod_sets, gang.request.demands, strict=True):
         name = pod_set.name
-        most = pod_set.count if gang.elastic else granted[name]
+        most = granted[name] if bounded else pod_set.count
         count = max(0, min(needed.get(name, 0), most) - held[name])
         if count and held[name] and not _is_anchored(ctx, pod_set):
             count = 0

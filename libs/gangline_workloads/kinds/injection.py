@@ -107,6 +107,8 @@ class Injection(Model):
         )
         name = self.prebuilt or workload_name(self.ref, self.uid)
         section(template, "metadata", "annotations")[keys.WORKLOAD] = name
+        if any(piece.elastic for piece in self.grant.slices):
+            template["metadata"]["annotations"][keys.SLICE_NAME] = name
         return added
 
 
@@ -129,7 +131,9 @@ def remove_injection(template: Object, added: Added | None) -> None:
     """Also removes Kueue's labels, from a template that Kueue started."""
     spec, meta = template["spec"], template.pop("metadata", None) or {}
     _discard(meta, "labels", _LABELS)
-    _discard(meta, "annotations", (keys.WORKLOAD, keys.UNDO, keys.IGNORE_DISRUPTIONS))
+    _discard(
+        meta, "annotations", (keys.WORKLOAD, keys.SLICE_NAME, keys.UNDO, keys.IGNORE_DISRUPTIONS)
+    )
     if added:
         _discard(meta, "labels", added.labels)
         _discard(meta, "annotations", added.annotations)

@@ -42,11 +42,12 @@ class Kind(Protocol):
         """The owner references for the gang's Workload."""
 
 
-def workload_name(ref: Ref, uid: str) -> str:
-    """The name that Kueue gives the gang's Workload."""
+def workload_name(ref: Ref, uid: str, growths: int = 0) -> str:
+    """The name that Kueue gives the gang's Workload. Each growth has a Workload of its own."""
     if ref.kind in ("PodGroup", "Workload"):
         return ref.name
     identity = "\n".join((ref.kind, _GROUPS.get(ref.kind, ""), ref.name, uid))
+    identity += f"\n{growths}" if growths else ""
     digest = sha1(identity.encode(), usedforsecurity=False).hexdigest()
     # A name may not have a dash after a dot, which is where a long one may have been cut.
     prefix = f"{ref.kind.lower()}-{ref.name}"[:_MAX_NAME_PREFIX].rstrip(".")

@@ -179,10 +179,11 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         ),
         _different(
             "managed role-hash stopping is-group-workload job-owner-gvk "
-            "job-owner-name component-workload-index multikueue-origin workload-slice-name",
+            "job-owner-name component-workload-index multikueue-origin",
             "Kueue's own bookkeeping, which Gangline does not need.",
         ),
         _honoured("prebuilt-workload-name", "See [Workloads](workload-objects.md#prebuilt)."),
+        _honoured("workload-slice-name workload-slice-replacement-for", "Gangline writes them."),
         _honoured("elastic-job", "On a Job and the Ray kinds. See [elastic gangs](elastic.md)."),
         _honoured("priority-boost", "On a Workload. On a Job it is reported as ignored."),
         _honoured("workload-allowed-resource-flavors", "On a Workload, or on its job."),

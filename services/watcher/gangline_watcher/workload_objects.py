@@ -20,6 +20,7 @@ from gangline_workloads.workload_objects import (
     gang_of,
     is_foreign,
     question_of,
+    speaks_for_its_gang,
 )
 
 SOURCES = _SPEC_ACTIVE, _INPUT, _GANG = "Workload", "WorkloadInput", foreign.SOURCE
@@ -30,16 +31,20 @@ _MAX_FLAVORS = 4096
 def relays(feeds: Mapping[str, Feed]) -> list[OneToOne]:
     """In this order, so that a Workload's heir is known before its own gang is seen to go."""
     return [
-        OneToOne(feeds[_SPEC_ACTIVE], _spec_active, key=gang_of),
+        OneToOne(feeds[_SPEC_ACTIVE], _spec_active, key=_spoken_for),
         OneToOne(feeds[_INPUT], _input),
         OneToOne(feeds[_GANG], _gang),
     ]
 
 
+def _spoken_for(workload: Object) -> str:
+    return gang_of(workload) if speaks_for_its_gang(workload) else ""
+
+
 def _spec_active(workload: Object) -> SpecActiveSeen | None:
     active = dig(workload, "spec", "active") is not False
     deactivation = count_in(annotations_of(workload), keys.DEACTIVATION)
-    if (active and deactivation is None) or not gang_of(workload):
+    if (active and deactivation is None) or not _spoken_for(workload):
         return None
     return SpecActiveSeen(
         source=_SPEC_ACTIVE,
@@ -64,7 +69,7 @@ def _input(workload: Object) -> WorkloadSeen | None:
     if not (question or boost or allowed or prebuilt_for or priority is not None):
         return None
     finished = true_conditions(workload).get("Finished")
-    if not gang_of(workload) or (finished and finished.get("reason") != OUT_OF_SYNC):
+    if not _spoken_for(workload) or (finished and finished.get("reason") != OUT_OF_SYNC):
         return None
     options, bad = read_options(
         {keys.ALLOWED_FLAVORS: allowed[:_MAX_FLAVORS]} if allowed else {}, {}

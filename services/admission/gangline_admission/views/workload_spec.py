@@ -20,7 +20,14 @@ from gangline_workloads.workload_objects import (
 )
 
 KUEUE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
-_MARKS = (keys.DEACTIVATION, keys.POD_SETS, keys.PRIORITY, keys.PREBUILT_FOR)
+_MARKS = (
+    keys.DEACTIVATION,
+    keys.POD_SETS,
+    keys.PRIORITY,
+    keys.PREBUILT_FOR,
+    keys.SLICE_NAME,
+    keys.PENDING_SLICE,
+)
 _OPTIONAL = (
     "priorityClassName",
     "priorityClassSource",
@@ -30,7 +37,8 @@ _OPTIONAL = (
 
 
 def address(gang: Gang) -> Key:
-    return gang.ref.namespace, gang.request.spec.workload or workload_name(gang.ref, gang.uid)
+    name = gang.request.spec.workload or workload_name(gang.ref, gang.uid, gang.growths)
+    return gang.ref.namespace, name
 
 
 def blank(gang: Gang) -> Object:
@@ -141,5 +149,5 @@ def _priority_class(group: str, kind: str, name: str) -> Object:
 
 
 def _outline(pod_set: PodSet) -> Object:
-    least = {} if pod_set.min_count is None else {"minCount": pod_set.min_count}
+    least = {"minCount": pod_set.min_count} if pod_set.min_count else {}
     return {"name": pod_set.name, "count": pod_set.count, **least}

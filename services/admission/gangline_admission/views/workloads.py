@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
-from gangline_admission.views import prebuilt
+from gangline_admission.views import prebuilt, workload_slices
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
@@ -57,6 +57,7 @@ class Workloads:
         self._gangs: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS)
         self._channels: Backlog[str] = Backlog(pace, self._write_gang, _WORKERS, urgent=True)
         self._writing: set[str] = set()
+        self._slices = workload_slices.Slices(cluster, self._mirror)
         self._orphans: Backlog[Key] = Backlog(pace, self._write_orphan, 1)
         # What each gang has been through since its Workload was written, oldest first.
         self._unwritten: dict[str, list[_State]] = {}
@@ -104,6 +105,7 @@ class Workloads:
         for uid in sorted(self._wanted.pop(key_of(workload), ())) if self._wanted else ():
             self.check(uid)
         if self._is_known(uid := gang_of(workload)):
+            self._slices.note(workload)
             self.check(uid)
         elif uid:
             self._orphans.add(key_of(workload))
@@ -114,6 +116,8 @@ class Workloads:
     def _forget(self, uid: str) -> None:
         self._unwritten.pop(uid, None)
         self._endings.pop(uid, None)
+        if uid not in self._committed.gangs:
+            self._slices.forget(uid)
 
     async def _write_gang(self, uid: str) -> None:
         """A gang can be in both backlogs, and an older state must not be written over a newer."""
@@ -131,19 +135,29 @@ class Workloads:
         if not states:
             return
         gang = states[-1].gang
-        if live := await self._write_spec(gang):
+        if live := await self._write_spec(workload_slices.current(gang)):
             status = live.get("status") or {}
             # Until the scheduler has handed a prebuilt Workload over, its status is its own.
             for state in (state for state in states if not _awaits_handover(state.gang)):
-                status = status_of(state.gang, status, state.at_ms, self._certain(state.gang))
-                status = with_topology(status, state.gang, self._committed.reports)
+                shown = workload_slices.current(state.gang)
+                status = status_of(shown, status, state.at_ms, self._certain(shown))
+                status = with_topology(status, shown, self._committed.reports)
             if await self._write_status(live, status) and not unwritten:
                 self._repaired(gang)
+            if workload_slices.has_slices(gang):
+                await self._write_other_slices(gang, states[-1].at_ms)
         written = {id(state) for state in states}
         if later := [state for state in self._unwritten.get(uid, ()) if id(state) not in written]:
             self._unwritten[uid] = later
         else:
             self._forget(uid)
+
+    async def _write_other_slices(self, gang: Gang, at_ms: int) -> None:
+        pending = workload_slices.pending(gang)
+        wanted = {specs.address(each) for each in (gang, pending) if each}
+        await self._slices.retire(gang.uid, wanted, at_ms)
+        if pending and (live := await self._write_spec(pending)):
+            await self._write_status(live, status_of(pending, live.get("status") or {}, at_ms))
 
     def _certain(self, gang: Gang) -> tuple[str, ...]:
         queue = self._committed.reports.policies.get(ClusterQueue, gang.cluster_queue)
@@ -208,13 +222,17 @@ class Workloads:
                 return None
         specs.set_fields(draft, gang)
         specs.drop_finalizer(draft)
-        self._set_active(draft, gang.uid)
+        if workload_slices.has_slices(gang):
+            await self._slices.link(draft, gang)
+        if not workload_slices.is_pending(gang):
+            self._set_active(draft, gang.uid)
         if live:
             answer = await write(self._cluster, WORKLOADS, live, draft)
         else:
             answer = await self._cluster.create(WORKLOADS, draft)
         if answer is not live:
             self._mirror.wrote(answer)
+            self._slices.note(answer)
         if answer["metadata"].get("deletionTimestamp"):
             return None
         if holder and holder != gang.uid:

@@ -41,7 +41,7 @@ export async function load(ask, estimates) {
   return {
     atMs,
     title: refName(gang.ref),
-    wantsEstimates: Boolean(gang.reason),
+    wantsEstimates: isQueued(gang),
     content: [
       h("div.title", h("h1", refName(gang.ref)), state(gang.state)),
       explanation(why, estimates),
@@ -70,6 +70,9 @@ function chooser() {
   );
 }
 
+// One that holds quota waits for its checks or for more pods, and has no estimate.
+const isQueued = ({ reason, flavors }) => Boolean(reason) && !flavors?.length;
+
 function explanation({ gang, deadlines, claims, unpinned, atMs }, estimates) {
   const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
   const line = (label, ...text) => [h("dt", label), h("dd", text)];
@@ -81,7 +84,7 @@ function explanation({ gang, deadlines, claims, unpinned, atMs }, estimates) {
     h("p.lead", sentence(gang.message)),
     h(
       "dl",
-      gang.reason && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
+      isQueued(gang) && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
       claims.map((claim) => line("Claims", claim)),
       unpinned && line("Not pinned", unpinned),
       deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
