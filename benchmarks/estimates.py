@@ -15,7 +15,7 @@ from statistics import quantiles
 from typing import NamedTuple
 
 from gangline_runtime.logs import log_only_warnings
-from gangline_scheduler import RunTimes, estimate_starts
+from gangline_scheduler import Estimate, RunTimes, estimate_starts
 from gangline_schemas.facts import GangAdmitted
 from gangline_schemas.journal import Step
 from gangline_sim.loop import run, running_loop
@@ -33,14 +33,14 @@ CASES: dict[str, tuple[Strategy, float]] = {
 
 class Sample(NamedTuple):
     asked_ms: int
-    estimated_ms: int | None
+    estimate: Estimate
     actual_ms: int
 
 
 class Sampler:
     def __init__(self, delays_ms: list[int]) -> None:
         self._delays_ms, self._run_times = delays_ms, RunTimes()
-        self._asked: list[tuple[int, str, int | None]] = []
+        self._asked: list[tuple[int, str, Estimate]] = []
         self._actual: dict[str, int] = {}
         self.slowest_s = 0.0
 
@@ -50,7 +50,7 @@ class Sampler:
             running_loop().call_later(delay_ms / 1000, self._ask, world)
 
     def samples(self) -> list[Sample]:
-        return [Sample(now_ms, at_ms, self._actual[uid]) for now_ms, uid, at_ms in self._asked]
+        return [Sample(now_ms, found, self._actual[uid]) for now_ms, uid, found in self._asked]
 
     def _note_starts(self, step: Step) -> None:
         self._actual.update((x.gang, step.time_ms) for x in step.facts if type(x) is GangAdmitted)
@@ -59,11 +59,11 @@ class Sampler:
         now_ms, began_s = world.clock.now_ms(), time.process_time()
         found = estimate_starts(world.admission.state.copy(), now_ms, self._run_times)
         self.slowest_s = max(self.slowest_s, time.process_time() - began_s)
-        self._asked += ((now_ms, uid, estimate.start_ms) for uid, estimate in found.items())
+        self._asked += ((now_ms, uid, estimate) for uid, estimate in found.items())
 
 
 def describe(samples: list[Sample]) -> str:
-    known = [(s.estimated_ms, s) for s in samples if s.estimated_ms is not None]
+    known = [(s.estimate.start_ms, s) for s in samples if s.estimate.start_ms is not None]
     if len(known) < 2:
         return f"{len(known)} estimates for {len(samples)} waiting jobs: choose a busier stretch"
 
@@ -76,8 +76,16 @@ def describe(samples: list[Sample]) -> str:
         f"{len(known)} of {len(samples)} estimated; "
         f"wait left {spread([s.actual_ms - s.asked_ms for _, s in known])}; "
         f"error {spread([abs(s.actual_ms - at_ms) for at_ms, s in known])}; "
-        f"{late:.0%} started over a minute later than estimated"
+        f"{late:.0%} started over a minute later than estimated{coverage(samples)}"
     )
+
+
+def coverage(samples: list[Sample]) -> str:
+    ranged = [s for s in samples if s.estimate.latest_ms is not None]
+    early = sum(s.actual_ms < s.estimate.earliest_ms for s in ranged)
+    late = sum(s.actual_ms > s.estimate.latest_ms for s in ranged)
+    shares = (f"{n / (len(ranged) or 1):.0%}" for n in (early, len(ranged) - early - late, late))
+    return "; {} before the range, {} in it, {} after it".format(*shares) if ranged else ""
 
 
 def measure(jobs: list[TraceJob], gpus: int, case: str, moments: int) -> str:
@@ -103,6 +111,7 @@ def main() -> None:
     parser.add_argument("--from-day", type=int, default=21)
     parser.add_argument("--days", type=int, default=4)
     parser.add_argument("--moments", type=int, default=12)
+    parser.add_argument("--case", choices=CASES, action="append")
     options = parser.parse_args()
     log_only_warnings()
     trace = read_trace(options.trace)
@@ -112,7 +121,7 @@ def main() -> None:
     if not jobs:
         parser.error("the trace has no jobs in those days")
     print(f"{len(jobs)} jobs on {options.gpus} GPUs, asked at {options.moments} moments")
-    for case in CASES:
+    for case in options.case or CASES:
         print(measure(jobs, options.gpus, case, options.moments), flush=True)
 
 

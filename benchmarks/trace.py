@@ -39,7 +39,11 @@ def figures(trace: Path) -> Iterator[Figure]:
         tenth = _first_tenth(trace, Path(folder) / "tenth.csv")
         plays = [(trace, "Backfill"), (trace, "Backfill", "--limit-factor", "3")]
         plays += [(trace, "StrictFIFO"), (tenth, "StrictFIFO")]
-        exact, padded, strict, start = pool.map(lambda arguments: play(*arguments), plays)
+        shortest = (trace, "ShortestFirst", "--max-wait", "22h")
+        plays += [shortest, (*shortest, "--round-limits", "1h,4h,1d,7d,60d")]
+        exact, padded, strict, start, *by_length = pool.map(
+            lambda arguments: play(*arguments), plays
+        )
     yield Figure("StrictFIFO: mean wait, s", strict.mean_s)
     yield Figure("StrictFIFO: mean wait's error", abs(strict.mean_s / _MODEL_MEAN_WAIT_S - 1), 0.01)
     yield Figure("StrictFIFO: worst wait over 8 GPUs, h", strict.worst_large_s / 3600)
@@ -53,6 +57,10 @@ def figures(trace: Path) -> Iterator[Figure]:
         measures = ("mean wait", "worst wait over 8 GPUs", "processor time")
         for measure, ours, theirs, target in zip(measures, played, strict, targets, strict=False):
             yield Figure(f"Backfill / StrictFIFO, {name} limits: {measure}", ours / theirs, target)
+    for name, played, target_h in zip(("exact", "rounded"), by_length, (3.0, 3.7), strict=True):
+        yield Figure(f"ShortestFirst, {name} limits: mean wait, h", played.mean_s / 3600, target_h)
+        worst = f"ShortestFirst, {name} limits: worst wait over 8 GPUs, h"
+        yield Figure(worst, played.worst_large_s / 3600, 34)
 
 
 def _first_tenth(trace: Path, copy: Path) -> Path:

@@ -81,6 +81,11 @@ spec:
                 - type: integer
                 - type: string
                 x-kubernetes-int-or-string: true
+              whenSpent:
+                enum:
+                - Wait
+                - IdleOnly
+                type: string
             required:
             - period
             type: object

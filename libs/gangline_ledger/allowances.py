@@ -38,7 +38,8 @@ class Allowances:
 
     def spent_for(self, gang: Gang) -> f.BudgetSpent | None:
         """Of the spent budgets that bear on a gang, the strictest, and then the last to renew."""
-        if not self.spent:
+        # A running gang of a fixed size may ask only for what it has had, which it needs to end.
+        if not self.spent or (gang.grant and not gang.elastic):
             return None
         request = gang.request
         asked = {name for d in request.demands for name, n in d.charged.items() if n and d.count}

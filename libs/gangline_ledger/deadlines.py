@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_ledger.policies import Policies
 from gangline_schemas.checks import Answer
+from gangline_schemas.gangs import Options
 from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Readiness
 
@@ -39,6 +40,8 @@ def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
         standing.update(_while_live(gang, policies))
     elif gang.outcome in ("Succeeded", "Failed") and not (gang.cleanup or gang.ref.kind in _TIDY):
         standing[Timer.CLEANUP] = (gang.finished_ms or gang.clock_ms) + _CLEANUP_AFTER_MS
+    if gang.asks and (at_ms := overdue_at_ms(gang, policies)) is not None:
+        standing[Timer.MAX_WAIT] = at_ms
     return standing
 
 
@@ -137,6 +140,14 @@ def capped_ms(asked_ms: int, usual_ms: int, readiness: Readiness) -> int:
     return min(asked_ms, max(readiness.max_timeout_ms, usual_ms))
 
 
+def overdue_at_ms(gang: Gang, policies: Policies) -> int | None:
+    """It counts from the gang's place by age, which a preemption does not cost it."""
+    queue = policies.get(ClusterQueue, gang.cluster_queue)
+    if queue is None or queue.max_wait_ms is None:
+        return None
+    return gang.queue_key.queued_ms + queue.max_wait_ms
+
+
 def min_runtime_until_ms(gang: Gang, policies: Policies) -> int | None:
     queue = policies.get(ClusterQueue, gang.cluster_queue)
     if queue is None or not queue.min_runtime_ms or gang.awaits_checks:
@@ -157,10 +168,13 @@ def backoff_ms(gang: Gang, readiness: Readiness) -> int:
 
 def stated_limit_ms(gang: Gang) -> int | None:
     """The longest that one more attempt can run, going by the workload itself."""
-    options = gang.request.spec.options
+    return limit_of(gang.request.spec.options, gang.ran_ms)
+
+
+def limit_of(options: Options, ran_ms: int) -> int | None:
     limits = [options.active_deadline_ms] if options.active_deadline_ms else []
     if options.max_execution_ms:
-        limits.append(max(0, options.max_execution_ms - gang.ran_ms))
+        limits.append(max(0, options.max_execution_ms - ran_ms))
     return min(limits, default=None)
 
 

@@ -10,6 +10,7 @@ from gangline_ledger.allowances import Allowances, Standing
 from gangline_ledger.backoffs import Backoff, Backoffs
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.policies import Policies
+from gangline_ledger.shares import SavedShares, Shares
 from gangline_ledger.usage.spending import SavedSpending, Spending
 from gangline_schemas import facts as f
 from gangline_schemas.base import Model
@@ -28,6 +29,7 @@ class _Rest(Model):
     backoffs: dict[str, Backoff] | None = None
     allowances: tuple[Standing, ...] | None = None
     spending: SavedSpending | None = None
+    shares: SavedShares | None = None
 
 
 class Ledger:
@@ -40,6 +42,7 @@ class Ledger:
         self.admissions = 0
         self.tally = tally.Tally()
         self.spending = Spending()
+        self.shares = Shares(self.policies)
         # By topic, the latest record set aside, with the count of all of them.
         self.set_aside: dict[str, f.RecordsSetAside] = {}
 
@@ -50,7 +53,9 @@ class Ledger:
     def apply(self, fact: f.Fact, now_ms: int) -> None:
         match fact:
             case f.PolicyChanged():
+                sharing = self.policies.settings.usage_sharing
                 self.policies.put(fact.kind, fact.name, fact.new)
+                self.shares.reconfigure(sharing, self.gangs.values(), now_ms)
                 if isinstance(fact.new, Flavor):
                     self.spending.reprice(fact.name, fact.new.hourly_prices, now_ms)
             case f.BudgetSpent() | f.BudgetOpened() | f.BoostChanged():
@@ -99,6 +104,7 @@ class Ledger:
         if old.request.spec.owner:
             old = self._share_backoff(old, fact, now_ms)
         gang = lifecycle.advance(old, fact, now_ms, self.admissions, readiness)
+        self.shares.follow(old, gang, now_ms)
         if gang is None:
             del self.gangs[fact.gang]
         else:
@@ -133,6 +139,7 @@ class Ledger:
             backoffs=dict(sorted(self.backoffs.by_owner.items())) or None,
             allowances=tuple(self.policies.allowances) or None,
             spending=self.spending.save(),
+            shares=self.shares.save(),
         )
         gangs = [self.gangs[uid] for uid in sorted(self.gangs)]
         parts = (tally.TAG, self.tally.save()), (b"ledger ", rest)
@@ -156,6 +163,7 @@ class Ledger:
                 ledger.backoffs = Backoffs(rest.backoffs)
                 ledger.policies.allowances = Allowances(rest.allowances or ())
                 ledger.spending = Spending(rest.spending)
+                ledger.shares = Shares(ledger.policies, rest.shares)
                 for policy in rest.policies:
                     ledger.policies.put(policy.kind, policy.name, policy)
                 ledger.policies.refused = {(kind, name): why for kind, name, why in rest.refused}

@@ -29,6 +29,12 @@ def relative(at_ms: int, now_ms: int) -> str:
     return f"in {span(at_ms - now_ms)}" if at_ms > now_ms else f"{span(now_ms - at_ms)} ago"
 
 
+def between(earliest_ms: int | None, latest_ms: int | None, now_ms: int) -> str | None:
+    """A range of times to come, unless both of its ends read the same."""
+    first, last = (span((at_ms or now_ms) - now_ms) for at_ms in (earliest_ms, latest_ms))
+    return None if first == last else f"in {first} to {last}"
+
+
 def short(resource: str) -> str:
     return resource.rpartition("/")[2]
 

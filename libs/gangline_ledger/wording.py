@@ -136,6 +136,8 @@ def describe_reason(reason: Reason) -> str:
                 "has quota, but blockAdmission holds it: it does not fit on the nodes beside"
                 f" {others}, whose pods do not all have nodes yet"
             )
+        case Wait.BUDGET if others:
+            lead = f"would delay {others}"
         case Wait.VICTIMS_STOPPING:
             lead = f"has capacity reserved, and waits for {others or 'other gangs'} to stop"
         case Wait.BACKOFF if reason.detail and not reason.count:

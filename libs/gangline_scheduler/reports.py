@@ -1,11 +1,13 @@
 """What others may ask about the scheduler's state. Nothing here changes it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from gangline_ledger import lifecycle
 from gangline_ledger.charges import FlavorResource
 from gangline_ledger.gang import Gang
+from gangline_ledger.shares import Account
 from gangline_scheduler.allowances import budgets
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
@@ -18,6 +20,7 @@ from gangline_scheduler.lifecycle.stops import jumped_the_start
 from gangline_scheduler.queues import refusals
 from gangline_scheduler.queues.claims import ClaimReader, can_evaluate
 from gangline_scheduler.queues.eligibility import pod_of, resolve
+from gangline_scheduler.queues.order import Place, Rank, Standing, place_of, rank_of
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.stored import StoredState
 from gangline_schemas import inputs as i
@@ -69,6 +72,24 @@ class Reports:
     def is_admissible(self, gang: Gang) -> bool:
         return self._state.inadmissible_reason(gang) is None
 
+    def order_key(self, now_ms: int) -> Callable[[Gang], tuple[Rank, Place]]:
+        """For sorting the waiting gangs of a queue as it would at this time."""
+        ranks = lru_cache(None)(partial(rank_of, ledger=self._state.ledger, now_ms=now_ms))
+
+        def key(gang: Gang) -> tuple[Rank, Place]:
+            standing = self._state.pending.standing(gang.uid) or self._state.standing(gang)
+            return ranks(standing.group), place_of(gang, standing, [])
+
+        return key
+
+    def order(self, gang: Gang, now_ms: int) -> tuple[Standing, Rank]:
+        standing = self._state.standing(gang)
+        return standing, rank_of(standing.group, self._state.ledger, now_ms)
+
+    def account(self, local_queue: str) -> Account | None:
+        """A LocalQueue's usage under admission fair sharing, at its latest start or end."""
+        return self._state.ledger.shares.accounts.get(local_queue)
+
     def may_start(self, gang: Gang, live: i.GangSeen) -> bool:
         """Whether the start that was decided for a gang may be written on its live workload."""
         unchanged = admits(gang.request.spec, live.spec)
@@ -79,6 +100,9 @@ class Reports:
         with self._state.snapshot(now_ms) as snapshot:
             explainer = Explainer(self._state, snapshot)
             return {gang.uid: explainer.reason(gang) for gang in gangs}
+
+    def request(self, namespace: str, spec: GangSpec) -> Request:
+        return resolve(namespace, spec, {}, self._capacity)
 
     def would_fit(self, ref: Ref, spec: GangSpec) -> tuple[Request, Reason | None]:
         """What a new gang would request, and what it would lack if it preempted nobody."""
@@ -188,11 +212,12 @@ class Reports:
         )
 
 
-def reports_on(stored: StoredState) -> Reports:
+def reports_on(stored: StoredState, now_ms: int = 0) -> Reports:
     """Reports on a state that no scheduler is running on."""
     state = SchedulerState(stored)
     for gang in stored.ledger.gangs.values():
         state.enqueue(gang)
+    state.rerank(now_ms)
     return Reports(state)
 
 

@@ -241,6 +241,7 @@ class Scheduler:
     def _admit(self) -> bool:
         state, todo = self._state, self._todo
         pending, step = state.pending, self._step
+        state.rerank(step.now_ms)
         if not (pending.awake or pending.unexplained or todo.replaceable or state.reservations()):
             return True
         before = len(step.facts)

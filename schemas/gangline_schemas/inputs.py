@@ -326,6 +326,7 @@ class Timer(StrEnum):
     ROLLOUT = "Rollout"
     CHECK = "Check"
     CLEANUP = "Cleanup"
+    MAX_WAIT = "MaxWait"
     # A budget renews or a boost ends. Its report has the object's KIND/NAME in place of a gang.
     ALLOWANCE = "Allowance"
 

@@ -73,7 +73,9 @@ class ClusterQueue(QuotaHolder):
     kind: Literal["ClusterQueue"] = "ClusterQueue"
     # None matches no namespace, and an empty selector matches all.
     namespaces: Selector | None = None
-    strategy: Literal["BestEffortFIFO", "StrictFIFO", "Backfill"] = "BestEffortFIFO"
+    strategy: Literal["BestEffortFIFO", "StrictFIFO", "Backfill", "ShortestFirst"] = (
+        "BestEffortFIFO"
+    )
     stop_at_borrowing: bool = True
     stop_at_preempting: bool = False
     prefer_preempting: bool = False
@@ -89,6 +91,13 @@ class ClusterQueue(QuotaHolder):
     default_time_limit_ms: int | None = None
     min_runtime_ms: int | None = None
     checks: tuple[CheckRule, ...] = ()
+    # After this long a gang goes first, and is booked a start.
+    max_wait_ms: int | None = None
+    by_usage: bool = False
+
+    @property
+    def books_starts(self) -> bool:
+        return self.strategy == "Backfill" or self.max_wait_ms is not None
 
 
 class LocalQueue(Named):
@@ -97,6 +106,9 @@ class LocalQueue(Named):
     kind: Literal["LocalQueue"] = "LocalQueue"
     cluster_queue: str
     stop_policy: StopPolicy = "None"
+    # Under admission fair sharing: its weight, and whether its users are ordered by usage too.
+    weight: float = 1
+    by_user: bool = False
 
 
 class Budget(Named):
@@ -347,6 +359,15 @@ class Packing(Model):
     weights: dict[str, int] = Field(default_factory=dict)
 
 
+class UsageSharing(Model):
+    """The settings of `admissionFairSharing`."""
+
+    half_life_ms: int
+    interval_ms: int
+    # A resource that is not listed weighs 1.
+    weights: dict[str, float] = Field(default_factory=dict)
+
+
 class Settings(Named):
     """The configuration in force. The defaults apply when there is no document."""
 
@@ -356,6 +377,7 @@ class Settings(Named):
     readiness: Readiness = Readiness()
     # Empty when fair sharing is off.
     fair_strategies: tuple[FairStrategy, ...] = ()
+    usage_sharing: UsageSharing | None = None
     excluded_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
     device_class_mappings: tuple[DeviceClassMapping, ...] | None = None

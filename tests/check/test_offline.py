@@ -120,7 +120,7 @@ def test_a_mistake_is_one_error_on_its_own_line(obj, line, says):
     ("obj", "line"),
     [
         (cluster_queue(admissionChecks=["provisioning"]), "- provisioning"),
-        (kueue("LocalQueue", "{clusterQueue: a, fairSharing: {weight: 2}}"), "fairSharing:"),
+        (cluster_queue(concurrentAdmissionPolicy={"migration": {}}), "concurrentAdmissionPolicy:"),
         (kueue("MultiKueueConfig", "clusters: [x]"), "kind: MultiKueueConfig"),
         (job(resourceClaims=[{"name": "gpu", "resourceClaimName": "ours"}]), "resourceClaims:"),
         (pool(PARTITION), "flavor: gpu8"),

@@ -77,3 +77,33 @@ def test_a_budget_and_a_boost_hold_for_their_time_and_the_audit_says_who_changed
     eventually(lambda: any(told.fact.by == "me" for told in gangline.facts("GangChanged")))
     print(history, gangline.cli("status").stdout, usage := gangline.cli("usage").stdout)
     assert "IDLE" in usage
+
+
+def test_the_least_used_queue_goes_first_and_then_its_shortest_gang(gangline):
+    kubectl = gangline.kubectl
+    gangline.configure(admissionFairSharing={"usageHalfLifeTime": "1h"})
+    order = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+    shortest = {"gangline.io/shortest-first": "true"}
+    kubectl.apply(queue("busy", gpus=1, annotations=shortest, **order))
+    kubectl.apply([make.manifest("LocalQueue", "quiet", spec={"clusterQueue": "busy"})])
+    kubectl.create([job("first", "busy", gpus=1)])
+    gangline.wait_for("GangReady", "first")
+    for name, local, limit in (
+        ("again", "busy", 60),
+        ("long", "quiet", 7200),
+        ("short", "quiet", 600),
+    ):
+        waiting = job(name, local, gpus=1)
+        waiting["spec"]["activeDeadlineSeconds"] = limit
+        kubectl.create([waiting])
+        gangline.wait_for("GangDeferred", name)
+    print(why := gangline.cli("why", "again").stdout)
+    assert "position 3" in why
+    assert "usage 0, limit 10m" in why
+    status = eventually(
+        lambda: kubectl.get("localqueue", "busy").get("status", {}).get("fairSharing")
+    )
+    assert 0.056 < float(status["admissionFairSharingStatus"]["consumedResources"][make.GPU]) < 0.06
+    kubectl.run("delete", "job", "first")
+    gangline.wait_for("GangAdmitted", "short")
+    assert not gangline.facts("GangAdmitted", "again")

@@ -115,3 +115,18 @@ async def test_an_estimate_counts_the_block():
         await world.advance(5 * MINUTE)
         assert estimate.start_ms - START_MS == starts(world)["next"] == 5 * MINUTE
         assert "once the gang that holds it up times out" in estimate.words
+
+
+@pytest.mark.parametrize(
+    ("runs_s", "wait_s", "range_s"),
+    [
+        ([600] * 10, 1800, (1800, 1800)),
+        ([540, 600, 660], 1800, (1620, 1980)),
+        ([1, 60, 9000], 600, (300, 3000)),
+    ],
+)
+def test_the_range_of_a_wait_follows_the_spread_of_past_runs(runs_s, wait_s, range_s):
+    past = RunTimes()
+    for run_s in runs_s:
+        past.add("q", run_s * 1000)
+    assert past.range_of(wait_s * 1000, ["q"]) == tuple(each * 1000 for each in range_s)

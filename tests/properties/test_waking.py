@@ -9,9 +9,12 @@ from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.cycle import cycle, outlook, scanning
 from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.queues import pending
+from gangline_scheduler.queues.order import standing_of
+from gangline_scheduler.state import indexed
 from gangline_schemas import facts as f
 from gangline_schemas import policy as p
 from gangline_schemas.gangs import Constraints
+from gangline_schemas.inputs import Due, Timer
 from gangline_schemas.reasons import Reason, Wait
 from tests.support import differing as build
 from tests.support.differing import GI, GPU, Driver
@@ -135,6 +138,31 @@ def random_policies(rng, mode):
     elif mode == "mixed" and rng.random() < 0.3:
         fields["strategy"] = "StrictFIFO"
     return fields
+
+
+@pytest.mark.parametrize(
+    "seed", [4, 9, *(pytest.param(n, marks=pytest.mark.soak) for n in range(10, 40))]
+)
+def test_pruning_changes_no_decision_under_shortest_first(seed, monkeypatch):
+    plain = random_policies
+
+    def with_orders(rng, mode):
+        fields = plain(rng, mode)
+        if rng.random() < 0.7:
+            fields |= {
+                "strategy": "ShortestFirst",
+                "max_wait_ms": 1,
+                "preempt_within": "LowerPriority",
+            }
+        return fields
+
+    def some_overdue(gang, policies, waited):
+        due = Due(gang=gang.uid, attempt=0, timer=Timer.MAX_WAIT, at_ms=2**60)
+        return standing_of(gang, policies, due if gang.ref.name < "j2" else None)
+
+    monkeypatch.setitem(globals(), "random_policies", with_orders)
+    monkeypatch.setattr(indexed, "standing_of", some_overdue)
+    test_pruning_changes_no_decision(seed, monkeypatch)
 
 
 def random_gang(rng, number, queues, mode):

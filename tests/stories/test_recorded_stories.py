@@ -13,8 +13,13 @@ RESERVATION = "Gangline reserves what a preemption frees; in Kueue others can ta
 RETRY_DELAY = "Kueue offers freed quota to a StrictFIFO head at once, and to others a second later"
 FLAVOR_SCAN = "Kueue resumes a crowded-out Job's search at the next flavor, and so leaves room idle"
 FIRST_THAT_CAN = "In Kueue a queue loses a turn for each Job at its front that cannot start"
+NEAR_TIE = "Kueue counts a new gang as held since its last sample, which tips a near tie"
+SLOW_START = "Kueue had evicted the victim, and started the preemptor only in the next step"
 # The first step at which Gangline differs, and why.
 DIFFERENCES = {
+    "decay-2": (3, SLOW_START),
+    "penalty-3": (10, NEAR_TIE),
+    "penalty-9": (12, NEAR_TIE),
     "f14": (10, RETRY_DELAY),
     "f16": (13, RESERVATION),
     "f44": (16, FIRST_THAT_CAN),
@@ -35,6 +40,11 @@ def test_the_same_jobs_run_on_the_same_flavors(story):
 @pytest.mark.parametrize("story", stories.FAIR_SHARING_STORIES, ids=lambda story: story["name"])
 def test_the_same_jobs_run_under_fair_sharing(story):
     check(story, stories.FAIR_SHARING)
+
+
+@pytest.mark.parametrize("story", stories.USAGE_STORIES, ids=lambda story: story["name"])
+def test_the_same_jobs_run_under_admission_fair_sharing(story):
+    check(story, stories.CONFIGURATION | {"admissionFairSharing": story["admissionFairSharing"]})
 
 
 def check(story, configuration):
@@ -66,7 +76,7 @@ async def play(story, configuration):
                 await world.apply([stories.job(story, step)])
             else:
                 world.finish(step["finish"], story["name"])
-            await world.advance(3000)
+            await world.advance(step.get("lastsMs", 3000))
             running = stories.running(world.job(name, story["name"]) for name in names)
             told = [f"{f.ref} {describe(f)}" for _, f in world.facts if isinstance(f, GangFact)]
             outcomes.append((running, told))

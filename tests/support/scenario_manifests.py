@@ -100,8 +100,8 @@ def cohort(name, **fields):
 
 def cluster_queue(name, backfill=False, **fields):
     preemption = {full: fields.pop(short) for short, full in _PREEMPTION.items() if short in fields}
+    annotations = fields.pop("annotations", {}) | ({keys.BACKFILL: "true"} if backfill else {})
     spec = {"namespaceSelector": {}, "preemption": preemption, **_with_quotas(fields)}
-    annotations = {keys.BACKFILL: "true"} if backfill else {}
     return manifest("ClusterQueue", name, metadata={"annotations": annotations}, spec=spec)
 
 

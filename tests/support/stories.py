@@ -14,6 +14,8 @@ def _read(name):
 STORIES = _read("kueue-stories.jsonl")
 # One that Kueue never settled ends at that step, whose `running` is null.
 FAIR_SHARING_STORIES = _read("kueue-fair-sharing-stories.jsonl")
+# Each step has how long it really lasted. `running` is null where two recordings disagreed.
+USAGE_STORIES = _read("kueue-admission-fair-sharing-stories.jsonl")
 
 CONFIGURATION = {
     "apiVersion": "config.kueue.x-k8s.io/v1beta2",

@@ -100,7 +100,8 @@ async def test_a_pool_shows_its_machines_and_its_problem():
 async def test_ignored_fields_and_refusals_are_reported_on_the_object_once():
     async with Viewed() as world:
         await world.set_up(q={"cpu": 1})
-        await world.edit("LocalQueue", "q", {"spec": {"fairSharing": {"weight": 2}}})
+        among_users = {"annotations": {keys.SHARE_AMONG_USERS: "true"}}
+        await world.edit("LocalQueue", "q", {"metadata": among_users})
         bad = {"metadata": {"annotations": {keys.CAPACITY: "plenty"}}}
         await world.edit("ResourceFlavor", "default", bad)
         await world.apply([m.configuration(waitForPodsReady={"timeout": "soon"})])

@@ -94,6 +94,9 @@ def _check_policy(document: Document, around: CheckContext) -> Iterator[Finding]
 def _check_references(
     document: Document, policy: Budget | Boost, around: CheckContext
 ) -> Iterator[Finding]:
+    # `what-if` knows the log's queues only by name, and its scheduler finds these faults itself.
+    if "spec" not in around.objects("ClusterQueue").get(policy.cluster_queue or "", {"spec": {}}):
+        return
     policies = Policies()
     for other in around.policies:
         policies.put(other.kind, other.name, other)

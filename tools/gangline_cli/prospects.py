@@ -11,7 +11,7 @@ from gangline_check.findings import Finding, finding
 from gangline_check.fitting import queued_gang
 from gangline_cli.asking import asked
 from gangline_cli.options import Where
-from gangline_ledger.short_forms import relative
+from gangline_ledger.short_forms import between, relative
 
 # Each costs a forecast.
 MAX_GANGS = 10
@@ -38,7 +38,8 @@ def _words(answer: Prospect) -> str:
     if estimate.start_ms is None:
         parts.append(f"no estimated start: {estimate.basis}")
     else:
-        start = relative(estimate.start_ms, answer.at_ms)
+        likely = between(estimate.earliest_ms, estimate.latest_ms, answer.at_ms)
+        start = likely or relative(estimate.start_ms, answer.at_ms)
         parts.append(f"estimated start {start} ({estimate.basis})")
         more = f" and {len(victims) - _NAMED} more" if len(victims) > _NAMED else ""
         parts.append(f"it would preempt {', '.join(map(str, victims[:_NAMED])) or 'nobody'}{more}")

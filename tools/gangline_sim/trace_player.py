@@ -8,13 +8,16 @@ from typing import Literal, NamedTuple
 from gangline_kube.cluster import Object
 from gangline_kube.resources import JOBS, KUEUE_VERSION
 from gangline_schemas import keys
+from gangline_schemas.durations import format_duration
 from gangline_schemas.errors import GanglineError
 from gangline_sim.loop import Stalled, running_loop
 from gangline_sim.trace import YEAR_S, TraceJob
 from gangline_sim.world import World
 
-Strategy = Literal["StrictFIFO", "BestEffortFIFO", "Backfill"]
+Strategy = Literal["StrictFIFO", "BestEffortFIFO", "Backfill", "ShortestFirst"]
 
+# The strategies that go by time limits, and the annotation that turns each on.
+WITH_LIMITS = {"Backfill": keys.BACKFILL, "ShortestFirst": keys.SHORTEST_FIRST}
 GPU = "nvidia.com/gpu"
 _NAME = "trace"
 _DAY_MS = 86_400_000
@@ -45,17 +48,29 @@ async def play_trace(
     limit_factor: float = 1,
     on_finish: Callable[[], object] = lambda: None,
     on_world: Callable[[World], object] = lambda _: None,
+    *,
+    round_to_ms: Sequence[int] = (),
+    max_wait_ms: int | None = None,
 ) -> list[Run]:
-    """`jobs` are in order of submission, and none needs more than `gpus`."""
+    """`jobs` are in order of submission, and none needs more than `gpus`.
+
+    A job's time limit is its duration times `limit_factor`, rounded up to one of `round_to_ms`.
+    """
+
+    def limit_of(job: TraceJob) -> float | None:
+        limit_ms = job.duration_ms * limit_factor
+        rounded_ms = min((each for each in round_to_ms if each >= limit_ms), default=limit_ms)
+        return rounded_ms if strategy in WITH_LIMITS else None
+
     async with World(job_controller=False, views=False, keep_facts=False) as world:
-        await world.apply(_policy(gpus, strategy))
+        await world.apply(_policy(gpus, strategy, max_wait_ms))
         await world.advance(1000)
         on_world(world)
         player = _Player(world, on_finish)
         for job in jobs:
             if (wait_ms := job.submitted_ms - jobs[0].submitted_ms - player.now_ms) > 0:
                 await asyncio.sleep(wait_ms / 1000)
-            player.submit(job, limit_factor if strategy == "Backfill" else None)
+            player.submit(job, limit_of(job))
         while player.waiting or player.running:
             await world.advance(_DAY_MS)
             if player.now_ms > _MAX_YEARS * YEAR_S * 1000:
@@ -84,12 +99,12 @@ class _Player:
     def now_ms(self) -> int:
         return self._world.elapsed_ms - self._began_ms
 
-    def submit(self, job: TraceJob, limit_factor: float | None) -> None:
+    def submit(self, job: TraceJob, limit_ms: float | None) -> None:
         name = f"line-{job.line}"
         container = {"name": "main", "resources": {"limits": {GPU: str(job.gpus)}}}
         spec: Object = {"suspend": True, "template": {"spec": {"containers": [container]}}}
-        if limit_factor is not None:
-            spec["activeDeadlineSeconds"] = max(1, ceil(job.duration_ms * limit_factor / 1000))
+        if limit_ms is not None:
+            spec["activeDeadlineSeconds"] = max(1, ceil(limit_ms / 1000))
         self.waiting[name] = job, self.now_ms
         metadata = {"name": name, "labels": {keys.QUEUE: _NAME}}
         self._world.store.create(JOBS, {"metadata": metadata, "spec": spec})
@@ -110,16 +125,18 @@ class _Player:
         self._on_finish()
 
 
-def _policy(gpus: int, strategy: Strategy) -> list[Object]:
+def _policy(gpus: int, strategy: Strategy, max_wait_ms: int | None) -> list[Object]:
     def kueue(kind: str, spec: Object, **metadata: object) -> Object:
         named = {"name": _NAME, **metadata}
         return {"apiVersion": KUEUE_VERSION, "kind": kind, "metadata": named, "spec": spec}
 
     flavor = {"name": _NAME, "resources": [{"name": GPU, "nominalQuota": gpus}]}
-    backfill = strategy == "Backfill"
+    annotations = {WITH_LIMITS[strategy]: "true"} if strategy in WITH_LIMITS else {}
+    if max_wait_ms is not None:
+        annotations[keys.MAX_WAIT] = format_duration(max_wait_ms)
     queue: Object = {
         "namespaceSelector": {},
-        "queueingStrategy": "StrictFIFO" if backfill else strategy,
+        "queueingStrategy": "StrictFIFO" if strategy in WITH_LIMITS else strategy,
         "resourceGroups": [{"coveredResources": [GPU], "flavors": [flavor]}],
     }
     configuration = {
@@ -133,6 +150,6 @@ def _policy(gpus: int, strategy: Strategy) -> list[Object]:
     return [
         configuration,
         kueue("ResourceFlavor", {}),
-        kueue("ClusterQueue", queue, annotations={keys.BACKFILL: str(backfill).lower()}),
+        kueue("ClusterQueue", queue, annotations=annotations),
         kueue("LocalQueue", {"clusterQueue": _NAME}),
     ]

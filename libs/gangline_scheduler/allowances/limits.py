@@ -47,6 +47,6 @@ class TimedLimits:
         return [
             uid
             for uid, gang in (state.ledger.gangs.items() if scopes else ())
-            if gang.phase is Phase.WAITING
+            if (gang.phase is Phase.WAITING or gang.growth)
             and not scopes.isdisjoint(scopes_of(gang.cluster_queue, gang.request.project))
         ]

@@ -183,7 +183,7 @@ class CohortTrees:
         for queue in self.queues.values():
             if queue.parent and queue.policy.strategy == "StrictFIFO":
                 queue.root.strict.append(queue)
-        self.backfilling = [q for q in self.queues.values() if q.policy.strategy == "Backfill"]
+        self.backfilling = [q for q in self.queues.values() if q.policy.books_starts]
 
     def _loops(self, node: QuotaNode) -> bool:
         visited: set[str] = set()

@@ -1,13 +1,20 @@
-"""Backfill: a queue's first blocked gang is booked a start, and later gangs may not delay it."""
+"""Backfill: a queue's first blocked gang is booked a start, and later gangs may not delay it.
+
+Under another order, only a gang that has waited for its queue's maximum is booked. A gang that is
+over a budget and runs only on what is idle may delay no waiting gang at all.
+"""
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from math import inf
+from sys import maxsize
 from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
 from gangline_ledger.deadlines import planned_end_ms, time_limit_ms
-from gangline_ledger.gang import Gang, QueueKey
+from gangline_ledger.gang import Gang
+from gangline_ledger.policy_wording import describe_spent
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import BackfillCheck
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
@@ -16,6 +23,7 @@ from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.outlook import Ends, Outlook
 from gangline_scheduler.preempt.victims import Victim
+from gangline_scheduler.queues.order import PLAIN
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Slice
@@ -41,7 +49,7 @@ class Bookings:
 
     def __init__(self, snapshot: Snapshot, pending: PendingQueues) -> None:
         self._snapshot, self._pending = snapshot, pending
-        self._found: dict[QueueKey, Booking | None] = {}
+        self._found: dict[str, Booking | None] = {}
         self._ends: dict[Hashable, Ends] = {}
 
     def forget(self) -> None:
@@ -50,10 +58,12 @@ class Bookings:
 
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
-        capacity = self._snapshot.capacity
+        capacity, standing = self._snapshot.capacity, self._pending.standing(gang.uid)
+        if standing and standing.group.idle_only:
+            return partial(self._unless_idle, gang, queue)
         backfilling = capacity.trees.backfilling
         if backfilling and not capacity.has_fixed_flavor(queue):
-            backfilling = [q for q in queue.root.queues() if q.policy.strategy == "Backfill"]
+            backfilling = [q for q in queue.root.queues() if q.policy.books_starts]
         if not backfilling:
             return None
 
@@ -64,7 +74,7 @@ class Bookings:
             for other in backfilling:
                 # Another queue's own nominal quota is its own, but shared quota and nodes are not.
                 shares = other is queue or placed or (borrows and other.root is queue.root)
-                booking = self._ahead_of(gang.queue_key, other) if shares else None
+                booking = self._ahead_of(gang, queue, other) if shares else None
                 bookings += [booking] if booking and self._binds(booking) else []
             # The earliest is named, since a gang that ends by then delays none of them.
             for booking in sorted(bookings, key=lambda each: each.at_ms or 0):
@@ -75,21 +85,66 @@ class Bookings:
 
         return check
 
-    def _ahead_of(self, place: QueueKey, queue: Queue) -> Booking | None:
-        for head in self._pending.by_name[queue.name].heads:
-            if head >= place:
+    def _ahead_of(self, gang: Gang, own: Queue, queue: Queue) -> Booking | None:
+        """Within a queue its own order decides who is ahead, and between queues age does."""
+        waiting, gangs = self._pending.by_name[queue.name], self._snapshot.capacity.ledger.gangs
+        place, key = self._pending.place(gang.uid), gang.queue_key
+        if place and not place.overdue and own.policy.strategy == "ShortestFirst":
+            # Its bucket is answered for by its shortest gang, whatever the ages of the others.
+            key = key._replace(queued_ms=maxsize)
+        for head in waiting.heads if queue.policy.strategy == "Backfill" else waiting.overdue:
+            ahead = head < place if place and queue is own else gangs[head.uid].queue_key < key
+            if not ahead or self._is_idle_only(head.uid):
                 break
-            if head not in self._found:
-                gang = self._snapshot.capacity.ledger.gangs[head.uid]
-                self._found[head] = self._book(gang, queue)
-            if booking := self._found[head]:
+            if booking := self._booking(gangs[head.uid], queue):
                 return booking
         return None
 
+    def _unless_idle(
+        self, gang: Gang, own: Queue, slices: Sequence[Slice], victims: Sequence[Victim]
+    ) -> Reason | None:
+        """Objects to slices that need a preemption, or that a gang within its budget waits for."""
+        capacity = self._snapshot.capacity
+        spent = capacity.policies.allowances.spent_for(gang)
+        assert spent
+        reason = Reason(type=Wait.BUDGET, detail=describe_spent(spent), until_ms=spent.until_ms)
+        if victims:
+            return reason
+        for queue in capacity.trees.queues.values() if is_placed(slices) else own.root.queues():
+            for bucket in self._pending.by_name[queue.name].buckets.values():
+                head = capacity.ledger.gangs[bucket.heads[0].uid]
+                if not self._is_idle_only(head.uid) and self._waits_for(head, queue, gang, slices):
+                    return reason.evolve(gangs=(head.ref,))
+        return None
+
+    def _waits_for(self, head: Gang, queue: Queue, gang: Gang, slices: Sequence[Slice]) -> bool:
+        """With no booked time to go by, whatever leaves a head further from fitting delays it."""
+        booking = self._booking(head, queue)
+        if booking and self._delays(booking, gang, slices, ()):
+            return True
+        if booking and booking.at_ms is not None:
+            return False
+        before = self._assign(head, queue)
+        with Overlay(self._snapshot.capacity) as then:
+            then.add(gang, gang.cluster_queue or "", slices)
+            after = self._assign(head, queue)
+        could_start = booking is not None or before.viable
+        return could_start and not after.viable and after.shortfalls != before.shortfalls
+
+    def _is_idle_only(self, uid: str) -> bool:
+        return (self._pending.standing(uid) or PLAIN).group.idle_only
+
+    def _booking(self, head: Gang, queue: Queue) -> Booking | None:
+        if head.uid not in self._found:
+            self._found[head.uid] = self._book(head, queue)
+        return self._found[head.uid]
+
     def _binds(self, booking: Booking) -> bool:
         """With no limits to go by, bypass goes on for a time, and then the queue drains."""
+        if booking.at_ms is not None or (self._pending.standing(booking.head.uid) or PLAIN).overdue:
+            return True
         waited_ms = self._snapshot.now_ms - booking.head.waiting_since_ms
-        return booking.at_ms is not None or waited_ms >= booking.queue.policy.max_bypass_ms
+        return waited_ms >= booking.queue.policy.max_bypass_ms
 
     def _delays(
         self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]

@@ -31,9 +31,14 @@ class Cycle:
         self._decisions.honour_reservations()
         if self._decisions.count:
             self._most_work = self._step.work + _WORK_AFTER_A_START
+        decided = 0
         if self._state.pause():
             self._pending.awake.clear()
         while self._pending.awake:
+            # An admission adds to its LocalQueue's usage.
+            if decided < self._decisions.count:
+                decided = self._decisions.count
+                self._state.rerank(self._step.now_ms)
             # 2. Find each queue's first gang that has flavors, and victims if it needs them.
             scans = self._scan()
             # 3. In order of borrowing or fair share, admit each, preempt for it, or requeue it.
@@ -86,7 +91,9 @@ class Cycle:
                 changed = withholding or decisions.count > decided_before
                 if not assignment.viable:
                     scan.sleep(gang, assignment.reason())
-                    if owed := heads.owed(head):
+                    if not self._state.standing(gang).group.idle_only and (
+                        owed := heads.owed(head)
+                    ):
                         withheld.use(head.queue, owed)
                         withholding.append(head)
                     progress |= head.awake

@@ -47,8 +47,8 @@ class Explainer:
         key: Hashable = gang.uid
         if gang.uid in self._state.pending:
             alike = self._state.pending.by_name[gang.cluster_queue or ""].class_of[gang.uid]
-            key = alike, alike.members[0] == gang.queue_key
-            words = words or alike.bucket.heads[0] == gang.queue_key
+            key = alike, alike.members[0].uid == gang.uid
+            words = words or alike.bucket.heads[0].uid == gang.uid
         if key not in self._answers:
             self._answers[key] = self._work_out(gang, words)
         return self._answers[key]
@@ -79,10 +79,11 @@ class Explainer:
             return reason
         # It fits, so an earlier head of its cohort is withholding the quota.
         heads = (state.pending.by_name[other.name].heads[:1] for other in queue.root.queues())
-        first = min((head for some in heads for head in some if head.uid != gang.uid), default=None)
+        others = (state.ledger.gangs[h.uid] for some in heads for h in some if h.uid != gang.uid)
+        first = min(others, key=lambda other: other.queue_key, default=None)
         if first is None:
             return Reason(type=Wait.PAUSED, detail="it fits, and is next to be admitted")
-        return behind(state.ledger.gangs[first.uid], assignment)
+        return behind(first, assignment)
 
     def _why_reserved(self, gang: Gang, grant: Grant) -> Reason:
         snapshot, going = self._snapshot, self._snapshot.planning.removed
@@ -103,8 +104,8 @@ def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:
     for other, _ in state.reservations():
         if other.cluster_queue == waiting.name and (other.phase is Phase.WAITING or other.growth):
             return other
-    first = waiting.heads[0] if waiting.heads else gang.queue_key
-    return state.ledger.gangs[first.uid] if first < gang.queue_key else None
+    first = waiting.heads[0].uid if waiting.heads else gang.uid
+    return None if first == gang.uid else state.ledger.gangs[first]
 
 
 def behind(head: Gang, assignment: Assignment) -> Reason:

@@ -34,6 +34,7 @@ _WAKES: dict[Wait, tuple[Event, ...]] = {
     Wait.POOL: (),
     Wait.NODES: (),
     Wait.BEHIND_HEAD: ("head",),
+    Wait.BUDGET: ("head",),
     Wait.WOULD_DELAY_HEAD: ("head",),
     Wait.OTHERS_NOT_READY: ("scheduling", "room", "spare"),
 }

@@ -4,18 +4,22 @@ from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
 from math import inf
+from sys import maxsize
 from typing import Literal, NamedTuple
 
+from gangline_ledger import lifecycle
 from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_ledger.wording import counted, timestamp
 from gangline_scheduler.forecast.profiles import AttemptProfile, Lag
 from gangline_scheduler.forecast.run_times import RunTimes
 from gangline_scheduler.forecast.simulation import ForwardSimulation
+from gangline_scheduler.queues.order import is_by_usage
 from gangline_scheduler.state.stored import StoredState
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import GangSpec, Ref
 from gangline_schemas.inputs import GangSeen, GangStatus
+from gangline_schemas.policy import ClusterQueue
 from gangline_schemas.reasons import Wait
 
 # A gang takes about two steps, so this reaches the next thousand starts.
@@ -31,6 +35,7 @@ _BASES: dict[Basis, str] = {
 }
 _NO_END = "the gangs in its way have no time limit, and past run times do not say when they end"
 _IF_BLOCKED = ", once the gang that holds it up times out, or sooner if that gang's pods find nodes"
+_IF_PASSED = ", unless later gangs go ahead of it"
 _TOO_FAR = "it is further back than the forecast reaches"
 _NEEDS_A_CHANGE = "it cannot start until something is changed"
 _WAITS_FOR_ROOM = {Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD}
@@ -47,6 +52,9 @@ class Estimate(NamedTuple):
     # The basis in words, or why there is no estimate.
     words: str
     preempts: tuple[Ref, ...] = ()
+    # Going by past run times, the start is likely to be between these.
+    earliest_ms: int | None = None
+    latest_ms: int | None = None
 
 
 def estimate_starts(
@@ -80,16 +88,21 @@ def estimate_submission(
             status=status,
         )
     )
-    estimate = forecast.run({_SUBMITTED}, MAX_STEPS)[_SUBMITTED]
-    if (gang := forecast.queued.get(_SUBMITTED)) is None or gang.cluster_queue is None:
-        return None, estimate
+    # Usage and waits change as the forecast runs, so its place is taken before that.
     reports = forecast.simulation.scheduler.reports
-    ahead = sum(
-        other.queued and other.queue_key < gang.queue_key and reports.is_admissible(other)
-        for other in others
-        if other.cluster_queue == gang.cluster_queue
+    request, key = reports.request(ref.namespace, spec), reports.order_key(now_ms)
+    queued = f.GangQueued(
+        gang=_SUBMITTED, ref=ref, attempt=0, created_ms=now_ms, position=maxsize, request=request
     )
-    return ahead + 1, estimate
+    place = key(lifecycle.begin(queued, now_ms))
+    ahead = sum(
+        other.queued and key(other) < place and reports.is_admissible(other)
+        for other in others
+        if other.cluster_queue == request.cluster_queue
+    )
+    estimate = forecast.run({_SUBMITTED}, MAX_STEPS)[_SUBMITTED]
+    joins = _SUBMITTED in forecast.queued and request.cluster_queue is not None
+    return ahead + 1 if joins else None, estimate
 
 
 class _Forecast:
@@ -176,7 +189,19 @@ class _Forecast:
         basis: Basis = "history" if "history" in bases else "limits" if bases else "free"
         victims = tuple(self._victims.get(fact.gang, ()))
         words = _BASES[basis] + _IF_BLOCKED * (fact.gang in self._held_up)
-        return Estimate(self.simulation.now_ms, basis, words, victims)
+        at_ms, began_ms = self.simulation.now_ms, self._began_ms
+        if at_ms > began_ms and self._may_be_passed(fact.grant.cluster_queue):
+            words += _IF_PASSED
+        if basis != "history":
+            return Estimate(at_ms, basis, words, victims)
+        guessed = (name for name in near if "history" in self._relied_on.get(name, ()))
+        least_ms, most_ms = self._run_times.range_of(at_ms - began_ms, guessed)
+        return Estimate(at_ms, basis, words, victims, began_ms + least_ms, began_ms + most_ms)
+
+    def _may_be_passed(self, name: str) -> bool:
+        policies = self._copy.ledger.policies
+        queue = policies.get(ClusterQueue, name)
+        return bool(queue and (queue.strategy == "ShortestFirst" or is_by_usage(queue, policies)))
 
     def _none(self, uid: str, cut_short: bool) -> Estimate:
         gang = self._copy.ledger.gangs.get(uid)

@@ -1,6 +1,7 @@
 """How long each queue's latest gangs ran, folded from the journal."""
 
 from collections import deque
+from collections.abc import Iterable
 from statistics import median_low
 
 from gangline_schemas import facts as f
@@ -9,6 +10,9 @@ from gangline_schemas.journal import Step
 KEPT_PER_QUEUE = 500
 # Fewer than this say too little about the next gang.
 MIN_SAMPLES = 3
+# A wait is a sum of many runs, so it varies less than one does. On the Philly trace, whose runs
+# last from seconds to weeks, four waits in five are within these multiples of the forecast.
+_SHORTEST, _LONGEST = 0.5, 5
 
 
 class RunTimes:
@@ -36,3 +40,15 @@ class RunTimes:
         past = self._by_queue.get(queue, ())
         longer = [run_ms for run_ms in past if run_ms > longer_than_ms]
         return median_low(longer) if longer and len(past) >= MIN_SAMPLES else None
+
+    def range_of(self, wait_ms: int, queues: Iterable[str]) -> tuple[int, int]:
+        """The likely range of a wait that was forecast from these queues' median runs."""
+        runs = sorted(run_ms for queue in queues for run_ms in self._by_queue.get(queue, ()))
+        if not runs:
+            return wait_ms, wait_ms
+        short_ms, usual_ms, long_ms = (runs[len(runs) * tenths // 10] for tenths in (1, 5, 9))
+        in_a_row = max(1, wait_ms / usual_ms)
+        return (
+            round(max(wait_ms * _SHORTEST, wait_ms - in_a_row * (usual_ms - short_ms))),
+            round(min(wait_ms * _LONGEST, wait_ms + in_a_row * (long_ms - usual_ms))),
+        )

@@ -1,6 +1,7 @@
 """What users change while a gang waits or runs."""
 
 from gangline_ledger.charges import pod_counts
+from gangline_ledger.deadlines import limit_of, stated_limit_ms
 from gangline_ledger.gang import Phase
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.timeouts import deactivate
@@ -8,7 +9,8 @@ from gangline_scheduler.lifecycle.workload_edits import edited_spec
 from gangline_scheduler.queues.eligibility import priority_of, resolve
 from gangline_schemas import facts as f
 from gangline_schemas import keys
-from gangline_schemas.gangs import GangSpec, PodSet
+from gangline_schemas.gangs import GangSpec, Options, PodSet
+from gangline_schemas.policy import ClusterQueue
 from gangline_schemas.reasons import Stop
 
 
@@ -48,11 +50,28 @@ def edited_while_live(ctx: GangContext) -> f.Fact | None:
         return f.GangChanged(**ctx.about, request=scaled)
     spec = edited_spec(ctx.state.cache, ctx.seen)
     priority = priority_of(spec, ctx.state.policies)
+    if (options := _within_admitted_limit(ctx, spec.options)) is not spec.options:
+        spec = spec.evolve(options=options)
     same = (priority, _editable(spec)) == (old.priority, _editable(old.spec))
     if spec.inadmissible or priority is None or same:
         return None
     edited = old.spec.evolve(**_editable(spec))
     return _changed(ctx, old.evolve(priority=priority, spec=edited))
+
+
+def _within_admitted_limit(ctx: GangContext, options: Options) -> Options:
+    """Where a short limit earns a place, raising it afterwards must gain nothing."""
+    gang = ctx.gang
+    queue = ctx.state.policies.get(ClusterQueue, gang.cluster_queue)
+    if (
+        not (queue and queue.strategy == "ShortestFirst")
+        or (was_ms := stated_limit_ms(gang)) is None
+    ):
+        return options
+    limit_ms = limit_of(options, gang.ran_ms)
+    if limit_ms is not None and limit_ms <= was_ms:
+        return options
+    return options.evolve(max_execution_ms=gang.ran_ms + was_ms)
 
 
 def _changed(ctx: GangContext, request: f.Request) -> f.Fact:

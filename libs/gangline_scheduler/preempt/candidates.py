@@ -3,18 +3,20 @@
 A search needs only the first few of thousands, so each queue offers its own as they are asked for.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
 from gangline_ledger.gang import Gang
-from gangline_scheduler.capacity.capacity import is_pooled
+from gangline_scheduler.capacity.capacity import Holder, is_pooled
 from gangline_scheduler.capacity.fitting import Fitter
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.capacity.spares import whole_of
 from gangline_scheduler.preempt.cycles import FOR_ANY_CAUSE, could_form_a_cycle
 from gangline_scheduler.preempt.victims import Victim
+from gangline_scheduler.queues.order import Rank, is_by_usage, rank_of, usage_group
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.reasons import Basis
 
@@ -90,14 +92,34 @@ def _borrowers(
         yield from _borrowers(child, contested, (*above, node))
 
 
+def usage_ranker(snapshot: Snapshot) -> Callable[[Gang], Rank]:
+    ledger = snapshot.capacity.ledger
+    rank = cache(partial(rank_of, ledger=ledger, now_ms=snapshot.now_ms))
+    return lambda gang: rank(usage_group(gang, ledger.policies))
+
+
+def _holders(snapshot: Snapshot, queue: Queue, preemptor: Gang, policy: str) -> Iterable[Holder]:
+    """Those whose priority is low enough. A queue that goes by usage offers the heaviest first."""
+
+    def is_low_enough(holder: Holder) -> bool:
+        lead = preemptor.request.priority - holder.priority
+        return not holder.live or policy == "Any" or lead >= (policy == "LowerPriority")
+
+    capacity = snapshot.capacity
+    holders = takewhile(is_low_enough, capacity.by_dispensability.get(queue.name, ()))
+    if not is_by_usage(queue.policy, capacity.policies):
+        return holders
+    usage, gangs = usage_ranker(snapshot), capacity.ledger.gangs
+    ordered = sorted(holders, key=lambda h: (not h.live, usage(gangs[h.uid])), reverse=True)
+    capacity.work += len(ordered)
+    return ordered
+
+
 def _permitted(
     snapshot: Snapshot, queue: Queue, contested: list[FlavorResource], preemptor: Gang, policy: str
 ) -> Iterator[Gang]:
     capacity = snapshot.capacity
-    for holder in capacity.by_dispensability.get(queue.name, ()) if policy != "Never" else ():
-        lead = preemptor.request.priority - holder.priority
-        if holder.live and policy != "Any" and lead < (policy == "LowerPriority"):
-            return
+    for holder in _holders(snapshot, queue, preemptor, policy) if policy != "Never" else ():
         capacity.work += 6
         gang = capacity.ledger.gangs[holder.uid]
         if not (

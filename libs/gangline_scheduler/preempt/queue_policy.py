@@ -1,6 +1,6 @@
 """Victims under a ClusterQueue's own policies: within it, to reclaim, and to borrow."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from heapq import merge
 from itertools import islice, takewhile
@@ -13,7 +13,7 @@ from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.capacity.spares import Spare, whole_of
 from gangline_scheduler.preempt import domains, fair_sharing
-from gangline_scheduler.preempt.candidates import Candidate, Offer, offers
+from gangline_scheduler.preempt.candidates import Candidate, Offer, offers, usage_ranker
 from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, dispensability
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.topology import required_levels
@@ -83,6 +83,8 @@ def _among_all(
     candidates = sorted(left, key=order)
     if not candidates:
         return None
+    if snapshot.capacity.policies.settings.usage_sharing:
+        candidates = _heaviest_users_first(snapshot, candidates, lambda c: order(c)[:3])
     gangs = [candidate.victim.gang for candidate in candidates]
     if on_nodes and (hopeless := search.hopeless([*gangs, *gone.values()])):
         return hopeless
@@ -171,6 +173,24 @@ class _Search:
 def _spare_of(candidate: Candidate, uids: set[str]) -> bool:
     gang = candidate.victim.gang
     return isinstance(gang, Spare) and gang.whole.uid in uids
+
+
+def _heaviest_users_first(
+    snapshot: Snapshot, candidates: list[Candidate], tier: Callable[[Candidate], Hashable]
+) -> list[Candidate]:
+    """The victims of a queue that is ordered by usage change places only with each other."""
+    capacity = snapshot.capacity
+    peers: dict[Hashable, list[int]] = {}
+    for index, each in enumerate(candidates):
+        if capacity.trees.queues[name := each.victim.gang.cluster_queue or ""].policy.by_usage:
+            peers.setdefault((name, tier(each)), []).append(index)
+    usage, ordered = usage_ranker(snapshot), list(candidates)
+    for indexes in peers.values():
+        theirs = [candidates[index] for index in indexes]
+        theirs.sort(key=lambda candidate: usage(candidate.victim.gang), reverse=True)
+        for index, each in zip(indexes, theirs, strict=True):
+            ordered[index] = each
+    return ordered
 
 
 def _contested(fitter: Fitter, choices: Choices, short: Fit) -> tuple[list[FlavorResource], bool]:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from gangline_ledger.deadlines import stated_limit_ms
-from gangline_ledger.gang import Gang, QueueKey
+from gangline_ledger.gang import Gang
+from gangline_scheduler.queues.order import Place
 from gangline_scheduler.queues.waking import Sleep
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import Demand
@@ -88,7 +89,7 @@ class Bucket(Sleeper):
         super().__init__(key)
         self.classes: dict[Hashable, EquivalenceClass] = {}
         # Each class's first member, sorted.
-        self.heads: list[QueueKey] = []
+        self.heads: list[Place] = []
         # Bounds on every gang that has been in it.
         self.least = self.most = demands
         # Under backfill, its sleep holds only for the classes whose time limit is longer.
@@ -110,7 +111,7 @@ class EquivalenceClass(Sleeper):
     def __init__(self, key: Hashable, bucket: Bucket, limit_ms: int | None) -> None:
         super().__init__(key)
         self.bucket, self.limit_ms = bucket, limit_ms
-        self.members: list[QueueKey] = []
+        self.members: list[Place] = []
 
 
 def resized(gang: Gang, demands: tuple[Demand, ...]) -> Gang:

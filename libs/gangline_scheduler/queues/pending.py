@@ -8,11 +8,13 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
 from gangline_ledger.deadlines import stated_limit_ms
-from gangline_ledger.gang import Gang, QueueKey
+from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.quota import CohortTrees
 from gangline_scheduler.queues.classes import Bucket, EquivalenceClass, bucket_key, class_key
+from gangline_scheduler.queues.order import Group, Place, Rank, Standing, place_of
 from gangline_scheduler.queues.waking import Event, Lack, RoomFor, Sleep
 
 _OF_ONE_TREE: tuple[Event, ...] = ("quota", "borrowing")
@@ -26,16 +28,25 @@ class PendingQueue:
         self.strict = self.preempts = False
         self.default_limit_ms: int | None = None
         # Each class's first member, sorted.
-        self.heads: list[QueueKey] = []
+        self.heads: list[Place] = []
         self.buckets: dict[Hashable, Bucket] = {}
         self.class_of: dict[str, EquivalenceClass] = {}
         # Whether quota or room may have grown since it was last scanned to its end.
         self.freed = False
         # How far a scan had come when a step's work ran out.
-        self.resume: QueueKey | None = None
+        self.resume: Place | None = None
+        # Those of `heads` that have waited for the queue's maximum.
+        self.overdue: list[Place] = []
+        # Each group's rank, which its places share, its size, and when the ranks were set.
+        self.ranks: dict[Group, list[int]] = {}
+        self._sizes: Counter[Group] = Counter()
+        self.ranked_ms = 0
 
-    def add(self, gang: Gang) -> None:
-        key, place, demands = bucket_key(gang, self.preempts), gang.queue_key, gang.request.demands
+    def add(self, gang: Gang, standing: Standing) -> Place:
+        group, demands = standing.group, gang.request.demands
+        self._sizes[group] += 1
+        place = place_of(gang, standing, self.ranks.setdefault(group, [0]))
+        key: Hashable = group, bucket_key(gang, self.preempts)
         bucket = self.buckets.get(key) or self.buckets.setdefault(key, Bucket(key, demands))
         if (key := class_key(gang)) not in bucket.classes:
             bucket.classes[key] = EquivalenceClass(key, bucket, stated_limit_ms(gang))
@@ -49,14 +60,31 @@ class PendingQueue:
             alike.sleep = None
         if bucket.heads[0] == place:
             bucket.sleep = None
+        return place
 
-    def remove(self, key: QueueKey) -> None:
+    def rerank(self, rank_of: Callable[[Group], Rank]) -> bool:
+        """Returns whether the order changed. Within a bucket it never does."""
+        found = {group: rank_of(group) for group in self.ranks}
+        numbers = {rank: number for number, rank in enumerate(sorted(set(found.values())))}
+        if all(self.ranks[group][0] == numbers[rank] for group, rank in found.items()):
+            return False
+        for group, rank in found.items():
+            self.ranks[group][0] = numbers[rank]
+        self.heads.sort()
+        if self.strict:
+            self.wake_all()
+        return True
+
+    def remove(self, key: Place, group: Group) -> None:
+        self._sizes[group] -= 1
+        if not self._sizes[group]:
+            del self._sizes[group], self.ranks[group]
         alike = self.class_of.pop(key.uid)
         self._drop(alike, key)
         if self.strict:
             self.wake_all()
 
-    def _drop(self, alike: EquivalenceClass, key: QueueKey) -> None:
+    def _drop(self, alike: EquivalenceClass, key: Place) -> None:
         self._unlist(alike)
         del alike.members[bisect_left(alike.members, key)]
         if alike.members:
@@ -101,12 +129,23 @@ class PendingQueue:
                 alike.sleep = None
 
     def _unlist(self, alike: EquivalenceClass) -> None:
-        for heads in (self.heads, alike.bucket.heads) if alike.members else ():
+        for heads in self._lists(alike) if alike.members else ():
             del heads[bisect_left(heads, alike.members[0])]
 
     def _list(self, alike: EquivalenceClass) -> None:
-        for heads in (self.heads, alike.bucket.heads):
+        for heads in self._lists(alike):
             insort(heads, alike.members[0])
+
+    def _lists(self, alike: EquivalenceClass) -> tuple[list[Place], ...]:
+        lists = self.heads, alike.bucket.heads
+        return (*lists, self.overdue) if alike.members[0].overdue else lists
+
+
+class _Entry(NamedTuple):
+    queue: PendingQueue
+    place: Place
+    gang: Gang
+    standing: Standing
 
 
 class PendingQueues:
@@ -117,7 +156,9 @@ class PendingQueues:
         self.awake: set[str] = set()
         # Waiting gangs whose journalled reason may be of the wrong type, in order.
         self.unexplained: dict[str, None] = {}
-        self._gangs: dict[str, tuple[PendingQueue, QueueKey, Gang]] = {}
+        self._gangs: dict[str, _Entry] = {}
+        # The queues that have, or have just had, several groups.
+        self._ranked: set[str] = set()
         # How often each event has happened, under a root's name if it is of one tree.
         self._counts: Counter[tuple[Event, str]] = Counter()
         self._listeners: defaultdict[Event, set[str]] = defaultdict(set)
@@ -142,27 +183,51 @@ class PendingQueues:
             waiting.strict, waiting.preempts = policy.strategy == "StrictFIFO", preempts
             waiting.default_limit_ms = policy.default_time_limit_ms
         for uid in sorted(regrouped):
-            waiting, key, gang = self._gangs[uid]
-            waiting.remove(key)
-            waiting.add(gang)
+            waiting, place, gang, standing = self._gangs[uid]
+            waiting.remove(place, standing.group)
+            self._gangs[uid] = _Entry(waiting, waiting.add(gang, standing), gang, standing)
         self._listeners.clear()
         self.announce("anything")
         self.wake(self.by_name)
 
-    def add(self, gang: Gang) -> None:
+    def place(self, uid: str) -> Place | None:
+        return entry.place if (entry := self._gangs.get(uid)) else None
+
+    def standing(self, uid: str) -> Standing | None:
+        return entry.standing if (entry := self._gangs.get(uid)) else None
+
+    def add(self, gang: Gang, standing: Standing) -> None:
         queue = self.by_name[gang.cluster_queue or ""]
-        queue.add(gang)
-        self._gangs[gang.uid] = queue, gang.queue_key, gang
+        place = queue.add(gang, standing)
+        self._gangs[gang.uid] = _Entry(queue, place, gang, standing)
         self.awake.add(queue.name)
-        if queue.heads[0] == gang.queue_key:
+        if len(queue.ranks) > 1:
+            self._ranked.add(queue.name)
+        if queue.heads[0] == place or standing.overdue:
             self.announce("head")
+
+    def rerank(self, rank_of: Callable[[Group], Rank], now_ms: int, interval_ms: int) -> int:
+        """Order the groups of each queue that is awake, or was last ordered an interval ago.
+
+        Returns how many groups it looked at.
+        """
+        count = 0
+        for queue in [self.by_name[name] for name in sorted(self._ranked)]:
+            if queue.name in self.awake or now_ms >= queue.ranked_ms + interval_ms:
+                queue.ranked_ms, count = now_ms, count + len(queue.ranks)
+                if queue.rerank(rank_of):
+                    self.awake.add(queue.name)
+                    self.announce("head")
+                if len(queue.ranks) < 2:
+                    self._ranked.discard(queue.name)
+        return count
 
     def discard(self, uid: str) -> None:
         if uid not in self._gangs:
             return
-        queue, key, _ = self._gangs.pop(uid)
+        queue, key, _, standing = self._gangs.pop(uid)
         was_head = queue.class_of[uid].members[0] == key
-        queue.remove(key)
+        queue.remove(key, standing.group)
         self.awake.add(queue.name)
         if was_head:
             self.announce("head")

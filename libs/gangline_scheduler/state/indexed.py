@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from gangline_ledger.checks import certain_checks
 from gangline_ledger.deadlines import is_left_alone
@@ -12,11 +13,13 @@ from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.queues.eligibility import inadmissible_reason
 from gangline_scheduler.queues.growth import growth_refusal
+from gangline_scheduler.queues.order import Standing, rank_of, standing_of
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_scheduler.state.stored import StoredState
 from gangline_schemas import facts as f
 from gangline_schemas.gangs import Grant
+from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import OtherController
 from gangline_schemas.reasons import Reason, Stop, Wait
 
@@ -135,12 +138,23 @@ class SchedulerState:
                 return Reason(type=Wait.ADMISSION_CHECK, detail=detail)
         return None
 
+    def standing(self, gang: Gang) -> Standing:
+        return standing_of(gang, self.policies, self.cache.notes(gang.uid).due.get(Timer.MAX_WAIT))
+
+    def rerank(self, now_ms: int) -> None:
+        """While nothing runs all usage fades alike, and while something does there are steps."""
+        sharing = self.policies.settings.usage_sharing
+        ranks = partial(rank_of, ledger=self.ledger, now_ms=now_ms)
+        groups = self.pending.rerank(ranks, now_ms, sharing.interval_ms if sharing else 0)
+        self.capacity.work += 10 * groups
+
     def enqueue(self, gang: Gang) -> None:
         """Put a waiting gang in its pending queue, or take it out, as it now deserves."""
         if gang.asks and not gang.reservation and not self.inadmissible_reason(gang):
-            if gang.uid in self.pending:
+            if (standing := self.standing(gang)) == self.pending.standing(gang.uid):
                 return
-            self.pending.add(gang)
+            self.pending.discard(gang.uid)
+            self.pending.add(gang, standing)
             if gang.uid in self._explained:
                 self._explained.remove(gang.uid)
                 return

@@ -38,6 +38,7 @@ class BudgetSpec(Part):
     period: Literal["Week", "Month"]
     hours: dict[LabelKey, Amount] = {}
     cost: Amount | None = None
+    when_spent: Literal["Wait", "IdleOnly"] = "Wait"
 
     @rule("set one of clusterQueue and project", "has(self.clusterQueue) != has(self.project)")
     def has_one_scope(self) -> Faults:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from gangline_schemas import keys
 from gangline_schemas.api.base import OpenPart
+from gangline_schemas.api.rules import Faults, rule
 from gangline_schemas.api.values import DECIMAL, DurationMs
 from gangline_schemas.policy import Capacity, PriceCorrection
 from gangline_schemas.selectors import is_label_key
@@ -48,15 +49,29 @@ def _correction(entry: str) -> PriceCorrection:
 
 
 _LOWER = BeforeValidator(str.lower)
+_Switch = Literal["true", "false"]
 
 
 class QueueAnnotations(OpenPart):
-    """A ClusterQueue's settings for backfill and minimum runtime."""
+    """A ClusterQueue's settings for its order and minimum runtime."""
 
-    backfill: Annotated[Literal["true", "false"], _LOWER, Field(alias=keys.BACKFILL)] = "false"
+    backfill: Annotated[_Switch, _LOWER, Field(alias=keys.BACKFILL)] = "false"
+    shortest_first: Annotated[_Switch, _LOWER, Field(alias=keys.SHORTEST_FIRST)] = "false"
+    max_wait_ms: Annotated[DurationMs | None, Field(alias=keys.MAX_WAIT)] = None
     max_bypass_ms: Annotated[DurationMs | None, Field(alias=keys.MAX_BYPASS)] = None
     default_time_limit_ms: Annotated[DurationMs | None, Field(alias=keys.DEFAULT_TIME_LIMIT)] = None
     min_runtime_ms: Annotated[DurationMs | None, Field(alias=keys.MIN_RUNTIME)] = None
+
+    @rule(f"a queue has one order; remove this or {keys.BACKFILL}")
+    def has_one_order(self) -> Faults:
+        if self.backfill == self.shortest_first == "true":
+            yield (keys.SHORTEST_FIRST,)
+
+
+class LocalQueueAnnotations(OpenPart):
+    """Whether a LocalQueue orders its users by their usage."""
+
+    by_user: Annotated[_Switch, _LOWER, Field(alias=keys.SHARE_AMONG_USERS)] = "false"
 
 
 class FlavorAnnotations(OpenPart):

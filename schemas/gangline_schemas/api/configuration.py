@@ -9,7 +9,14 @@ from gangline_schemas.api.validation import InvalidObject, located, validate
 from gangline_schemas.devices import DeviceClassMapping, QuotaSource
 from gangline_schemas.documents import Document, InvalidDocument, format_path, read_documents
 from gangline_schemas.matching import Selector
-from gangline_schemas.policy import FairStrategy, Packing, Readiness, Settings, Transformation
+from gangline_schemas.policy import (
+    FairStrategy,
+    Packing,
+    Readiness,
+    Settings,
+    Transformation,
+    UsageSharing,
+)
 from gangline_schemas.quantities import Quantity, parse_quantity
 
 DEFAULT_DOCUMENT = """\
@@ -53,6 +60,7 @@ def to_settings(document: Document) -> Settings:
         ignored=tuple(format_path(path) for path, _ in ignored),
         readiness=_readiness(config),
         fair_strategies=_fair_strategies(config),
+        usage_sharing=_usage_sharing(config),
         excluded_prefixes=tuple(resources.exclude_resource_prefixes),
         transformations=tuple(
             Transformation(
@@ -129,6 +137,16 @@ def _fair_strategies(config: Configuration) -> tuple[FairStrategy, ...]:
     if fair is None or not _is_on(fair.enable, config):
         return ()
     return tuple(fair.preemption_strategies or BOTH_STRATEGIES)
+
+
+def _usage_sharing(config: Configuration) -> UsageSharing | None:
+    if (sharing := config.admission_fair_sharing) is None:
+        return None
+    return UsageSharing(
+        half_life_ms=sharing.usage_half_life_time,
+        interval_ms=sharing.usage_sampling_interval or 300_000,
+        weights=sharing.resource_weights,
+    )
 
 
 def _managed_namespaces(config: Configuration) -> Selector:

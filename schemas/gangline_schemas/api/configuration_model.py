@@ -54,6 +54,17 @@ class FairSharing(Part):
             yield ("preemptionStrategies",)
 
 
+class AdmissionFairSharing(Part):
+    """How past usage is measured, for the ClusterQueues that are ordered by it."""
+
+    usage_half_life_time: DurationMs = 0
+    # Zero stands for the default, as in Kueue.
+    usage_sampling_interval: DurationMs = 0
+    resource_weights: dict[
+        LabelKey, Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
+    ] = {}
+
+
 class Transformation(Part):
     """Turns a requested resource into others for quota."""
 
@@ -183,13 +194,13 @@ class Configuration(Part):
     managed_jobs_namespace_selector: LabelSelector | None = None
     wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
     fair_sharing: FairSharing | None = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
     resources: Resources = Resources()
     integrations: Integrations = Integrations()
     client_connection: ClientConnection = ClientConnection()
     feature_gates: dict[str, bool] = {}
     gangline: Gangline = Gangline()
 
-    admission_fair_sharing: Free = {}
     multi_kueue: Free = {}
     object_retention_policies: RetentionPolicies = RetentionPolicies()
     queue_visibility: Free = {}

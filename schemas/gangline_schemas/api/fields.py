@@ -45,7 +45,6 @@ _different = partial(_entry, Support.DIFFERENT)
 _ignored = partial(_entry, Support.IGNORED)
 _blocks = partial(_entry, Support.BLOCKS)
 
-_NO_USAGE = "Gangs are not ordered by their queue's past usage."
 _ONE_CLUSTER = "One Gangline admits to one cluster."
 _QUOTAS = "With `coveredResources`, `flavors`, `nominalQuota`, `borrowingLimit` and `lendingLimit`."
 
@@ -65,7 +64,7 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "spec.admissionChecks spec.admissionChecksStrategy.admissionChecks",
             "See [admission checks](admission-checks.md).",
         ),
-        _ignored("spec.admissionScope", _NO_USAGE),
+        _honoured("spec.admissionScope", "It needs `admissionFairSharing` in the configuration."),
         _ignored("spec.concurrentAdmissionPolicy", "See `gangline.io/replace-after` instead."),
     ),
     "Cohort": (
@@ -75,7 +74,7 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
     "LocalQueue": (
         _honoured("spec.stopPolicy"),
         _different("spec.clusterQueue", "Required, since a queue without one admits nothing."),
-        _ignored("spec.fairSharing", _NO_USAGE),
+        _honoured("spec.fairSharing.weight"),
     ),
     "ResourceFlavor": (
         _honoured("spec.nodeLabels spec.nodeTaints spec.tolerations"),
@@ -150,7 +149,11 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
         _ignored("integrations.podOptions", "Use `managedJobsNamespaceSelector`."),
         _honoured("integrations.labelKeysToCopy", "A pod group gives those of its first pod."),
         _ignored("featureGates", "Gangline has no feature gates."),
-        _ignored("admissionFairSharing", _NO_USAGE),
+        _different(
+            "admissionFairSharing",
+            "Usage follows the same curve, but is worked out exactly instead of being sampled. "
+            "A LocalQueue's status shows it as of the last start or end.",
+        ),
         _ignored("multiKueue", _ONE_CLUSTER),
         _honoured("objectRetentionPolicies", "See [Workloads](workload-objects.md#retention)."),
         _ignored(

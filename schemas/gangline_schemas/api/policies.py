@@ -17,7 +17,11 @@ from gangline_schemas.api import (
     queues,
     workloads,
 )
-from gangline_schemas.api.annotations import FlavorAnnotations, QueueAnnotations
+from gangline_schemas.api.annotations import (
+    FlavorAnnotations,
+    LocalQueueAnnotations,
+    QueueAnnotations,
+)
 from gangline_schemas.api.base import ApiObject, OpenPart
 from gangline_schemas.api.fields import Support, fields_set
 from gangline_schemas.api.validation import InvalidObject, Problem, validate
@@ -29,6 +33,7 @@ from gangline_schemas.selectors import parse_selector
 
 A = TypeVar("A", bound=OpenPart)
 
+DEFAULT_MAX_WAIT_MS = 86_400_000
 # The resources whose limits a ResourceQuota can cap.
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 
@@ -91,6 +96,12 @@ def _cluster_queue(queue: queues.ClusterQueue) -> Policy:
     spec = queue.spec
     fungibility, borrowing = spec.flavor_fungibility, spec.preemption.borrow_within_cohort
     ours, unknown = _annotations(QueueAnnotations, queue)
+    shortest_first, scope = ours.shortest_first == "true", spec.admission_scope
+    strategy: Any = "Backfill" if ours.backfill == "true" else spec.queueing_strategy
+    within = spec.preemption.within_cluster_queue
+    if shortest_first and within == "LowerOrNewerEqualPriority":
+        within = "LowerPriority"  # Or each short gang would be evicted by the one that it passed.
+    default_wait_ms = DEFAULT_MAX_WAIT_MS if shortest_first else None
     return policy.ClusterQueue(
         name=queue.key,
         ignored=unknown,
@@ -98,11 +109,13 @@ def _cluster_queue(queue: queues.ClusterQueue) -> Policy:
         groups=_groups(spec),
         weight=float(parse_quantity(spec.fair_sharing.weight)),
         namespaces=spec.namespace_selector.requirements() if spec.namespace_selector else None,
-        strategy="Backfill" if ours.backfill == "true" else spec.queueing_strategy,
+        strategy="ShortestFirst" if shortest_first else strategy,
+        max_wait_ms=default_wait_ms if ours.max_wait_ms is None else ours.max_wait_ms,
+        by_usage=bool(scope and scope.admission_mode == "UsageBasedAdmissionFairSharing"),
         stop_at_borrowing=fungibility.when_can_borrow != "TryNextFlavor",
         stop_at_preempting=fungibility.when_can_preempt != "TryNextFlavor",
         prefer_preempting=fungibility.preference == "PreemptionOverBorrowing",
-        preempt_within=spec.preemption.within_cluster_queue,
+        preempt_within=within,
         reclaim=spec.preemption.reclaim_within_cohort,
         preempt_to_borrow=borrowing.policy != "Never",
         preempt_to_borrow_up_to=borrowing.max_priority_threshold,
@@ -149,8 +162,15 @@ def _cohort(cohort: queues.Cohort) -> Policy:
 
 
 def _local_queue(queue: queues.LocalQueue) -> Policy:
+    spec = queue.spec
+    ours, unknown = _annotations(LocalQueueAnnotations, queue)
     return policy.LocalQueue(
-        name=queue.key, cluster_queue=queue.spec.cluster_queue, stop_policy=queue.spec.stop_policy
+        name=queue.key,
+        ignored=unknown,
+        cluster_queue=spec.cluster_queue,
+        stop_policy=spec.stop_policy,
+        weight=float(parse_quantity(spec.fair_sharing.weight)) if spec.fair_sharing else 1,
+        by_user=ours.by_user == "true",
     )
 
 

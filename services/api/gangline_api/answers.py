@@ -37,6 +37,9 @@ class Estimate(Model):
     # None when there is no estimate, and then `basis` says why.
     start_ms: int | None = None
     basis: str
+    # Going by past run times, about four starts in five are between these.
+    earliest_ms: int | None = None
+    latest_ms: int | None = None
 
 
 class Prospect(Model):
@@ -46,6 +49,20 @@ class Prospect(Model):
     position: int | None = None
     estimate: Estimate
     preempts: tuple[Ref, ...] = ()
+
+
+class Order(Model):
+    """The figures besides priority and age that a waiting gang is ordered by."""
+
+    # Its LocalQueue's, over that queue's weight, and its user's within that queue.
+    usage: float | None = None
+    user_usage: float | None = None
+    limit_ms: int | None = None
+    # It has waited for its queue's maximum.
+    overdue: bool = False
+    # It is over a budget.
+    idle_only: bool = False
+    message: str
 
 
 class GangRow(Model):
@@ -66,6 +83,7 @@ class GangRow(Model):
     flavors: tuple[str, ...] = ()
     # From 1, in its ClusterQueue. None unless it is in line.
     position: int | None = None
+    order: Order | None = None
     reason: Reason | None = None
     message: str = ""
     estimate: Estimate | None = None

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -28,6 +28,14 @@ class Strategy(StrEnum):
     STRICT = "StrictFIFO"
     BEST_EFFORT = "BestEffortFIFO"
     BACKFILL = "Backfill"
+    SHORTEST_FIRST = "ShortestFirst"
+
+
+class _Order(NamedTuple):
+    strategy: Strategy
+    limit_factor: float
+    round_to_ms: tuple[int, ...]
+    max_wait_ms: int | None
 
 
 def _trace_option(text: str, **settings: Any) -> Any:
@@ -58,7 +66,19 @@ def simulate(
         _trace_option("How the queue is ordered. Default: BestEffortFIFO.", case_sensitive=False),
     ] = None,
     limit_factor: Annotated[
-        float | None, _trace_option("For Backfill: a job's time limit over its duration.")
+        float | None, _trace_option("A job's time limit over its duration.")
+    ] = None,
+    round_limits: Annotated[
+        str | None,
+        _trace_option(
+            "Round each limit up to one of these, such as 1h,4h,1d.", metavar="DURATIONS"
+        ),
+    ] = None,
+    max_wait: Annotated[
+        str | None,
+        _trace_option(
+            "After this a job goes first. ShortestFirst's default: 24h.", metavar="DURATION"
+        ),
     ] = None,
     plot: Annotated[
         Path | None,
@@ -68,21 +88,45 @@ def simulate(
 ) -> None:
     """Run the real services on a simulated cluster and clock, for a scenario or a trace."""
     if scenario and not trace:
-        if any(option is not None for option in (gpus, strategy, limit_factor, plot)):
-            raise GanglineError("--gpus, --strategy, --limit-factor and --plot go with --trace.")
+        of_trace = gpus, strategy, limit_factor, round_limits, max_wait, plot
+        if any(option is not None for option in of_trace):
+            names = "--gpus, --strategy, --limit-factor, --round-limits, --max-wait and --plot"
+            raise GanglineError(f"{names} go with --trace.")
         _show_scenario(scenario, until, output)
     elif trace and not scenario:
         if gpus is None:
             raise GanglineError("--trace needs the size of the cluster: add --gpus N.")
         if until is not None:
             raise GanglineError("--until goes with a scenario. A trace is played to its end.")
-        if limit_factor is not None and strategy is not Strategy.BACKFILL:
-            raise GanglineError("--limit-factor goes with --strategy Backfill.")
-        if limit_factor is not None and not 1 <= limit_factor <= 100:
-            raise GanglineError("--limit-factor must be from 1 to 100.")
-        _show_trace(trace, gpus, strategy or Strategy.BEST_EFFORT, limit_factor or 1, plot, output)
+        order = _order(strategy or Strategy.BEST_EFFORT, limit_factor, round_limits, max_wait)
+        _show_trace(trace, gpus, order, plot, output)
     else:
         raise GanglineError("Give either a scenario file, or --trace FILE.csv --gpus N.")
+
+
+def _order(
+    strategy: Strategy, factor: float | None, round_limits: str | None, max_wait: str | None
+) -> _Order:
+    from gangline_schemas.durations import InvalidDuration, parse_duration_ms
+
+    def duration_ms(option: str, text: str) -> int:
+        try:
+            return parse_duration_ms(text.strip())
+        except InvalidDuration as error:
+            raise GanglineError(f"{option}: {error}") from None
+
+    for option, value in (("--limit-factor", factor), ("--round-limits", round_limits)):
+        if value is not None and strategy not in (Strategy.BACKFILL, Strategy.SHORTEST_FIRST):
+            raise GanglineError(f"{option} goes with --strategy Backfill or ShortestFirst.")
+    if factor is not None and not 1 <= factor <= 100:
+        raise GanglineError("--limit-factor must be from 1 to 100.")
+    steps = () if round_limits is None else round_limits.split(",")
+    return _Order(
+        strategy,
+        factor or 1,
+        tuple(duration_ms("--round-limits", step) for step in steps),
+        None if max_wait is None else duration_ms("--max-wait", max_wait),
+    )
 
 
 def play_scenario(paths: list[Path], until: str | None = None) -> "Played":
@@ -126,9 +170,7 @@ def _show_scenario(paths: list[Path], until: str | None, output: Format) -> None
     )
 
 
-def _show_trace(
-    path: Path, gpus: int, strategy: Strategy, factor: float, plot: Path | None, output: Format
-) -> None:
+def _show_trace(path: Path, gpus: int, order: _Order, plot: Path | None, output: Format) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -139,6 +181,7 @@ def _show_trace(
     from gangline_sim.trace import read_trace
     from gangline_sim.trace_player import play_trace
 
+    strategy, factor, round_to_ms, max_wait_ms = order
     if plot:
         check_plot_path(plot)
     everything = read_trace(path)
@@ -153,7 +196,17 @@ def _show_trace(
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Simulating", total=len(jobs))
-        runs = run(play_trace(jobs, gpus, strategy.value, factor, lambda: progress.advance(bar)))
+        runs = run(
+            play_trace(
+                jobs,
+                gpus,
+                strategy.value,
+                factor,
+                lambda: progress.advance(bar),
+                round_to_ms=round_to_ms,
+                max_wait_ms=max_wait_ms,
+            )
+        )
     figures = trace_report.summarise(runs, gpus)
     if output is Format.JSON:
         settings = {"strategy": strategy.value, "gpus": gpus, "limitFactor": factor}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
-from gangline_ledger.short_forms import amounts, relative, short, span
+from gangline_ledger.short_forms import amounts, between, relative, short, span
 from gangline_ledger.wording import counted, timestamp
 
 
@@ -18,10 +18,17 @@ def draw_why(screen: Screen, why: a.Why) -> None:
     if why.ahead.total:
         screen.heading("Ahead of it", len(why.ahead.items), why.ahead.total)
         rows: list[list[Cell]] = [
-            [g.position, str(g.ref), g.priority, span(now_ms - g.since_ms), amounts(g.resources)]
+            [
+                g.position,
+                str(g.ref),
+                g.priority,
+                span(now_ms - g.since_ms),
+                amounts(g.resources),
+                _order(g.order),
+            ]
             for g in why.ahead.items
         ]
-        screen.table(["#", "GANG", "PRIORITY", "WAITED", "ASKS"], rows)
+        screen.table(["#", "GANG", "PRIORITY", "WAITED", "ASKS", "ORDERED BY"], rows)
     if why.holders.total:
         screen.heading("Holding what it needs", len(why.holders.items), why.holders.total)
         holders_table(screen, why.holders, now_ms)
@@ -53,6 +60,8 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     queue = f" (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else ""
     position = f", position {gang.position}" if gang.position else ""
     yield "Queue", f"{gang.local_queue}{queue}, priority {gang.priority}{position}"
+    if gang.order:
+        yield "Order", gang.order.message
     if gang.resources and not gang.flavors:
         yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))
     for claim in why.claims:
@@ -62,11 +71,23 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     yield "Since", _when(gang.since_ms, now_ms)
     if estimate := gang.estimate:
         start = _when(estimate.start_ms, now_ms) + "," if estimate.start_ms else "no estimate:"
+        if likely := between(estimate.earliest_ms, estimate.latest_ms, now_ms):
+            start += f" and likely {likely},"
         yield "Start", f"{start} {estimate.basis}"
     for budget in why.budgets:
         yield "Budget", budget.message.removeprefix("Budget ")
     for deadline in why.deadlines:
         yield "Deadline", f"{_when(deadline.at_ms, now_ms)}: {deadline.message}"
+
+
+def _order(order: a.Order | None) -> str | None:
+    if order is None:
+        return None
+    usages = (("usage", order.usage), ("user's usage", order.user_usage))
+    parts = ["maximum wait"] * order.overdue + ["over budget"] * order.idle_only
+    parts += [f"{name} {usage:.4g}" for name, usage in usages if usage is not None]
+    parts += [] if order.limit_ms is None else [f"limit {span(order.limit_ms)}"]
+    return ", ".join(parts) or None
 
 
 def _when(at_ms: int, now_ms: int) -> str:

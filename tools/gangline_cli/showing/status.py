@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
-from gangline_ledger.short_forms import amount, amounts, relative, span
+from gangline_ledger.short_forms import amount, amounts, between, relative, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.durations import format_duration
@@ -130,7 +130,10 @@ def _waiting(screen: Screen, status: a.Status) -> None:
 def _starts(estimate: a.Estimate | None, now_ms: int) -> str | None:
     if estimate is None:
         return None
-    return "no estimate" if estimate.start_ms is None else relative(estimate.start_ms, now_ms)
+    if estimate.start_ms is None:
+        return "no estimate"
+    likely = between(estimate.earliest_ms, estimate.latest_ms, now_ms)
+    return likely or relative(estimate.start_ms, now_ms)
 
 
 def holders_table(screen: Screen, gangs: a.Some[a.GangRow], now_ms: int) -> None:

@@ -1663,6 +1663,9 @@
                   - {type: integer}
                   - {type: string}
                   x-kubernetes-int-or-string: true
+                whenSpent:
+                  enum: [Wait, IdleOnly]
+                  type: string
               required: [period]
               type: object
               x-kubernetes-validations:

@@ -11,7 +11,10 @@ from gangline_ledger.charges import FlavorResource, usage_of
 from gangline_ledger.checks import provisions, why_inactive
 from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.policy_wording import describe_boost, describe_spent
+from gangline_ledger.shares import Account
+from gangline_ledger.wording import timestamp
 from gangline_scheduler import QueueReport, Reports
+from gangline_schemas import keys
 from gangline_schemas.policy import (
     AdmissionCheck,
     Boost,
@@ -19,6 +22,7 @@ from gangline_schemas.policy import (
     ClusterQueue,
     Cohort,
     LocalQueue,
+    Policy,
     Pool,
 )
 from gangline_schemas.quantities import format_amount
@@ -85,6 +89,7 @@ def status_of(
         conditions.put("Active", *_local_queue_active(policy, queue))
         fields = _counts(tallies.of(*key), queue, borrowed=False)
         fields["flavorUsage"] = fields["flavorsUsage"]
+        fields |= _consumed(reports.account(policy.name))
     elif isinstance(policy, AdmissionCheck):
         if not provisions(policy):
             return None  # Its status is its own controller's.
@@ -108,13 +113,25 @@ def status_of(
         fields["queueingStrategy"] = queue.policy.strategy
     elif problem and key[0] in ("ClusterQueue", "LocalQueue"):
         conditions.put("Active", False, "Refused", problem)
-    if notice := policy_notice(problem, policy.ignored if policy else ()):
+    if notice := policy_notice(problem, _without_effect(policy, reports) if policy else ()):
         conditions.put("Accepted", not problem, notice.reason, notice.message)
     elif isinstance(policy, ClusterQueue) and policy.unsupported:
         conditions.put("Accepted", False, "Unsupported", f"{policy.unsupported} is not supported")
     else:
         conditions.put("Accepted", True, "Accepted", "Every field is in force")
     return fields | {"conditions": conditions.listed()}
+
+
+def _without_effect(policy: Policy, reports: Reports) -> tuple[str, ...]:
+    """The fields that are ignored, with an order by usage that lacks another setting."""
+    measured = reports.policies.settings.usage_sharing is not None
+    if isinstance(policy, ClusterQueue) and policy.by_usage and not measured:
+        return *policy.ignored, "spec.admissionScope until admissionFairSharing is configured"
+    if isinstance(policy, LocalQueue) and policy.by_user:
+        queue = reports.policies.get(ClusterQueue, policy.cluster_queue)
+        if not (queue and queue.by_usage and measured):
+            return *policy.ignored, f"{keys.SHARE_AMONG_USERS} until its ClusterQueue goes by usage"
+    return policy.ignored
 
 
 def _cluster_queue_active(queue: QueueReport) -> _Active:
@@ -156,6 +173,18 @@ def _usage(
             entry["borrowed"] = format_amount(resource, excess)
         flavors.setdefault(flavor, []).append(entry)
     return [{"name": name, "resources": resources} for name, resources in flavors.items()]
+
+
+def _consumed(account: Account | None) -> Object:
+    """As of its latest start or end, so that nothing is written while the cluster is at rest."""
+    if account is None:
+        return {}
+    consumed = {
+        name: f"{amount / 1000 if name == 'cpu' else amount:.6f}".rstrip("0").rstrip(".")
+        for name, amount in account.usage.items()
+    }
+    status = {"consumedResources": consumed, "lastUpdate": timestamp(account.at_ms)}
+    return {"fairSharing": {"admissionFairSharingStatus": status}}
 
 
 def _share(share: float | None, reports: Reports) -> Object:

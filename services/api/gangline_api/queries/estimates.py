@@ -14,6 +14,7 @@ from gangline_api.answers import Estimate, GangRow
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import Estimates, StateAt
 from gangline_ledger.deadlines import time_limit_ms
+from gangline_scheduler import Estimate as Forecast
 from gangline_scheduler import RunTimes, estimate_starts
 
 A = TypeVar("A")
@@ -28,6 +29,15 @@ _FRESH_MS = 10_000
 
 def aside(forecast: Callable[[], A]) -> asyncio.Future[A]:
     return asyncio.get_running_loop().run_in_executor(_FORECASTERS, forecast)
+
+
+def shown(found: Forecast) -> Estimate:
+    return Estimate(
+        start_ms=found.start_ms,
+        basis=found.words,
+        earliest_ms=found.earliest_ms,
+        latest_ms=found.latest_ms,
+    )
 
 
 async def with_estimates(
@@ -51,7 +61,7 @@ async def with_estimates(
     async def estimated(row: GangRow) -> GangRow:
         # Other questions may be waiting for the same forecast.
         found = (await asyncio.shield(known.forecasts[row.uid]))[row.uid]
-        estimate = Estimate(start_ms=found.start_ms, basis=found.words)
+        estimate = shown(found)
         return row.model_copy(update={"estimate": estimate})
 
     async def later() -> A:

@@ -38,11 +38,12 @@ _WHEN_DUE = {
     Timer.MIN_RUNTIME: "its minimum runtime ends, and it can be preempted",
     Timer.REPLACE: "it may be restarted on better capacity",
     Timer.CLEANUP: "pods that still run are deleted",
+    Timer.MAX_WAIT: "it has waited for its queue's maximum, and goes first",
     Timer.ROLLOUT: "it may take the place of an old replica",
     Timer.CHECK: "it gives its quota back unless its admission checks have passed",
 }
 # These only open a possibility, which is no news once they have passed.
-_OPENINGS = (Timer.MIN_RUNTIME, Timer.REPLACE, Timer.ROLLOUT)
+_OPENINGS = (Timer.MIN_RUNTIME, Timer.REPLACE, Timer.ROLLOUT, Timer.MAX_WAIT)
 
 
 async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gangline_api.answers import GangRow
+from gangline_api.queries.order import order_of
 from gangline_ledger.charges import flavors_of, usage_of
 from gangline_ledger.deadlines import deadlines
 from gangline_ledger.fence import Fence
@@ -71,7 +72,8 @@ class StateAt:
     def waiting(self) -> list[Gang]:
         """In order. One that has capacity reserved goes first, and one that backs off last."""
         gangs = (gang for gang in self.gangs.values() if gang.phase is Phase.WAITING)
-        return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, g.queue_key))
+        key = self.reports.order_key(self.now_ms)
+        return sorted(gangs, key=lambda g: (not g.queued, not g.reservation, key(g)))
 
     @cached_property
     def reserved(self) -> list[Gang]:
@@ -81,7 +83,7 @@ class StateAt:
 
     @cached_property
     def reports(self) -> Reports:
-        return reports_on(self.state)
+        return reports_on(self.state, self.now_ms)
 
     @cached_property
     def pending(self) -> dict[str | None, list[Gang]]:
@@ -117,6 +119,7 @@ class StateAt:
             resources=resources_of(gang),
             flavors=flavors_of(gang.slices),
             position=self.positions.get(gang.uid),
+            order=order_of(self.reports, gang, self.now_ms) if gang.queued else None,
             reason=reason,
             message=self._message(gang, shown),
         )

@@ -4,8 +4,8 @@ from collections.abc import Awaitable
 
 from pydantic import ValidationError
 
-from gangline_api.answers import Estimate, Prospect
-from gangline_api.queries.estimates import aside, run_times
+from gangline_api.answers import Prospect
+from gangline_api.queries.estimates import aside, run_times, shown
 from gangline_api.queries.source import Source
 from gangline_api.questions import AskProspect, BadQuestion, explain_invalid
 from gangline_scheduler import estimate_submission
@@ -19,7 +19,7 @@ async def prospect(source: Source, question: AskProspect) -> Awaitable[Prospect]
 
     def forecast() -> Prospect:
         position, found = estimate_submission(copy, now_ms, past, ref, spec)
-        estimate = Estimate(start_ms=found.start_ms, basis=found.words)
+        estimate = shown(found)
         return Prospect(at_ms=now_ms, position=position, estimate=estimate, preempts=found.preempts)
 
     return aside(forecast)

@@ -19,6 +19,7 @@ import {
   clock,
   counted,
   iso,
+  likely,
   refName,
   relative,
   sentence,
@@ -73,11 +74,13 @@ function chooser() {
 // One that holds quota waits for its checks or for more pods, and has no estimate.
 const isQueued = ({ reason, flavors }) => Boolean(reason) && !flavors?.length;
 
-function explanation({ gang, deadlines, claims, unpinned, atMs }, estimates) {
+function explanation({ gang, budgets, deadlines, claims, unpinned, atMs }, estimates) {
   const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
   const line = (label, ...text) => [h("dt", label), h("dd", text)];
   const { estimate } = gang;
-  const start = estimate?.startMs ? [when(estimate.startMs), ", "] : "no estimate: ";
+  const range = estimate && likely(estimate, atMs);
+  const after = range ? `, and likely ${range}, ` : ", ";
+  const start = estimate?.startMs ? [when(estimate.startMs), after] : "no estimate: ";
   return h(
     "div.card.why",
     h("p.eyebrow", gang.reason ? `Why it waits: ${spaced(gang.reason.type)}` : "Where it stands"),
@@ -87,6 +90,8 @@ function explanation({ gang, deadlines, claims, unpinned, atMs }, estimates) {
       isQueued(gang) && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
       claims.map((claim) => line("Claims", claim)),
       unpinned && line("Not pinned", unpinned),
+      gang.order && line("Order", gang.order.message),
+      (budgets ?? []).map((budget) => line("Budget", budget.message.replace(/^Budget /, ""))),
       deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
     ),
   );

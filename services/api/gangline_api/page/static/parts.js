@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { here, param, to } from "./place.js";
-import { amounts, number, refName, relative, spaced, span } from "./words.js";
+import { amounts, likely, number, refName, relative, spaced, span } from "./words.js";
 
 // Each has a colour, and a shape or pattern of its own.
 const TONES = {
@@ -88,7 +88,8 @@ export function starts({ estimate }, nowMs, estimates) {
   if (!estimate) return unestimated(estimates);
   if (estimate.startMs === undefined)
     return h("span.dim", { title: estimate.basis }, "no estimate");
-  return h("span", { title: estimate.basis }, relative(estimate.startMs, nowMs));
+  const text = likely(estimate, nowMs) ?? relative(estimate.startMs, nowMs);
+  return h("span", { title: estimate.basis }, text);
 }
 
 export function holdersTable(gangs, nowMs) {

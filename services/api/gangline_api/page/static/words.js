@@ -37,6 +37,12 @@ export function relative(ms, nowMs) {
   return ms > nowMs ? `in ${span(ms - nowMs)}` : `${span(nowMs - ms)} ago`;
 }
 
+/** The range in which an estimated start is likely to fall, if it has one. */
+export function likely({ earliestMs, latestMs }, nowMs) {
+  const [first, last] = [earliestMs, latestMs].map((ms) => span((ms ?? nowMs) - nowMs));
+  return first === last ? null : `in ${first} to ${last}`;
+}
+
 /** Without its date when that is the date shown. */
 export function clock(ms, nowMs) {
   return stamp(ms).slice(stamp(ms).slice(0, 10) === stamp(nowMs).slice(0, 10) ? 11 : 0);
