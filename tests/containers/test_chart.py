@@ -27,6 +27,7 @@ SYSTEM = f"--namespace={SYSTEM_NAMESPACE}"
 DEMO = [each for each in yaml.safe_load_all(SCENARIO.read_text()) if each["kind"] != "Node"]
 QUEUES = [each for each in DEMO if each["kind"] not in ("Job", "Configuration")]
 CONFIG = {"waitForPodsReady": {"timeout": "10m", "requeuingStrategy": {"backoffBaseSeconds": 1}}}
+TIMED_OUT = "1 of 3 had a node; 2 of 3 pods: Unschedulable"
 
 
 class Release:
@@ -68,6 +69,7 @@ def test_one_pod_plays_the_demo_and_comes_back_to_its_volume(cluster, kubectl, r
     release.install(hold={"form": "webhook"}, ui={"enabled": True})
     _play_demo(release)
     assert "shared-card" in _page(cluster, "/api/v1/status?estimates=false")
+    assert TIMED_OUT in _page(cluster, "/api/v1/history?gang=one-card")
     assert "<html" in _page(cluster, "/")
     release.cli("doctor")
 
@@ -111,9 +113,8 @@ def _play_demo(release):
     kubectl.run("wait", "--for=condition=Complete", "job/first", "job/second", "--timeout=3m")
     assert "Quota" in release.cli("history", "second")
     kubectl.create(jobs["one-card"])
-    timed_out = "1 of 3 had a node; 2 of 3 pods: Unschedulable"
-    eventually(lambda: timed_out in kubectl.run("events", "--for=job/one-card"), 180)
-    assert timed_out in release.cli("history", "one-card")
+    eventually(lambda: TIMED_OUT in kubectl.run("events", "--for=job/one-card"), 180)
+    assert TIMED_OUT in release.cli("history", "one-card")
     kubectl.run("delete", "job", "one-card")
 
 

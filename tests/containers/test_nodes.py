@@ -75,14 +75,24 @@ def test_each_kind_of_sick_pod_is_named_also_after_it_is_gone(gangline, kubectl)
     missing = {"image": "localhost:5000/missing:1"}
     # Ready at each restart, so only the time that it spends crashed can add up to its timeout.
     recovery = {keys.RECOVERY_TIMEOUT: "8s"}
+    # /dev/shm is the pod's, and outlives its containers.
+    crash = "trap exit TERM; until [ -e /dev/shm/crash ]; do sleep 0.2; done; sleep 3; exit 3"
+    # containerd calls it an OOM kill only if it hears of that before the container's end.
+    greed = "tail /dev/zero; sleep 5; exit 137"
     kubectl.create(
         [
-            sick("no-image", container=missing, ready_timeout="25s"),
-            sick("no-answer", container=probe, ready_timeout="25s"),
-            sick("crashing", "sleep 3; exit 3", "OnFailure", annotations=recovery),
-            sick("greedy", "sleep 1; exec tail /dev/zero", memory="32Mi"),
+            sick("no-image", container=missing),
+            sick("no-answer", container=probe),
+            sick("crashing", crash, "OnFailure", annotations=recovery),
+            sick("greedy", greed, memory="32Mi"),
         ]
     )
+    gangline.wait_for("GangReady", "crashing", timeout=SLOW_S)
+    kubectl.run("exec", "job/crashing", "--", "touch", "/dev/shm/crash")
+    # However slow the nodes are, the timeout falls only once the pods show their trouble.
+    for name, sign in (("no-image", "ImagePull"), ("no-answer", "'running'")):
+        eventually(partial(_both_pods_show, kubectl, name, sign), SLOW_S)
+        kubectl.run("annotate", "job", name, f"{keys.READY_TIMEOUT}=5s")
     stopped = {
         "no-image": ("ReadyTimeout", ["2 of 2 pods: ImagePullBackOff"]),
         "no-answer": ("ReadyTimeout", ["2 of 2 pods: NotReady"]),
@@ -100,6 +110,11 @@ def test_each_kind_of_sick_pod_is_named_also_after_it_is_gone(gangline, kubectl)
 
     assert gangline.wait_for("GangEnded", "greedy", timeout=SLOW_S).fact.outcome == "Failed"
     assert "OOMKilled" in gangline.cli("history", "greedy").stdout
+
+
+def _both_pods_show(kubectl, name, sign):
+    statuses = [pod["status"].get("containerStatuses") for pod in pods_of(kubectl, name)]
+    return sum(sign in str(each) for each in statuses) == 2
 
 
 @pytest.mark.parametrize("capacity", CAPACITIES)
@@ -128,8 +143,8 @@ def test_a_gang_on_a_dead_kubelet_is_stopped_and_keeps_its_gpus_until_that_is_ba
 ):
     recovery = {keys.RECOVERY_TIMEOUT: "3s"}
     kubectl.create(job("stranded", "fixed", gpus=GPUS_PER_NODE, annotations=recovery))
-    kubectl.create(job("next", "fixed", gpus=GPUS_PER_NODE))
     gangline.wait_for("GangReady", "stranded", timeout=SLOW_S)
+    kubectl.create(job("next", "fixed", gpus=GPUS_PER_NODE))
 
     node = cluster.nodes["node-2"]
     node.kill_kubelet()
@@ -138,7 +153,7 @@ def test_a_gang_on_a_dead_kubelet_is_stopped_and_keeps_its_gpus_until_that_is_ba
         assert cause.type == "RecoveryTimeout"
         assert "NodeNotReady" in gangline.cli("why", "stranded").stdout
         # Its container there still runs, so its GPUs are nobody else's.
-        eventually(lambda: nodes_of(kubectl, "stranded") == ["node-2"])
+        eventually(lambda: nodes_of(kubectl, "stranded") == ["node-2"], SLOW_S)
         assert "GangAdmitted" not in told(gangline, "next")
     finally:
         node.start_kubelet()

@@ -92,7 +92,7 @@ def test_a_preempted_job_saves_a_checkpoint_and_resumes_from_it(gangline, kubect
     set_steps(kubectl, 10**9)
     kubectl.create(training("long"))
     gangline.wait_for("GangReady", "long", timeout=SLOW_S)
-    assert logs(kubectl, "long").count("starts at step 0") == 2
+    eventually(lambda: logs(kubectl, "long").count("starts at step 0") == 2)
 
     kubectl.create(job("urgent", "team", gpus=GPUS_PER_NODE, priority=9))
     gangline.wait_for("GangAdmitted", "urgent", timeout=SLOW_S)
@@ -101,7 +101,7 @@ def test_a_preempted_job_saves_a_checkpoint_and_resumes_from_it(gangline, kubect
 
     # With no step left to take, it can know the weights only from the checkpoint.
     set_steps(kubectl, 0)
-    gangline.wait_for("GangReady", "urgent")
+    gangline.wait_for("GangReady", "urgent", timeout=SLOW_S)
     finish(kubectl, "urgent")
     assert gangline.wait_for("GangEnded", "long", timeout=SLOW_S).fact.outcome == "Succeeded"
     resumed = logs(kubectl, "long")

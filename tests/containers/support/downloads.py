@@ -31,7 +31,7 @@ _ON_THIS_MACHINE = ("engine", "network")
 def fetch_all():
     """Most of the time goes into unpacking, so several at once keep the cores busy."""
     conda = (pytorch, kubernetes_bin, coredns, compose, lambda: chart.helm("version"))
-    groups = (_fetch_debian, wheels, kafka_jars, lambda: [fetch() for fetch in conda])
+    groups = (wheels, kafka_jars, lambda: fetch_debian(*_DEBIAN), lambda: [get() for get in conda])
     with ThreadPoolExecutor(len(groups)) as threads:
         for group in [threads.submit(group) for group in groups]:
             group.result()
@@ -71,8 +71,8 @@ def wheels():
     return folder
 
 
-def _fetch_debian():
-    missing = [name for name in _DEBIAN if not debian(name).exists()]
+def fetch_debian(*names):
+    missing = [name for name in names if not debian(name).exists()]
     if not missing:
         return
     with TemporaryDirectory() as scratch:

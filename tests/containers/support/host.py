@@ -11,10 +11,10 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
 from gangline_stack.programs import cache_dir
-from tests.containers.support.downloads import debian
+from tests.containers.support.downloads import CACHE, debian
 from tests.support.waiting import eventually
 
 ADDRESS = "10.77.0.1"
@@ -22,6 +22,8 @@ BRIDGE = "nodes"
 SUPPORT = Path(__file__).parent
 _INSIDE = "GANGLINE_TEST_PRIVATE_HOST"
 _CGROUPS = Path("/sys/fs/cgroup")
+_NAMESPACES = ("--net", "--mount", "--pid", "--cgroup", "--uts", "--ipc")
+_UNSHARE = ("unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc")
 
 
 def is_inside():
@@ -36,16 +38,27 @@ def why_not():
         return "they run Debian 12's Docker and containerd, and this is another system."
     if not (_CGROUPS / "memory").is_dir():
         return "they need cgroup v1. Boot with systemd.unified_cgroup_hierarchy=0."
-    if subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+    if subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
         return "root may not make namespaces here. A container must be privileged."
+    if not os.access(_CGROUPS / "memory", os.W_OK):
+        return "root may not make cgroups here. A container must be privileged."
+    return None
+
+
+def refused_by_kernel():
+    """What else the kernel will not do. Asking takes the programs of `debian("network")`."""
+    with TemporaryDirectory(dir=CACHE) as folder:
+        command = [*_UNSHARE, "sh", SUPPORT / "rights.sh", folder]
+        tried = subprocess.run(command, env=_environment(), capture_output=True, text=True)
+    if tried.returncode:
+        return f"root cannot {tried.stdout.splitlines()[-1]} here. {tried.stderr.strip()}"
     return None
 
 
 def run_pytest(args):
     """Return its exit code. The programs' logs are kept only if it fails."""
     scratch = Path(mkdtemp(prefix="gangline-containers-", dir="/tmp"))
-    command = ["unshare", "--net", "--mount", "--pid", "--cgroup", "--uts", "--ipc", "--fork"]
-    command += ["--kill-child", "--mount-proc", debian("engine") / "usr/bin/tini-static", "--"]
+    command = [*_UNSHARE, debian("engine") / "usr/bin/tini-static", "--"]
     command += ["sh", SUPPORT / "host.sh", sys.executable, "-m", "pytest", "-m", "containers"]
     command += [f"--basetemp={scratch}/tests", "-o", f"cache_dir={scratch}/pytest", *args]
     with _cgroups(scratch.name):
