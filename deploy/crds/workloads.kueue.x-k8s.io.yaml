@@ -85,8 +85,40 @@ spec:
                       maximum: 2147483647
                     podSetUpdates:
                       items:
+                        properties:
+                          name:
+                            type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          nodeSelector:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          tolerations:
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  type: string
+                                value:
+                                  type: string
+                                effect:
+                                  type: string
+                                tolerationSeconds:
+                                  type: integer
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                        required:
+                        - name
                         type: object
-                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                   required:
                   - name
@@ -246,8 +278,40 @@ spec:
                       maximum: 2147483647
                     podSetUpdates:
                       items:
+                        properties:
+                          name:
+                            type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          nodeSelector:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          tolerations:
+                            items:
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  type: string
+                                value:
+                                  type: string
+                                effect:
+                                  type: string
+                                tolerationSeconds:
+                                  type: integer
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                        required:
+                        - name
                         type: object
-                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                   required:
                   - name

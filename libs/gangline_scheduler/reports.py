@@ -64,6 +64,7 @@ class Reports:
         self.workloads: Mapping[str, i.GangSeen] = cache.gangs
         self.pods: Mapping[str, i.PodSeen] = cache.pods
         self.spec_active: Mapping[str, i.SpecActiveSeen] = cache.spec_active
+        self.heir_of = cache.heir_of
 
     def set_aside(self) -> dict[str, int]:
         """By topic, how many records could not be read."""

@@ -23,6 +23,8 @@ _ASKED_WORDS = "Answers count for attempt "
 # The reason of a prebuilt Workload's Finished condition, when its job is not as it describes.
 OUT_OF_SYNC = "OutOfSync"
 SLICE_REPLACED = "WorkloadSliceReplaced"
+# The condition by which another controller asks for `spec.active` to be made false.
+DEACTIVATION_TARGET = "DeactivationTarget"
 _MAX_CHECKS = 64
 # Gangline makes the Workloads of these kinds, or else Kueue left them behind.
 _FRAMEWORKS = {*SUPPORTED, "/pod", "apps/deployment", "apps/statefulset"}

@@ -55,7 +55,8 @@ class CheckVerbs:
     async def request(self, job, *conditions):
         """The autoscaler sets these conditions on a Job's request."""
         requests = self.world.store.all(PROVISIONING_REQUESTS)
-        [request] = (r for r in requests if r["metadata"]["name"].startswith(f"job-{job}-"))
+        workload = self.workload_of(job)["metadata"]["name"]
+        [request] = (r for r in requests if r["metadata"]["name"].startswith(f"{workload}-"))
         status = {"conditions": [{"type": name, "status": "True"} for name in conditions]}
         self.world.store.patch(request, {"status": status}, status=True)
 
@@ -98,10 +99,10 @@ class CheckVerbs:
         labelled = (w for w in store.all(WORKLOADS) if w["metadata"].get("labels"))
         return next(w for w in labelled if w["metadata"]["labels"].get(keys.JOB_UID) == uid)
 
-    async def workload(self, name, spec=None, metadata=None, **fields):
+    async def workload(self, name, spec=None, metadata=None, pod_set="main", **fields):
         """A Workload as another would make it, for the Job that `submit` makes of these fields."""
         job = build.job(name, fields.pop("queue", next(iter(self.queues))), **fields)
-        pod_set = {"name": "main", "count": job["spec"]["parallelism"]}
+        pod_set = {"name": pod_set, "count": job["spec"]["parallelism"]}
         pod_set["template"] = job["spec"]["template"]
         spec = {"queueName": job["metadata"]["labels"][keys.QUEUE], "podSets": [pod_set]} | (
             spec or {}

@@ -1,7 +1,7 @@
 """A stand-in for the cluster autoscaler: it answers ProvisioningRequests with simulated nodes.
 
-Each pod of a request gets a node that suits it, and the nodes go when the request does. Two of a
-request's parameters say how it goes: `delay`, and `outcome`, which is the condition to set.
+Each pod of a request gets a node that suits it, which goes once the request and its pods have. Two
+of a request's parameters say how it goes: `delay`, and `outcome`, which is the condition to set.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from gangline_kube.client import connect
 from gangline_kube.cluster import Change, Cluster, ClusterError, Conflict, NotFound, Object, Page
 from gangline_kube.lookup import find, find_all
 from gangline_kube.objects import UNREADABLE, describe, patch_unchanged, time_ms
-from gangline_kube.resources import NODES, POD_TEMPLATES, PROVISIONING_REQUESTS
+from gangline_kube.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
 from gangline_kube.watching import follow
 from gangline_ledger.wording import timestamp
 from gangline_runtime.clock import Clock, SystemClock
@@ -22,11 +22,13 @@ from gangline_runtime.work_queue import WorkQueue
 from gangline_schemas.durations import parse_duration_ms
 from gangline_schemas.quantities import to_amounts
 from gangline_stack.nodes import node_manifest
+from gangline_stack.pod_behaviour import has_finished
 
 # On a node: the uid of its request, which is also the request's `request` detail.
 REQUEST_LABEL = "sim.gangline.io/request"
 _OUTCOMES = ("Provisioned", "Failed", "BookingExpired", "CapacityRevoked")
 _MAX_NODES = 1000
+_LOOK_AGAIN_S = 1
 _GROUP, _VERSION = PROVISIONING_REQUESTS.api_version.split("/")
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 CRD = {
@@ -81,11 +83,19 @@ class Autoscaler:
                 if wait_ms := await self._answer(request):
                     asyncio.get_running_loop().call_later(wait_ms / 1000, self._queue.add, key)
                 return True
-            for node in await find_all(self._cluster, NODES, labels=f"{REQUEST_LABEL}={uid}"):
-                await self._cluster.delete(NODES, "", node["metadata"]["name"])
+            nodes = await find_all(self._cluster, NODES, labels=f"{REQUEST_LABEL}={uid}")
+            if not all([await self._remove(node["metadata"]["name"]) for node in nodes]):
+                asyncio.get_running_loop().call_later(_LOOK_AGAIN_S, self._queue.add, key)
         except ClusterError:
             return False
         return True
+
+    async def _remove(self, node: str) -> bool:
+        """Like a real autoscaler, it takes no node from under a pod."""
+        pods = await find_all(self._cluster, PODS, fields=f"spec.nodeName={node}")
+        if empty := all(map(has_finished, pods)):
+            await self._cluster.delete(NODES, "", node)
+        return empty
 
     async def _answer(self, request: Object) -> int:
         """Returns how long to wait before it is looked at again, or 0."""

@@ -4,13 +4,14 @@ Its place in the queue, its quota and its checks' answers move in one step, so n
 between.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_scheduler.lifecycle import edits
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_schemas import facts as f
+from gangline_schemas.checks import Answer
 from gangline_schemas.gangs import Grant, PodSet
 
 
@@ -30,9 +31,9 @@ def hand_over(step: StepBuffer, workload: Gang, heir_uid: str) -> Iterator[f.Fac
         return
     yield f.WorkloadTakenOver(**heir.about, workload=workload.ref.name, since_ms=workload.queued_ms)
     live = workload.phase in LIVE and not workload.inactive and not step.state.pause()
-    if not live or (grant := _grant_for(heir, workload)) is None:
+    if not live or (matches := _matches(heir, workload)) is None:
         return
-    about = heir.about
+    grant, about = _grant_for(workload, matches), heir.about
     about["attempt"] = step.state.next_attempt(heir)
     billing = step.billing(heir, grant.slices, grant.cluster_queue)
     # A check that was added after the Workload's admission does not hold its job back.
@@ -41,12 +42,12 @@ def hand_over(step: StepBuffer, workload: Gang, heir_uid: str) -> Iterator[f.Fac
     ]
     checks = tuple(answer.check for answer in kept)
     yield f.GangAdmitted(**about, grant=grant, billing=billing, checks=checks or None)
-    yield from (f.CheckAnswered(**about, answer=a) for a in kept if a.state != "Pending")
+    answered = (_renamed(answer, matches) for answer in kept if answer.state != "Pending")
+    yield from (f.CheckAnswered(**about, answer=a) for a in answered)
 
 
-def _grant_for(heir: Gang, workload: Gang) -> Grant | None:
-    """The Workload's grant, if the job asks for just the same. Pod sets may have other names."""
-    assert workload.grant
+def _matches(heir: Gang, workload: Gang) -> dict[str, PodSet] | None:
+    """The job's pod set for each of the Workload's, if it asks for just the same."""
     unmatched = list(zip(heir.request.spec.pod_sets, heir.request.demands, strict=True))
     matches: dict[str, PodSet] = {}
     for ours, demand in zip(workload.request.spec.pod_sets, workload.request.demands, strict=True):
@@ -56,6 +57,11 @@ def _grant_for(heir: Gang, workload: Gang) -> Grant | None:
         match = min(alike, key=lambda each: each[0].name != ours.name)
         unmatched.remove(match)
         matches[ours.name] = match[0]
+    return None if unmatched else matches
+
+
+def _grant_for(workload: Gang, matches: Mapping[str, PodSet]) -> Grant:
+    assert workload.grant
     slices = []
     for piece in workload.slices:
         pod_set = matches[piece.pod_set]
@@ -63,4 +69,11 @@ def _grant_for(heir: Gang, workload: Gang) -> Grant | None:
         placement = piece.placement and piece.placement.evolve(pinned=pinned)
         slices.append(piece.evolve(pod_set=pod_set.name, placement=placement))
     reduced = {matches[name].name: count for name, count in workload.grant.reduced.items()}
-    return None if unmatched else workload.grant.evolve(slices=tuple(slices), reduced=reduced)
+    return workload.grant.evolve(slices=tuple(slices), reduced=reduced)
+
+
+def _renamed(answer: Answer, matches: Mapping[str, PodSet]) -> Answer:
+    updates = (
+        u.evolve(name=matches[u.name].name) if u.name in matches else u for u in answer.updates
+    )
+    return answer.evolve(updates=tuple(updates))

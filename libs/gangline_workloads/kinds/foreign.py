@@ -4,6 +4,8 @@ A start or a stop only stamps it. Its maker reads the decision from its status, 
 whatever it stands for, and reports back in the conditions PodsReady, QuotaReserved and Finished.
 """
 
+import json
+
 from gangline_kube.cluster import Cluster, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import (
@@ -28,7 +30,16 @@ from gangline_workloads.workload_objects import owner_of, priority_class_of
 SOURCE = "WorkloadGang"
 # Nothing vouches for the first, and the others are read for every Workload alike.
 _NOT_OPTIONS = (keys.USER, keys.PREBUILT_WORKLOAD, keys.PRIORITY_BOOST, keys.ALLOWED_FLAVORS)
-_TOPOLOGY = {"required": keys.REQUIRED_TOPOLOGY, "preferred": keys.PREFERRED_TOPOLOGY}
+# The fields of a topologyRequest, and the annotations that say the same on a job's template.
+_TOPOLOGY = {
+    "required": keys.REQUIRED_TOPOLOGY,
+    "preferred": keys.PREFERRED_TOPOLOGY,
+    "unconstrained": keys.UNCONSTRAINED_TOPOLOGY,
+    "podSetGroupName": keys.POD_SET_GROUP,
+    "podSetSliceRequiredTopology": keys.SLICE_TOPOLOGY,
+    "podSetSliceSize": keys.SLICE_SIZE,
+    "podsetSliceRequiredTopologyConstraints": keys.SLICE_LAYERS,
+}
 
 
 class ForeignWorkload:
@@ -105,10 +116,14 @@ def _part(pod_set: Object) -> Part:
     if not dig(template, "spec", "containers"):
         raise BadWorkload(f"Pod set {name} has no template.spec.containers; add them.")
     asked = pod_set.get("topologyRequest") or {}
-    marks = {key: asked[field] for field, key in _TOPOLOGY.items() if asked.get(field)}
+    marks = {key: _text(asked[field]) for field, key in _TOPOLOGY.items() if asked.get(field)}
     template = template | {"metadata": {"annotations": annotations_of(template) | marks}}
     count, least = pod_set.get("count", 1), pod_set.get("minCount")
     return Part(name, count, template, least, unmodelled="pods that another controller makes")
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _status(live: Object, marked: Object, spec: GangSpec) -> GangStatus:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.api.base import ApiObject, OpenPart, Part, Status, keyed_by
+from gangline_schemas.api.builtin import Toleration
 from gangline_schemas.api.rules import Faults, rule
 from gangline_schemas.api.values import Count, Free, Int32
 
@@ -57,6 +58,16 @@ class Admission(OpenPart):
     cluster_queue: str = ""
 
 
+class PodSetUpdate(Part):
+    """What a Ready check adds to the pods of one pod set."""
+
+    name: str
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+
+
 class CheckState(OpenPart):
     """What one admission check says. Its controller may apply this entry alone."""
 
@@ -65,7 +76,7 @@ class CheckState(OpenPart):
     message: str = ""
     requeue_after_seconds: Count | None = None
     retry_count: Count | None = None
-    pod_set_updates: list[Free] = []
+    pod_set_updates: list[PodSetUpdate] = []
 
 
 class WorkloadStatus(Status):

@@ -14,6 +14,7 @@ from gangline_watcher.feed import Feed, OneToOne
 from gangline_workloads.kinds import KINDS, foreign
 from gangline_workloads.options import invalid_value, read_options
 from gangline_workloads.workload_objects import (
+    DEACTIVATION_TARGET,
     OUT_OF_SYNC,
     answers_of,
     edited_priority,
@@ -42,7 +43,8 @@ def _spoken_for(workload: Object) -> str:
 
 
 def _spec_active(workload: Object) -> SpecActiveSeen | None:
-    active = dig(workload, "spec", "active") is not False
+    asked_off = DEACTIVATION_TARGET in true_conditions(workload)
+    active = dig(workload, "spec", "active") is not False and not asked_off
     deactivation = count_in(annotations_of(workload), keys.DEACTIVATION)
     if (active and deactivation is None) or not _spoken_for(workload):
         return None
@@ -53,7 +55,7 @@ def _spec_active(workload: Object) -> SpecActiveSeen | None:
         namespace=workload["metadata"]["namespace"],
         active=active,
         deactivation=deactivation,
-        manager=manager_of(workload, "spec", "active"),
+        manager=None if asked_off else manager_of(workload, "spec", "active"),
     )
 
 

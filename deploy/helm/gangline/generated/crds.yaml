@@ -1271,7 +1271,31 @@
                       requeueAfterSeconds: {minimum: 0, type: integer, maximum: 2147483647}
                       retryCount: {minimum: 0, type: integer, maximum: 2147483647}
                       podSetUpdates:
-                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        items:
+                          properties:
+                            name: {type: string}
+                            labels:
+                              type: object
+                              additionalProperties: {type: string}
+                            annotations:
+                              type: object
+                              additionalProperties: {type: string}
+                            nodeSelector:
+                              type: object
+                              additionalProperties: {type: string}
+                            tolerations:
+                              items:
+                                properties:
+                                  key: {type: string}
+                                  operator: {type: string}
+                                  value: {type: string}
+                                  effect: {type: string}
+                                  tolerationSeconds: {type: integer}
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          required: [name]
+                          type: object
                         type: array
                     required: [name, state]
                     type: object
@@ -1366,7 +1390,31 @@
                       requeueAfterSeconds: {minimum: 0, type: integer, maximum: 2147483647}
                       retryCount: {minimum: 0, type: integer, maximum: 2147483647}
                       podSetUpdates:
-                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        items:
+                          properties:
+                            name: {type: string}
+                            labels:
+                              type: object
+                              additionalProperties: {type: string}
+                            annotations:
+                              type: object
+                              additionalProperties: {type: string}
+                            nodeSelector:
+                              type: object
+                              additionalProperties: {type: string}
+                            tolerations:
+                              items:
+                                properties:
+                                  key: {type: string}
+                                  operator: {type: string}
+                                  value: {type: string}
+                                  effect: {type: string}
+                                  tolerationSeconds: {type: integer}
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          required: [name]
+                          type: object
                         type: array
                     required: [name, state]
                     type: object

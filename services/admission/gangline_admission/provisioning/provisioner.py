@@ -108,6 +108,8 @@ class Provisioner:
             return False
         checks = self._checks_of(gang)
         try:
+            if heir := committed.gangs.get(reports.heir_of(uid) or ""):
+                await self._hand_over(uid, heir)
             await self._sweep(uid, gang, checks)
             return all([await self._follow(gang, answer) for answer in checks.values() if gang])
         except ClusterError as error:
@@ -118,10 +120,29 @@ class Provisioner:
         found = (self._mirrors[resource].get(key) for key in sorted(self._made.get(uid, ())))
         return [(o, obj) for obj in found if obj and (o := origin_of(obj)) and o.gang == uid]
 
+    def _consumed(self, uid: str, gang: Gang | None) -> set[Origin]:
+        """Of what was made for `uid`, what has the nodes of this gang, whatever its queue says."""
+        made = self._own(uid, PROVISIONING_REQUESTS)
+        return {origin for origin, request in made if gang and requests.consumes(gang, request)}
+
+    async def _hand_over(self, uid: str, heir: Gang) -> None:
+        """A prebuilt Workload's nodes are its job's. The request goes last, so this can resume."""
+        consumed, question = self._consumed(uid, heir), heir.question or ""
+        for resource in reversed(self._mirrors):
+            for origin, obj in self._own(uid, resource):
+                if origin in consumed:
+                    marks = requests.marked(origin._replace(gang=heir.uid, question=question))
+                    patch = {"metadata": {"annotations": marks}}
+                    moved = await patch_unchanged(self._cluster, resource, obj, patch)
+                    self._mirrors[resource].wrote(moved)
+                    self._seen(moved)
+
     async def _sweep(self, uid: str, gang: Gang | None, checks: Mapping[str, Answer]) -> None:
+        consumed = self._consumed(uid, gang)
         for resource in self._mirrors:
             for origin, obj in self._own(uid, resource):
-                if not (gang and self._is_wanted(origin, gang, checks.get(origin.check))):
+                wanted = gang and self._is_wanted(origin, gang, checks.get(origin.check))
+                if not (wanted or origin in consumed):
                     await self._delete(resource, obj)
         left = {key_of(obj) for resource in self._mirrors for _, obj in self._own(uid, resource)}
         if left:
@@ -157,7 +178,8 @@ class Provisioner:
             found = policies.get(AdmissionCheck, check)
             why = why_inactive(found, policies) if found else None
             answer = Answer(check=check, message=f"the check is not active: {why}"[:MAX_MESSAGE])
-        if answer and answer != said:
+        # The updates of a Ready check are frozen.
+        if answer and answer != said and not answer.state == said.state == "Ready":
             await self._answer(gang, answer)
         return done
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gangline_kube.cluster import Object, Resource
 from gangline_kube.objects import annotations_of, dig, true_conditions
 from gangline_kube.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
-from gangline_ledger.gang import Gang
+from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas import keys
 from gangline_schemas.checks import MAX_MESSAGE, Answer, PodSetUpdate
 from gangline_schemas.gangs import Slice
@@ -53,6 +53,17 @@ def kept_of(obj: Object) -> Object:
     return {key: value for key, value in annotations_of(obj).items() if key in (_ORIGIN, _COVERS)}
 
 
+def marked(origin: Origin) -> Object:
+    return {_ORIGIN: "/".join(origin)}
+
+
+def consumes(gang: Gang, request: Object) -> bool:
+    """Whether the gang's pods name this request, or will once they start."""
+    updates = (update for check in gang.checks for update in check.answer.updates)
+    marks = [*(piece.annotations or {} for piece in gang.slices), *(u.annotations for u in updates)]
+    return gang.phase in LIVE and any(m.get(_CONSUME) == request["metadata"]["name"] for m in marks)
+
+
 class _Group(NamedTuple):
     """One of a request's pod sets, and the gang's slices that it stands for."""
 
@@ -75,7 +86,7 @@ def objects_for(
             "namespace": gang.ref.namespace,
             "name": name,
             "labels": {MANAGED: "true"},
-            "annotations": {_ORIGIN: "/".join(origin), **annotations},
+            "annotations": marked(origin) | annotations,
             "ownerReferences": [owner_reference(WORKLOADS, workload, controller=True)],
         }
 

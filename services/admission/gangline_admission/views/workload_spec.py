@@ -13,6 +13,7 @@ from gangline_schemas.gangs import PodSet
 from gangline_schemas.inputs import SpecActiveSeen
 from gangline_workloads.kinds import KINDS, workload_name
 from gangline_workloads.workload_objects import (
+    DEACTIVATION_TARGET,
     edited_priority,
     gang_of,
     owner_of,
@@ -119,8 +120,11 @@ def set_active(draft: Object, gang: Gang, seen: SpecActiveSeen | None, released:
     run since the last deactivation.
     """
     spec, annotations = draft["spec"], draft["metadata"]["annotations"]
-    if "DeactivationTarget" in true_conditions(draft):
-        spec["active"] = False  # This is how MultiKueue's manager evicts it.
+    true = true_conditions(draft)
+    # MultiKueue's manager evicts so. If it saw the spec change before it saw Evicted, it would
+    # delete the job, and wait for ever to hear that its pods had gone.
+    if DEACTIVATION_TARGET in true and ("Evicted" in true or "QuotaReserved" not in true):
+        spec["active"] = False
     mark, active = annotations.get(keys.DEACTIVATION), spec.get("active") is not False
     if gang.inactive not in (None, "User"):
         if mark != str(gang.deactivations):

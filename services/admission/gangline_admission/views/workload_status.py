@@ -18,6 +18,7 @@ from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Grant
 from gangline_schemas.quantities import format_amount
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop, Wait
+from gangline_workloads.workload_objects import DEACTIVATION_TARGET
 
 _UNRESERVED = {
     Wait.QUEUE_MISSING: "Inadmissible",
@@ -82,8 +83,6 @@ def _without_checks(gang: Gang, previous: Object, at_ms: int) -> Object:
         ended = previous | {"conditions": conditions.listed()}
         return finished(ended, gang.outcome, gang.finished_ms or at_ms)
     conditions.drop("Finished")
-    if gang.inactive:
-        conditions.drop("DeactivationTarget")
     if gang.grant:
         _reserved(conditions, gang, gang.grant)
     elif reason := waiting_reason(gang):
@@ -104,6 +103,13 @@ def finished(previous: Object, outcome: Outcome, at_ms: int) -> Object:
     conditions = Conditions(previous, at_ms)
     conditions.put("Finished", True, *_ENDINGS[outcome])
     return previous | {"conditions": conditions.listed()}
+
+
+def without_deactivation_target(status: Object) -> Object:
+    """For a Workload whose `spec.active` is false, as that condition asks."""
+    listed = status.get("conditions") or ()
+    kept = [each for each in listed if each["type"] != DEACTIVATION_TARGET]
+    return status if len(kept) == len(listed) else status | {"conditions": kept}
 
 
 def waiting_reason(gang: Gang) -> Reason | None:

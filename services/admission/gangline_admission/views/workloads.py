@@ -14,7 +14,7 @@ from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
 from gangline_admission.views.topology_assignment import with_topology
-from gangline_admission.views.workload_status import finished, status_of
+from gangline_admission.views.workload_status import finished, status_of, without_deactivation_target
 from gangline_kube.cluster import Cluster, Conflict, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
@@ -27,7 +27,7 @@ from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Ref
 from gangline_schemas.policy import ClusterQueue
 from gangline_workloads.kinds import KINDS, kind_of
-from gangline_workloads.workload_objects import gang_of, is_foreign
+from gangline_workloads.workload_objects import DEACTIVATION_TARGET, gang_of, is_foreign
 
 _WORKERS = 8
 _STATES_KEPT = 8
@@ -142,8 +142,13 @@ class Workloads:
                 shown = workload_slices.current(state.gang)
                 status = status_of(shown, status, state.at_ms, self._certain(shown))
                 status = with_topology(status, shown, self._committed.reports)
-            if await self._write_status(live, status) and not unwritten:
-                self._repaired(gang)
+            if live["spec"].get("active") is False:
+                status = without_deactivation_target(status)
+            if await self._write_status(live, status):
+                if not unwritten:
+                    self._repaired(gang)
+                if DEACTIVATION_TARGET in true_conditions({"status": status}):
+                    self._add(gang)  # Its spec.active is next.
             if workload_slices.has_slices(gang):
                 await self._write_other_slices(gang, states[-1].at_ms)
         written = {id(state) for state in states}
