@@ -73,8 +73,11 @@ def test_a_pod_waits_while_a_pending_one_could_take_its_device():
     assert (misfit(nodes, claiming(BIG))[0], misfit(nodes, claiming(SMALL))[0]) == (1, 0)
 
 
-def test_a_pod_does_not_take_the_only_device_that_a_pending_one_can_use():
+@pytest.mark.parametrize("attached", [0, 1])
+def test_a_pod_does_not_take_the_only_device_that_a_pending_one_can_use(attached):
     nodes = with_devices({"big": True}, {"big": False})
+    links = [device("link", big=False)] * attached
+    nodes.inventory.set(project_slice(slice_manifest("links", links, allNodes=True)))
     nodes.set_plan("first", [Slots(Role("main"), claiming(BIG), {"n": 1})])
     held, cause = misfit(nodes, claiming())
     assert held == 0 and "right order" in cause

@@ -18,6 +18,8 @@ from gangline_scheduler.capacity.devices.layouts import Draws, Layout, Spot, Use
 
 _MAX_TRIES = 5000
 _MAX_ORDERS = 32
+# On one node. Only a device that is shared without limit serves so many.
+_MAX_PODS = 256
 
 
 class DeviceRoom(NamedTuple):
@@ -150,9 +152,10 @@ def allocate(layout: Layout, used: Used, ask: Ask, order: int = 0) -> Allocation
 
 
 @lru_cache(maxsize=4096)
-def pods_held(room: DeviceRoom, ask: Ask, at_most: int) -> int:
+def pods_held(room: DeviceRoom, ask: Ask) -> int:
     """How many more such pods get their devices without costing a pending pod its own."""
-    for order in range(len(room.layout.orders)) if ask.parts else ():
+    at_most = _MAX_PODS
+    for order in range(len(room.layout.orders)):
         at_most = _held_in_order(room, ask, at_most, order)
     return at_most
 

@@ -37,7 +37,8 @@ def share_out(
         node, domain = nodes[name], domain_of(name)
         pools.used = by_domain.get(domain, planned)
         devices = pools.room(node, served.get(name, room.devices))
-        shared[name] = replace(room, devices=devices)
+        # Pending pods were dealt theirs first, but a new one may reach the scheduler before them.
+        shared[name] = min(replace(room, devices=devices), room, key=gauge.capacity)
         if pods := min(gauge.capacity(shared[name]), wanted[name] if wanted else MAX_PODS):
             pools.deal(node, devices, (need.devices.on(node.allocatable), pods))
             by_domain[domain] = pools.used

@@ -46,8 +46,8 @@ class Gauge:
 
     def capacity(self, room: Room) -> int:
         held = self._held_but_for_claims(room)
-        if held and self._claims:
-            return allocation.pods_held(room.devices, self._claims.on(room.allocatable), held)
+        if held and self._claims and (ask := self._claims.on(room.allocatable)).parts:
+            return min(held, allocation.pods_held(room.devices, ask))
         return held
 
     def _held_but_for_claims(self, room: Room) -> int:
