@@ -1,73 +1,115 @@
-"""What 40,000 claimed devices cost: a finish, and the placement that follows it.
+"""The longest step among 40,000 claimed devices.
 
-5,000 nodes have eight GPUs each, and every GPU has a claim and a pod. A gang of 64 pods ends, and
-another is placed on what it leaves. The same is done with GPUs that are plain counts.
+5,000 nodes that all differ have eight GPUs each. Gangs of 64 pods hold them all, with a claim for
+each pod, and more gangs wait. Only the scheduler runs, and costs are processor time.
 """
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from random import Random
 
 from benchmarks.figures import Figure
-from gangline_scheduler.capacity.devices.asks import ask_of
-from gangline_scheduler.capacity.nodes import Need, Nodes
-from gangline_schemas.devices import AllocatedDevice, Claim, DeviceDemand, DeviceRequest
-from gangline_schemas.gangs import Constraints, Container, PodShape
-from gangline_schemas.inputs import NodeSeen, PodSeen, ResourceClaimSeen
-from gangline_schemas.policy import Packing
-from gangline_stack.devices import DRIVER, gpu_slices
+from benchmarks.speed import measure_floor
+from benchmarks.topology import LIMIT, TimedDriver, gated_pod
+from gangline_schemas import facts as f
+from gangline_schemas import inputs as i
+from gangline_schemas import policy as p
+from gangline_schemas.api.policies import to_policy
+from gangline_schemas.devices import AllocatedDevice
+from gangline_stack.devices import DRIVER, device_class, gpu_slices
 from gangline_watcher.devices import project_slice
+from tests.support import differing as build
+from tests.support.devices import request, template
 
-NODES, GPUS, GANG = 5_000, 8, 64
-LIMIT = 5
-_GPU = "nvidia.com/gpu"
-_SELECTOR = f'device.capacity["{DRIVER}"].memory.compareTo(quantity("40Gi")) >= 0'
-
-
-def _need(claimed: bool) -> Need:
-    amounts = {"cpu": 1_000} | ({} if claimed else {_GPU: 1})
-    shape = PodShape(containers=(Container(requests=amounts),), claims=("t",) if claimed else None)
-    need = Need(amounts, shape, Constraints())
-    request = DeviceRequest(name="gpu", device_class=DRIVER, selectors=(_SELECTOR,))
-    demand = DeviceDemand(claims=(Claim(requests=(request,)),))
-    return replace(need, devices=ask_of(demand)) if claimed else need
+NODES, GPUS, PODS, EACH, WAITING, FINISHES = 5_000, 8, 64, 2, 200, 5
+_TEMPLATES = (
+    template("any", request(EACH)),
+    template("large", request(EACH, 'has.memory.compareTo(quantity("40Gi")) >= 0')),
+    template("near", request(EACH, 'gpu.model == "a100"'), same="numa"),
+)
+# It reads an attribute that no gang has read before, and in which a node's devices differ.
+_NEW = template("new", request(EACH, "gpu.index < 8"))
 
 
-def finish(claimed: bool) -> Callable[[], float]:
-    """Returns what plays one finish, and says how many seconds it took."""
-    nodes, need = Nodes(), _need(claimed)
-    size = {"cpu": 96_000, "pods": 110} | ({} if claimed else {_GPU: GPUS})
+class Cluster(TimedDriver):
+    def __init__(self) -> None:
+        super().__init__()
+        self._submitted = 0
+        self._free = {f"n{number}": list(range(GPUS)) for number in range(NODES)}
+        self._held: dict[str, list[i.PodSeen | i.ResourceClaimSeen]] = {}
+        quotas = {name: p.Quota(nominal=2**60) for name in (DRIVER, "cpu", "memory")}
+        queue = p.ClusterQueue(name="q", groups=(build.group(gpu=quotas),), namespaces=())
+        settings = p.Settings(readiness=p.Readiness(enabled=False))
+        objects = map(to_policy, (device_class(), *_TEMPLATES, _NEW))
+        flavor = p.Flavor(name="gpu", capacity="fixed")
+        self.feed(build.policy(settings, flavor, *objects, queues=[queue]))
+        self.feed([_node(number) for number in range(NODES)])
+        self.feed([_slice(name) for name in self._free])
+        for number in range(NODES * GPUS // (PODS * EACH) + WAITING):
+            self.submit(_TEMPLATES[number % len(_TEMPLATES)]["metadata"]["name"])
 
-    def run(number: int) -> None:
-        name, node = f"pod-{number}", f"node-{number % NODES}"
-        seen = {"source": "", "version": 1, "namespace": "bench", "name": name}
-        nodes.set_pod(PodSeen(**seen, uid=name, created_ms=0, shape=need.shape, node=node))
-        if claimed:
-            device = AllocatedDevice(DRIVER, node, f"gpu-{number // NODES}")
-            nodes.inventory.set(ResourceClaimSeen(**seen, uid=name, pod=name, devices=(device,)))
+    def submit(self, claim: str) -> None:
+        self._submitted += 1
+        pod_set = build.pod_set(Random(self._submitted), PODS, 0)
+        pod_set = pod_set.evolve(shape=pod_set.shape.evolve(claims=(claim,)))
+        self._run(self.feed([build.gang(self._submitted, "q", (pod_set,))]))
 
-    def play() -> float:
-        began = time.process_time()
-        for number in range(GANG):
-            nodes.drop_pod(f"pod-{number}")
-            nodes.inventory.drop(f"pod-{number}")
-        assert isinstance(nodes.place("next", need, GANG, Packing()), dict)
-        seconds = time.process_time() - began
-        for number in range(GANG):
-            run(number)
-        return seconds
+    def finish(self) -> None:
+        uid = next(iter(self._held))
+        held = self._held.pop(uid)
+        for each in held:
+            for device in each.devices if isinstance(each, i.ResourceClaimSeen) else ():
+                self._free[device.pool].append(int(device.device.removeprefix("gpu-")))
+        assert self._run(self.feed([self.finished(uid), *map(build.gone, held)])) == 1
 
-    for name in (f"node-{number}" for number in range(NODES)):
-        nodes.set_node(NodeSeen(source="", uid=name, version=1, name=name, allocatable=size))
-        for each in gpu_slices(name, GPUS) if claimed else ():
-            nodes.inventory.set(project_slice(each))
-    for number in range(NODES * GPUS):
-        run(number)
-    return play
+    def _run(self, facts: list[f.Fact]) -> int:
+        """Gives each admitted gang its pods and their claims, and says how many there were."""
+        admitted = [fact.gang for fact in facts if isinstance(fact, f.GangAdmitted)]
+        for uid in admitted:
+            gang = self.scheduler.reports.workloads[uid]
+            pods = self.bound([gated_pod(gang, rank, uid) for rank in range(PODS)])
+            claims = [*map(self._claim, pods)]
+            self._held[uid] = [*pods, *claims]
+            self.feed(claims)
+        return len(admitted)
+
+    def _claim(self, pod: i.PodSeen) -> i.ResourceClaimSeen:
+        assert pod.node
+        free = self._free[pod.node]
+        free.sort()
+        devices = tuple(
+            AllocatedDevice(DRIVER, pod.node, f"gpu-{free.pop(0)}") for _ in range(EACH)
+        )
+        names = {"uid": f"claim-{pod.uid}", "name": pod.name, "namespace": pod.namespace}
+        return i.ResourceClaimSeen(
+            source="ResourceClaim", version=0, pod=pod.uid, devices=devices, **names
+        )
+
+
+def _node(number: int) -> i.NodeSeen:
+    node = build.node(number)
+    return node.evolve(allocatable={r: n for r, n in node.allocatable.items() if r != build.GPU})
+
+
+def _slice(node: str) -> i.ResourceSliceSeen:
+    return project_slice(*gpu_slices(node, GPUS))
+
+
+def longest_steps_s(cluster: Cluster) -> Iterator[tuple[str, float]]:
+    with cluster.timing() as steps_s:
+        for _ in range(FINISHES):
+            cluster.finish()
+    yield "A finish", max(steps_s)
+    with cluster.timing() as steps_s:
+        cluster.submit("new")
+    yield "A selector on a new attribute", max(steps_s)
+    cluster.restart()
+    with cluster.timing() as steps_s:
+        cluster.finish()
+    yield "The first finish after a restart", max(steps_s)
 
 
 def figures(runs: int) -> Iterator[Figure]:
-    claimed, counted = finish(True), finish(False)
     for _ in range(runs):
-        ratio = min(claimed() for _ in range(5)) / min(counted() for _ in range(5))
-        yield Figure("A finish among 40,000 GPUs, claimed / counted", ratio, LIMIT)
+        floor_s = measure_floor().delay_s
+        for name, step_s in longest_steps_s(Cluster()):
+            yield Figure(f"{name} among 40,000 devices", step_s / floor_s, LIMIT)

@@ -7,11 +7,12 @@ eight of its nodes then fail. Only the scheduler runs, and costs are processor t
 import gc
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from random import Random
 
 from benchmarks.figures import Figure
 from benchmarks.speed import measure_floor
-from gangline_scheduler import Input
+from gangline_scheduler import Input, Scheduler, StoredState
 from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
 from gangline_schemas import policy as p
@@ -28,10 +29,49 @@ REQUESTS = {
 }
 
 
-class Cluster(build.Driver):
+class TimedDriver(build.Driver):
     def __init__(self) -> None:
         super().__init__()
-        self.steps_s: list[float] = []
+        self._stored = StoredState()
+        self._steps_s: list[float] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """A new scheduler on the same state, as a new leader has."""
+        self.scheduler = Scheduler(self._stored)
+
+    @contextmanager
+    def timing(self) -> Iterator[list[float]]:
+        """Gives a list that gains the cost of each step."""
+        gc.collect()
+        gc.freeze()
+        self._steps_s = []
+        try:
+            yield self._steps_s
+        finally:
+            self._steps_s = []
+            gc.unfreeze()
+
+    def step(self, inputs: list[Input]) -> list[f.Fact]:
+        gc.freeze()
+        began = time.process_time()
+        facts = super().step(inputs)
+        self._steps_s.append(time.process_time() - began)
+        return facts
+
+    def bound(self, gated: list[i.PodSeen]) -> list[i.PodSeen]:
+        """Shows these pods, and returns them on the nodes that they are pinned to."""
+        pods, facts = {pod.uid: pod for pod in gated}, self.feed(gated)
+        pins = [pin for fact in facts if isinstance(fact, f.PodsPinned) for pin in fact.pins]
+        assert len(pins) == len(pods)
+        bound = [pods[pin.uid].evolve(gated=False, node=pin.node) for pin in pins]
+        self.feed(bound)
+        return bound
+
+
+class Cluster(TimedDriver):
+    def __init__(self) -> None:
+        super().__init__()
         quotas = {name: p.Quota(nominal=2**60) for name in (build.GPU, "cpu", "memory")}
         groups = (build.group(gpu=quotas),)
         queue = p.ClusterQueue(
@@ -42,25 +82,10 @@ class Cluster(build.Driver):
         settings = p.Settings(readiness=p.Readiness(enabled=False))
         self.feed(build.policy(settings, topology, flavor, queues=[queue]))
         self.feed([_node(number) for number in range(NODES)])
-        self.steps_s.clear()
 
-    def step(self, inputs: list[Input]) -> list[f.Fact]:
-        gc.collect()
-        gc.freeze()
-        began = time.process_time()
-        facts = super().step(inputs)
-        self.steps_s.append(time.process_time() - began)
-        return facts
-
-    def pinned(self, gang: i.GangSeen, ranks: range, life: int) -> list[i.PodSeen]:
+    def pinned(self, gang: i.GangSeen, ranks: range, life: str) -> list[i.PodSeen]:
         """Makes the pods of these ranks, and returns them on their nodes."""
-        pods = {pod.uid: pod for pod in (_pod(gang, rank, life) for rank in ranks)}
-        facts = self.feed(list(pods.values()))
-        pins = [pin for fact in facts if isinstance(fact, f.PodsPinned) for pin in fact.pins]
-        assert len(pins) == len(pods)
-        bound = [pods[pin.uid].evolve(gated=False, node=pin.node) for pin in pins]
-        self.feed(bound)
-        return bound
+        return self.bound([gated_pod(gang, rank, life) for rank in ranks])
 
 
 def _node(number: int) -> i.NodeSeen:
@@ -73,7 +98,7 @@ def _gang(number: int, pods: int, wanted: Constraints, priority: int = 0) -> i.G
     return build.gang(number, "q", (pod_set,), priority)
 
 
-def _pod(gang: i.GangSeen, rank: int, life: int) -> i.PodSeen:
+def gated_pod(gang: i.GangSeen, rank: int, life: str) -> i.PodSeen:
     member = i.Membership(gang=gang.uid, attempt=1, pod_set="main", rank=i.Rank(index=rank))
     names = {"uid": f"p{rank}-{life}", "name": f"p{rank}-{life}", "namespace": "default"}
     shape = gang.spec.pod_sets[0].shape
@@ -84,23 +109,24 @@ def _pod(gang: i.GangSeen, rank: int, life: int) -> i.PodSeen:
 
 def longest_step_s(wanted: Constraints) -> float:
     cluster, gang = Cluster(), _gang(0, PODS, wanted)
-    cluster.feed([gang])
     every = PODS // FAILURES
-    lost = cluster.pinned(gang, range(PODS), 0)[::every]
-    nodes = (i.Gone(source="Node", uid=pod.node, version=0) for pod in lost)
-    cluster.feed([*nodes, *map(build.gone, lost)])
-    cluster.pinned(gang, range(0, PODS, every), 1)
-    return max(cluster.steps_s)
+    with cluster.timing() as steps_s:
+        cluster.feed([gang])
+        lost = cluster.pinned(gang, range(PODS), "first")[::every]
+        nodes = (i.Gone(source="Node", uid=pod.node, version=0) for pod in lost)
+        cluster.feed([*nodes, *map(build.gone, lost)])
+        cluster.pinned(gang, range(0, PODS, every), "second")
+    return max(steps_s)
 
 
 def preempting_s(wanted: Constraints) -> float:
     """The same gang, when gangs of forty pods fill the cluster."""
     cluster = Cluster()
     cluster.feed([_gang(number, 40, Constraints()) for number in range(1, NODES // 40 + 1)])
-    cluster.steps_s.clear()
-    facts = cluster.feed([_gang(0, PODS, wanted, priority=1)])
+    with cluster.timing() as steps_s:
+        facts = cluster.feed([_gang(0, PODS, wanted, priority=1)])
     assert any(isinstance(fact, f.GangAdmitted) for fact in facts)
-    return max(cluster.steps_s)
+    return max(steps_s)
 
 
 def figures(runs: int) -> Iterator[Figure]:

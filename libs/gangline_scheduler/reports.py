@@ -13,6 +13,7 @@ from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
 from gangline_scheduler.capacity.assigned import assigned_domains
 from gangline_scheduler.capacity.nodes import NodeReport
+from gangline_scheduler.capacity.nodes.claimed import ClassReport
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.cycle.explanation import Explainer
 from gangline_scheduler.lifecycle.edits import admits
@@ -171,8 +172,11 @@ class Reports:
         return {name for group in groups for name in flavor_order(gang, group)[0]}
 
     def nodes(self) -> list[NodeReport]:
-        classes = self.policies.all(DeviceClass) if self._capacity.nodes.inventory else []
-        return self._capacity.nodes.report([each for each in classes if can_evaluate(each)])
+        return self._capacity.nodes.report(self._device_classes())
+
+    def attached_devices(self) -> list[tuple[str, ClassReport]]:
+        """By the name of their pool, the devices of each class that several nodes reach."""
+        return self._capacity.nodes.report_attached(self._device_classes())
 
     def devices_of(self, pod: str) -> list[AllocatedDevice]:
         claims = sorted(self._capacity.nodes.inventory.claims_of(pod), key=lambda claim: claim.name)
@@ -203,6 +207,10 @@ class Reports:
     def pool_priorities(self, gang: Gang, flavor: str) -> dict[str, int]:
         """A gang's priority in each partition that is open to it."""
         return {name: m.priority for name, m in self._capacity.pools.scores(gang, flavor).items()}
+
+    def _device_classes(self) -> list[DeviceClass]:
+        classes = self.policies.all(DeviceClass) if self._capacity.nodes.inventory else []
+        return [each for each in classes if can_evaluate(each)]
 
     def _report(self, queue: Queue) -> QueueReport:
         cohorts = tuple(node.name for node in queue.path())[1:]

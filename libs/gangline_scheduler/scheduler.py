@@ -46,7 +46,7 @@ class Scheduler:
         self._gangs, self._cache, self._todo = stored.ledger.gangs, stored.cache, Todo(stored)
         self._state = SchedulerState(stored, on_room=self._todo.review_unplaced)
         self._step = StepBuffer(self._state, 0)
-        self._limits, self._gpus = TimedLimits(self._state), GpuCount(stored.cache)
+        self._limits, self._gpus = TimedLimits(self._state), GpuCount(self._state)
         self.reports = Reports(self._state)
         self._finished = False
 
@@ -155,6 +155,7 @@ class Scheduler:
         if todo.changed_policies:
             todo.reread(policy_changes.take_effect(state, todo.changed_policies))
             self._limits.follow_policy(kind for kind, _ in todo.changed_policies)
+            self._gpus.follow_policy()
             todo.changed_policies.clear()
         todo.follow_hardware()
         if counted := self._gpus.news(state.ledger.tally):

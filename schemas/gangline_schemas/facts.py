@@ -421,6 +421,8 @@ class GpusCounted(Model):
     name: Literal["gpus"] = "gpus"
     installed: Amounts
     outside: Amounts
+    # The names that DRA's classes and their mappings give to the same GPUs, with the one to show.
+    aliases: dict[str, str] | None = None
 
 
 class RecordsSetAside(Model):

@@ -6,34 +6,30 @@ that was held is judged by creating its pods bare: not all of them may bind.
 
 import json
 from copy import deepcopy
+from itertools import pairwise
 from random import Random
 
 import pytest
 
 from gangline_ledger.gang import Phase
-from gangline_stack.devices import DRIVER, FEATURE_GATES, device_class, gpu_slices, slice_manifest
+from gangline_stack.devices import DRIVER, FEATURE_GATES, device_class, gpu_slices
 from gangline_stack.nodes import node_manifest
 from tests.support import scenario_manifests as build
 from tests.support.cluster import running_control_plane
-from tests.support.devices import card_counters, claiming, device, request, template
+from tests.support.device_clusters import (
+    EXTENDED,
+    MAPPINGS,
+    classes,
+    queue,
+    random_cluster,
+    random_job,
+)
+from tests.support.devices import claiming, request, template
 from tests.support.gangline import Gangline
 from tests.support.gangs import job
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
-
-NIC, FABRIC, EXTENDED = "nic.example.com", "fabric.example.com", "example.com/gpu"
-NUMA = "example.com/numa"
-SELECTORS = [
-    *[None] * 4,
-    'gpu.model == "a100"',
-    'gpu.model.lowerAscii() in ["h100", "t4"]',
-    'has.memory.compareTo(quantity("40Gi")) >= 0',
-    'gpu.firmware.isGreaterThan(semver("1.9.0"))',
-    f'cel.bind(g, device.attributes["{DRIVER}"], g.index % 2 == 0 || g.model == "t4")',
-    "gpu.?fast.orValue(false)",
-    "gpu.fast",
-]
 
 
 @pytest.fixture(scope="module")
@@ -44,24 +40,11 @@ def gangline(tmp_path_factory):
         ) as plane,
         Gangline(plane, tmp_path_factory.mktemp("devices")) as gangline,
     ):
-        mappings = [{"name": "example.com/links", "deviceClassNames": [NIC, FABRIC]}]
-        gangline.install().configure(
-            waitForPodsReady={"timeout": "1h"}, resources={"deviceClassMappings": mappings}
-        )
-        classes = [device_class(name, name) for name in (NIC, FABRIC)]
-        gangline.kubectl.create([device_class(extendedResourceName=EXTENDED), *classes])
+        gangline.install().configure(waitForPodsReady={"timeout": "1h"}, resources=MAPPINGS)
+        gangline.kubectl.create(classes())
         gangline.start("run")
         yield gangline
         gangline.verify()
-
-
-def queue(name):
-    quotas = dict.fromkeys((EXTENDED, "example.com/links"), 100_000)
-    return [
-        build.flavor(name, fixed=True, nodeLabels={"world": name}),
-        build.cluster_queue(name, flavors={name: quotas}),
-        build.manifest("LocalQueue", name, spec={"clusterQueue": name}),
-    ]
 
 
 def test_a_claim_is_charged_placed_shown_and_freed(gangline, tmp_path):
@@ -113,9 +96,13 @@ def test_a_claim_is_charged_placed_shown_and_freed(gangline, tmp_path):
     assert EXTENDED in gangline.cli("usage").stdout
 
 
-@pytest.mark.soak
+_SOAKED = [
+    pytest.param(range(a, b), marks=pytest.mark.soak) for a, b in pairwise((4, 50, 100, 150, 200))
+]
+
+
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("seeds", [range(n, n + 50) for n in range(0, 200, 50)], ids=str)
+@pytest.mark.parametrize("seeds", [range(4), *_SOAKED], ids=str)
 def test_what_is_admitted_gets_its_devices_and_what_is_held_would_not(gangline, seeds):
     kubectl, worlds = gangline.kubectl, [(f"w{seed}", Random(seed)) for seed in seeds]
     clusters = [item for name, rng in worlds for item in random_cluster(name, rng)]
@@ -186,62 +173,3 @@ def bare_pods(held):
     for number in range(held["spec"]["parallelism"]):
         metadata = {"labels": {"trial": name}}
         yield build.manifest("Pod", f"trial-{name}-{number}", metadata=metadata, spec=spec)
-
-
-def random_cluster(world, rng):
-    for number in range(rng.randint(1, 3)):
-        name, plugin = f"{world}-{number}", rng.random() < 0.1
-        yield node_manifest(
-            name, 0, labels={"world": world}, allocatable={EXTENDED: 2} if plugin else {}
-        )
-        if not plugin:
-            yield random_gpus(name, rng)
-        nics = [device(f"nic-{n}", **{NUMA: n % 2}) for n in range(rng.choice([0, 2, 4]))]
-        yield slice_manifest(f"{name}-nics", nics, driver=NIC, nodeName=name)
-    here = {"matchExpressions": [{"key": "world", "operator": "In", "values": [world]}]}
-    links = [device(f"link-{n}") for n in range(rng.randint(1, 4))]
-    yield slice_manifest(world, links, driver=FABRIC, nodeSelector={"nodeSelectorTerms": [here]})
-    yield from queue(world)
-
-
-def random_gpus(node, rng):
-    style, devices = rng.choice(["whole", "whole", "partitioned", "shared"]), []
-    for index in range(rng.choice([2, 4, 6, 8]) if style != "shared" else 2):
-        fields = {
-            "model": rng.choice(["a100", "a100", "H100", "t4"]),
-            "firmware": {"version": rng.choice(["1.2.0", "1.10.0"])},
-            "memory": rng.choice(["16Gi", "40Gi", "80Gi"]),
-            "taint": "ecc" if rng.random() < 0.1 else None,
-            NUMA: rng.randrange(2),
-        }
-        if rng.random() < 0.8:
-            fields["fast"] = rng.random() < 0.7
-        if style == "partitioned":
-            fields["draws"] = {"slices": rng.choice([1, 2, 4])}
-        if style == "shared":
-            fields["shared"] = {"default": "8Gi", "validRange": {"min": "4Gi", "step": "4Gi"}}
-        devices.append(device(f"gpu-{index}", index=index, **fields))
-    counters = {"sharedCounters": card_counters(slices=7)} if style == "partitioned" else {}
-    return slice_manifest(node, devices, nodeName=node, **counters)
-
-
-def random_job(world, number, rng):
-    """A Job, and then its templates."""
-    name, pods = f"{world}-{number}", rng.randint(1, 3)
-    if rng.random() < 0.15:
-        return [job(name, world, pods, **{EXTENDED: rng.choice([1, 2])})]
-    requests = [
-        request(
-            rng.choice([1, 1, 2]),
-            rng.choice(SELECTORS),
-            tolerates=rng.choice([None, "ecc"]),
-            memory=rng.choice([None, None, "10Gi", "30Gi"]),
-        )
-        for _ in range(rng.choice([1, 1, 2]))
-    ]
-    requests += [request(of=NIC)] * (rng.random() < 0.25)
-    templates = [template(name, *requests, same=NUMA if rng.random() < 0.3 else None)]
-    if rng.random() < 0.2:
-        templates.append(template(f"{name}-link", request(of=FABRIC)))
-    names = (each["metadata"]["name"] for each in templates)
-    return claiming(job(name, world, pods), *names), *templates

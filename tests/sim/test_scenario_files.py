@@ -71,6 +71,9 @@ def outcomes(played):
         ("borrowing", "vision", ("Succeeded", 20, 0)),
         ("backfill", "large", ("Succeeded", 58 * 60, 0)),
         ("node-loss", "train", ("Succeeded", 0, 1)),
+        ("claims", "pairs", ("Succeeded", 9 * 60, 0)),
+        ("topology", "train-1", ("Succeeded", 0, 0)),
+        ("topology", "train-3", ("Succeeded", 59 * 60, 0)),
     ],
 )
 def test_an_example_tells_its_story_and_leaves_a_log_that_verifies(example, gang, outcome):

@@ -138,9 +138,21 @@ def _actions(document: Document, timing: _Timing) -> Iterator[Action]:
         copy = manifest
         if timing.copies and (name := manifest.get("metadata", {}).get("name")):
             copy = merged(manifest, {"metadata": {"name": f"{name}-{number + 1}"}})
+        if timing.copies and copy["kind"] == "ResourceSlice" and timing.action == "apply":
+            copy = _on_its_own_node(copy, number + 1)
         if copy["kind"] == "Node" and timing.action == "apply":
             copy = _whole_node(copy)
         yield Action(timing.at_ms + number * timing.every_ms, timing.action, copy, document)
+
+
+def _on_its_own_node(devices: Object, number: int) -> Object:
+    """Copies of a slice go with the copies of its node, and a pool may not repeat a device."""
+    spec = devices["spec"]
+    own: Object = {"pool": {"name": f"{spec['pool']['name']}-{number}"}}
+    if "nodeName" in spec:
+        own["nodeName"] = f"{spec['nodeName']}-{number}"
+    numbered: Object = merged(devices, {"spec": own})
+    return numbered
 
 
 def _whole_node(node: Object) -> Object:

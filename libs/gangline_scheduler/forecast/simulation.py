@@ -203,7 +203,7 @@ class ForwardSimulation:
     def _bind(self, uid: str, binding: Binding) -> None:
         gang, pods = self._gangs[uid], self._pods.get(uid, {})
         if binding.node is None:
-            if gone := pods.pop(binding.pod, None):
+            if gone := pods.pop(binding.pod, None) or pods.pop(stand_ins.moved(binding), None):
                 self.remove(gone)
         elif pod := stand_ins.bound_pod(gang, binding, pods.values()):
             self.show(pod)

@@ -35,7 +35,12 @@ def bound_pod(gang: Gang, binding: Binding, others: Collection[PodSeen]) -> PodS
             return None
         _, span, node = min(free, key=lambda slot: slot[1:] != (binding.span, binding.node))
     pod = _pod(gang, "", binding.pod_set, span)
-    return pod.evolve(uid=binding.pod, node=node)
+    return pod.evolve(uid=binding.pod if node == binding.node else moved(binding), node=node)
+
+
+def moved(binding: Binding) -> str:
+    """The uid of a pod on another node than it really had, where its real claims do not count."""
+    return f"{binding.pod}-moved"
 
 
 def _slots(slices: Iterable[Slice]) -> Counter[tuple[str, str | None, str]]:

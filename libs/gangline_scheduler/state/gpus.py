@@ -4,7 +4,9 @@ from collections import Counter
 
 from gangline_ledger.tally import Tally
 from gangline_scheduler.capacity.requests import pod_total
-from gangline_scheduler.state.cache import Cache, Change
+from gangline_scheduler.state.cache import Change
+from gangline_scheduler.state.claimable import ClaimableGpus, is_gpu
+from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import GpusCounted
 from gangline_schemas.inputs import NodeSeen, PodSeen, Seen
@@ -13,9 +15,11 @@ _NONE = GpusCounted(installed={}, outside={})
 
 
 class GpuCount:
-    """Totals that follow each change of a node or a pod."""
+    """Totals that follow each change of a node, a pod or a device."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, state: SchedulerState) -> None:
+        cache = state.cache
+        self._claimable = ClaimableGpus(cache, state.capacity.nodes.inventory, state.policies)
         self._installed, self._outside = Counter[str](), Counter[str]()
         self._changed = True
         for seen in (*cache.nodes.values(), *cache.pods.values()):
@@ -24,13 +28,23 @@ class GpuCount:
     def notice(self, change: Change) -> None:
         self._count(change.old, -1)
         self._count(change.new, 1)
+        for seen in change:
+            self._claimable.notice(seen)
+
+    def follow_policy(self) -> None:
+        self._claimable.follow_policy()
+        self._changed = True
 
     def news(self, tally: Tally) -> GpusCounted | None:
-        if not self._changed:
+        if not (self._claimable.refresh() or self._changed):
             return None
         self._changed = False
-        installed, outside = (dict(sorted((+n).items())) for n in (self._installed, self._outside))
-        fact = GpusCounted(installed=installed, outside=outside)
+        both = zip((self._installed, self._outside), self._claimable.totals(), strict=True)
+        installed, outside = (
+            dict(sorted((plain + claimable).items())) for plain, claimable in both
+        )
+        aliases = self._claimable.aliases() or None
+        fact = GpusCounted(installed=installed, outside=outside, aliases=aliases)
         return None if fact == (tally.gpus.fact if tally.gpus else _NONE) else fact
 
     def _count(self, seen: Seen | None, sign: int) -> None:
@@ -41,6 +55,6 @@ class GpuCount:
 
     def _add(self, totals: Counter[str], amounts: Amounts, sign: int) -> None:
         for name, amount in amounts.items():
-            if name.endswith("/gpu") or "/mig-" in name:
+            if is_gpu(name):
                 totals[name] += sign * amount
                 self._changed = True

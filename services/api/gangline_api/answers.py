@@ -347,6 +347,17 @@ class NodeRow(Model):
     problem: str | None = None
 
 
+class AttachedRow(Model):
+    """The devices of one class in a DRA pool that several nodes reach."""
+
+    pool: str
+    resource: str
+    allocatable: int
+    requested: int
+    free: int
+    holders: Some[Holding]
+
+
 class Room(Model):
     """The largest pod that still fits, going by one resource."""
 
@@ -367,6 +378,7 @@ class Nodes(Model):
     # By resource, how many nodes could give a pod each amount.
     nodes_by_free: dict[str, dict[int, int]] = Field(default_factory=dict)
     pools: tuple[str, ...] = ()
+    attached: tuple[AttachedRow, ...] = ()
 
 
 class PartitionRow(Model):

@@ -7,6 +7,7 @@ from gangline_cli.showing.screen import Cell, Screen, state
 from gangline_ledger.short_forms import amount, amounts, short, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.gangs import Ref
+from gangline_schemas.quantities import DEVICE_CLASS_PREFIX
 
 _NAMED_HOLDERS = 4
 
@@ -26,13 +27,20 @@ def draw_nodes(screen: Screen, answer: a.Nodes) -> None:
         screen.table(
             ["NODE", "CARD", "SLOTS", "MEMORY (MiB)", "CORES", ""], (_card(*each) for each in cards)
         )
+    if answer.attached:
+        screen.heading("Devices that several nodes reach")
+        screen.table(
+            ["POOL", "RESOURCE", "ALLOCATABLE", "REQUESTED", "FREE", "HELD BY"],
+            map(_attached, answer.attached),
+        )
     screen.gap()
     for node in nodes.items:
         if node.problem:
             screen.line(f"! {node.name}: {node.problem}", style="yellow")
     for name, total in answer.allocatable.items():
         if "/" in name and total:
-            screen.line(f"{answer.free[name]} of {total} {name} are free.")
+            named = name.removeprefix(DEVICE_CLASS_PREFIX)
+            screen.line(f"{answer.free[name]} of {total} {named} are free.")
     by_node = {room.node: room.free for room in answer.largest}
     rooms = "; or ".join(f"{amounts(free)} on {node}" for node, free in by_node.items())
     lacking = "a GPU" if any("/" in name for name in answer.allocatable) else "cpu"
@@ -46,17 +54,22 @@ def _node_rows(node: a.NodeRow) -> list[list[Cell]]:
     for name in [name for name in node.allocatable if "/" in name] or ["cpu"]:
         columns = node.allocatable, node.requested, node.free
         sizes = (amount(name, of.get(name, 0)) for of in columns)
-        holders = _holders(node, name, () if rows else node.occupants)
+        holders = _holders(node.holders.items, name, () if rows else node.occupants)
         rows.append([*lead, short(name), *sizes, holders])
         lead = [""] * len(lead)
     return rows
 
 
-def _holders(node: a.NodeRow, resource: str, occupants: Sequence[Ref]) -> str:
+def _attached(row: a.AttachedRow) -> list[Cell]:
+    holders = _holders(row.holders.items, row.resource, ())
+    return [row.pool, short(row.resource), row.allocatable, row.requested, row.free, holders]
+
+
+def _holders(holders: Sequence[a.Holding], resource: str, occupants: Sequence[Ref]) -> str:
     """An occupant is named even if it has none of the resource, since it blocks the machine."""
     held = {
         holder.name: f"{holder.name} ({amount(resource, count)})"
-        for holder in node.holders.items
+        for holder in holders
         if (count := holder.resources.get(resource))
     }
     return _first_few([*held.values(), *(name for name in map(str, occupants) if name not in held)])

@@ -8,17 +8,17 @@ from gangline_scheduler import AttemptProfile, Change, ForwardSimulation, Lag
 from gangline_schemas import inputs as i
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import OtherController, Settings
-from gangline_sim.what_if.changes import Changes, Key, key_of
+from gangline_sim.what_if.changes import Changeable, Changes, Key, key_of
 from gangline_sim.what_if.history import History
 from gangline_sim.what_if.tally import Tally
 
 
 def known_objects(history: History) -> set[Key]:
-    """Every policy object and node that existed at some time in the history."""
+    """Every policy object, node and ResourceSlice that existed at some time in the history."""
     cache = history.opening.cache
     later = (happening.change.new for happening in history.happenings if happening.change)
-    everything = (*cache.policies.values(), *cache.nodes.values(), *later)
-    return {key_of(seen) for seen in everything if isinstance(seen, i.PolicySeen | i.NodeSeen)}
+    everything = (*cache.policies.values(), *cache.nodes.values(), *cache.devices.values(), *later)
+    return {key_of(seen) for seen in everything if isinstance(seen, Changeable)}
 
 
 def play(history: History, changes: Changes) -> Tally:
@@ -43,9 +43,8 @@ class _Player:
             history.opening.copy(), history.began_ms, self._profile_of
         )
         cache = history.opening.cache
-        present: list[i.PolicySeen | i.NodeSeen] = [*cache.policies.values(), *cache.nodes.values()]
-        for seen in present:
-            if key_of(seen) in changes:
+        for seen in (*cache.policies.values(), *cache.nodes.values(), *cache.devices.values()):
+            if isinstance(seen, Changeable) and key_of(seen) in changes:
                 self.simulation.remove(seen)
             elif history.observed and isinstance(seen, i.PolicySeen):
                 self._show(seen)
@@ -62,7 +61,7 @@ class _Player:
     def _happen(self, change: Change) -> None:
         seen = change.new or change.old
         assert seen
-        if isinstance(seen, i.PolicySeen | i.NodeSeen) and key_of(seen) in self._changes:
+        if isinstance(seen, Changeable) and key_of(seen) in self._changes:
             return
         match change:
             case Change(i.GangSeen(), None):

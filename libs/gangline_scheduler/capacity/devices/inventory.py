@@ -85,7 +85,7 @@ class Inventory:
             del self._rules[uid]
         else:
             unfile(self._claims_by_pod, old.pod or "", uid)
-            for key in _pools_of(old):
+            for key in pools_of(old):
                 unfile(self._claims, key, uid)
         return True
 
@@ -114,17 +114,27 @@ class Inventory:
         for claim in self.claims_of(pod):
             self._changed(claim)
 
+    def pool_keys(self) -> Collection[PoolKey]:
+        return self._slices.keys()
+
+    def pools_on(self, node: str) -> list[PoolKey]:
+        return sorted({*self._pools_by_node.get(node, {}).values()})
+
+    def pool(self, key: PoolKey) -> Pool | None:
+        if key not in self._pools and key in self._slices:
+            self._pools[key] = self._made(key)
+        return self._pools.get(key)
+
     def attached(self) -> list[Pool]:
         """The pools that are not local to one node."""
         if self._attached is None:
             keys = (key for key, slices in self._slices.items() if _node_of(slices) is None)
-            self._attached = [*filter(None, map(self._pool, sorted(keys)))]
+            self._attached = [*filter(None, map(self.pool, sorted(keys)))]
         return self._attached
 
     def reached_by(self, node: NodeSeen) -> tuple[list[Pool], Layout]:
         """Its own pools, and then the attached ones."""
-        keys = sorted({*self._pools_by_node.get(node.name, {}).values()})
-        pools = [pool for key in keys if (pool := self._pool(key)) and pool.node]
+        pools = [pool for key in self.pools_on(node.name) if (pool := self.pool(key)) and pool.node]
         parts = [(pool.shape, frozenset[int]()) for pool in pools]
         for pool in self.attached():
             if len(unreached := _unreached(pool, node)) < len(pool.names):
@@ -154,7 +164,7 @@ class Inventory:
     def units(self, driver: str) -> list[Unit]:
         """One of each kind of device that a driver publishes."""
         if driver not in self._units:
-            pools = (self._pool(key) for key in sorted(self._slices) if key[0] == driver)
+            pools = (self.pool(key) for key in sorted(self._slices) if key[0] == driver)
             shapes = dict.fromkeys(pool.shape for pool in pools if pool)
             self._units[driver] = [*dict.fromkeys(unit for s in shapes for unit in s.units)]
         return self._units[driver]
@@ -170,13 +180,13 @@ class Inventory:
         else:
             if seen.pod:
                 self._claims_by_pod.setdefault(seen.pod, {})[seen.uid] = seen
-            for key in _pools_of(seen):
+            for key in pools_of(seen):
                 self._claims.setdefault(key, {})[seen.uid] = seen
 
     def _changed(self, seen: DevicesSeen) -> None:
         """Call it while the object is filed."""
         if isinstance(seen, ResourceClaimSeen):
-            for key in _pools_of(seen):
+            for key in pools_of(seen):
                 if node := _node_of(self._slices.get(key, {})):
                     self._on_change(node)
         elif isinstance(seen, DeviceTaintRuleSeen):
@@ -197,11 +207,6 @@ class Inventory:
     def _forget_all(self) -> None:
         self._attached = None
         self._units.clear()
-
-    def _pool(self, key: PoolKey) -> Pool | None:
-        if key not in self._pools:
-            self._pools[key] = self._made(key)
-        return self._pools[key]
 
     def _made(self, key: PoolKey) -> Pool | None:
         """The scheduler leaves a pool alone while it is incomplete or contradicts itself."""
@@ -224,7 +229,7 @@ def unfile(index: dict[K, dict[str, T]], outer: K, inner: str) -> None:
         index.pop(outer, None)
 
 
-def _pools_of(claim: ResourceClaimSeen) -> Iterable[PoolKey]:
+def pools_of(claim: ResourceClaimSeen) -> Iterable[PoolKey]:
     return dict.fromkeys((each.driver, each.pool) for each in claim.devices)
 
 

@@ -18,7 +18,8 @@ from gangline_scheduler.capacity.devices.allocation import (
     has_room,
 )
 from gangline_scheduler.capacity.devices.asks import Ask, selected
-from gangline_scheduler.capacity.devices.inventory import Inventory
+from gangline_scheduler.capacity.devices.inventory import Inventory, Pool
+from gangline_scheduler.capacity.devices.layouts import Layout, Spot
 from gangline_schemas.base import Amounts
 from gangline_schemas.inputs import NodeSeen, ResourceClaimSeen
 from gangline_schemas.policy import DeviceClass
@@ -34,7 +35,7 @@ class Pending(NamedTuple):
 
 
 class ClassReport(NamedTuple):
-    """A node's own devices of one class, under the extended resource that stands for it."""
+    """A node's or a pool's devices of one class, under the extended resource that stands for it."""
 
     resource: str
     size: int
@@ -74,12 +75,7 @@ class Claimed:
     ) -> Iterator[ClassReport]:
         pools, layout = self.inventory.reached_by(node)
         room, own = self.room(node, pending), [pool for pool in pools if pool.node]
-        held = [
-            (holder, offset + slot)
-            for pool, offset in zip(own, layout.offsets, strict=False)
-            for claim, _, slot in self.inventory.allocations(pool)
-            if (holder := self.holder_of(claim))
-        ]
+        held = [*chain.from_iterable(map(self._held, own, layout.offsets))]
         used = room.used
         for holder, ask, pods in sorted(pending, key=lambda each: (each.ask.key, each.holder)):
             for _ in range(pods):
@@ -87,21 +83,45 @@ class Claimed:
                     held += ((holder, option.spot.slot) for _, option in found.devices)
                     used = found.used
         local = layout.spots[: sum(len(pool.names) for pool in own)]
-        for each in classes:
-            spots = [spot for spot in local if selected(each.selectors, spot.unit) is True]
-            slots = {spot.slot for spot in spots}
-            idle = (spot for spot in spots if not (used[spot.slot] or spot.unit.kind.seen.taints))
-            resource = each.extended_resource
-            if not resource or node.allocatable.get(resource):
-                resource = DEVICE_CLASS_PREFIX + each.name
-            if spots:
-                yield ClassReport(
-                    resource,
-                    size=len(spots),
-                    requested=sum(used[slot] > 0 for slot in slots),
-                    free=sum(has_room(layout, draws_of(spot, (), used), used) for spot in idle),
-                    holders=Counter(holder for holder, slot in held if slot in slots),
-                )
+        return _by_class(classes, DeviceRoom(layout, used), local, held, node.allocatable)
+
+    def report_attached(self, classes: Sequence[DeviceClass]) -> Iterator[tuple[str, ClassReport]]:
+        """By pool, the devices that several nodes reach. Only allocated claims count here."""
+        for pool in self.inventory.attached():
+            layout = Layout.of((pool.shape, frozenset()))
+            room = DeviceRoom(layout, self.inventory.used(pool, self.holder_of))
+            for found in _by_class(classes, room, layout.spots, [*self._held(pool, 0)], {}):
+                yield pool.key[1], found
+
+    def _held(self, pool: Pool, offset: int) -> Iterator[tuple[str, int]]:
+        for claim, _, slot in self.inventory.allocations(pool):
+            if holder := self.holder_of(claim):
+                yield holder, offset + slot
+
+
+def _by_class(
+    classes: Sequence[DeviceClass],
+    room: DeviceRoom,
+    devices: Sequence[Spot],
+    held: Sequence[tuple[str, int]],
+    advertised: Amounts,
+) -> Iterator[ClassReport]:
+    layout, used, _ = room
+    for each in classes:
+        spots = [spot for spot in devices if selected(each.selectors, spot.unit) is True]
+        slots = {spot.slot for spot in spots}
+        idle = (spot for spot in spots if not (used[spot.slot] or spot.unit.kind.seen.taints))
+        resource = each.extended_resource
+        if not resource or advertised.get(resource):
+            resource = DEVICE_CLASS_PREFIX + each.name
+        if spots:
+            yield ClassReport(
+                resource,
+                size=len(spots),
+                requested=sum(used[slot] > 0 for slot in slots),
+                free=sum(has_room(layout, draws_of(spot, (), used), used) for spot in idle),
+                holders=Counter(holder for holder, slot in held if slot in slots),
+            )
 
 
 class AttachedPools:

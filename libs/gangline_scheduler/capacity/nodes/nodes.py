@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from gangline_scheduler.capacity.devices.asks import names_read
 from gangline_scheduler.capacity.devices.inventory import Inventory
 from gangline_scheduler.capacity.nodes.attached import share_out
-from gangline_scheduler.capacity.nodes.claimed import could_use_attached
+from gangline_scheduler.capacity.nodes.claimed import ClassReport, could_use_attached
 from gangline_scheduler.capacity.nodes.coarse import CoarseView, coarse_amounts, is_only_compute
 from gangline_scheduler.capacity.nodes.levels import Levels, Site, in_rank_order, levels_of
 from gangline_scheduler.capacity.nodes.needs import (
@@ -244,6 +244,10 @@ class Nodes:
         self._occupancy.settle()
         reports = (self._report(self._nodes[name]) for name in sorted(self._nodes))
         return [self._with_devices(each, classes) if self.inventory else each for each in reports]
+
+    def report_attached(self, classes: Sequence[DeviceClass]) -> list[tuple[str, ClassReport]]:
+        self.inventory.learn(names_read(text for each in classes for text in each.selectors))
+        return [*self._occupancy.claimed.report_attached(classes)]
 
     def _with_devices(self, report: NodeReport, classes: Sequence[DeviceClass]) -> NodeReport:
         node = report.node

@@ -56,7 +56,7 @@ async def usage(source: Source, ask: AskUsage) -> Usage:
         return sums.setdefault(group, Sum(span.resource))
 
     tally = await history.latest_tally(source.log)
-    gpus = ClusterGpus(names, max(since_ms, tally.gpus.first_ms) if tally.gpus else None, until_ms)
+    gpus = ClusterGpus(names, tally, since_ms, until_ms)
     async for row in history.usage_rows(source.log, now_ms, since_ms):
         labels.update(row.namespace_labels)
         gpus.add(row)

@@ -4,18 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from gangline_api.answers import GpuHours
+from gangline_ledger.tally import Tally
 from gangline_ledger.usage.hours import by_day, decimal, hours
 from gangline_schemas.totals import UsageRow
 
+_COMPUTE = ("cpu", "memory")
 _DATE_LENGTHS = {"day": 10, "month": 7}
 
 
 class ClusterGpus:
-    """Adds up usage rows from `since_ms`, which is None if no GPU has ever been counted."""
+    """Adds up the usage rows of a period, from when GPUs were first counted."""
 
-    def __init__(self, by: Sequence[str], since_ms: int | None, until_ms: int) -> None:
+    def __init__(self, by: Sequence[str], tally: Tally, since_ms: int, until_ms: int) -> None:
         self._by = [name for name in by if name in _DATE_LENGTHS]
-        self._since_ms, self._until_ms = since_ms, until_ms
+        self._since_ms = max(since_ms, tally.gpus.first_ms) if tally.gpus else None
+        self._until_ms = until_ms
+        self._aliases = (tally.gpus.fact.aliases if tally.gpus else None) or {}
         self._held: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
 
     def add(self, row: UsageRow) -> None:
@@ -25,10 +29,11 @@ class ClusterGpus:
         queued = (*row.spans, *(row.unknown or ()))
         parts = {"installed": row.installed, "outside": row.outside, "queued": queued}
         for part, spans in parts.items():
-            for span in (span for span in spans or () if "/" in span.resource):
+            for span in (span for span in spans or () if span.resource not in _COMPUTE):
+                resource = self._aliases.get(span.resource, span.resource)
                 for day, held in by_day(span, self._since_ms, self._until_ms):
                     dates = (day[: _DATE_LENGTHS[name]] for name in self._by)
-                    self._held[*dates, span.resource][part] += held
+                    self._held[*dates, resource][part] += held
 
     def totals(self) -> Iterator[GpuHours]:
         for (*dates, resource), held in sorted(self._held.items()):

@@ -1,7 +1,7 @@
 """What each node has, and who holds it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gangline_api import answers as a
 from gangline_api.queries.source import Source
@@ -41,6 +41,7 @@ async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
             name: Counter(room[name] for _, room in rooms if room.get(name)) for name in resources
         },
         pools=tuple(pool.name for pool in state_at.policies.all(Pool)),
+        attached=tuple(_attached(state_at)),
     )
 
 
@@ -73,15 +74,32 @@ def _problem(node: NodeSeen) -> str | None:
     return "it is labelled as a GPU node and advertises none: is the device plugin running there?"
 
 
-def _row(state_at: StateAt, report: NodeReport) -> a.NodeRow:
-    node, held = report.node, state_at.reports.machine_held
+def _holdings(state_at: StateAt, held: Mapping[str, Amounts]) -> a.Some[a.Holding]:
     holders = [
         a.Holding(name=str(gang.ref), uid=key, resources=amounts)
         if (gang := state_at.gangs.get(key))
         else a.Holding(name=key, resources=amounts)
-        for key, amounts in report.holders.items()
+        for key, amounts in held.items()
     ]
     holders.sort(key=lambda each: (not devices(each.resources), not each.uid, each.name))
+    return a.some(holders, _HOLDERS)
+
+
+def _attached(state_at: StateAt) -> Iterator[a.AttachedRow]:
+    for pool, found in state_at.reports.attached_devices():
+        held = {holder: {found.resource: count} for holder, count in found.holders.items()}
+        yield a.AttachedRow(
+            pool=pool,
+            resource=found.resource,
+            allocatable=found.size,
+            requested=found.requested,
+            free=found.free,
+            holders=_holdings(state_at, held),
+        )
+
+
+def _row(state_at: StateAt, report: NodeReport) -> a.NodeRow:
+    node, held = report.node, state_at.reports.machine_held
     machine = next(filter(None, (held(key, node.name) for key in report.holders)), None)
     kinds = ((p.name, k.flavor) for p in state_at.policies.all(Pool) for k in p.machine_types)
     pool = next((name for name, flavor in kinds if is_of(state_at, flavor, node)), None)
@@ -95,7 +113,7 @@ def _row(state_at: StateAt, report: NodeReport) -> a.NodeRow:
         allocatable=node.allocatable,
         requested=report.requested,
         free=report.free,
-        holders=a.some(holders, _HOLDERS),
+        holders=_holdings(state_at, report.holders),
         occupants=others,
         cards=tuple(
             a.CardRow(
