@@ -345,7 +345,7 @@ rules:
     resources: [trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
@@ -370,9 +370,6 @@ rules:
     resources: [events]
     verbs: [list, watch]
   # To notice Kueue's controller.
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list]
@@ -647,6 +644,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   annotations:
+    gangline.io/declared-kinds: '[]'
     gangline.io/trusted-users: '[]'
   labels:
     app.kubernetes.io/name: gangline
@@ -676,7 +674,8 @@ webhooks:
       "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
       "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} ||
+      (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
       || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
       && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
@@ -687,7 +686,8 @@ webhooks:
       "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
       "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} ||
+      (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
       || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
       && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -700,19 +700,25 @@ webhooks:
       || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
       || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
       || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-      || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      || ((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
+      && !(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false) : request.kind.kind
       in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
-      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
-      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''gangline.io/admission'')) && request.kind.kind != ''Pod'') ||
-      ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? object.?spec[?path[0]] : path.size()
+      == 2 ? object.?spec[?path[0]][?path[1]] : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
+      && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
       > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
       && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -722,23 +728,29 @@ webhooks:
       == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"])
       && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue())
-      && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-      in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      && !(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
       && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
       "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
       && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
       entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
       && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind
-      in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ?
-      object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-      ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
       in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-      ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''')
+      ? object.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+      ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+      in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ?
+      object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"]
+      ? object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+      : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+      (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+      : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.options.?fieldManager.orValue('''')
       == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
       + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
@@ -972,7 +984,8 @@ webhooks:
       "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
       "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} ||
+      (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
       || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
       && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))'
@@ -1270,6 +1283,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   annotations:
+    gangline.io/declared-kinds: '[]'
     gangline.io/trusted-users: '[]'
   labels:
     app.kubernetes.io/name: gangline
@@ -1350,7 +1364,8 @@ spec:
       "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
       "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue() && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
+      || owner.apiVersion.split('/')[0] + '/' + owner.kind in {'':['']} || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue()
+      && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
       || oldObject.metadata.?labels[?'sparkoperator.k8s.io/app-name'].hasValue())))
       && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -1518,12 +1533,15 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+  - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
       workload. Create it again.
@@ -1535,19 +1553,25 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["Job", "JobSet", "RayJob",
+      "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
       : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+      in ["Pod"] ? "''{\"spec\":true}''" : [{'''':['''']}[request.kind.group + ''/''
+      + request.kind.kind]].map(path, ''\''{"spec":'' + path.map(field, ''{"'' + field
+      + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''') + ''}\'''')[0])
       + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+  - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
       on a running workload. Create it again.
@@ -1559,25 +1583,34 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["Job", "JobSet", "RayJob",
+      "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
       : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+      in ["Pod"] ? "''{\"spec\":true}''" : [{'''':['''']}[request.kind.group + ''/''
+      + request.kind.kind]].map(path, ''\''{"spec":'' + path.map(field, ''{"'' + field
+      + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''') + ''}\'''')[0])
       + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '!(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
+      || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false) : request.kind.kind
       in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
-      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
-      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''gangline.io/admission''))'
+      request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? object.?spec[?path[0]] : path.size()
+      == 2 ? object.?spec[?path[0]][?path[1]] : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
     reason: Forbidden
@@ -1596,7 +1629,8 @@ spec:
       "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
       "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} ||
+      (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
       || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
       && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -1627,7 +1661,8 @@ spec:
       "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
       "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue() && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
+      || owner.apiVersion.split('/')[0] + '/' + owner.kind in {'':['']} || (oldObject.metadata.?labels[?'gangline.io/gang'].hasValue()
+      && (oldObject.metadata.?labels[?'workload.codeflare.dev/appwrapper'].hasValue()
       || oldObject.metadata.?labels[?'sparkoperator.k8s.io/app-name'].hasValue())))
       && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -1788,12 +1823,15 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+  - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
       || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']'
     message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running
       workload. Create it again.
@@ -1805,19 +1843,25 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["Job", "JobSet", "RayJob",
+      "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
       : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+      in ["Pod"] ? "''{\"spec\":true}''" : [{'''':['''']}[request.kind.group + ''/''
+      + request.kind.kind]].map(path, ''\''{"spec":'' + path.map(field, ''{"'' + field
+      + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''') + ''}\'''')[0])
       + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+  - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
+      : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
       || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
     message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed
       on a running workload. Create it again.
@@ -1829,25 +1873,34 @@ spec:
       + '' -n '' + request.namespace + ''`, make the change once it has stopped, and
       run `gangline release`. Or create it again.'' : ''Stop its pods first with `kubectl
       patch '' + request.resource.resource + ''/'' + request.name + '' -n '' + request.namespace
-      + '' --type=merge -p '' + (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-      "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+      + '' --type=merge -p '' + (request.kind.kind in ["Job", "JobSet", "RayJob",
+      "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
       : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''")
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind
+      in ["Pod"] ? "''{\"spec\":true}''" : [{'''':['''']}[request.kind.group + ''/''
+      + request.kind.kind]].map(path, ''\''{"spec":'' + path.map(field, ''{"'' + field
+      + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''') + ''}\'''')[0])
       + ''`, or create it again.'')'
     reason: Forbidden
-  - expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-      "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+  - expression: '!(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-      : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-      "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-      : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-      || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? oldObject.?spec[?path[0]]
+      : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]] : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])
+      || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+      "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false) : request.kind.kind
       in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) :
-      request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
-      "SparkApplication"] ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''gangline.io/admission''))'
+      request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
+      "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
+      in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' +
+      request.kind.kind]].map(path, (path.size() == 1 ? object.?spec[?path[0]] : path.size()
+      == 2 ? object.?spec[?path[0]][?path[1]] : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])'
     message: Only Gangline starts a queued workload. Run `gangline why` to see what
       it waits for.
     reason: Forbidden
@@ -1866,7 +1919,8 @@ spec:
       "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob",
       "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
       "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-      || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
+      || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} ||
+      (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
       || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
       && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -2011,17 +2065,18 @@ spec:
       != '')))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue())))
       || !(!(((object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      != '') && !(((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
       "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
-      ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"])
-      || request.kind.kind in ['ReplicaSet', 'ReplicationController'])) || (request.kind.kind
+      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.group +
+      '/' + request.kind.kind in {'':['']})) || (request.kind.kind in ["Deployment",
+      "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
+      request.kind.kind in ['ReplicaSet', 'ReplicationController'])) || (request.kind.kind
       == 'DaemonSet' && ((object.?spec.?template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != ''))))) || !(!(request.operation == 'CREATE' && (((request.kind.kind in ["Job",
-      "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
-      "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
-      "Pod"]) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''))))) || !(!(request.operation == 'CREATE' && ((((request.kind.kind in
+      ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob",
+      "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
+      "Pod"]) || (request.kind.group + '/' + request.kind.kind in {'':['']})) && (object.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != '') && !(object.?metadata.?annotations[?'gangline.io/user'].hasValue() ||
       object.?spec.?template.?metadata.?annotations[?'gangline.io/user'].hasValue()
       || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?'gangline.io/user'].hasValue()))
@@ -2238,22 +2293,24 @@ spec:
     message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs.
       Put it in the JobSet's own metadata.labels.
   - expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
+      != '''') && !(((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster",
       "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind in
-      ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"])
-      || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind
+      "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.group +
+      ''/'' + request.kind.kind in {'''':['''']})) || (request.kind.kind in ["Deployment",
+      "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
+      request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind
       == ''DaemonSet'' && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
       != ''''))))'
     message: The label kueue.x-k8s.io/queue-name has no effect on this kind, which
       Gangline does not queue. Submit the work as a supported kind, such as a Job.
-  - expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job",
+  - expression: '!(request.operation == ''CREATE'' && ((((request.kind.kind in ["Job",
       "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
       "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
-      "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue()
-      || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
+      "Pod"]) || (request.kind.group + ''/'' + request.kind.kind in {'''':['''']}))
+      && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+      '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() ||
+      object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
       || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
       || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"])
       && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=

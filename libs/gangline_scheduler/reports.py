@@ -20,7 +20,7 @@ from gangline_scheduler.lifecycle.edits import admits
 from gangline_scheduler.lifecycle.stops import jumped_the_start
 from gangline_scheduler.queues import refusals
 from gangline_scheduler.queues.claims import ClaimReader, can_evaluate
-from gangline_scheduler.queues.eligibility import pod_of, resolve
+from gangline_scheduler.queues.eligibility import is_managed, pod_of, resolve
 from gangline_scheduler.queues.order import Place, Rank, Standing, place_of, rank_of
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.stored import StoredState
@@ -70,6 +70,17 @@ class Reports:
     def set_aside(self) -> dict[str, int]:
         """By topic, how many records could not be read."""
         return {topic: fact.count for topic, fact in self._state.ledger.set_aside.items()}
+
+    def unqueued(self) -> list[tuple[Ref, str]]:
+        """The workloads that name a queue and run outside any quota, each with the cause."""
+        off = "integrations.frameworks leaves out its kind"
+        found = [(seen.ref, off) for seen in self._state.cache.unqueued.values()]
+        for uid in self.workloads.keys() - self.gangs.keys():
+            seen = self.workloads[uid]
+            runs = seen.spec.queue and not (seen.status.suspended or seen.status.outcome)
+            if runs and not is_managed(seen.ref.namespace, self.policies):
+                found.append((seen.ref, "its namespace is not managed"))
+        return sorted(found, key=lambda each: str(each[0]))
 
     def is_admissible(self, gang: Gang) -> bool:
         return self._state.inadmissible_reason(gang) is None

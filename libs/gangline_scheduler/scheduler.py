@@ -111,7 +111,7 @@ class Scheduler:
     def _notice(self, change: Change) -> None:
         nodes, todo, room = self._state.capacity.nodes, self._todo, False
         match seen := change.new or change.old:
-            case i.GangSeen():
+            case i.GangSeen() | i.UnqueuedSeen():
                 todo.gangs[seen.uid] = True
                 self._state.notice_scheduling(seen.uid)
             case i.SpecActiveSeen():

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from gangline_schemas.base import Model
 from gangline_schemas.selectors import SUBDOMAIN
 
+MOST_SUSPEND_FIELDS = 3
 _STEP = r"([\w-]+|\*)(\[[0-9]{1,4}\])?"
 _PATH = rf"{_STEP}(\.{_STEP})*"
 
@@ -26,11 +27,15 @@ def _matching(pattern: str, fix: str) -> Callable[[str], str]:
     return checked
 
 
-_api_version = _matching(rf"{SUBDOMAIN}/[a-z][a-z0-9]*", "GROUP/VERSION, such as example.com/v1")
+_api_version = _matching(
+    rf"(?=.*\.){SUBDOMAIN}/[a-z][a-z0-9]*", "a CRD's GROUP/VERSION, such as example.com/v1"
+)
 _kind = _matching(r"[A-Z][A-Za-z0-9]*", "the kind as in its manifests, such as Sweep")
 _plural = _matching(r"[a-z][-a-z0-9]*", "the resource in lower case, such as sweeps")
-# The hold names these fields in CEL, where they must be identifiers.
-_flag = _matching(r"spec(\.[A-Za-z_]\w*)+", "a path below spec, such as spec.suspend")
+_flag = _matching(
+    rf"spec(\.[\w-]+){{1,{MOST_SUSPEND_FIELDS}}}",
+    f"a path of up to {MOST_SUSPEND_FIELDS} fields below spec, such as spec.suspend",
+)
 _path = _matching(_PATH, "a path, such as spec.workers[0].template")
 _test = _matching(rf"[\w./-]+|{_PATH}=[^=]*", "a condition's type, or PATH=VALUE")
 Path = Annotated[str, AfterValidator(_path)]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.declarations import Declaration
 from gangline_schemas.matching import NodeTerm, Toleration, device_tolerations
 
 MAX_PODS = 10_000
@@ -161,6 +162,8 @@ class GangSpec(Model):
     inadmissible: Annotated[InadmissibleReason | None, Field(alias="obstacle")] = None
     # Fields that are set, not honoured, and harmless to ignore.
     ignored: tuple[str, ...] = ()
+    # Of a kind that the configuration declares, so that it can be stopped whatever that says later.
+    declaration: Declaration | None = None
 
 
 class Stamp(Model):

@@ -280,6 +280,13 @@ class GangSeen(Seen):
     managers: dict[str, str] | None = None
 
 
+class UnqueuedSeen(Seen):
+    """A workload that names a queue and runs outside any quota, because its kind is off."""
+
+    type: Literal["UnqueuedSeen"] = "UnqueuedSeen"
+    ref: Ref
+
+
 class SpecActiveSeen(Seen):
     """A Workload that is inactive or bears our deactivation. `uid` is its gang's."""
 
@@ -353,7 +360,14 @@ class WriteRefused(Input):
 
 DevicesSeen = ResourceSliceSeen | ResourceClaimSeen | DeviceTaintRuleSeen
 Observation = (
-    PolicySeen | NodeSeen | DevicesSeen | PodSeen | GangSeen | SpecActiveSeen | WorkloadSeen
+    PolicySeen
+    | NodeSeen
+    | DevicesSeen
+    | PodSeen
+    | GangSeen
+    | SpecActiveSeen
+    | WorkloadSeen
+    | UnqueuedSeen
 )
 AnyInput = (
     Watching | Restored | Listed | Passed | Gone | PodHealthSeen | Observation | Due | WriteRefused

@@ -1,7 +1,7 @@
 """The one registry of the kinds of workload that Gangline queues.
 
 The hold, the chart's RBAC, the watcher, `check` and the names allowed in `integrations.frameworks`
-all follow from it. docs/workload-kinds.md says how to add a kind.
+all follow from it. The configuration may declare more: see docs/declared-kinds.md.
 """
 
 from dataclasses import dataclass, replace
@@ -37,6 +37,10 @@ class KindInfo:
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.group}/{self.kind}"
 
 
 def _framework(api_version: str, kind: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangline_schemas.base import Amounts, Model
+from gangline_schemas.declarations import Declaration
 from gangline_schemas.devices import Claim, DeviceClassMapping
 from gangline_schemas.gangs import Charge
 from gangline_schemas.matching import Requirement, Selector, Taint, Toleration
@@ -394,6 +395,8 @@ class Settings(Named):
     frameworks: tuple[str, ...] | None = None
     # Listed in `integrations`, and not admitted by Gangline.
     unsupported_frameworks: tuple[str, ...] = ()
+    # Kinds of the user's own, which are always on.
+    kinds: tuple[Declaration, ...] | None = None
     qps: float = 1000
     burst: int = 2000
     default_capacity: Capacity = "elastic"

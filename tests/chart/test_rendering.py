@@ -6,8 +6,10 @@ import yaml
 from gangline_install import chart
 from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration
+from gangline_workloads.hold import declared, manifests
 from tests.support.chart import CHART, ROOT, helm, of_kind, render
 from tests.support.cluster import needs_programs
+from tests.support.kinds import DECLARING, SWEEP
 
 REGENERATE = "Run `python -m gangline_install.chart`."
 POLICIES = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
@@ -126,3 +128,26 @@ def test_the_webhook_can_listen_where_a_private_control_plane_reaches():
     [container] = pod_of(render(hold={"webhookPort": 10250}, **NO_CRDS), "gangline")["containers"]
     assert "--webhook-listen=0.0.0.0:10250" in container["args"]
     assert {"name": "webhook", "containerPort": 10250} in container["ports"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("form", ["policy", "webhook"])
+def test_declared_kinds_get_the_hold_that_install_gives_them_and_their_roles(form):
+    config = yaml.safe_load(DECLARING)
+    second = {"apiVersion": "a.io/v2", "kind": "Study", "plural": "studies"}
+    config["gangline"]["kinds"].append(second | {"podSets": [{"template": "spec.template"}]})
+    kinds = parse_configuration(yaml.safe_dump(config)).kinds
+    objects = render(hold={"form": form}, config=config, **NO_CRDS)
+    mutating = (
+        manifests.policy_manifests("v1") if form == "policy" else manifests.webhook_manifests()
+    )
+    for ours in declared.extended(manifests.guard_manifests() + mutating, kinds):
+        charts = of_kind(objects, ours["kind"])[ours["metadata"]["name"]]
+        assert declared.declared_in(charts) == declared.declared_in(ours)
+        assert charts | {"metadata": None} == ours | {"metadata": None}
+    guard = of_kind(objects, manifests.GUARDS.kind)[manifests.POD_GUARD]
+    assert declared.mismatched(guard, kinds) == []
+    assert declared.mismatched(guard, [SWEEP.evolve(suspend="spec.off")]) == ["Study", "Sweep"]
+    for role, verb in (("watcher", "watch"), ("admission", "patch"), ("submitter", "create")):
+        rules = of_kind(objects, "ClusterRole")[f"gangline-{role}"]["rules"]
+        assert any(r["resources"] == ["studies"] and verb in r["verbs"] for r in rules)

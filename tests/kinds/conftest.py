@@ -6,11 +6,12 @@ import pytest
 from gangline_install.changes import Changes
 from gangline_install.install import install
 from gangline_kube.client import connect
-from gangline_kube.resources import NAMESPACES
+from gangline_kube.resources import CONFIG_MAPS, NAMESPACES
 from gangline_runtime.clock import SystemClock
+from gangline_schemas import keys
 from gangline_stack.nodes import node_manifest
 from tests.support.cluster import Kubectl, running_control_plane
-from tests.support.kinds import minimal_crds
+from tests.support.kinds import DECLARING, minimal_crds
 from tests.support.waiting import eventually
 
 _numbers = count()
@@ -22,6 +23,11 @@ def plane(tmp_path_factory):
 
     async def install_gangline(plane):
         async with connect(str(plane.kubeconfig)) as cluster:
+            await cluster.create(NAMESPACES, {"metadata": {"name": keys.SYSTEM_NAMESPACE}})
+            where = {"name": keys.CONFIG_MAP, "namespace": keys.SYSTEM_NAMESPACE}
+            await cluster.create(
+                CONFIG_MAPS, {"metadata": where, "data": {keys.CONFIG_KEY: DECLARING}}
+            )
             await install(Changes(cluster, print, dry_run=False), SystemClock())
 
     with running_control_plane(tmp_path_factory.mktemp("kinds")) as plane:

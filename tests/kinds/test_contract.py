@@ -22,7 +22,14 @@ from gangline_workloads.kinds.training_runtimes import RUNTIMES
 from gangline_workloads.pod_specs import shape_of
 from gangline_workloads.pods import project_pod
 from gangline_workloads.steering import pin
-from tests.support.kinds import REPORTS, everything_in, examples, grant_for, stateful_sets_of
+from tests.support.kinds import (
+    EVERY_KIND,
+    REPORTS,
+    everything_in,
+    examples,
+    grant_for,
+    stateful_sets_of,
+)
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.real
@@ -37,7 +44,7 @@ SIZES = {"Job": (2, 2), "Pod": (1, 1), "RayJob": (4, 2), "JAXJob": (2, 2), "Stat
 
 class Gang:
     def __init__(self, cluster, namespace, kind):
-        self.cluster, self.namespace, self.kind = cluster, namespace, KINDS[kind]
+        self.cluster, self.namespace, self.kind = cluster, namespace, EVERY_KIND[kind]
         self.manifests = examples(kind, namespace)
         name = "ring" if kind == "PodGroup" else self.manifests[0]["metadata"]["name"]
         name += "-0" * (kind == "LeaderWorkerSet")
@@ -117,7 +124,7 @@ def gang_of(cluster, namespace):
     return lambda kind: Gang(cluster, namespace, kind)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Workload"])
+@pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind != "Workload"])
 async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gang_of, kind):
     gang = gang_of(kind)
     held = await gang.submit()
@@ -185,7 +192,7 @@ async def test_a_gang_is_held_started_stopped_restarted_finished_and_deleted(gan
     assert await gang.live() is None
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Workload"])
+@pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind != "Workload"])
 async def test_a_write_from_a_stale_read_is_refused(gang_of, kind):
     gang = gang_of(kind)
     held = await gang.submit()

@@ -4,16 +4,20 @@ from pathlib import Path
 
 import yaml
 
+from gangline_schemas.api.configuration import parse_configuration
 from gangline_schemas.gangs import Grant, Slice
 from gangline_schemas.kinds import REGISTRY
 from gangline_schemas.matching import Toleration
 from gangline_sim.objects import merged
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import KINDS, declared_kind
 from gangline_workloads.kinds.pod_members import LWS_PREFIX
 from gangline_workloads.kinds.training_runtimes import RUNTIMES
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
 CUSTOM_KINDS = tuple(kind.kind for kind in REGISTRY if "." in kind.group)
+DECLARING = (EXAMPLES.parent / "declared-kind.yaml").read_text()
+[SWEEP] = parse_configuration(DECLARING).kinds
+EVERY_KIND = KINDS | {"Sweep": declared_kind(SWEEP)}
 SPOT = Toleration(key="spot", operator="Exists", effect="NoSchedule")
 ENDED = "2026-01-01T00:00:00Z"
 
@@ -49,7 +53,7 @@ def grant_for(seen, reduced=None, **overrides):
 
 
 def minimal_crds():
-    workloads = (KINDS[kind].resource for kind in CUSTOM_KINDS)
+    workloads = (EVERY_KIND[kind].resource for kind in (*CUSTOM_KINDS, "Sweep"))
     return list(map(minimal_crd, (*workloads, *RUNTIMES, KINDS["LeaderWorkerSet"].parents)))
 
 
@@ -141,6 +145,12 @@ def _spark(state, *executors, **rest):
 
 
 REPORTS = {
+    "Sweep": {
+        "partial": {"phase": "Starting"},
+        "ready": {"phase": "Running"},
+        "halted": {"phase": "Paused"},
+        "finished": conditions("Succeeded"),
+    },
     "TrainJob": {
         "partial": _train_job(1, 0),
         "ready": _train_job(1, 1),

@@ -17,6 +17,7 @@ from gangline_log.connect import open_log
 from gangline_log.history import save_rows
 from gangline_log.reading import read_range
 from gangline_schemas import inputs, keys, policy
+from gangline_schemas.gangs import Ref
 from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
 from gangline_sim.world import World
@@ -194,6 +195,9 @@ class History(Story):
     async def afterwards(self):
         gone = inputs.Gone(source="Rival", uid="kueue", version=self.world.store.version + 1)
         await self.append(Topic.POLICY, gone)
+        ref = Ref(kind="TFJob", namespace="default", name="off")
+        off = inputs.UnqueuedSeen(source="TFJob", uid="off", version=gone.version, ref=ref)
+        await self.append(Topic.JOBS, off)
         await self.later(5)
         await self.finish("p-pinned")
         await self.later(5)

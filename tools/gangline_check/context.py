@@ -15,6 +15,7 @@ from gangline_schemas import keys
 from gangline_schemas.api.configuration import parse_configuration, to_settings
 from gangline_schemas.api.policies import POLICY_KINDS, to_policy
 from gangline_schemas.api.validation import InvalidObject
+from gangline_schemas.declarations import Declaration
 from gangline_schemas.documents import Document
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.policy import DeviceClass, Policy, Settings
@@ -173,6 +174,10 @@ class CheckContext:
     def settings_in_force(self) -> Settings | None:
         """Once the documents are applied. None if neither they nor the cluster tell."""
         return self.settings or (self.cluster.settings if self.cluster else None)
+
+    @property
+    def declared(self) -> tuple[Declaration, ...]:
+        return (self.settings_in_force or Settings()).kinds or ()
 
     @cached_property
     def advertised(self) -> frozenset[str]:

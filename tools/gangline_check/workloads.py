@@ -115,7 +115,7 @@ def gang_spec(obj: Object, around: CheckContext) -> GangSpec | None:
             for name in ("labels", "annotations")
         }
         return read_spec({"metadata": marks}, parts)
-    kind = kind_of(obj)
+    kind = kind_of(obj, around.declared)
     return kind.project(_as_created(obj, around)).spec if kind else None
 
 
@@ -123,7 +123,7 @@ def templates_of(obj: Object, around: CheckContext) -> dict[str, Object]:
     """The pod template of each pod set."""
     if _is_admitted_by_pod(obj):
         return {part.name: part.template for part in _pod_parts(obj)}
-    kind = kind_of(obj)
+    kind = kind_of(obj, around.declared)
     return kind.templates(_as_created(obj, around)) if kind else {}
 
 
@@ -158,12 +158,12 @@ def _is_admitted_by_pod(obj: Object) -> bool:
 
 def check_gang(document: Document, around: CheckContext) -> Iterator[Finding]:
     root, obj = submitted(document)
-    if not _is_admitted_by_pod(obj) and kind_of(obj) is None:
+    if not _is_admitted_by_pod(obj) and kind_of(obj, around.declared) is None:
         if queue_of(obj) and not is_policy(obj) and (pod_specs(obj) or "." in group_of(obj)):
             kinds = ", ".join(sorted({*KINDS, *_ADMITTED_BY_POD} - {"PodGroup", "Workload"}))
             text = (
                 f"the kind {obj.get('kind')} is not supported, so it would run outside any quota; "
-                f"use one of {kinds}, or remove the label"
+                f"use one of {kinds}, declare it in gangline.kinds, or remove the label"
             )
             yield error(document, _QUEUE_LABEL, text)
         return

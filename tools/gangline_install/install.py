@@ -14,7 +14,7 @@ from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.keys import CONFIG_KEY, CONFIG_MAP, SYSTEM_NAMESPACE
 from gangline_schemas.policy import Settings
-from gangline_workloads.hold import HoldSettings, manifests, sync_hold
+from gangline_workloads.hold import HoldSettings, declared, manifests, sync_hold
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE
 from gangline_workloads.kueue import kueue_is_live
 
@@ -43,7 +43,7 @@ async def install(
     await _install_definitions(changes, existing, under_chart=not hold)
     # Kueue's dead webhooks refuse new Jobs until ours holds them, so none starts unadmitted.
     if hold:
-        await holding.install_hold(changes, hold)
+        await holding.install_hold(changes, declared.extended(hold, settings.kinds or ()))
     else:
         changes.say("The hold is the Helm chart's, so it is left as it is.")
     wanted = HoldSettings.of(settings, ())

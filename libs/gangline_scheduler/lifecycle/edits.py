@@ -85,9 +85,8 @@ def _manager(ctx: GangContext, key: str) -> str | None:
 
 
 def _editable(spec: GangSpec) -> dict[str, object]:
-    return {
-        name: getattr(spec, name) for name in ("options", "priority_class", "priority", "boost")
-    }
+    names = ("options", "priority_class", "priority", "boost", "declaration")
+    return {name: getattr(spec, name) for name in names}
 
 
 def admits(admitted: GangSpec, live: GangSpec) -> bool:

@@ -17,6 +17,8 @@ from gangline_ledger.pod_health import describe_troubles, health_of
 from gangline_schemas import inputs as i
 from gangline_schemas.base import Model
 from gangline_schemas.checks import Answer
+from gangline_schemas.kinds import KindInfo
+from gangline_schemas.policy import Settings
 
 
 class Change(NamedTuple):
@@ -92,6 +94,7 @@ class Cache:
         self._known = known
         self.watching: i.Watching | None = None
         self.gangs: dict[str, i.GangSeen] = {}
+        self.unqueued: dict[str, i.UnqueuedSeen] = {}
         self.spec_active: dict[str, i.SpecActiveSeen] = {}
         # By the Workload's own uid, and then again by its gang's.
         self.workloads: dict[str, i.WorkloadSeen] = {}
@@ -158,7 +161,7 @@ class Cache:
                 self._raise_floor(record.source, record.version)
                 self._watched_ms = max(self._watched_ms, record.at_ms or 0)
             case i.Listed():
-                return self._end_listing(record)
+                return self._end_listing(record) + self._drop_undeclared()
         return []
 
     def forget(self, uid: str) -> None:
@@ -220,6 +223,23 @@ class Cache:
             self._watched_ms = max(self._watched_ms, listed.at_ms)
         return changes
 
+    def _drop_undeclared(self) -> list[Change]:
+        """Nothing more will be heard of a kind that the configuration has stopped declaring."""
+        seen = self.policies.get(("Configuration", Settings().name))
+        settings = seen and seen.policy
+        if self.watching is None or self.unlisted() or not isinstance(settings, Settings):
+            return []
+        # A watcher that starts with a bad configuration follows none, and the last good one stays.
+        kept = {*self.watching.sources, *(KindInfo.of(k).qualified for k in settings.kinds or ())}
+        dropped = [
+            each
+            for source in sorted(self._objects.keys() - kept)
+            for _, each in sorted(self._objects[source].items())
+            if isinstance(each, i.GangSeen) and each.spec.declaration
+        ]
+        # With no tombstone of its own version, it returns if its kind is declared again.
+        return [c for each in dropped for c in self._remove(each.source, each.uid, -1)]
+
     def _note_end(self, seen: i.Observation | None, at_ms: int) -> None:
         if isinstance(seen, i.GangSeen):
             self._note(seen.uid, gone_ms=at_ms)
@@ -274,6 +294,8 @@ class Cache:
         match seen:
             case i.GangSeen():
                 self.gangs[seen.uid] = seen
+            case i.UnqueuedSeen():
+                self.unqueued[seen.uid] = seen
             case i.PodSeen():
                 self.pods[seen.uid] = seen
                 if seen.member:
@@ -297,6 +319,8 @@ class Cache:
         match seen:
             case i.GangSeen():
                 self.gangs.pop(seen.uid, None)
+            case i.UnqueuedSeen():
+                self.unqueued.pop(seen.uid, None)
             case i.PodSeen():
                 self.pods.pop(seen.uid, None)
                 if seen.member and (siblings := self.members.get(seen.member.gang)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, REGISTRY, KindInfo
-from gangline_workloads.hold import kinds
+from gangline_workloads.hold import declared, kinds
 from gangline_workloads.steering import ADMISSION_GATES
 
 NEW, OLD = "object", "oldObject"
@@ -72,14 +72,15 @@ def has_exempt_owner(of: str, *, creating: bool = False) -> str:
     name = "owner.apiVersion.split('/')[0] + '/' + owner.kind"
     marked = " || ".join(f"{label(of, key)}.hasValue()" for key in kinds.HELD_POD_LABELS)
     remote = f"{label(of, keys.GANG)}.hasValue() && ({marked})"
-    held = f"({name} in {literal(kinds.HELD_OWNERS)} || ({remote})) && !({alone})"
+    known = f"{name} in {literal(kinds.HELD_OWNERS)} || {name} in {declared.KINDS}"
+    held = f"({known} || ({remote})) && !({alone})"
     return is_controlled(of, f"({name} in {literal(kinds.NODE_OWNERS)} || ({held}))")
 
 
-def by_kind(for_path: dict[tuple[str, ...], str]) -> str:
+def by_kind(for_path: dict[tuple[str, ...], str], for_declared: str) -> str:
     """Choose among expressions by the suspend path of the request's kind."""
-    *others, (_, last) = for_path.items()
-    for path, expression in others:
+    last = for_declared
+    for path, expression in reversed(for_path.items()):
         names = literal(held.kind for held in REGISTRY if held.suspend_path == path)
         last = f"request.kind.kind in {names} ? {expression} : {last}"
     return f"({last})"
@@ -90,7 +91,8 @@ SUSPEND_PATHS = tuple(dict.fromkeys(held.suspend_path for held in REGISTRY))
 
 def is_held(of: str) -> str:
     flags = {path: f"{of}.?spec.?{'.?'.join(path)}.orValue(false)" for path in SUSPEND_PATHS}
-    return by_kind(flags | {POD.suspend_path: has_gate(of, keys.ADMISSION_GATE)})
+    flags[POD.suspend_path] = has_gate(of, keys.ADMISSION_GATE)
+    return by_kind(flags, declared.is_suspended(of))
 
 
 def each_template(

@@ -10,7 +10,7 @@ import shlex
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD
-from gangline_workloads.hold import cel
+from gangline_workloads.hold import cel, declared
 from gangline_workloads.hold.cel import NEW, OLD
 from gangline_workloads.hold.mutation import ATTEMPT_LABELS, GATES, PROTECTED, joining
 from gangline_workloads.hold.scopes import Scope
@@ -63,7 +63,8 @@ def _frozen_while_running(key: str) -> Object:
     """The advice depends on the workload: `gangline hold` stops neither a pod nor a non-gang."""
     problem = f"The label {key} cannot be added or changed on a running workload. "
     name = "request.resource.resource + '/' + request.name + ' -n ' + request.namespace"
-    patch = cel.by_kind({path: cel.literal(_suspending(path)) for path in cel.SUSPEND_PATHS})
+    patches = {path: cel.literal(_suspending(path)) for path in cel.SUSPEND_PATHS}
+    patch = cel.by_kind(patches, declared.suspending_patch())
     suspend = (
         f"'Stop its pods first with `kubectl patch ' + {name} + ' --type=merge -p ' + {patch} + "
         "'`, or create it again.'"

@@ -1,5 +1,6 @@
 """The kinds that make or own queued workloads, which the hold must also know."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from gangline_kube.cluster import Object
@@ -28,7 +29,7 @@ POD_STATUS = replace(
 )
 
 # As GROUP/KIND. What a held kind makes is admitted with it, and a node's own pods never wait.
-HELD_OWNERS = tuple(f"{held.group}/{held.kind}" for held in REGISTRY if held is not POD)
+HELD_OWNERS = tuple(held.qualified for held in REGISTRY if held is not POD)
 HELD_POD_LABELS = tuple(held.pod_label for held in REGISTRY if held.pod_label)
 NODE_OWNERS = ("apps/DaemonSet", "v1/Node")
 # Gangline, like Kueue, writes these into the templates of a workload that it starts.
@@ -40,13 +41,15 @@ def templates_in(kind: KindInfo, workload: Object) -> list[tuple[str, ...]]:
     return [path for path in kind.templates if dig(workload, *path) is not None]
 
 
-def has_exempt_owner(workload: Object, *, creating: bool = False) -> bool:
+def has_exempt_owner(
+    workload: Object, declared: Container[str] = (), *, creating: bool = False
+) -> bool:
     """Whether the object's owner keeps it from being held, whatever labels it inherited."""
     owner = controller_of(workload)
     name = f"{owner['apiVersion'].partition('/')[0]}/{owner['kind']}" if owner else ""
     labels = labels_of(workload)
     remote = bool(owner) and keys.GANG in labels and any(key in labels for key in HELD_POD_LABELS)
-    held = name in HELD_OWNERS or remote
+    held = name in HELD_OWNERS or name in declared or remote
     return name in NODE_OWNERS or (held and not _queued_alone(workload, creating))
 
 

@@ -10,7 +10,15 @@ from gangline_kube.cluster import Object, Resource
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, KindInfo
 from gangline_schemas.matching import Requirement, Selector
-from gangline_workloads.hold import cel, guards, mutation, scopes, warnings, workload_guard
+from gangline_workloads.hold import (
+    cel,
+    declared,
+    guards,
+    mutation,
+    scopes,
+    warnings,
+    workload_guard,
+)
 from gangline_workloads.hold.scopes import GUARDED_SCOPES, SCOPES, Scope, label_selector, rules
 
 GROUP = "admissionregistration.k8s.io"
@@ -59,7 +67,7 @@ def guard_manifests(users: Sequence[str] = ()) -> list[Object]:
     in_a_gang = (Requirement(key=keys.GANG, operator="Exists"),)
     pod_spec = _policy_spec((POD,), ("UPDATE",), in_a_gang, others)
     pod_guard = manifest(GUARDS, POD_GUARD, pod_spec | {"validations": guards.pod_validations()})
-    pod_guard["metadata"]["annotations"] = {USERS: json.dumps(sorted(users))}
+    pod_guard["metadata"]["annotations"] = _annotations(users)
     objects = [pod_guard, binding(GUARD_BINDINGS, POD_GUARD)]
     for scope in GUARDED_SCOPES:
         spec = _policy_spec(scope.kinds, ("UPDATE",), scope.labels, others | unowned)
@@ -113,7 +121,7 @@ def webhook_manifests(
     address = {"name": service, "namespace": keys.SYSTEM_NAMESPACE, "port": 443}
     target = {"url": url} if url else {"service": address}
     configuration = manifest(MUTATING_WEBHOOKS, WEBHOOK_CONFIGURATION)
-    configuration["metadata"]["annotations"] = {USERS: json.dumps(sorted(users))}
+    configuration["metadata"]["annotations"] = _annotations(users)
     configuration["webhooks"] = [webhook(s, target, users) for s in SCOPES if s.standard]
     return [configuration]
 
@@ -163,6 +171,10 @@ def named(conditions: dict[str, str]) -> list[Object]:
 def _in_turn(conditions: dict[str, str]) -> list[Object]:
     """As one, since the API server evaluates every condition even after one that is false."""
     return named({"applies": " && ".join(f"({each})" for each in conditions.values())})
+
+
+def _annotations(users: Sequence[str]) -> dict[str, str]:
+    return {USERS: json.dumps(sorted(users)), declared.ANNOTATION: "[]"}
 
 
 def trusted_users(annotated: Object) -> list[str]:

@@ -17,7 +17,7 @@ from gangline_kube.objects import section
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, KindInfo
 from gangline_workloads import elastic
-from gangline_workloads.hold import carrying, cel, disruptions, reapplying, scopes, users
+from gangline_workloads.hold import carrying, cel, declared, disruptions, reapplying, scopes, users
 from gangline_workloads.hold.cel import CREATING, NEW, OLD
 from gangline_workloads.hold.patches import add, drop, ensure, joined, when
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE, DEFAULTED, LABELLED, TEMPLATES, Scope
@@ -165,7 +165,10 @@ def patch_expression(scope: Scope) -> str:
     spec = (
         disruptions.patch_expression(joining(scope)),
         when(applies, reapplying.patch_expression()),
-        cel.by_kind({path: _suspend(path) if path else _gated() for path in cel.SUSPEND_PATHS}),
+        cel.by_kind(
+            {path: _suspend(path) if path else _gated() for path in cel.SUSPEND_PATHS},
+            when(f"{CREATING} || {declared.is_suspended(OLD)}", declared.set_suspended("true")),
+        ),
     )
     unchanged = f"{applies} && {reapplying.is_unchanged()}"
     steps = [

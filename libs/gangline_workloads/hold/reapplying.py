@@ -14,7 +14,7 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, section
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, POD, RAY_SERVICE, KindInfo
-from gangline_workloads.hold import cel
+from gangline_workloads.hold import cel, declared
 from gangline_workloads.hold.cel import CREATING, MANAGER, NEW, OLD
 from gangline_workloads.hold.kinds import POD_TEMPLATE
 from gangline_workloads.hold.patches import add, joined, when
@@ -157,6 +157,6 @@ def patch_expression() -> str:
         when(_narrows(f), add((*_POD_SPEC, f), f"oldObject.spec.template.spec.{f}"))
         for f in EXTENDED
     )
-    resumed = when(cel.is_held(NEW), cel.by_kind(resume))
+    resumed = when(cel.is_held(NEW), cel.by_kind(resume, declared.set_suspended("false")))
     ray = add(("spec", _RAY_CLUSTER), f"oldObject.spec.{_RAY_CLUSTER}")
     return joined((resumed, *counts, *extensions, when(_replaces_ray_cluster(), ray)))

@@ -8,7 +8,8 @@ because they serve both forms, and deleting such a ConfigMap would turn the hold
 from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Object, Resource
 from gangline_kube.lookup import find
-from gangline_workloads.hold import cel, manifests, scopes
+from gangline_schemas.kinds import JOB_SET
+from gangline_workloads.hold import cel, declared, manifests, scopes
 from gangline_workloads.hold.manifests import GUARD_BINDINGS, MUTATING_WEBHOOKS
 from gangline_workloads.hold.scopes import SCOPES, HoldSettings, Scope, label_selector, rules
 
@@ -71,16 +72,19 @@ def _match_resources(scope: Scope, settings: HoldSettings) -> Object:
 def _narrowed_webhooks(configuration: Object, settings: HoldSettings) -> list[Object]:
     live = {hook["name"]: hook for hook in configuration["webhooks"]}
     target = configuration["webhooks"][0]["clientConfig"]
-    users = manifests.trusted_users(configuration)
+    users, own = manifests.trusted_users(configuration), declared.declared_in(configuration)
     webhooks = []
     for scope in sorted(SCOPES, key=lambda scope: not scope.standard):
         namespaces = scope.namespaces(settings)
         if not scope.standard and namespaces is None:
             continue
-        hook = manifests.webhook(scope, target, users)
+        hook = declared.extended(manifests.webhook(scope, target, users), own)
         if scope.standard:
             hook = live.get(hook["name"], hook)
-        on = cel.literal(kind.kind for kind in scope.kinds_on(settings))
+        also = own if JOB_SET in scope.kinds else ()
+        on = cel.literal(
+            [*(kind.kind for kind in scope.kinds_on(settings)), *(d.kind for d in also)]
+        )
         conditions = [c for c in hook["matchConditions"] if c["name"] != _KIND_IS_ON]
         conditions += manifests.named({_KIND_IS_ON: f"request.kind.kind in {on}"})
         webhooks.append(

@@ -7,7 +7,7 @@ So an object that the hold has not given a user is one that the configuration le
 from gangline_kube.cluster import Object
 from gangline_schemas import keys
 from gangline_schemas.kinds import JOB, JOB_SET, LEADER_WORKER_SET, POD, POD_CARRIERS, REGISTRY
-from gangline_workloads.hold import cel
+from gangline_workloads.hold import cel, declared
 from gangline_workloads.hold.cel import CREATING, NEW
 from gangline_workloads.hold.kinds import CRON_JOB, POD_TEMPLATE
 from gangline_workloads.hold.patches import Path
@@ -40,7 +40,8 @@ _LEFT_OUT = (
 def validations() -> list[Object]:
     labelled, in_template = _has_queue(()), f"({' || '.join(map(_has_queue, _POD_TEMPLATES))})"
     has_user = f"({' || '.join(map(_has_user, ((), *_POD_TEMPLATES)))})"
-    held, carrier = cel.is_kind(*REGISTRY), cel.is_kind(*POD_CARRIERS)
+    held = f"({cel.is_kind(*REGISTRY)} || {declared.IS_DECLARED})"
+    carrier = cel.is_kind(*POD_CARRIERS)
     cron, daemons = cel.is_kind(CRON_JOB), "request.kind.kind == 'DaemonSet'"
     replicas = "request.kind.kind in ['ReplicaSet', 'ReplicationController']"
     cron_templates = " || ".join(map(_has_queue, CRON_JOB.templates))

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from base64 import b64encode
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -18,6 +19,8 @@ from gangline_kube.cluster import ClusterError, Conflict, Object
 from gangline_kube.lookup import find
 from gangline_runtime.clock import Clock
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.kinds import KindInfo
+from gangline_workloads.hold.declared import declared_in
 from gangline_workloads.hold.manifests import MUTATING_WEBHOOKS, WEBHOOK_CONFIGURATION
 from gangline_workloads.hold.mutation import mutate
 from gangline_workloads.hold.scopes import SCOPES, Scope
@@ -31,10 +34,10 @@ _RETRY_S = 1.0
 _MAX_REVIEW_BYTES = 8 * 2**20  # An old and a new object, each up to the API server's 3 MiB.
 
 
-def review(scope: Scope, admission_review: Object) -> Object:
+def review(scope: Scope, admission_review: Object, declared: Sequence[KindInfo] = ()) -> Object:
     """The answer to an AdmissionReview. The API server has applied `mutation.conditions`."""
     request = admission_review["request"]
-    kind = {held.kind: held for held in scope.kinds}[request["kind"]["kind"]]
+    kind = {held.kind: held for held in (*scope.kinds, *declared)}[request["kind"]["kind"]]
     changed = deepcopy(request["object"])
     user, options = request["userInfo"].get("username", ""), request.get("options") or {}
     mutate(scope, kind, changed, request.get("oldObject"), user, options.get("fieldManager", ""))
@@ -78,6 +81,7 @@ async def _refresh(
     cluster: ApiCluster, clock: Clock, server: "_Server", configuration: Object, folder: Path | None
 ) -> None:
     hooks = configuration["webhooks"]
+    server.declared = tuple(map(KindInfo.of, declared_in(configuration)))
     host, port = _address(hooks[0]["clientConfig"])
     if folder:
         await server.use((folder / "tls.crt").read_bytes(), (folder / "tls.key").read_bytes(), port)
@@ -107,6 +111,7 @@ class _Server:
         self._host, self._port = host, port
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._loaded = b""
+        self.declared: tuple[KindInfo, ...] = ()
         self.runner: web.AppRunner | None = None
 
     async def use(self, chain: bytes, key: bytes, installed_port: int) -> None:
@@ -125,7 +130,7 @@ class _Server:
 
     async def _listen(self, port: int) -> None:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        app.router.add_post("/{scope}", _answer)
+        app.router.add_post("/{scope}", self._answer)
         self.runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await self.runner.setup()
         try:
@@ -137,11 +142,12 @@ class _Server:
             ) from error
         log.info("serving the webhook", address=f"{self._host}:{port}")
 
-
-async def _answer(request: web.Request) -> web.Response:
-    try:
-        scope = {scope.name: scope for scope in SCOPES}[request.match_info["scope"]]
-        answer = review(scope, orjson.loads(await request.read()))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise web.HTTPBadRequest(text="Not an AdmissionReview of a kind that is held.") from error
-    return web.Response(body=orjson.dumps(answer), content_type="application/json")
+    async def _answer(self, request: web.Request) -> web.Response:
+        try:
+            scope = {scope.name: scope for scope in SCOPES}[request.match_info["scope"]]
+            answer = review(scope, orjson.loads(await request.read()), self.declared)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise web.HTTPBadRequest(
+                text="Not an AdmissionReview of a kind that is held."
+            ) from error
+        return web.Response(body=orjson.dumps(answer), content_type="application/json")

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gangline_kube.cluster import Object
-from gangline_kube.objects import time_ms, true_conditions
+from gangline_kube.cluster import Cluster, NotFound, Object
+from gangline_kube.objects import patch_unchanged, time_ms, true_conditions
 from gangline_schemas.declarations import PodSetPaths
 from gangline_schemas.gangs import GangSpec
+from gangline_schemas.inputs import GangSeen
 from gangline_schemas.kinds import KindInfo
 from gangline_schemas.selectors import is_label_value
 from gangline_workloads.kinds.paths import BadWorkload, passes, template_at, value_at
@@ -69,6 +70,21 @@ class Declared(Suspendable):
                     raise BadWorkload(f"{name[:80]!r} cannot name a pod set; {fix}.")
                 template = template_at(entry, paths.template, within)
                 yield paths, Part(name.lower(), _count(entry, paths, within), template, late=late)
+
+
+class Configured(Declared):
+    """The adapter of a kind of the user's own. Its gangs carry its declaration."""
+
+    def project(self, live: Object) -> GangSeen:
+        seen = super().project(live)
+        spec = seen.spec.evolve(declaration=self._declared)
+        return seen.evolve(source=self._info.qualified, spec=spec)
+
+    async def patch_status(self, cluster: Cluster, live: Object, status: Object) -> Object:
+        try:
+            return await super().patch_status(cluster, live, status)
+        except NotFound:  # Its CRD may have no status subresource.
+            return await patch_unchanged(cluster, self.resource, live, {"status": status})
 
 
 def _entries(obj: Object, paths: PodSetPaths) -> Iterator[tuple[str, Any, str]]:

@@ -76,7 +76,8 @@ def to_settings(document: Document) -> Settings:
         manage_unlabelled=config.manage_jobs_without_queue_name,
         managed_namespaces=_managed_namespaces(config),
         frameworks=tuple(config.integrations.frameworks) or None,
-        unsupported_frameworks=tuple(dict.fromkeys(config.integrations.external_frameworks)),
+        unsupported_frameworks=_undeclared(config),
+        kinds=tuple(ours.kinds) or None,
         # To Kubernetes' clients a negative rate means no limit.
         qps=_UNLIMITED_QPS if qps and qps < 0 else qps or defaults.qps,
         burst=config.client_connection.burst or defaults.burst,
@@ -105,6 +106,13 @@ def _mapping(mapping: configuration_model.DeviceClassMapping) -> DeviceClassMapp
     )
     classes = tuple(mapping.device_class_names)
     return DeviceClassMapping(name=mapping.name, classes=classes, sources=sources)
+
+
+def _undeclared(config: Configuration) -> tuple[str, ...]:
+    """Kueue writes an external framework as KIND.VERSION.GROUP."""
+    declared = {each.kind for each in config.gangline.kinds}
+    external = dict.fromkeys(config.integrations.external_frameworks)
+    return tuple(name for name in external if name.partition(".")[0] not in declared)
 
 
 def _is_on(enable: bool | None, config: Configuration) -> bool:

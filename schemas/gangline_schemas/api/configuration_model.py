@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gangline_schemas.api.base import LabelSelector, Part
 from gangline_schemas.api.devices import DeviceSelector
-from gangline_schemas.api.frameworks import Framework
+from gangline_schemas.api.frameworks import Declarations, Framework
 from gangline_schemas.api.rules import Faults, repeats, rule
 from gangline_schemas.api.values import (
     Count,
@@ -180,6 +180,7 @@ class Gangline(Part):
     packing: Packing = Packing()
     drain: Drain = Drain()
     cloud: LabelValue = "default"
+    kinds: Declarations = []
     history: Annotated[DurationMs, Field(gt=0)] | None = None
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from gangline_schemas.api.validation import nearest
-from gangline_schemas.kinds import REGISTRY
+from gangline_schemas.declarations import Declaration
+from gangline_schemas.kinds import POD_CARRIERS, REGISTRY
 
 SUPPORTED = tuple(name for kind in REGISTRY for name in kind.frameworks)
 # Older configurations list these, and Kueue itself refuses them.
@@ -30,6 +31,22 @@ def _known(name: str) -> str:
 
 
 Framework = Annotated[str, AfterValidator(_known)]
+# A gang is named by its kind alone, and so is a request in the hold.
+_TAKEN = {kind.kind for kind in (*REGISTRY, *POD_CARRIERS)}
+_TAKEN |= {"PodGroup", "Workload", "CronJob", "ReplicaSet", "DaemonSet", "ReplicationController"}
+
+
+def _distinct(declarations: list[Declaration]) -> list[Declaration]:
+    names = [each.kind for each in declarations]
+    for name in names:
+        if name in _TAKEN:
+            raise ValueError(f"Gangline already has a kind named {name}; remove the declaration")
+        if names.count(name) > 1:
+            raise ValueError(f"{name} is declared twice; keep one")
+    return declarations
+
+
+Declarations = Annotated[list[Declaration], AfterValidator(_distinct)]
 
 
 def describe_unsupported(frameworks: tuple[str, ...]) -> str:

@@ -122,6 +122,13 @@ class Refusal(Model):
     problem: str
 
 
+class Unqueued(Model):
+    """A workload that names a queue and runs outside any quota, and why."""
+
+    ref: Ref
+    cause: str
+
+
 class BudgetRow(Model):
     """One budget, and what has been used of it in this period. Decimals are strings."""
 
@@ -182,6 +189,7 @@ class Status(Model):
     configuration: Settings | None = None
     paused: str | None = None
     refused: Some[Refusal] = Some[Refusal]()
+    unqueued: Some[Unqueued] = Some[Unqueued]()
     set_aside: tuple[SetAside, ...] = ()
     queues: Some[QueueRow] = Some[QueueRow]()
     budgets: Some[BudgetRow] = Some[BudgetRow]()

@@ -1,6 +1,7 @@
 """The gangs that plain pods make: each pod alone, all the pods of a group, or replicas."""
 
 import asyncio
+from collections.abc import Container
 from functools import partial
 
 import structlog
@@ -15,12 +16,14 @@ from gangline_schemas.inputs import INPUT, Ending, GangSeen, GangStatus
 from gangline_schemas.topics import Topic
 from gangline_watcher.feed import Feed
 from gangline_watcher.mirror import Mirror
+from gangline_watcher.unqueued import unqueued
 from gangline_watcher.workloads import is_managed
 from gangline_workloads.kinds.kind import resource_of
 from gangline_workloads.kinds.pod_gang import SOURCE, PodGang, gangs_of
 from gangline_workloads.kinds.pod_members import Member, read_member
 from gangline_workloads.kinds.replica_kinds import parent_name
 from gangline_workloads.kinds.replicas import PARENTS, read_parent, replica_gangs
+from gangline_workloads.pods import is_finished
 
 logger = structlog.get_logger()
 
@@ -37,9 +40,11 @@ class PodGangs:
     pod had succeeded, the group's outcome is Unknown.
     """
 
-    def __init__(self, feed: Feed, log: Log, *, on: bool = True) -> None:
-        """Unless pods are `on`, it relays only those that were held before."""
-        self._feed, self._on, self._log = feed, on, log
+    def __init__(
+        self, feed: Feed, log: Log, *, on: bool = True, declared: Container[str] = ()
+    ) -> None:
+        """Unless pods are `on`, only those that were held before are gangs."""
+        self._feed, self._on, self._log, self._declared = feed, on, log, declared
         self._groups: dict[Ref, dict[str, Member]] = {}
         self._group_of_pod: dict[str, Ref] = {}
         self._sent_as: dict[Ref, set[str]] = {}
@@ -77,7 +82,7 @@ class PodGangs:
         self._groups, self._group_of_pod, self._sent_as = {}, {}, {}
 
     async def listed(self, obj: Object, version: int) -> None:
-        await self._place(obj, version, _read(obj))
+        await self._place(obj, version, _read(obj, self._declared))
 
     async def end_listing(self, version: int | None) -> None:
         assert version is not None, "pods are always served"
@@ -102,7 +107,7 @@ class PodGangs:
         uid = obj["metadata"]["uid"]
         if (left := self._group_of_pod.pop(uid, None)) is not None:
             del self._groups[left][uid]
-        joined = await self._place(obj, version, None if deleted else _read(obj))
+        joined = await self._place(obj, version, None if deleted else _read(obj, self._declared))
         if joined and not left:
             self._replace_presumed(joined, self._groups[joined][uid])
         for group in dict.fromkeys(filter(None, (left, joined))):
@@ -111,13 +116,17 @@ class PodGangs:
     async def _place(self, pod: Object, version: int, member: Member | None) -> Ref | None:
         """Send a lone pod, and file a member under its group and return that."""
         meta = pod["metadata"]
+        outside = None
         if member and not (self._on or member.stamp or member.state == "gated"):
-            member = None
+            listed = pod | {"metadata": meta | {"resourceVersion": str(version)}}
+            member, outside = None, None if is_finished(pod) else unqueued(SOURCE, "Pod", listed)
         # A lone pod that ends because it was deleted has neither failed nor succeeded.
         deleted = member and "deletionTimestamp" in meta and member.state != "terminating"
         if member is not None and member.alone and not deleted:
             ref = Ref(kind="Pod", namespace=meta["namespace"], name=member.name)
             await self._feed.send(PodGang(ref, [member]).seen(version))
+        elif outside:
+            await self._feed.send(outside)
         else:
             await self._feed.drop(meta["uid"], version)
         if member is None or (group := member.group) is None:
@@ -206,9 +215,9 @@ def _is_short(gang: PodGang) -> bool:
     return 0 < stamped < sum(each.count for each in gang.pod_sets) or bool(gang.vanished())
 
 
-def _read(pod: Object) -> Member | None:
+def _read(pod: Object, declared: Container[str]) -> Member | None:
     try:
-        return read_member(pod) if is_managed(pod) else None
+        return read_member(pod) if is_managed(pod, declared) else None
     except UNREADABLE as error:
         name = pod["metadata"].get("name")
         logger.warning("set aside", source=SOURCE, name=name, problem=describe(error))

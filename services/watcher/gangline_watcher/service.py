@@ -7,7 +7,8 @@ from pathlib import Path
 
 import structlog
 
-from gangline_kube.cluster import Cluster, ClusterError, Resource
+from gangline_kube.cluster import Cluster, ClusterError, Refused, Resource
+from gangline_kube.lookup import find_all
 from gangline_kube.resources import (
     DEVICE_TAINT_RULES,
     LOCAL_QUEUES,
@@ -23,8 +24,9 @@ from gangline_runtime.clock import Clock, SystemClock
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
+from gangline_schemas.declarations import Declaration
 from gangline_schemas.inputs import Watching
-from gangline_schemas.kinds import POD
+from gangline_schemas.kinds import POD, POD_CARRIERS, KindInfo
 from gangline_schemas.policy import Settings
 from gangline_schemas.topics import Topic
 from gangline_watcher import (
@@ -46,8 +48,10 @@ from gangline_watcher.ray_clusters import RayOwners
 from gangline_watcher.scale_ups import follow_scale_ups
 from gangline_watcher.stranded import StrandedPods
 from gangline_watcher.train_jobs import TrainJobs
+from gangline_watcher.unqueued import unqueued_carrier
 from gangline_workloads import pods
-from gangline_workloads.kinds import KINDS, Kind, pod_gang
+from gangline_workloads.kinds import KINDS, Kind, declared_kind, pod_gang
+from gangline_workloads.kinds.kind import resource_of
 from gangline_workloads.kinds.ray import RayJob
 from gangline_workloads.kinds.ray_service import RayService
 from gangline_workloads.kinds.trainjob import TrainJob
@@ -55,6 +59,7 @@ from gangline_workloads.kinds.trainjob import TrainJob
 logger = structlog.get_logger()
 
 _LOOK_FOR_RESTORE_S = 10
+_ASK_AGAIN_S = 5
 _WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource not in (PODS, WORKLOADS)]
 _TOPICS = {
     configuration.SOURCE: Topic.POLICY,
@@ -66,6 +71,7 @@ _TOPICS = {
     pods.SOURCE: Topic.PODS,
     **{kind.name: Topic.JOBS for kind in _WORKLOAD_KINDS},
     pod_gang.SOURCE: Topic.JOBS,
+    **{kind.kind: Topic.JOBS for kind in POD_CARRIERS},
     **dict.fromkeys(workload_objects.SOURCES, Topic.JOBS),
 }
 
@@ -94,6 +100,8 @@ class Watcher:
         self._feeds: dict[str, Feed] = {}
         self._configured = False
         self._settings: Settings | None = None
+        # The declared kinds of this session, by source.
+        self._declared: dict[str, Declaration] = {}
         self._default_queues: frozenset[str] | None = None
         self._changed = asyncio.Event()
 
@@ -125,11 +133,19 @@ class Watcher:
         while True:
             cluster_uid, session = await persist(self._identify, ClusterError)
             base = restores.base_after(latest, session)
-            if not self._polls:
-                return await self._watch(cluster_uid, session, base)
-            self._highest = session
-            await run_together(self._watch(cluster_uid, session, base), self._until_restored())
+            self._highest, self._declared = session, self._declared_now()
+            endings = [self._until_redeclared(), *([self._until_restored()] if self._polls else ())]
+            await run_together(self._watch(cluster_uid, session, base), *endings)
             latest = base + self._highest
+
+    def _declared_now(self) -> dict[str, Declaration]:
+        kinds = self._settings.kinds if self._settings else None
+        return {KindInfo.of(each).qualified: each for each in kinds or ()}
+
+    async def _until_redeclared(self) -> None:
+        """A session names its sources, so that nothing is decided before each is listed."""
+        while self._declared_now() == self._declared:
+            await self._changed.wait()
 
     async def _until_restored(self) -> None:
         """A watch from a version that the cluster has yet to reach again shows nothing."""
@@ -143,12 +159,13 @@ class Watcher:
     async def _watch(self, cluster_uid: str, session: int, base: int) -> None:
         self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
         self._feeds, self._configured = {}, False
-        began = Watching(cluster=cluster_uid, session=base + session, sources=tuple(_TOPICS))
+        topics = _TOPICS | dict.fromkeys(self._declared, Topic.JOBS)
+        began = Watching(cluster=cluster_uid, session=base + session, sources=tuple(topics))
         await self._outboxes[Topic.POLICY].append([began.encode()])
         logger.info("watching", cluster=cluster_uid, session=session)
         self._feeds = {
             source: Feed(source, self._outboxes[topic], session, base)
-            for source, topic in _TOPICS.items()
+            for source, topic in topics.items()
         }
         async with asyncio.TaskGroup() as tasks:
             for outbox in self._outboxes.values():
@@ -168,8 +185,13 @@ class Watcher:
                 tasks.create_task(self._follow(resource, relayed))
             tasks.create_task(self._with_frameworks(POD.frameworks, self._follow_pods))
             for kind in _WORKLOAD_KINDS:
-                follower = partial(self._follow_kind, kind)
+                follower = partial(self._follow_kind, kind, self._feeds[kind.name])
                 tasks.create_task(self._with_frameworks((kind.framework,), follower))
+            for source, declaration in self._declared.items():
+                tasks.create_task(self._follow_declared(declaration, self._feeds[source]))
+            for carrier in POD_CARRIERS:
+                follower = partial(self._follow_carrier, carrier)
+                tasks.create_task(self._with_frameworks(carrier.frameworks, follower))
             tasks.create_task(self._follow(WORKLOADS, *workload_objects.relays(self._feeds)))
 
     async def _identify(self) -> tuple[str, int]:
@@ -206,7 +228,9 @@ class Watcher:
 
     async def _follow_pods(self, gangs_on: bool) -> None:
         pod_relay = PodRelay(self._feeds[pods.SOURCE], self._clock)
-        gangs = pod_gangs.PodGangs(self._feeds[pod_gang.SOURCE], self._log, on=gangs_on)
+        gangs = pod_gangs.PodGangs(
+            self._feeds[pod_gang.SOURCE], self._log, on=gangs_on, declared=self._declared
+        )
         relays: list[Relay] = [pod_relay, gangs]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(gangs.follow_parents(self._cluster))
@@ -216,9 +240,35 @@ class Watcher:
                 tasks.create_task(stranded.free())
             await relay(pod_relay.with_heartbeats(follow(self._cluster, PODS)), *relays)
 
-    async def _follow_kind(self, kind: Kind, on: bool) -> None:
-        feed = self._feeds[kind.name]
-        records = partial(workloads.WorkloadRelay, feed, kind, self._clock, on=on)
+    async def _follow_carrier(self, kind: KindInfo, on: bool) -> None:
+        feed = self._feeds[kind.kind]
+        if on:
+            await feed.list_nothing()
+        else:
+            events = follow(self._cluster, resource_of(kind), labels=keys.QUEUE)
+            await relay(events, OneToOne(feed, partial(unqueued_carrier, kind)))
+
+    async def _follow_declared(self, declaration: Declaration, feed: Feed) -> None:
+        """The right to list a kind may come later than its declaration, and others go on."""
+        kind = declared_kind(declaration)
+        while not await persist(partial(self._may_list, kind.resource), ClusterError):
+            if not feed.listed:
+                logger.error("may not list a declared kind: see `gangline doctor`", kind=kind.name)
+                await feed.end_listing(0)  # Older than anything known, so nothing is removed.
+            await asyncio.sleep(_ASK_AGAIN_S)
+        await self._follow_kind(kind, feed, on=True)
+
+    async def _may_list(self, resource: Resource) -> bool:
+        try:
+            await find_all(self._cluster, resource, fields="metadata.name=gangline")
+        except Refused:
+            return False
+        return True
+
+    async def _follow_kind(self, kind: Kind, feed: Feed, on: bool) -> None:
+        records = partial(
+            workloads.WorkloadRelay, feed, kind, self._clock, on=on, declared=self._declared
+        )
         if on and self._dry_run:
             trials = DryRuns(self._dry_run, feed, kind)
             following = self._follow_workloads(kind, trials, records(trials.amend))
@@ -253,7 +303,8 @@ class Watcher:
         return listed is None or any(name in listed for name in names)
 
     def _set_settings(self, settings: Settings | None) -> None:
-        self._configured, self._settings = True, settings or self._settings
+        self._settings = settings or self._settings
+        self._configured = self._declared_now() == self._declared
         self._announce()
 
     def _set_default_queues(self, namespaces: frozenset[str]) -> None:

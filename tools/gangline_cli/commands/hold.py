@@ -49,7 +49,8 @@ def _annotate(job: str, target: Target, annotations: dict[str, str | None]) -> "
 
     async def write() -> "Ref":
         async with connect(target.kubeconfig, target.context) as cluster:
-            kind, ref = _named(job, target.namespace or cluster.default_namespace)
+            own = await _declared(cluster) if "/" in job else []
+            kind, ref = _named(job, target.namespace or cluster.default_namespace, own)
             live = await _queued(cluster, kind, ref)
             if isinstance(kind, Replicas) and kind.name == "StatefulSet":
                 mark = {"metadata": {"annotations": annotations}}
@@ -75,7 +76,23 @@ def _refuse_if_started(kind: "Kind", ref: "Ref", live: "Object") -> None:
         )
 
 
-def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
+async def _declared(cluster: "Cluster") -> list["Kind"]:
+    """None for a user who may not read the configuration."""
+    from contextlib import suppress
+
+    from gangline_kube.lookup import find
+    from gangline_kube.resources import CONFIG_MAPS
+    from gangline_schemas.api.configuration import parse_configuration
+    from gangline_workloads.kinds import declared_kind
+
+    with suppress(GanglineError):
+        stored = await find(cluster, CONFIG_MAPS, keys.CONFIG_MAP, keys.SYSTEM_NAMESPACE) or {}
+        settings = parse_configuration(stored.get("data", {}).get(keys.CONFIG_KEY, ""))
+        return list(map(declared_kind, settings.kinds or ()))
+    return []
+
+
+def _named(text: str, namespace: str, declared: list["Kind"]) -> tuple["Kind", "Ref"]:
     """A name with no kind is a Job's, since its user may have no right to look for others."""
     from gangline_api.naming import is_kind, maker_in, no_such, not_a_gang
     from gangline_schemas.gangs import Ref
@@ -84,14 +101,15 @@ def _named(text: str, namespace: str) -> tuple["Kind", "Ref"]:
     if maker := maker_in(text):
         raise GanglineError(f"{not_a_gang(maker)}; name one of those, as `gangline status` does")
     *scopes, name = text.split("/")
-    kind = next((kind for kind in KINDS if scopes and is_kind(scopes[-1], kind)), None)
+    kinds = KINDS | {each.name: each for each in declared}
+    kind = next((kind for kind in kinds if scopes and is_kind(scopes[-1], kind)), None)
     namespaces = scopes[:-1] if kind else scopes
     if len(namespaces) > 1:
-        raise no_such("kind of gang", scopes[-1], map(str.lower, KINDS))
+        raise no_such("kind of gang", scopes[-1], map(str.lower, kinds))
     if not all([*scopes, name]):
         raise GanglineError(f"{text!r} names no gang; write NAME or KIND/NAME")
     ref = Ref(kind=kind or "Job", namespace=next(iter(namespaces), namespace), name=name)
-    return KINDS[ref.kind], ref
+    return kinds[ref.kind], ref
 
 
 async def _queued(cluster: "Cluster", kind: "Kind", ref: "Ref") -> "Object":

@@ -79,6 +79,10 @@ def _warnings(status: a.Status) -> Iterator[str]:
         yield describe_unsupported(settings.unsupported_frameworks)
     for refusal in status.refused.items:
         yield f"{refusal.kind} {refusal.name} was refused: {refusal.problem}"
+    for each in status.unqueued.items:
+        yield f"{each.ref} names a queue and runs outside any quota: {each.cause}."
+    if more := status.unqueued.total - len(status.unqueued.items):
+        yield f"{counted(more, 'more workload')} outside any quota."
     for aside in status.set_aside:
         records = counted(aside.count, "record")
         yield f"{records} of {aside.topic} set aside, last at {aside.offset}: {aside.problem}"

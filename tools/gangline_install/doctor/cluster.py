@@ -17,7 +17,9 @@ from gangline_schemas.errors import GanglineError
 from gangline_schemas.kinds import JOB
 from gangline_schemas.policy import Settings
 from gangline_workloads.hold import HoldSettings
+from gangline_workloads.hold.declared import mismatched
 from gangline_workloads.hold.manifests import GUARDS, POD_GUARD
+from gangline_workloads.kinds import declared_kind
 from gangline_workloads.kueue import DEPLOYMENTS, is_held, kueue_is_live
 
 CHART_LABELS = "app.kubernetes.io/name=gangline"
@@ -71,9 +73,20 @@ async def kinds(cluster: ApiCluster, from_file: Status | None) -> str:
     if unsupported := settings.unsupported_frameworks:
         problems.append(f"{describe_unsupported(unsupported)}.")
         fixes.append("Run such work as a supported kind, and take those names out of integrations.")
+    own = [declared_kind(each) for each in settings.kinds or ()]
+    for kind in own:
+        if not await cluster.serves(kind.resource):
+            resource = f"{kind.resource.plural} in {kind.resource.api_version}"
+            problems.append(f"{kind.name} is declared, and the cluster serves no {resource}.")
+            fixes.append("Install its CRD, or correct its apiVersion and plural in gangline.kinds.")
+    guard = await find(cluster, GUARDS, POD_GUARD)
+    if guard and (differing := mismatched(guard, settings.kinds or ())):
+        fix = "Run `gangline install`, or upgrade the chart with them in config.gangline.kinds."
+        raise Failed(f"The hold and gangline.kinds differ on {listed(differing)}.", fix)
     if problems:
         raise Warned(" ".join(problems), " ".join(fixes))
-    return f"These are queued: {', '.join(settings.frameworks or SUPPORTED)}."
+    names = (*(settings.frameworks or SUPPORTED), *(kind.framework for kind in own))
+    return f"These are queued: {', '.join(names)}."
 
 
 async def hold(cluster: ApiCluster, from_file: Status | None) -> str:

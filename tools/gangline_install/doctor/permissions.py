@@ -7,8 +7,9 @@ from gangline_kube.client import ApiCluster
 from gangline_kube.cluster import Object, Resource
 from gangline_kube.lookup import find
 from gangline_schemas.keys import SYSTEM_NAMESPACE
+from gangline_workloads.hold.declared import declared_in
 from gangline_workloads.hold.manifests import GUARDS, POD_GUARD, trusted_users
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import KINDS, declared_kind
 
 _ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 _REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", False)
@@ -38,10 +39,13 @@ _NEEDS = (
 async def permissions(cluster: ApiCluster) -> str:
     pages = cluster.list(_ACCOUNTS, SYSTEM_NAMESPACE, labels=CHART_LABELS)
     accounts = [each["metadata"]["name"] async for page in pages for each in page.items]
-    served = {resource for resource in _WATCHED if await cluster.serves(resource)}
+    guard = await find(cluster, GUARDS, POD_GUARD)
+    own = [declared_kind(each).resource for each in declared_in(guard or {})]
+    needs = [(verb, each, "") for each in own for verb in ("list", "watch", "get", "patch")]
+    served = {resource for resource in (*_WATCHED, *own) if await cluster.serves(resource)}
     lacking = [
         f"{verb} {resource.plural}{part and '/'}{part}"
-        for verb, resource, part in _NEEDS
+        for verb, resource, part in (*_NEEDS, *needs)
         if resource in served and not await _allowed(cluster, accounts, verb, resource, part)
     ]
     if accounts and lacking:
@@ -53,7 +57,6 @@ async def permissions(cluster: ApiCluster) -> str:
     if lacking:
         fix = "Run Gangline as a user who may, or install the Helm chart, which has its own roles."
         raise Failed(f"{user} may not {listed(lacking)}.", fix)
-    guard = await find(cluster, GUARDS, POD_GUARD)
     if guard and user not in trusted_users(guard):
         fix = "Run `gangline install` as the user who runs Gangline."
         raise Failed(f"The hold does not let {user} start Jobs.", fix)

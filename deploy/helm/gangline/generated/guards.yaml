@@ -4,7 +4,7 @@
   metadata:
     name: gangline-guard-pods
     labels: {app.kubernetes.io/part-of: gangline}
-    annotations: {gangline.io/trusted-users: '[]'}
+    annotations: {gangline.io/trusted-users: '[]', gangline.io/declared-kinds: '[]'}
   spec:
     failurePolicy: Fail
     matchConstraints:
@@ -156,10 +156,10 @@
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
@@ -167,33 +167,41 @@
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
-        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
-        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+    - {expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
+        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
+        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
+        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
         : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind in ["Pod"] ? "''{\"spec\":true}''"
+        : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path, ''\''{"spec":'' +
+        path.map(field, ''{"'' + field + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''')
+        + ''}\'''')[0]) + ''`, or create it again.'')'}
+    - {expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
+        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -201,21 +209,29 @@
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
         : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
-    - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
-        `gangline why` to see what it waits for., reason: Forbidden}
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind in ["Pod"] ? "''{\"spec\":true}''"
+        : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path, ''\''{"spec":'' +
+        path.map(field, ''{"'' + field + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''')
+        + ''}\'''')[0]) + ''`, or create it again.'')'}
+    - {expression: '!(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || (request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])', message: Only Gangline starts
+        a queued workload. Run `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         == '''') || (object.metadata.?annotations[?''gangline.io/stamp''] == oldObject.metadata.?annotations[?''gangline.io/stamp'']
         && object.metadata.?annotations[?''gangline.io/grant''] == oldObject.metadata.?annotations[?''gangline.io/grant'']
@@ -229,10 +245,10 @@
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
         + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))', message: A
@@ -345,10 +361,10 @@
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
@@ -356,33 +372,41 @@
     - {expression: 'oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' ||
         object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''', message: The label
         kueue.x-k8s.io/queue-name cannot be removed. Create the workload again without it., reason: Forbidden}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']',
-      message: The label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. Create
-        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/queue-name cannot
-        be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create the
-        pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
+    - {expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name'']', message: The label kueue.x-k8s.io/queue-name
+        cannot be added or changed on a running workload. Create it again., reason: Forbidden, messageExpression: '''The
+        label kueue.x-k8s.io/queue-name cannot be added or changed on a running workload. '' + ((request.kind.kind
+        in ["Pod"]) ? ''Create the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') ? ''Run `gangline hold '' + request.resource.resource + ''/'' + request.name + '' -n
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
         : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
-    - {expression: '(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']',
-      message: The label kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running
-        workload. Create it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind in ["Pod"] ? "''{\"spec\":true}''"
+        : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path, ''\''{"spec":'' +
+        path.map(field, ''{"'' + field + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''')
+        + ''}\'''')[0]) + ''`, or create it again.'')'}
+    - {expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']
+        == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']', message: The label
+        kueue.x-k8s.io/max-exec-time-seconds cannot be added or changed on a running workload. Create
+        it again., reason: Forbidden, messageExpression: '''The label kueue.x-k8s.io/max-exec-time-seconds
         cannot be added or changed on a running workload. '' + ((request.kind.kind in ["Pod"]) ? ''Create
         the pod again.'' : oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
         '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
@@ -390,21 +414,29 @@
         '' + request.namespace + ''`, make the change once it has stopped, and run `gangline release`.
         Or create it again.'' : ''Stop its pods first with `kubectl patch '' + request.resource.resource
         + ''/'' + request.name + '' -n '' + request.namespace + '' --type=merge -p '' + (request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''"
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? "''{\"spec\":{\"suspend\":true}}''"
         : request.kind.kind in ["RayService"] ? "''{\"spec\":{\"rayClusterConfig\":{\"suspend\":true}}}''"
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? "''{\"spec\":{\"suspend\":true}}''" : "''{\"spec\":true}''") + ''`, or create it again.'')'}
-    - {expression: '!(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-        : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission''))', message: Only Gangline starts a queued workload. Run
-        `gangline why` to see what it waits for., reason: Forbidden}
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? "''{\"spec\":{\"runPolicy\":{\"suspend\":true}}}''" : request.kind.kind in ["Pod"] ? "''{\"spec\":true}''"
+        : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path, ''\''{"spec":'' +
+        path.map(field, ''{"'' + field + ''":'').join('''') + ''true'' + path.map(f, ''}'').join('''')
+        + ''}\'''')[0]) + ''`, or create it again.'')'}
+    - {expression: '!(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || (request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])', message: Only Gangline starts
+        a queued workload. Run `gangline why` to see what it waits for., reason: Forbidden}
     - {expression: '(request.operation == ''CREATE'') || (object.metadata.?annotations[?''gangline.io/stamp'']
         == oldObject.metadata.?annotations[?''gangline.io/stamp''] && object.metadata.?annotations[?''gangline.io/grant'']
         == oldObject.metadata.?annotations[?''gangline.io/grant''] && object.metadata.?annotations[?''gangline.io/undo'']
@@ -417,10 +449,10 @@
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || object.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(object.metadata.uid
         + ''/'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())))))', message: A
@@ -588,16 +620,17 @@
         != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''')))) || !(!((request.kind.kind in ["JobSet"]) && !(object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && object.?spec.?replicatedJobs.orValue([]).exists(job, job.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue())))
-        || !(!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && !((request.kind.kind
+        || !(!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''') && !(((request.kind.kind
         in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob",
-        "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.kind
-        in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
-        request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet''
-        && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
-        '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != ''''))))) || !(!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet",
+        "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.group
+        + ''/'' + request.kind.kind in {'''':['''']})) || (request.kind.kind in ["Deployment", "StatefulSet",
+        "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) || request.kind.kind in [''ReplicaSet'',
+        ''ReplicationController''])) || (request.kind.kind == ''DaemonSet'' && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != ''''))))) || !(!(request.operation == ''CREATE'' && ((((request.kind.kind in ["Job", "JobSet",
         "RayJob", "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob",
-        "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.group + ''/''
+        + request.kind.kind in {'''':['''']})) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
         || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
         || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
@@ -684,17 +717,19 @@
       message: The label kueue.x-k8s.io/queue-name has no effect on a JobSet's Jobs. Put it in the JobSet's
         own metadata.labels.}
     - {expression: '!(((object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')
-        && !((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob",
+        && !(((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "RayService", "TrainJob",
         "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob", "AppWrapper", "SparkApplication",
-        "Pod"]) || (request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind
-        in ["CronJob"]) || request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind
-        == ''DaemonSet'' && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-        != '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "Pod"]) || (request.kind.group + ''/'' + request.kind.kind in {'''':['''']})) || (request.kind.kind
+        in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) || (request.kind.kind in ["CronJob"]) ||
+        request.kind.kind in [''ReplicaSet'', ''ReplicationController''])) || (request.kind.kind == ''DaemonSet''
+        && ((object.?spec.?template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
+        '''') || (object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != ''''))))', message: 'The label kueue.x-k8s.io/queue-name has no effect on this kind, which
         Gangline does not queue. Submit the work as a supported kind, such as a Job.'}
-    - {expression: '!(request.operation == ''CREATE'' && (((request.kind.kind in ["Job", "JobSet", "RayJob",
+    - {expression: '!(request.operation == ''CREATE'' && ((((request.kind.kind in ["Job", "JobSet", "RayJob",
         "RayCluster", "RayService", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-        "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        "MPIJob", "AppWrapper", "SparkApplication", "Pod"]) || (request.kind.group + ''/'' + request.kind.kind
+        in {'''':['''']})) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''') && !(object.?metadata.?annotations[?''gangline.io/user''].hasValue() || object.?spec.?template.?metadata.?annotations[?''gangline.io/user''].hasValue()
         || object.?spec.?leaderWorkerTemplate.?workerTemplate.?metadata.?annotations[?''gangline.io/user''].hasValue()))
         || ((request.kind.kind in ["Deployment", "StatefulSet", "LeaderWorkerSet"]) && (object.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')

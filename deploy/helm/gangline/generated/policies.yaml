@@ -104,20 +104,20 @@
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
         "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
         "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
@@ -126,16 +126,22 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        || ((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && !(request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && request.kind.kind != ''Pod'')
+        || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -144,21 +150,25 @@
         || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+        in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
         && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
         entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
@@ -228,12 +238,14 @@
           || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''') && (!(request.operation
           == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
@@ -271,25 +283,41 @@
           + ((!(request.operation == ''CREATE'' || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           == '''') && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
           : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
-          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+          : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? (request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: false}] : request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Pod"] ? [] : [{'''':['''']}[request.kind.group + ''/''
+          + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: false}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: false}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: false}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: false}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0]) : [])
+          + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -312,33 +340,18 @@
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
           != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
-          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
-          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
-          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.kind.kind
+          == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+          && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
           == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -346,24 +359,63 @@
           || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
           && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
-          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : request.kind.kind
+          in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in
+          ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'',
+          path: ''/spec/runPolicy/suspend'', value: true}] : []) : request.kind.kind in ["Pod"] ? ((request.operation
           == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))'}
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []) :
+          ((request.operation == ''CREATE'' || [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) ? [{'''':['''']}[request.kind.group
+          + ''/'' + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: true}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: true}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: true}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: true}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0] : []))))'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicyBinding
@@ -471,20 +523,20 @@
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
         "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
         "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
@@ -492,16 +544,22 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        || ((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && !(request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && request.kind.kind != ''Pod'')
+        || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -510,21 +568,25 @@
         || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+        in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
         && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
         entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
@@ -592,12 +654,14 @@
           path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
@@ -635,25 +699,41 @@
           + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
           : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
-          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+          : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? (request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: false}] : request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Pod"] ? [] : [{'''':['''']}[request.kind.group + ''/''
+          + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: false}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: false}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: false}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: false}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0]) : [])
+          + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -676,33 +756,18 @@
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
           != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
-          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
-          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
-          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.kind.kind
+          == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+          && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
           == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -710,24 +775,63 @@
           || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
           && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
-          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : request.kind.kind
+          in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in
+          ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'',
+          path: ''/spec/runPolicy/suspend'', value: true}] : []) : request.kind.kind in ["Pod"] ? ((request.operation
           == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))'}
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []) :
+          ((request.operation == ''CREATE'' || [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) ? [{'''':['''']}[request.kind.group
+          + ''/'' + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: true}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: true}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: true}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: true}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0] : []))))'}
     reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: MutatingAdmissionPolicy
@@ -831,20 +935,20 @@
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
         "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
         "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))) && ((request.operation
@@ -852,16 +956,22 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        || ((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && !(request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && request.kind.kind != ''Pod'')
+        || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -870,21 +980,25 @@
         || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+        in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
         && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
         entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
@@ -952,12 +1066,14 @@
           path: ''/metadata/annotations/gangline.io~1user''}] : []))) + ((!(request.operation == ''CREATE'')
           && (!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && (request.options.?fieldManager.orValue('''')
@@ -995,25 +1111,41 @@
           + ((!(request.operation == ''CREATE'') && (!(request.operation == ''CREATE'') && !(request.kind.kind
           in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') !=
           '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
-          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+          && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1)))) ? ((((request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
           : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-          "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
-          value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig/suspend'',
-          value: false}] : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
-          "AppWrapper", "SparkApplication"] ? [JSONPatch{op: ''add'', path: ''/spec/suspend'', value:
-          false}] : []) : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+          : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? (request.kind.kind in ["Job",
+          "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/suspend'', value: false}] : request.kind.kind in ["RayService"] ? [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: false}] : request.kind.kind in ["PyTorchJob",
+          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'',
+          value: false}] : request.kind.kind in ["Pod"] ? [] : [{'''':['''']}[request.kind.group + ''/''
+          + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: false}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: false}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: false}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: false}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0]) : [])
+          + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))) ? [JSONPatch{op: ''add'', path: ''/spec/parallelism'', value: oldObject.spec.parallelism}]
           : []) + ((((request.kind.kind in ["Job"]) && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"completions":[''
@@ -1036,33 +1168,18 @@
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
           + ''},"spec":{'').split(''},"spec":{'', 2)[1].split('',"serveConfigV2":'')[0]) && object.spec.?rayClusterConfig
           != oldObject.spec.?rayClusterConfig)) ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'',
-          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["PyTorchJob",
-          "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation == ''CREATE''
-          || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ?
-          oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')))
-          ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) +
-          ((!object.?spec.?runPolicy.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'',
-          value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/runPolicy/suspend'', value: true}]
-          : []) : request.kind.kind in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission''))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'',
-          path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue()) ? [JSONPatch{op:
-          ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op: ''add'', path:
-          ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in ["Job", "JobSet",
+          value: oldObject.spec.rayClusterConfig}] : [])) : []) + (request.kind.kind in ["Job", "JobSet",
           "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? ((request.operation
-          == ''CREATE'' || (request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob",
-          "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"]
-          ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["Job", "JobSet",
-          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
-          : oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-          || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-          != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.kind.kind
+          == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
+          && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
           > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
           && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
           == ''true'' && oldObject.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name
@@ -1070,24 +1187,63 @@
           || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
           == 0)) && !((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
           != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
-          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-          : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-          ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-          gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in
-          ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+          in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ?
+          oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+          in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
           && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
           entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''')
           && entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job"])
           && oldObject.metadata.?annotations[?''gangline.io/undo''].orValue('''').contains(''"parallelism":[''
           + string(object.spec.?parallelism.orValue(-1)) + '','' + string(oldObject.spec.?parallelism.orValue(-1))
           + '']''))))) ? ((!object.?spec.hasValue()) ? [JSONPatch{op: ''add'', path: ''/spec'', value:
-          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : ((request.operation
+          {}}] : []) + [JSONPatch{op: ''add'', path: ''/spec/suspend'', value: true}] : []) : request.kind.kind
+          in ["RayService"] ? ((request.operation == ''CREATE'' || (request.kind.kind in ["Job", "JobSet",
+          "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
+          : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
+          : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+          ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+          gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?rayClusterConfig.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/rayClusterConfig'', value: {}}] : []) + [JSONPatch{op:
+          ''add'', path: ''/spec/rayClusterConfig/suspend'', value: true}] : []) : request.kind.kind in
+          ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? ((request.operation
+          == ''CREATE'' || (request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
+          "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind
+          in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
+          in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+          : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+          == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0])) ? ((!object.?spec.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec'', value: {}}] : []) + ((!object.?spec.?runPolicy.hasValue())
+          ? [JSONPatch{op: ''add'', path: ''/spec/runPolicy'', value: {}}] : []) + [JSONPatch{op: ''add'',
+          path: ''/spec/runPolicy/suspend'', value: true}] : []) : request.kind.kind in ["Pod"] ? ((request.operation
           == ''CREATE'') ? [JSONPatch{op: ''add'', path: ''/spec/schedulingGates'', value: (object.spec.?schedulingGates.orValue([]).map(gate,
           gate.name).filter(name, !(name in ["gangline.io/admission", "gangline.io/placement"])) + [''gangline.io/admission'']).map(name,
           {''name'': name})}] + ((object.?metadata.?labels[?''gangline.io/gang''].hasValue()) ? [JSONPatch{op:
           ''remove'', path: ''/metadata/labels/gangline.io~1gang''}] : []) + ((object.?metadata.?labels[?''gangline.io/attempt''].hasValue())
-          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []))))
+          ? [JSONPatch{op: ''remove'', path: ''/metadata/labels/gangline.io~1attempt''}] : []) : []) :
+          ((request.operation == ''CREATE'' || [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+          (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+          : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) ? [{'''':['''']}[request.kind.group
+          + ''/'' + request.kind.kind]].map(path, (path.size() == 0 ? [JSONPatch{op: ''add'', path: ''/spec'',
+          value: true}] : path.size() < 0 || object.?spec.hasValue() ? [] : [JSONPatch{op: ''add'', path:
+          ''/spec'', value: {}}]) + (path.size() == 1 ? [JSONPatch{op: ''add'', path: ''/spec'' + ''/''
+          + path[0], value: true}] : path.size() < 1 || object.?spec[?path[0]].hasValue() ? [] : [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0], value: {}}]) + (path.size() == 2 ? [JSONPatch{op:
+          ''add'', path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1], value: true}] : path.size() <
+          2 || object.?spec[?path[0]][?path[1]].hasValue() ? [] : [JSONPatch{op: ''add'', path: ''/spec''
+          + ''/'' + path[0] + ''/'' + path[1], value: {}}]) + (path.size() == 3 ? [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: true}] : path.size()
+          < 3 || object.?spec[?path[0]][?path[1]][?path[2]].hasValue() ? [] : [JSONPatch{op: ''add'',
+          path: ''/spec'' + ''/'' + path[0] + ''/'' + path[1] + ''/'' + path[2], value: {}}]))[0] : []))))
           + ((!object.?metadata.?labels.hasValue()) ? [JSONPatch{op: ''add'', path: ''/metadata/labels'',
           value: {}}] : []) + [JSONPatch{op: ''add'', path: ''/metadata/labels/kueue.x-k8s.io~1queue-name'',
           value: "default"}]'}
@@ -1123,10 +1279,10 @@
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue()))))))'}
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue()))))))'}
     mutations:
     - patchType: JSONPatch
       jsonPatch: {expression: '(((object.?metadata.?annotations[?''gangline.io/stamp''].hasValue()) ?

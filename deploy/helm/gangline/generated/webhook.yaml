@@ -4,7 +4,7 @@
   metadata:
     name: gangline-hold
     labels: {app.kubernetes.io/part-of: gangline}
-    annotations: {gangline.io/trusted-users: '[]'}
+    annotations: {gangline.io/trusted-users: '[]', gangline.io/declared-kinds: '[]'}
   webhooks:
   - name: labelled.hold.gangline.io
     admissionReviewVersions: [v1]
@@ -21,20 +21,20 @@
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
         "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
         "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))
         : oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)
         && (owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["apps/DaemonSet", "v1/Node"] ||
         ((owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in ["batch/Job", "jobset.x-k8s.io/JobSet",
         "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob", "kubeflow.org/PyTorchJob",
         "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob", "kubeflow.org/PaddleJob",
         "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue() && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != ''''
-        && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (oldObject.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (oldObject.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || oldObject.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission'')
         || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/admission'')
         || oldObject.metadata.?annotations[?''gangline.io/stamp''].orValue('''').startsWith(oldObject.metadata.uid
         + ''/'') || oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()))))))'}
@@ -43,16 +43,22 @@
         || object.metadata.?annotations[?''gangline.io/grant''] != oldObject.metadata.?annotations[?''gangline.io/grant'']
         || object.metadata.?annotations[?''gangline.io/undo''] != oldObject.metadata.?annotations[?''gangline.io/undo'']
         || object.metadata.?annotations[?''gangline.io/user''] != oldObject.metadata.?annotations[?''gangline.io/user''])
-        || ((request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
-        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && !(request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob",
-        "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind
-        in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind
-        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
-        : object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''gangline.io/admission''))
-        && request.kind.kind != ''Pod'') || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        || ((request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper",
+        "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false) : request.kind.kind in ["RayService"]
+        ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false) : request.kind.kind in ["PyTorchJob",
+        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+        == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && !(request.kind.kind in
+        ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
+        : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && request.kind.kind != ''Pod'')
+        || ((request.kind.kind == ''Job'' && oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' && [object.spec.parallelism, object.spec.?completions.orValue(object.spec.parallelism)].min()
         > [oldObject.spec.parallelism, oldObject.spec.?completions.orValue(oldObject.spec.parallelism)].min()
         && !(object.metadata.?annotations[?''kueue.x-k8s.io/elastic-job''].orValue('''').lowerAscii()
@@ -61,21 +67,25 @@
         || oldObject.?status.?succeeded.orValue(0) + oldObject.?status.?uncountedTerminatedPods.?succeeded.orValue([]).size()
         == 0))) || (((!(request.operation == ''CREATE'') && !(request.kind.kind in ["Pod"]) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
         != '''' || oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()) && !(request.kind.kind
-        in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? oldObject.?spec.?runPolicy.?suspend.orValue(false)
+        in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? oldObject.?spec.?suspend.orValue(false) : oldObject.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) && (request.options.?fieldManager.orValue('''') in ["kubectl-client-side-apply",
-        "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? oldObject.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? oldObject.?spec[?path[0]] : path.size() == 2 ? oldObject.?spec[?path[0]][?path[1]]
+        : oldObject.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) && (request.options.?fieldManager.orValue('''')
+        in ["kubectl-client-side-apply", "argocd-controller", "helm"] || (oldObject.metadata.?annotations[?''gangline.io/stamp''].hasValue()
         && !object.metadata.?annotations[?''gangline.io/stamp''].hasValue()) || object.metadata.?managedFields.orValue([]).exists(entry,
         entry.operation == ''Apply'' && entry.manager == request.options.?fieldManager.orValue('''') &&
-        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["PyTorchJob",
-        "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"] ? object.?spec.?runPolicy.?suspend.orValue(false)
+        entry.?fieldsV1[?''f:spec''].orValue({}).size() > 1))) && ((request.kind.kind in ["Job", "JobSet",
+        "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"] ? object.?spec.?suspend.orValue(false)
         : request.kind.kind in ["RayService"] ? object.?spec.?rayClusterConfig.?suspend.orValue(false)
-        : request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob", "AppWrapper", "SparkApplication"]
-        ? object.?spec.?suspend.orValue(false) : object.spec.?schedulingGates.orValue([]).exists(gate,
-        gate.name == ''gangline.io/admission'')) || ((request.options.?fieldManager.orValue('''') == ''kubectl-client-side-apply''
-        && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
+        : request.kind.kind in ["PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob"]
+        ? object.?spec.?runPolicy.?suspend.orValue(false) : request.kind.kind in ["Pod"] ? object.spec.?schedulingGates.orValue([]).exists(gate,
+        gate.name == ''gangline.io/admission'') : [{'''':['''']}[request.kind.group + ''/'' + request.kind.kind]].map(path,
+        (path.size() == 1 ? object.?spec[?path[0]] : path.size() == 2 ? object.?spec[?path[0]][?path[1]]
+        : object.?spec[?path[0]][?path[1]][?path[2]]).orValue(false))[0]) || ((request.options.?fieldManager.orValue('''')
+        == ''kubectl-client-side-apply'' && (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] != '''' && (object.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1] == (oldObject.metadata.?annotations[?''kubectl.kubernetes.io/last-applied-configuration''].orValue('''')
         + ''},"spec":{'').split(''},"spec":{'', 2)[1]) && object.spec != oldObject.spec) || ((request.kind.kind
@@ -215,10 +225,10 @@
         "jobset.x-k8s.io/JobSet", "ray.io/RayJob", "ray.io/RayCluster", "ray.io/RayService", "trainer.kubeflow.org/TrainJob",
         "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "kubeflow.org/JAXJob",
         "kubeflow.org/PaddleJob", "kubeflow.org/MPIJob", "workload.codeflare.dev/AppWrapper", "sparkoperator.k8s.io/SparkApplication"]
-        || (object.metadata.?labels[?''gangline.io/gang''].hasValue() && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue()
-        || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue()))) && !((request.kind.kind
-        in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''' &&
-        (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))'}
+        || owner.apiVersion.split(''/'')[0] + ''/'' + owner.kind in {'''':['''']} || (object.metadata.?labels[?''gangline.io/gang''].hasValue()
+        && (object.metadata.?labels[?''workload.codeflare.dev/appwrapper''].hasValue() || object.metadata.?labels[?''sparkoperator.k8s.io/app-name''].hasValue())))
+        && !((request.kind.kind in ["Pod"]) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+        != '''' && (!object.metadata.?labels[?''gangline.io/gang''].hasValue() && !object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue())))))'}
     matchPolicy: Equivalent
     objectSelector:
       matchExpressions:

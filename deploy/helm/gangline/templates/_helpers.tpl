@@ -60,6 +60,6 @@ sqlite:////var/lib/gangline/log.db
 {{- $labels := dict "metadata" (dict "labels" (include "gangline.labels" . | fromYaml)) -}}
 {{- range (first .).Files.Get (printf "generated/%s.yaml" (index . 1)) | fromYamlArray }}
 ---
-{{ mergeOverwrite . $labels (last $) | toYaml }}
+{{ mergeOverwrite . $labels (last $) | list (first $) | include "gangline.extended" | fromJson | toYaml }}
 {{- end }}
 {{- end }}

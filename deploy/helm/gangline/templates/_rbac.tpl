@@ -5,6 +5,11 @@
   resources: [{{ join (printf "%s, " (last $)) $plurals }}{{ last $ }}]
   verbs: [{{ index $ 1 }}]
 {{- end }}
+{{- range include "gangline.declared" (first .) | fromJsonArray }}
+- apiGroups: [{{ .group | quote }}]
+  resources: [{{ print .plural (last $) | quote }}]
+  verbs: [{{ index $ 1 }}]
+{{- end }}
 {{- end }}
 
 {{/* Takes a name and subjects, and binds them to the ClusterRole and the Role of that name. */}}

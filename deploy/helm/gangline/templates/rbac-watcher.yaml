@@ -13,7 +13,7 @@ rules:
     resources: [trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
@@ -38,9 +38,6 @@ rules:
     resources: [events]
     verbs: [list, watch]
   # To notice Kueue's controller.
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list]

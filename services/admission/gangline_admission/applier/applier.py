@@ -25,7 +25,7 @@ from gangline_scheduler import Input
 from gangline_schemas.inputs import GangSeen, WriteRefused
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
-from gangline_workloads.kinds import KINDS, Kind
+from gangline_workloads.kinds import Kind, kind_for
 
 _WORKERS = 16
 _CONFLICTS_IN_A_ROW = 3
@@ -116,7 +116,7 @@ class Applier:
         timed_out = gang.proposed and await self._timeout_guard.allows(gang)
         if gang.proposed and not (timed_out or self._awaits_start(gang)):
             return False
-        kind = KINDS[gang.ref.kind]
+        kind = kind_for(gang.ref, gang.request.spec)
         live = await read_live(self._cluster, gang)
         if self._committed.gangs.get(gang.uid) is not gang:
             return False

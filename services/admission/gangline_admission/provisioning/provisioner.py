@@ -37,7 +37,7 @@ from gangline_schemas.facts import PolicyChanged
 from gangline_schemas.inputs import WorkloadSeen
 from gangline_schemas.journal import Step
 from gangline_schemas.policy import AdmissionCheck, ProvisioningConfig
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import kind_for
 from gangline_workloads.kueue import MANAGED
 from gangline_workloads.workload_objects import answers_of, entry_of, question_of
 
@@ -193,7 +193,7 @@ class Provisioner:
             return None, True
         origin = requests.origin_for(gang, check, config)
         try:
-            templates = KINDS[gang.ref.kind].templates(owner)
+            templates = kind_for(gang.ref, gang.request.spec).templates(owner)
             objects = requests.objects_for(gang, templates, workload, origin, config)
             for resource, body in objects:
                 await self._create(resource, body)

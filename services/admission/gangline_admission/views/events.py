@@ -13,7 +13,7 @@ from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import kind_for
 
 _WORKERS = 4
 # Beyond this many unwritten Events, the oldest are dropped. The journal has them all.
@@ -82,7 +82,7 @@ class Events:
             del self._unwritten[key]
 
     async def _subject(self, gang: Gang) -> Object:
-        resource = KINDS[gang.ref.kind].resource
+        resource = kind_for(gang.ref, gang.request.spec).resource
         metadata = {"namespace": gang.ref.namespace, "name": gang.ref.name, "uid": gang.uid}
         if resource.kind != gang.ref.kind:
             # A pod group is no object, so its Workload stands for it, once that has been made.

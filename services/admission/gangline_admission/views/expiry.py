@@ -19,7 +19,7 @@ from gangline_ledger.gang import Gang
 from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas import keys
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import kind_for
 from gangline_workloads.workload_objects import gang_of
 
 _BETWEEN_ROUNDS_S = 5.0
@@ -82,7 +82,7 @@ class Expiry:
 
     async def _expire_job(self, gang: Gang) -> None:
         """Only if the cluster shows no release that the log has yet to see."""
-        kind = KINDS[gang.ref.kind]
+        kind = kind_for(gang.ref, gang.request.spec)
         try:
             live = await read_live(self._cluster, gang)
             workload = await find(self._cluster, WORKLOADS, *reversed(address(gang))) or {}

@@ -12,7 +12,7 @@ from gangline_kube.resources import WORKLOADS
 from gangline_ledger.checks import spec_digest
 from gangline_ledger.gang import Gang
 from gangline_schemas import keys
-from gangline_workloads.kinds import KINDS
+from gangline_workloads.kinds import kind_for
 from gangline_workloads.pod_specs import shape_of
 from gangline_workloads.workload_objects import OUT_OF_SYNC, gang_of, is_foreign, owner_of
 
@@ -34,7 +34,7 @@ def is_out_of_sync(workload: Object) -> bool:
 
 async def bind(cluster: Cluster, workload: Object, gang: Gang, owner: Object, at_ms: int) -> Object:
     """`workload` is whole, with its templates. One that differs is finished, as Kueue does."""
-    kind = KINDS[gang.ref.kind]
+    kind = kind_for(gang.ref, gang.request.spec)
     # One that runs already has a start in its templates, and is never stopped for this.
     problem = None if gang.grant else _difference(workload, gang, kind.templates(owner))
     draft = draft_of(workload)

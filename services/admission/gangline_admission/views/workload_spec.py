@@ -11,7 +11,7 @@ from gangline_ledger.gang import Gang
 from gangline_schemas import keys
 from gangline_schemas.gangs import PodSet
 from gangline_schemas.inputs import SpecActiveSeen
-from gangline_workloads.kinds import KINDS, workload_name
+from gangline_workloads.kinds import kind_for, workload_name
 from gangline_workloads.workload_objects import (
     DEACTIVATION_TARGET,
     edited_priority,
@@ -70,7 +70,11 @@ def shows_pod_sets(workload: Object, gang: Gang) -> bool:
 
 
 def set_pod_sets(draft: Object, gang: Gang, owner: Object, copied_labels: Sequence[str]) -> None:
-    kind, spec, metadata = KINDS[gang.ref.kind], gang.request.spec, draft["metadata"]
+    kind, spec, metadata = (
+        kind_for(gang.ref, gang.request.spec),
+        gang.request.spec,
+        draft["metadata"],
+    )
     templates = kind.templates(owner)
     draft["spec"]["podSets"] = [
         _outline(pod_set) | {"template": templates.get(pod_set.name, {})}

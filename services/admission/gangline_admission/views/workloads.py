@@ -14,7 +14,11 @@ from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
 from gangline_admission.views.topology_assignment import with_topology
-from gangline_admission.views.workload_status import finished, status_of, without_deactivation_target
+from gangline_admission.views.workload_status import (
+    finished,
+    status_of,
+    without_deactivation_target,
+)
 from gangline_kube.cluster import Cluster, Conflict, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
@@ -289,7 +293,8 @@ class Workloads:
     async def _outcome(self, workload: Object) -> Outcome | None:
         namespace, name = key_of(workload)
         reference: Object = next(iter(workload["metadata"]["ownerReferences"]), {})
-        if (kind := kind_of(reference)) is None:
+        declared = self._committed.reports.policies.settings.kinds
+        if (kind := kind_of(reference, declared)) is None:
             return None
         if kind.name == "Pod" and not reference.get("controller"):
             kind = KINDS["PodGroup"]

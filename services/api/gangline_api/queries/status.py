@@ -62,6 +62,11 @@ async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status
         a.Refusal(kind=kind, name=name, problem=problem)
         for (kind, name), problem in sorted(state_at.policies.refused.items())
     ]
+    unqueued = [
+        a.Unqueued(ref=ref, cause=cause)
+        for ref, cause in state_at.reports.unqueued()
+        if ask.namespace in (None, ref.namespace)
+    ]
     pause = state_at.reports.pause()
     return a.Status(
         at_ms=state_at.now_ms,
@@ -69,6 +74,7 @@ async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status
         configuration=state_at.policies.settings,
         paused=pause.detail if pause else None,
         refused=a.some(refused, limit),
+        unqueued=a.some(unqueued, limit),
         set_aside=tuple(
             a.SetAside(topic=topic, count=fact.count, offset=fact.offset, problem=fact.problem)
             for topic, fact in sorted(ledger.set_aside.items())

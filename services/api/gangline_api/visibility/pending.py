@@ -7,7 +7,7 @@ from gangline_api.queries.state_at import StateAt
 from gangline_kube.cluster import Object
 from gangline_ledger.gang import Gang
 from gangline_ledger.wording import timestamp
-from gangline_workloads.kinds import KINDS, workload_name
+from gangline_workloads.kinds import kind_for, workload_name
 
 
 def pending(
@@ -40,7 +40,7 @@ def item(gang: Gang, in_cluster_queue: int, in_local_queue: int) -> Object:
         "creationTimestamp": timestamp(gang.created_ms),
     }
     if ref.kind not in ("PodGroup", "Workload"):
-        owner = KINDS[ref.kind].resource.type_meta | {"name": ref.name, "uid": gang.uid}
+        owner = kind_for(ref, spec).resource.type_meta | {"name": ref.name, "uid": gang.uid}
         metadata["ownerReferences"] = [owner]
     return {
         "metadata": metadata,

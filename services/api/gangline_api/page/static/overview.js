@@ -15,7 +15,7 @@ import {
   warning,
 } from "./parts.js";
 import { countParam, here, param } from "./place.js";
-import { amount, amounts, counted, isDevice, number, sentence, span, unit } from "./words.js";
+import { amount, amounts, counted, isDevice, number, refName, sentence, span, unit } from "./words.js";
 
 export const title = "Overview";
 
@@ -36,7 +36,7 @@ export async function load(ask, estimates) {
   };
 }
 
-function* warnings({ configuration, paused, refused, setAside }) {
+function* warnings({ configuration, paused, refused, unqueued, setAside }) {
   if (configuration?.observe) yield "Gangline only observes: another controller decides.";
   else if (paused) yield `${paused}.`;
   if (configuration?.ignored?.length) {
@@ -47,6 +47,9 @@ function* warnings({ configuration, paused, refused, setAside }) {
     yield `These kinds are not supported, and run outside any quota: ${kinds}`;
   }
   for (const each of refused.items) yield `${each.kind} ${each.name} was refused: ${each.problem}`;
+  for (const { ref, cause } of unqueued?.items ?? []) {
+    yield `${refName(ref)} names a queue and runs outside any quota: ${cause}.`;
+  }
   for (const each of setAside) {
     yield `${counted(each.count, "record")} of ${each.topic} set aside: ${each.problem}`;
   }
