@@ -113,7 +113,8 @@ class KafkaLog:
         replicas = self._brokers.settings.replication_factor
         create = partial(kafka_topics.create_missing, url=self._url, replicas=replicas)
         await self._admin.call("open the log", create)
-        self._existing = set(Topic)  # Another broker, asked now, might not know them yet.
+        # Another broker, asked now, might not know them yet. Only `trends` may be missing.
+        self._existing = set(Topic) - {Topic.TRENDS}
         for problem in await self._problems():
             if problem.breaks_order:
                 raise GanglineError(problem.text)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -12,13 +13,17 @@ from gangline_log.urls import KafkaUrl
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import MAX_RECORD_BYTES, Topic
 
-COMPACTED = frozenset({Topic.QUOTAS, Topic.USAGE})
+COMPACTED = frozenset({Topic.QUOTAS, Topic.USAGE, Topic.TRENDS})
 AUDIT_RETENTION_MS = 30 * 24 * 3_600_000
 _MESSAGE_BYTES = MAX_RECORD_BYTES + 1_000
 _BROKERS_CHOICE = -1
 # Without these, the broker would delete records that the state is rebuilt from.
 _ESSENTIAL = {"cleanup.policy", "retention.ms", "retention.bytes"}
 _CHECK_RIGHTS = "Check GANGLINE_KAFKA_REPLICATION_FACTOR and the ACLs"
+
+
+class _Refused(GanglineError):
+    """The broker will not create a topic."""
 
 
 class Problem(NamedTuple):
@@ -73,8 +78,12 @@ async def create_missing(admin: AIOKafkaAdminClient, url: KafkaUrl, replicas: in
         if Topic.USAGE not in existing:
             existing = await _create(admin, url, [Topic.USAGE], _BROKERS_CHOICE)
         replicas = len(existing[Topic.USAGE][0]["replicas"])
-    if missing := [topic for topic in Topic if topic not in existing]:
+    if missing := [topic for topic in Topic if topic not in (*existing, Topic.TRENDS)]:
         await _create(admin, url, missing, replicas)
+    if Topic.TRENDS not in existing:
+        # A log from before this topic may not allow it, and admission must go on all the same.
+        with suppress(_Refused):
+            await _create(admin, url, [Topic.TRENDS], replicas)
 
 
 async def _create(
@@ -89,7 +98,7 @@ async def _create(
         if essential or await _refusals(admin, {name: allowed}, replicas):
             bare = await _refusals(admin, {name: {}}, replicas, trial=True)
             fix = f"Allow {', '.join(essential)}" if essential and not bare else _CHECK_RIGHTS
-            raise GanglineError(
+            raise _Refused(
                 f"Kafka at {url.address} refused to create topic {name}: {refusal}\n"
                 f"{fix}, or make the topics beforehand."
             )
@@ -129,6 +138,12 @@ async def _refusals(
 
 
 def missing_topic(url: KafkaUrl, topic: Topic) -> str:
+    if topic is Topic.TRENDS:
+        return (
+            f"Kafka at {url.address} has no topic {url.name(topic)} that this user may describe. "
+            "Allow the services to create it, or make it with one partition and "
+            "cleanup.policy=compact."
+        )
     return (
         f"Kafka at {url.address} has no topic {url.name(topic)} that this user may describe. "
         "Start `gangline run` first, or check the URL's prefix and the ACLs."

@@ -163,5 +163,6 @@ class SqliteLog:
 
 
 def _bounds(db: sqlite3.Connection, topic: Topic) -> Bounds:
-    [row] = db.execute("SELECT first, next FROM topics WHERE name = ?", (topic.value,))
-    return Bounds(*row)
+    rows = db.execute("SELECT first, next FROM topics WHERE name = ?", (topic.value,)).fetchall()
+    # An older file lacks `trends`, which is written only on Kafka.
+    return Bounds(*rows[0]) if rows else Bounds(0, 0)

@@ -8,6 +8,7 @@ from gangline_schemas.audit import CONTENT_TYPE, AuditEvent
 from gangline_schemas.base import FORMAT, Model
 from gangline_schemas.topics import DEFAULT_PREFIX, Topic
 from gangline_schemas.totals import DayUsage, QuotaUse
+from gangline_schemas.trends import QueueHour
 
 
 class _Channel(NamedTuple):
@@ -41,6 +42,14 @@ _CHANNELS = {
         "DAY/PROJECT/CLUSTERQUEUE",
         "Resource-hours by day, project and queue. The record of a key with the highest step"
         " counts, and one without a value deletes its key.",
+    ),
+    Topic.TRENDS: _Channel(
+        QueueHour,
+        "application/json",
+        "compact",
+        "HOUR/CLUSTERQUEUE, as in 2026-03-01T14:00:00Z/vision",
+        "Each queue's waits, starts, evictions and GPU use by the hour. The record of a key with"
+        " the highest step counts, and one without a value deletes its key.",
     ),
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter
 
-from gangline_schemas import asyncapi, audit, inputs, journal, totals
+from gangline_schemas import asyncapi, audit, inputs, journal, totals, trends
 from gangline_schemas.api import fields
 from gangline_schemas.api.crds import COMPARES_QUANTITIES_FROM_MINOR, crds
 
@@ -21,6 +21,7 @@ RECORDS: dict[str, TypeAdapter[Any]] = {
     "audit": TypeAdapter(audit.AuditEvent),
     "quotas": TypeAdapter(totals.QuotaUse),
     "usage": TypeAdapter(totals.DayUsage),
+    "trends": TypeAdapter(trends.QueueHour),
     "attempts": TypeAdapter(totals.UsageRow),
     "progress": TypeAdapter(totals.Progress),
 }

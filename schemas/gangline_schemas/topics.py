@@ -22,6 +22,7 @@ class Topic(StrEnum):
     USAGE = "usage"
     ATTEMPTS = "attempts"
     PROGRESS = "progress"
+    TRENDS = "trends"
 
 
 # The order in which one step observes its inputs.

@@ -87,9 +87,18 @@ class UsageRow(Model):
     outside: tuple[Span, ...] | None = None
 
 
+class Reached(Model):
+    """A journal step and its time."""
+
+    step: int
+    time_ms: int
+
+
 class Progress(Model):
     """The tables have published everything up to and including this journal step."""
 
     format: Literal[1] = 1
     step: int
     time_ms: int
+    # The same for `trends`, which follows at its own pace.
+    trends: Reached | None = None

@@ -20,6 +20,7 @@ from gangline_schemas.audit import AuditEvent
 from gangline_schemas.facts import Fact
 from gangline_schemas.topics import DEFAULT_PREFIX, Topic
 from gangline_schemas.totals import DayUsage, QuotaUse
+from gangline_schemas.trends import QueueHour
 from gangline_sim.loop import run
 from gangline_sim.world import World
 from tests.surface.commands import choices, is_option, public_commands, value_kind
@@ -65,6 +66,7 @@ def answers():
 
 def topics():
     records = {Topic.AUDIT: AuditEvent, Topic.QUOTAS: QuotaUse, Topic.USAGE: DayUsage}
+    records[Topic.TRENDS] = QueueHour
     for topic, model in records.items():
         yield f"{DEFAULT_PREFIX}{topic} holds {model.__module__}.{model.__name__}"
         yield from model_lines(model.__name__, model)

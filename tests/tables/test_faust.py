@@ -9,6 +9,8 @@ import psutil
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from gangline_ledger.trends import Window
+from gangline_ledger.wording import timestamp
 from gangline_log import history
 from gangline_log.connect import open_log
 from gangline_log.urls import parse_log_url
@@ -19,6 +21,7 @@ from gangline_sim.loop import run
 from gangline_tables.main import serve_tables
 from tests.support import billing as b
 from tests.support.kafka import fresh_url, running_broker
+from tests.support.trends import folded_hours, published_hours, trends_are_published
 from tests.support.waiting import eventually_async
 
 EXAMPLE = Path(__file__).parents[2] / "examples/read_audit.py"
@@ -39,6 +42,12 @@ HURRIED = """
 import time, types
 from aiokafka.consumer import subscription_state
 subscription_state.time = types.SimpleNamespace(monotonic=lambda: 3600 * time.monotonic())
+"""
+LOSING = """
+import faust, itertools
+from gangline_tables import app
+app._TRENDS_ROUND_S, turns, send = 3600, itertools.count(), faust.Table.on_key_set
+faust.Table.on_key_set = lambda *arguments: next(turns) % 2 and send(*arguments)
 """
 
 
@@ -86,6 +95,8 @@ async def assert_tables_agree(log):
     await all_published(log)
     once = dict.fromkeys(await b.values(log, Topic.AUDIT))
     assert [json.loads(value) for value in once] == await b.trail(log)
+    await eventually_async(lambda: trends_are_published(log))
+    assert await published_hours(log) == await folded_hours(log)
     assert json.loads((await b.values(log, Topic.QUOTAS))[-1])["used"] == []
 
     days = {day["day"]: day for day in map(json.loads, await b.values(log, Topic.USAGE))}
@@ -140,6 +151,57 @@ async def test_the_tables_agree_with_the_commands_after_a_kill(kafka_url, source
     )
     lines = (await example.communicate())[0].decode().splitlines()
     assert [line.split(" ", 4)[4] for line in lines] == [e["data"]["message"] for e in expected]
+
+
+@pytest.mark.real
+@pytest.mark.soak
+async def test_trends_heal_after_kills_lost_writes_and_a_stale_one(kafka_url, start):
+    whole = (await asyncio.to_thread(b.long_history, "100d"))[0]
+    journal, saved = await b.values(whole, Topic.JOURNAL), await b.values(whole, Topic.SNAPSHOTS)
+    third = len(journal) // 3
+    async with open_log(kafka_url, create=True) as log:
+
+        async def reach(end):
+            await log.append(Topic.JOURNAL, journal[(await log.bounds(Topic.JOURNAL)).end : end])
+            while saved and json.loads(saved[0])["position"] <= end:
+                await log.append(Topic.SNAPSHOTS, [saved.pop(0)])
+
+        await reach(third)
+        first = await start(kafka_url)
+        await eventually_async(lambda: trends_are_published(log))
+        await kill(first)
+        stale = list((await published_hours(log)).values())[-1]
+
+        # This one dies with half of its writes lost, before it has read any back.
+        written = (await log.bounds(Topic.TRENDS)).end
+        await reach(2 * third)
+        second = await start(kafka_url, LOSING)
+        await eventually_async(lambda: wrote_after(log, written))
+        await kill(second)
+        assert await published_hours(log) != await folded_hours(log)
+
+        await start(kafka_url)
+        await reach(len(journal))
+        await eventually_async(lambda: trends_are_published(log))
+        expected = await folded_hours(whole)
+        assert await published_hours(log) == expected
+
+        assert expected[Window.of(stale)].step > stale.step
+        key = f"{timestamp(stale.hour_ms)}/main"
+        await log.put(Topic.TRENDS, [("hello", b"world"), (key, stale.encode())])
+        written = (await log.bounds(Topic.TRENDS)).end
+        await eventually_async(lambda: wrote_after(log, written))
+        assert await published_hours(log) == expected
+
+    url = parse_log_url(kafka_url)
+    async with AIOKafkaConsumer(bootstrap_servers=url.address) as consumer:
+        consumer.assign([partition := TopicPartition(url.name(Topic.TRENDS), 0)])
+        consumer.seek(partition, written)
+        assert (await consumer.getone()).key.decode() == key
+
+
+async def wrote_after(log, offset):
+    return (await log.bounds(Topic.TRENDS)).end > offset
 
 
 @pytest.mark.real

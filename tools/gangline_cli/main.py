@@ -19,6 +19,7 @@ from gangline_cli.commands import (
     serve,
     simulate,
     stack,
+    trends,
     ui,
     usage,
     what_if,
@@ -50,7 +51,7 @@ _add(
     serve.visibility,
 )
 _add("Look", look.status, look.why, look.history, usage.usage, audit.audit, look.nodes)
-_add("Look", look.replay, ui.ui)
+_add("Look", trends.trends, look.replay, ui.ui)
 _add("Act", hold.hold, hold.release)
 _add("Try", check.check, simulate.simulate, what_if.what_if)
 app.command(hidden=True)(look.queries)

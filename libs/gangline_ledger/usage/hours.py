@@ -20,6 +20,10 @@ def unit_of(resource: str) -> tuple[str, int]:
     return "unit", 1
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu") or "/mig-" in resource
+
+
 def day_of(at_ms: int) -> str:
     return timestamp(at_ms)[:10]
 

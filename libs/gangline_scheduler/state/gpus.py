@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gangline_ledger.tally import Tally
+from gangline_ledger.usage.hours import is_gpu
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_scheduler.state.cache import Change
 from gangline_scheduler.state.claimable import ClaimableGpus, is_gpu

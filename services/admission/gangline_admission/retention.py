@@ -62,7 +62,8 @@ async def trim(log: Log, keep_from_ms: int) -> None:
 
 async def _held_back_by_tables(log: Log, keep_from_ms: int) -> int:
     """The tables go on from a snapshot before the last step that they published."""
-    done = await history.progress(log)
+    progress = await history.progress(log)
+    done = progress.trends if progress.trends and progress.trends.step < progress.step else progress
     await history.expire_progress(log)
     if done.time_ms <= keep_from_ms:
         structlog.get_logger().warning("trimming waits for the tables", published_step=done.step)

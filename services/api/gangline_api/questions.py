@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from gangline_api import answers
+from gangline_api import answers, trend_answers
 from gangline_schemas.base import Model
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.gangs import MAX_SPEC_BYTES
@@ -129,6 +129,14 @@ class AskUsage(Question[answers.Usage]):
     by: Text = "project"
     since: Text | None = None
     until: Text | None = None
+
+
+class AskTrends(Dated[trend_answers.Trends]):
+    """Asks how the queues have fared through a period that ends at `at`."""
+
+    route, answer = "trends", trend_answers.Trends
+    period: trend_answers.Period = "day"
+    queue: Text | None = None
 
 
 class AskAudit(Question[answers.AuditPage]):

@@ -1,1 +1,1 @@
-"""Admission's read side: audit records, quota use and usage, folded from the journal."""
+"""Admission's read side: audit records, quota use, usage and trends, folded from the journal."""

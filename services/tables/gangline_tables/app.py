@@ -1,7 +1,7 @@
-"""The Faust app, and the only module that imports Faust.
+"""The Faust app.
 
-Its consumer group chooses the one replica that writes, and its agent streams the journal to that
-replica. A publisher writes the topics, and not a `faust.Table`: docs/audit.md says why.
+Its consumer group chooses the one replica that writes. There one agent streams the journal to the
+publisher of audit, quotas and usage, and another folds it into the windowed table of trends.
 """
 
 import asyncio
@@ -11,10 +11,9 @@ from typing import Any
 
 import faust
 import structlog
-from faust.app import BootStrategy
 from faust.auth import OAuthCredentials, SASLCredentials, SSLCredentials
 from faust.contrib.asgi import faust_app_running
-from faust.types import StreamT
+from faust.types import EventT, StreamT
 from faust.types.auth import CredentialsT
 
 from gangline_log.kafka import open_kafka
@@ -26,12 +25,16 @@ from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas.topics import Topic
+from gangline_tables.hour_table import FaustHourTable
 from gangline_tables.publisher import KeyedLog, Publisher
+from gangline_tables.trends import TrendKeeper
 
 _RECORDS_AHEAD = 64
 # Publishing each step at once would compete with the start that it orders.
 _GATHER_S = 0.25
 _ROUNDS_PER_MARK = 4
+# A busy queue's hour is written once in this time, however many steps changed it.
+_TRENDS_ROUND_S = 2.0
 # The least that a broker allows by default, and so how long a dead replica keeps its turn.
 _SESSION_S = 6.0
 # Faust does not poll on a standby, and aiokafka leaves the group for good after this long without.
@@ -52,7 +55,7 @@ async def run(log_url: str, ready: asyncio.Event) -> None:
     settings = KafkaSettings.from_environment()
     async with open_kafka(url, create=True, settings=settings) as log:
         tables = Tables(log, ready)
-        app = tables.app(url, settings)
+        app = tables.app(url, settings, with_trends=await _has_trends(log))
         try:
             async with faust_app_running(app, stop_timeout=_STOP_S):
                 await run_together(tables.keep(group_of(url)), app.wait_until_stopped())
@@ -69,32 +72,37 @@ async def run(log_url: str, ready: asyncio.Event) -> None:
         )
 
 
+async def _has_trends(log: KeyedLog) -> bool:
+    try:
+        await log.bounds(Topic.TRENDS)
+    except GanglineError as error:
+        logger.warning("keeping no trends until the next start", cause=str(error))
+        return False
+    return True
+
+
 def group_of(url: KafkaUrl) -> str:
     return f"{url.prefix}tables"
 
 
-class _ConsumerOnly(BootStrategy):
-    enable_kafka_producer = False
-    enable_web = False
-
-
 class _App(faust.App):
-    BootStrategy = _ConsumerOnly
-
     async def on_first_start(self) -> None:
         """Faust would make folders for tables in the working folder, which may be read-only."""
 
 
 class Tables:
-    """The Faust app, whose elected worker runs the Publisher."""
+    """The Faust app, whose elected worker runs the Publisher and the TrendKeeper."""
 
     def __init__(self, log: KeyedLog, ready: asyncio.Event) -> None:
         self._log, self._ready = log, ready
         self._records: asyncio.Queue[Record] = asyncio.Queue(maxsize=_RECORDS_AHEAD)
         self._assigned = asyncio.Event()
         self._our_turn = False
+        self._journal = ""
+        self._hours: FaustHourTable | None = None
+        self._keeper: TrendKeeper | None = None
 
-    def app(self, url: KafkaUrl, settings: KafkaSettings) -> faust.App:
+    def app(self, url: KafkaUrl, settings: KafkaSettings, *, with_trends: bool) -> faust.App:
         app = _App(
             group_of(url),
             env={},  # Variables such as BROKER_URL would overrule these arguments.
@@ -114,19 +122,32 @@ class Tables:
             topic_disable_leader=True,
             web_enabled=False,
         )
-        journal = app.topic(url.name(Topic.JOURNAL), key_serializer="raw", value_serializer="raw")
+        self._journal = url.name(Topic.JOURNAL)
+        journal = app.topic(self._journal, key_serializer="raw", value_serializer="raw")
         app.agent(journal, name="journal")(self._stream)
+        if with_trends:
+            self._hours = FaustHourTable(app, url.name(Topic.TRENDS))
+            app.agent(journal, name="trends")(self._fold_trends)
+        app.on_partitions_revoked.connect(self._on_revoked)
         app.on_partitions_assigned.connect(self._on_assigned)
         return app
 
     async def _stream(self, stream: StreamT[bytes]) -> None:
         async for event in stream.events():
-            message = event.message
-            await self._records.put(Record(Topic.JOURNAL, message.offset, message.value or b""))
+            await self._records.put(_record(event))
+
+    async def _fold_trends(self, stream: StreamT[bytes]) -> None:
+        async for event in stream.events():
+            if self._keeper:
+                self._keeper.take(_record(event))
+
+    async def _on_revoked(self, app: Any, /, *arguments: Any, **_: Any) -> None:
+        if self._hours:
+            self._hours.recovered.clear()
 
     async def _on_assigned(self, app: Any, /, *arguments: Any, **_: Any) -> None:
         [partitions] = arguments
-        self._our_turn = bool(partitions)
+        self._our_turn = any(each.topic == self._journal for each in partitions)
         self._assigned.set()
 
     async def keep(self, group: str) -> None:
@@ -139,7 +160,11 @@ class Tables:
         while True:
             self._assigned.clear()
             if self._our_turn:
-                await run_together(persist(self._write, LogUnavailable), self._assigned.wait())
+                await run_together(
+                    persist(self._write, LogUnavailable),
+                    persist(self._keep_trends, LogUnavailable),
+                    self._assigned.wait(),
+                )
             else:
                 logger.info("standing by")
                 self._ready.set()
@@ -160,7 +185,22 @@ class Tables:
                 if await publisher.overwritten():
                     return
                 await publisher.catch_up()  # The stream pauses while the group rebalances.
-                await publisher.mark()
+                await publisher.mark(self._keeper.confirmed if self._keeper else None)
+
+    async def _keep_trends(self) -> None:
+        """Returns when trimming has passed it, and it must begin again."""
+        if self._hours is None:
+            await asyncio.Event().wait()
+            return
+        await self._hours.recovered.wait()
+        try:
+            with suppress(LogGap):
+                self._keeper = await TrendKeeper.resume(self._log, self._hours)
+                while True:
+                    await self._keeper.round()
+                    await asyncio.sleep(_TRENDS_ROUND_S)
+        finally:
+            self._keeper = None
 
     async def _gather(self) -> list[Record]:
         records, size = [], 0
@@ -170,6 +210,10 @@ class Tables:
                     records.append(await self._records.get())
                     size += len(records[-1].value)
         return records
+
+
+def _record(event: EventT[Any]) -> Record:
+    return Record(Topic.JOURNAL, event.message.offset, event.message.value or b"")
 
 
 def _credentials(settings: KafkaSettings) -> CredentialsT | None:

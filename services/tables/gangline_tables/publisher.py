@@ -20,7 +20,7 @@ from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import Step
 from gangline_schemas.topics import Topic
-from gangline_schemas.totals import DayUsage, Progress, QuotaUse, UsageRow
+from gangline_schemas.totals import DayUsage, Progress, QuotaUse, Reached, UsageRow
 
 _EVENTS_PER_WRITE = 1000
 _STEPS_PER_MARK = 5000
@@ -90,12 +90,13 @@ class Publisher:
                 await self.mark()
         await self._publish()
 
-    async def mark(self) -> None:
-        """Record how far it has come, which lets the journal be trimmed up to there."""
+    async def mark(self, trends: Reached | None = None) -> None:
+        """Record how far it and the trends have come, which lets the journal be trimmed."""
         await self._publish()
-        fence = self._cursor.fence
-        if fence.number > self._done.step:
-            done = Progress(step=fence.number, time_ms=fence.time_ms)
+        fence, done = self._cursor.fence, self._done.evolve(trends=trends or self._done.trends)
+        if fence.number > done.step:
+            done = done.evolve(step=fence.number, time_ms=fence.time_ms)
+        if done.step and done != self._done:
             await self._log.append(Topic.PROGRESS, [done.encode()])
             self._done = done
 
@@ -113,7 +114,8 @@ class Publisher:
         elif step.time_ms > self._done.time_ms:
             raise GanglineError(
                 "The tables were made from an earlier journal, whose topic was deleted. Delete"
-                " the topics progress, attempts, quotas and usage too, or name another prefix."
+                " the topics progress, attempts, quotas, usage and trends too, or name another"
+                " prefix."
             )
         if len(self._events) >= _EVENTS_PER_WRITE:
             await self._publish()

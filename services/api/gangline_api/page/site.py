@@ -8,7 +8,7 @@ from aiohttp import web
 
 from gangline_api.server import Asker, guard, routes
 
-VIEWS = ("overview", "timeline", "gang", "nodes")
+VIEWS = ("overview", "timeline", "gang", "nodes", "trends")
 _STATIC = Path(__file__).parent / "static"
 # Named here, since some systems' tables call a script plain text and browsers then refuse it.
 _TYPES = {

@@ -13,6 +13,7 @@ from gangline_api.queries import (
     status,
     submission,
     timeline,
+    trends,
 )
 from gangline_api.queries.source import Source
 
@@ -26,6 +27,7 @@ ANSWERERS: dict[type[q.Question[Any]], Callable[[Source, Any], Awaitable[Any]]] 
     q.AskHistory: gang.history,
     q.AskTimeline: timeline.timeline,
     q.AskUsage: accounting.usage,
+    q.AskTrends: trends.trends,
     q.AskAudit: accounting.audit,
 }
 

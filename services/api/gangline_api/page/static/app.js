@@ -9,9 +9,10 @@ import * as overview from "./overview.js";
 import { empty } from "./parts.js";
 import { currentView, here, param, to } from "./place.js";
 import * as timeline from "./timeline.js";
+import * as trends from "./trends.js";
 import { sentence } from "./words.js";
 
-const VIEWS = { overview, timeline, gang, nodes };
+const VIEWS = { overview, timeline, gang, nodes, trends };
 const POLL_MS = 2000;
 // While the log stands still, only the durations on the page go out of date.
 const REDRAW_MS = 10000;
