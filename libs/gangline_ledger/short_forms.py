@@ -36,7 +36,9 @@ def between(earliest_ms: int | None, latest_ms: int | None, now_ms: int) -> str 
 
 
 def short(resource: str) -> str:
-    return resource.rpartition("/")[2]
+    """A bare `gpu` is NVIDIA's, so another vendor's keeps its whole name."""
+    name = resource.rpartition("/")[2]
+    return resource if name == "gpu" and resource != "nvidia.com/gpu" else name
 
 
 def amount(resource: str, count: int) -> str:

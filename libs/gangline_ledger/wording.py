@@ -51,6 +51,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def _roughly(duration_ms: int) -> str:
+    return format_duration(round(duration_ms, -3) or duration_ms)
+
+
 def describe_deactivation(why: Deactivation) -> str:
     return _DEACTIVATIONS[why]
 
@@ -224,7 +228,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
         case f.GangUnready():
             return _detailed("not all its pods are ready any more", fact.detail)
         case f.TimeoutExtended():
-            return f"its nodes are on their way, so it gets {format_duration(fact.by_ms)} more"
+            return f"its nodes are on their way, so it gets {_roughly(fact.by_ms)} more"
         case f.CleanupOrdered():
             return f"deleting {counted(fact.count, 'pod')} that ran on after it finished"
         case f.GrowthRequested():
@@ -248,7 +252,7 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             return f"stopping: {describe_cause(fact.cause)}"
         case f.GangStopped():
             wait_ms = fact.cause.backoff_ms
-            backoff = f"; backs off for {format_duration(round(wait_ms, -2))}" if wait_ms else ""
+            backoff = f"; backs off for {_roughly(wait_ms)}" if wait_ms else ""
             return f"stopped: {describe_cause(fact.cause)}{backoff}"
         case f.PodsTerminating():
             return ("" if fact.all_of_them else "some of ") + "its pods are terminating"

@@ -12,9 +12,10 @@ from gangline_scheduler.allowances import budgets
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.assign.flavors import flavor_order
 from gangline_scheduler.capacity.assigned import assigned_domains
+from gangline_scheduler.capacity.lending import lent_under
 from gangline_scheduler.capacity.nodes import NodeReport
 from gangline_scheduler.capacity.nodes.claimed import ClassReport
-from gangline_scheduler.capacity.quota import Queue, QuotaNode
+from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.explanation import Explainer
 from gangline_scheduler.lifecycle.edits import admits
 from gangline_scheduler.lifecycle.stops import jumped_the_start
@@ -172,10 +173,16 @@ class Reports:
             return set(queues)
         return {each.name for each in queue.root.queues()}
 
-    def lent(self) -> dict[tuple[str, FlavorResource], int]:
-        """By queue, flavor and resource, how much others are using."""
+    def lent(self, *, by_cohorts: bool = False) -> dict[tuple[str, FlavorResource], int]:
+        """By queue or cohort, flavor and resource, how much of its own quota others are using."""
         roots = dict.fromkeys(q.root for q in self._capacity.trees.queues.values() if q.parent)
-        return {key: amount for root in roots for key, amount in _lent_under(root)}
+        return {
+            (node.name, pair): amount
+            for root in roots
+            for pair in root.total
+            for node, amount in lent_under(root, pair)
+            if amount and isinstance(node, Queue) != by_cohorts
+        }
 
     def flavors_open_to(self, gang: Gang) -> set[str]:
         queue = self.policies.get(ClusterQueue, gang.cluster_queue)
@@ -239,21 +246,3 @@ def reports_on(stored: StoredState, now_ms: int = 0) -> Reports:
         state.enqueue(gang)
     state.rerank(now_ms)
     return Reports(state)
-
-
-def _lent_under(root: QuotaNode) -> Iterator[tuple[tuple[str, FlavorResource], int]]:
-    """Nobody borrows from anyone in particular, so each lender bears its share of the whole."""
-    queues = list(root.queues())
-    cohorts = {node for queue in queues for node in queue.path() if node is not queue}
-    for pair in root.total:
-        kept = {q: max(q.used.get(pair, 0), q.guaranteed.get(pair, 0)) for q in queues}
-        idle = {q.name: max(0, q.total.get(pair, 0) - kept[q]) for q in queues}
-        shared = sum(cohort.quotas[pair].nominal for cohort in cohorts if pair in cohort.quotas)
-        borrowed = sum(max(0, q.used.get(pair, 0) - q.total.get(pair, 0)) for q in queues)
-        left = sum(idle.values())
-        owed = min(left, borrowed - shared)
-        for name, amount in idle.items():
-            if owed > 0 and amount:
-                share = owed * amount // left
-                owed, left = owed - share, left - amount
-                yield (name, pair), share

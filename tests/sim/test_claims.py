@@ -116,7 +116,7 @@ def test_nodes_lists_the_devices_that_several_nodes_reach_once(tmp_path):
     assert (row.pool, row.allocatable, row.requested, row.free) == ("fabric", 3, 2, 1)
     shown = " ".join(gangline("nodes", "--log", saved_as_sqlite(log, tmp_path / "log")).split())
     assert f"fabric {DRIVER} 3 2 1 default/train (2)" in shown
-    assert f"4 of 4 {DRIVER} are free" in shown
+    assert f"4 of 4 {DRIVER} free" in shown
 
 
 def test_what_if_adds_and_takes_away_devices():

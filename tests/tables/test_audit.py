@@ -2,12 +2,14 @@ import asyncio
 import json
 from collections import defaultdict
 from datetime import datetime
+from functools import partial
 
 import pytest
 from aiohttp.test_utils import TestServer
 
 from gangline_api.client.audit import audit_events
 from gangline_api.client.remote import from_server
+from gangline_api.queries.catalog import ask
 from gangline_api.queries.source import Source
 from gangline_api.questions import AskAudit, AskUsage
 from gangline_api.server import application
@@ -60,7 +62,7 @@ async def test_following_gives_the_records_that_come_later(log, tmp_path, throug
     async with (
         open_log(url, create=True) as live,
         Source(live) as source,
-        TestServer(application(source)) as server,
+        TestServer(application(partial(ask, source))) as server,
     ):
         where = Where(log=url) if through == "log" else Where(server=str(server.make_url("")))
         await live.append(Topic.JOURNAL, journal[:12])
@@ -75,7 +77,7 @@ async def test_following_gives_the_records_that_come_later(log, tmp_path, throug
 
 
 async def test_a_server_pages_the_records_for_several_readers_and_adds_up_usage(log):
-    async with Source(log) as source, TestServer(application(source)) as server:
+    async with Source(log) as source, TestServer(application(partial(ask, source))) as server:
         address, seen, question = str(server.make_url("")), [], AskAudit(limit=5)
         while (page := await from_server(address, question)).events:
             seen += page.events

@@ -57,7 +57,7 @@ def test_a_period_cuts_through_attempts_and_prices(url):
 
 def test_keys_combine_and_include_namespace_labels(url):
     [row] = rows(url, "--by", "Queue, flavor,user", "--by", "team,label:absent")
-    assert row[:6] == ("main", "default", "user", "vision", "", "30.686667")
+    assert row[:6] == ("main", "default", "simulator", "vision", "", "30.686667")
 
 
 def test_a_misspelt_key_and_a_backward_period_are_refused(url):

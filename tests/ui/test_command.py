@@ -4,11 +4,13 @@ import asyncio
 import re
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
 import pytest
 from aiohttp.test_utils import TestServer
 
+from gangline_api.queries.catalog import ask
 from gangline_api.queries.source import Source
 from gangline_api.server import application
 from gangline_cli.commands.ui import ui
@@ -55,7 +57,7 @@ async def test_it_passes_questions_to_a_query_server_and_says_when_that_is_gone(
     async with (
         open_log(log_url) as log,
         Source(log) as source,
-        TestServer(application(source)) as server,
+        TestServer(application(partial(ask, source))) as server,
         running("--server", str(server.make_url("/"))) as client,
     ):
         why = await client.get("/api/v1/why?gang=train&estimates=false")

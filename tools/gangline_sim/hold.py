@@ -10,7 +10,7 @@ from gangline_workloads.hold.kinds import has_exempt_owner
 from gangline_workloads.hold.mutation import mutate
 from gangline_workloads.hold.scopes import DEFAULT_QUEUE, NOT_SYSTEM, SCOPES, HoldSettings
 
-USER = "user"
+USER = "simulator"
 
 
 def held(store: Store, settings: Settings, old: Object | None, new: Object) -> Object:

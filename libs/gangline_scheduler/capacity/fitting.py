@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gangline_ledger.charges import FlavorResource, Usage, usage_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.policies import Policies
+from gangline_ledger.wording import counted
 from gangline_scheduler.capacity.capacity import Capacity, nodes_of
 from gangline_scheduler.capacity.nodes import Misfit, Scope
 from gangline_scheduler.capacity.nodes.leaders import place_workers
@@ -297,5 +298,5 @@ def _of_choice(
     if len(choice.options) == 1:
         return tuple(shortfalls)
     *earlier, last = shortfalls
-    spanned = f"its flavors together take {choice.pods - left} of its {choice.pods} pods"
+    spanned = f"its flavors together take {choice.pods - left} of its {counted(choice.pods, 'pod')}"
     return last.evolve(detail="; ".join(filter(None, (last.detail, spanned)))), *earlier

@@ -114,6 +114,14 @@ class QueueRow(Model):
     quotas: tuple[QuotaUse, ...]
 
 
+class CohortRow(Model):
+    """A cohort that has quota of its own, and how much of that its queues are using."""
+
+    name: str
+    parent: str | None = None
+    quotas: tuple[QuotaUse, ...]
+
+
 class Refusal(Model):
     """A policy object that is not in force, and why."""
 
@@ -192,6 +200,9 @@ class Status(Model):
     unqueued: Some[Unqueued] = Some[Unqueued]()
     set_aside: tuple[SetAside, ...] = ()
     queues: Some[QueueRow] = Some[QueueRow]()
+    cohorts: Some[CohortRow] = Some[CohortRow]()
+    # Why a filter can match nothing.
+    unmatched: str | None = None
     budgets: Some[BudgetRow] = Some[BudgetRow]()
     boosts: Some[BoostRow] = Some[BoostRow]()
     waiting: Some[GangRow]
@@ -311,8 +322,10 @@ class Timeline(Model):
 
     from_ms: int
     to_ms: int
-    # The gangs whose state changed last, in order of arrival.
+    # In order of arrival. Those in a preemption are kept first, and then those that hold quota.
     bars: Some[Bar]
+    # Why a filter can match nothing.
+    unmatched: str | None = None
 
 
 class Holding(Model):
@@ -349,6 +362,10 @@ class NodeRow(Model):
     requested: Amounts
     free: Amounts
     holders: Some[Holding]
+    # The gang that has a pool's machine, however little of it that gang requests.
+    held_by: Ref | None = None
+    # Why what is free there is not on offer.
+    withheld: str | None = None
     # On a pool's machine, the gangs that the pool did not put there.
     occupants: tuple[Ref, ...] = ()
     cards: tuple[CardRow, ...] = ()
@@ -370,6 +387,8 @@ class Room(Model):
     """The largest pod that still fits, going by one resource."""
 
     resource: str
+    # None if no queue has quota for the resource on these nodes.
+    flavor: str | None = None
     node: str
     free: Amounts
 
@@ -382,6 +401,13 @@ class Nodes(Model):
     # Over all the nodes that take pods, listed or not.
     allocatable: Amounts
     free: Amounts
+    # Over those too that are cordoned or not ready.
+    installed: Amounts = Field(default_factory=dict)
+    in_use: Amounts = Field(default_factory=dict)
+    # The devices that can be asked about, the commonest first.
+    devices: tuple[str, ...] = ()
+    # By resource, the flavors that `largest` has an entry for if they have room.
+    flavors: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     largest: tuple[Room, ...] = ()
     # By resource, how many nodes could give a pod each amount.
     nodes_by_free: dict[str, dict[int, int]] = Field(default_factory=dict)

@@ -35,6 +35,13 @@ class Named(Protocol):
 N = TypeVar("N", bound=Named)
 
 
+def natural(name: str) -> list[tuple[str, int]]:
+    """A key that sorts a100-2 before a100-10."""
+    return [
+        (text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]{0,18})", name)
+    ]
+
+
 def is_kind(text: str, kind: str) -> bool:
     """As kubectl spells kinds: in any case, plural or not, with or without the API group."""
     word = text.lower().partition(".")[0]
@@ -123,8 +130,9 @@ def _latest_made(maker: str, text: str, namespace: str | None, known: Iterable[N
 
 
 def no_such(kind: str, name: str, known: Iterable[str], where: str = "") -> NotFound:
-    others = sorted(known)
-    advice = _did_you_mean(get_close_matches(name, others, _SUGGESTED)) or (
+    others = sorted(known, key=natural)
+    near = [other for other in others if other.endswith(f"/{name}")][:_SUGGESTED]
+    advice = _did_you_mean(near or get_close_matches(name, others, _SUGGESTED)) or (
         f"there are: {', '.join(others[:10])}" if others else "none was found at all"
     )
     return NotFound(f"there is no {kind} {name}{where}; {advice}")

@@ -102,6 +102,9 @@ class AskNodes(Dated[answers.Nodes]):
     route, answer = "nodes", answers.Nodes
     limit: Limit = 200
     offset: Annotated[int, Field(ge=0)] = 0
+    # Only the machines of this MachinePool, and only the nodes that have this resource.
+    pool: Text | None = None
+    resource: Text | None = None
 
 
 class AskPool(Dated[answers.Pool]):

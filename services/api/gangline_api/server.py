@@ -12,8 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 
-from gangline_api.queries.catalog import ANSWERERS, ask
-from gangline_api.queries.source import Source
+from gangline_api.queries.catalog import ANSWERERS
 from gangline_api.questions import API, LOOPBACK, BadQuestion, NotFound, Question, explain_invalid
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.gangs import MAX_SPEC_BYTES
@@ -64,10 +63,10 @@ def guard(hosts: Collection[str] = ()) -> Middleware:
     return check
 
 
-def application(source: Source, hosts: Collection[str] = ()) -> web.Application:
+def application(asker: Asker, hosts: Collection[str] = ()) -> web.Application:
     """`hosts` are the names that it answers as, besides loopback's."""
     app = web.Application(middlewares=[guard(hosts)])
-    app.add_routes(routes(partial(ask, source)))
+    app.add_routes(routes(asker))
     return app
 
 

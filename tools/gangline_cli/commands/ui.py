@@ -59,18 +59,16 @@ async def _live(log: str | None, server: str | None) -> AsyncIterator["Site"]:
     from gangline_api.client.remote import from_server
     from gangline_api.client.sourcing import log_url
     from gangline_api.page.site import Site
-    from gangline_api.queries.catalog import ask
-    from gangline_api.queries.source import Source
+    from gangline_api.queries.following import FollowedLog
     from gangline_api.questions import AskProgress
-    from gangline_log.connect import open_log
 
     if server:
         # A mistyped URL is better told here than in the browser.
         await from_server(server, AskProgress())
         yield Site(partial(from_server, server))
     elif url := await log_url(Where(log)):
-        async with open_log(url) as opened, Source(opened) as source:
-            yield Site(partial(ask, source))
+        async with FollowedLog(url) as followed:
+            yield Site(followed.ask)
     else:
         raise GanglineError(
             "There is no log on this machine. Name one with --log, a query server with --server,"

@@ -37,24 +37,43 @@ def draw_nodes(screen: Screen, answer: a.Nodes) -> None:
     for node in nodes.items:
         if node.problem:
             screen.line(f"! {node.name}: {node.problem}", style="yellow")
-    for name, total in answer.allocatable.items():
-        if "/" in name and total:
-            named = name.removeprefix(DEVICE_CLASS_PREFIX)
-            screen.line(f"{answer.free[name]} of {total} {named} are free.")
-    by_node = {room.node: room.free for room in answer.largest}
-    rooms = "; or ".join(f"{amounts(free)} on {node}" for node, free in by_node.items())
-    lacking = "a GPU" if any("/" in name for name in answer.allocatable) else "cpu"
+    for name in answer.devices:
+        screen.line(_totals(answer, name))
+    by_node: dict[str, list[a.Room]] = {}
+    for room in answer.largest:
+        by_node.setdefault(room.node, []).append(room)
+    rooms = "; or ".join(map(_room, by_node.values()))
+    lacking = "a GPU" if answer.devices else "cpu"
     screen.line(f"Largest pod that still fits: {rooms or f'none that asks for {lacking}'}.")
 
 
+def _totals(answer: a.Nodes, name: str) -> str:
+    total, used = answer.installed[name], answer.in_use[name]
+    offered = sum(size * nodes for size, nodes in answer.nodes_by_free.get(name, {}).items())
+    parts = [
+        f"{offered} of {total} {name.removeprefix(DEVICE_CLASS_PREFIX)} free",
+        f"{used} in use",
+    ]
+    if (idle := total - used - offered) > 0:
+        parts.append(f"{idle} idle but not on offer")
+    closed = total - answer.allocatable.get(name, 0)
+    return ", ".join(parts) + (f"; {closed} on cordoned or unready nodes." if closed else ".")
+
+
+def _room(rooms: Sequence[a.Room]) -> str:
+    flavors = ", ".join(dict.fromkeys(room.flavor for room in rooms if room.flavor))
+    return f"{amounts(rooms[0].free)} on {rooms[0].node}" + (f" ({flavors})" if flavors else "")
+
+
 def _node_rows(node: a.NodeRow) -> list[list[Cell]]:
-    unready = None if node.state == "Ready" else state(node.state)
+    unready = node.withheld if node.state == "Ready" else state(node.state)
+    named = [*filter(None, [node.held_by]), *node.occupants]
     lead: list[Cell] = [node.name, unready, node.product]
     rows: list[list[Cell]] = []
     for name in [name for name in node.allocatable if "/" in name] or ["cpu"]:
         columns = node.allocatable, node.requested, node.free
         sizes = (amount(name, of.get(name, 0)) for of in columns)
-        holders = _holders(node.holders.items, name, () if rows else node.occupants)
+        holders = _holders(node.holders.items, name, () if rows else named)
         rows.append([*lead, short(name), *sizes, holders])
         lead = [""] * len(lead)
     return rows

@@ -28,6 +28,7 @@ def draw_status(screen: Screen, status: a.Status) -> None:
             meaning = "Gangline was idle or stopped. See `gangline doctor`."
             screen.line(f"{quiet}: {meaning}", style="dim")
         _queues(screen, status.queues)
+        _cohorts(screen, status.cohorts)
         for title, some in (("Budgets", status.budgets), ("Boosts", status.boosts)):
             if some.total:
                 screen.heading(title, len(some.items), some.total)
@@ -77,6 +78,8 @@ def _warnings(status: a.Status) -> Iterator[str]:
         yield f"These settings are not honoured: {', '.join(settings.ignored)}"
     if settings and settings.unsupported_frameworks:
         yield describe_unsupported(settings.unsupported_frameworks)
+    if status.unmatched:
+        yield status.unmatched
     for refusal in status.refused.items:
         yield f"{refusal.kind} {refusal.name} was refused: {refusal.problem}"
     for each in status.unqueued.items:
@@ -105,6 +108,18 @@ def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
         rows += [] if queue.quotas else [[*lead, None, None, None, ""]]
     headers = ["QUEUE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", ""]
     screen.table(headers, rows, empty="There is no ClusterQueue yet.")
+
+
+def _cohorts(screen: Screen, cohorts: a.Some[a.CohortRow]) -> None:
+    if not cohorts.total:
+        return
+    screen.heading("Quota that cohorts own", len(cohorts.items), cohorts.total)
+    rows: list[list[Cell]] = []
+    for cohort in cohorts.items:
+        for use in cohort.quotas:
+            used, nominal = (amount(use.resource, n) for n in (use.used, use.nominal))
+            rows.append([cohort.name, cohort.parent, use.flavor, use.resource, f"{used}/{nominal}"])
+    screen.table(["COHORT", "PARENT", "FLAVOR", "RESOURCE", "USED"], rows)
 
 
 def _waiting(screen: Screen, status: a.Status) -> None:

@@ -37,7 +37,7 @@ def _short_layer(domain: Domain, levels: Levels, count: int) -> str:
     depth, size = levels.layers[kept - 1]
     nearest = min(inside.by_depth[depth], key=lambda each: (-each.spare, each.site))
     text = (
-        f"each slice of {size} pods needs one {levels.labels[depth - 1]}, "
+        f"each slice of {counted(size, 'pod')} needs one {levels.labels[depth - 1]}, "
         f"and there is room for {most // size} of its {-(-count // size)} slices"
     )
     if not nearest.spare:

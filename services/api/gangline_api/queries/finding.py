@@ -9,7 +9,8 @@ from gangline_api.naming import no_such_gang, pick, pod_in
 from gangline_api.queries.gang_history import GangHistory, Life
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import StateAt
-from gangline_api.questions import AboutGang
+from gangline_api.questions import AboutGang, NotFound
+from gangline_ledger.wording import timestamp
 from gangline_log.journal import decode_entry
 from gangline_log.reading import backwards
 from gangline_schemas.facts import GangFact, GangQueued
@@ -42,6 +43,9 @@ async def find_life(
     past = await source.history_of(name, 0 if with_earlier else since_ms)
     if life := pick(ask.gang, ask.namespace, ask.home, past.lives_at(now_ms)):
         return past, life
+    if later := pick(ask.gang, ask.namespace, ask.home, reversed(past.lives.values())):
+        queued = timestamp(later.turns[0].at_ms + 999)
+        raise NotFound(f"{later.ref} was not queued until {queued}; name that time or a later one")
     past = await source.gang_history(now_ms - _SUGGESTED_MS)
     raise no_such_gang(ask.gang, ask.namespace, past.lives_at(now_ms))
 

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from gangline_api import answers as a
+from gangline_api.naming import natural, no_such
+from gangline_api.queries.filters import absent
+from gangline_api.queries.offers import Offer, flavors_with_quota, largest, offer_of
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import StateAt
 from gangline_api.questions import AskNodes
@@ -23,26 +26,55 @@ _GPU_PRESENT_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci
 
 async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
     state_at = await source.state_at(ask.at)
-    reports = state_at.reports.nodes()
+    reports = sorted(state_at.reports.nodes(), key=lambda report: natural(report.node.name))
+    if ask.pool:
+        if state_at.policies.get(Pool, ask.pool) is None:
+            raise await absent(source, ask, state_at, Pool, ask.pool)
+        reports = [report for report in reports if _pool_of(state_at, report.node) == ask.pool]
+    there = _sum([report.node.allocatable for report in reports])
+    if ask.resource:
+        if not there.get(ask.resource):
+            known = (name for name, amount in there.items() if amount)
+            raise no_such("resource", ask.resource, known, " on these nodes")
+        reports = [report for report in reports if report.node.allocatable.get(ask.resource)]
     usable = [report for report in reports if node_state(report.node) == "Ready"]
+    all_flavors = list(state_at.policies.all(Flavor))
+    offers = {report.node.name: offer_of(state_at, report, all_flavors) for report in reports}
     # A list that is cut short keeps the nodes with problems, then those with devices.
     listed = sorted(reports, key=lambda r: (not _problem(r.node), not devices(r.node.allocatable)))
-    listed = sorted(listed[ask.offset :][: ask.limit], key=lambda report: report.node.name)
-    rooms = _rooms(state_at, usable)
-    allocatable = _sum([report.node.allocatable for report in usable])
-    resources = devices(allocatable) or ["cpu"]
+    listed = sorted(listed[ask.offset :][: ask.limit], key=lambda report: natural(report.node.name))
+    rows = tuple(_row(state_at, each, offers[each.node.name]) for each in listed)
+    resources = [ask.resource] if ask.resource else devices(there) or ["cpu"]
+    flavors = {name: tuple(flavors_with_quota(state_at, reports, name)) for name in resources}
+    rooms = list(offers.values())
     return a.Nodes(
         at_ms=state_at.now_ms,
-        nodes=a.Some(items=tuple(_row(state_at, each) for each in listed), total=len(reports)),
-        allocatable=allocatable,
+        nodes=a.Some(items=rows, total=len(reports)),
+        allocatable=_sum([report.node.allocatable for report in usable]),
         free=_sum([report.free for report in usable]),
-        largest=tuple(_largest(rooms, resources)),
+        installed=_sum([report.node.allocatable for report in reports]),
+        in_use=_sum([_in_use(report) for report in reports]),
+        devices=tuple(
+            sorted(devices(there), key=lambda name: (not name.endswith("/gpu"), -there[name]))
+        ),
+        flavors=flavors,
+        largest=tuple(room for name in resources for room in largest(rooms, name, flavors[name])),
         nodes_by_free={
-            name: Counter(room[name] for _, room in rooms if room.get(name)) for name in resources
+            name: Counter(each.room[name] for each in rooms if each.room.get(name))
+            for name in resources
         },
         pools=tuple(pool.name for pool in state_at.policies.all(Pool)),
         attached=tuple(_attached(state_at)),
     )
+
+
+def _in_use(report: NodeReport) -> Amounts:
+    return {name: size - report.free[name] for name, size in report.node.allocatable.items()}
+
+
+def _pool_of(state_at: StateAt, node: NodeSeen) -> str | None:
+    kinds = ((p.name, k.flavor) for p in state_at.policies.all(Pool) for k in p.machine_types)
+    return next((name for name, flavor in kinds if is_of(state_at, flavor, node)), None)
 
 
 def devices(amounts: Amounts) -> list[str]:
@@ -81,7 +113,7 @@ def _holdings(state_at: StateAt, held: Mapping[str, Amounts]) -> a.Some[a.Holdin
         else a.Holding(name=key, resources=amounts)
         for key, amounts in held.items()
     ]
-    holders.sort(key=lambda each: (not devices(each.resources), not each.uid, each.name))
+    holders.sort(key=lambda each: (not devices(each.resources), not each.uid, natural(each.name)))
     return a.some(holders, _HOLDERS)
 
 
@@ -98,11 +130,10 @@ def _attached(state_at: StateAt) -> Iterator[a.AttachedRow]:
         )
 
 
-def _row(state_at: StateAt, report: NodeReport) -> a.NodeRow:
+def _row(state_at: StateAt, report: NodeReport, offer: Offer) -> a.NodeRow:
     node, held = report.node, state_at.reports.machine_held
-    machine = next(filter(None, (held(key, node.name) for key in report.holders)), None)
-    kinds = ((p.name, k.flavor) for p in state_at.policies.all(Pool) for k in p.machine_types)
-    pool = next((name for name, flavor in kinds if is_of(state_at, flavor, node)), None)
+    owner = next((state_at.gangs[key] for key in report.holders if held(key, node.name)), None)
+    machine, pool = owner and held(owner.uid, node.name), _pool_of(state_at, node)
     others, state = occupants(state_at, report) if pool else (), node_state(node)
     return a.NodeRow(
         name=node.name,
@@ -114,6 +145,8 @@ def _row(state_at: StateAt, report: NodeReport) -> a.NodeRow:
         requested=report.requested,
         free=report.free,
         holders=_holdings(state_at, report.holders),
+        held_by=owner.ref if owner else None,
+        withheld=offer.withheld,
         occupants=others,
         cards=tuple(
             a.CardRow(
@@ -147,24 +180,3 @@ def occupants(state_at: StateAt, report: NodeReport) -> tuple[Ref, ...]:
 def is_of(state_at: StateAt, flavor: str, node: NodeSeen) -> bool:
     policy = state_at.policies.get(Flavor, flavor)
     return policy is not None and policy.node_labels.items() <= node.labels.items()
-
-
-def _rooms(state_at: StateAt, usable: Sequence[NodeReport]) -> list[tuple[str, Amounts]]:
-    """What each node could give one more pod."""
-    held = state_at.reports.machine_held
-    return [
-        (report.node.name, report.for_one_pod())
-        for report in usable
-        if report.free.get("pods", 1)
-        and not any(held(holder, report.node.name) for holder in report.holders)
-    ]
-
-
-def _largest(rooms: list[tuple[str, Amounts]], resources: list[str]) -> Iterator[a.Room]:
-    for resource in resources:
-        fitting = (room for room in rooms if room[1].get(resource))
-        best = max(fitting, key=lambda r: (r[1][resource], r[1].get("cpu", 0)), default=None)
-        if best:
-            node, room = best
-            free = {name: room[name] for name in (*devices(room), "cpu", "memory") if name in room}
-            yield a.Room(resource=resource, node=node, free=free)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gangline_api import answers as a
-from gangline_api.naming import no_such
+from gangline_api.naming import natural
+from gangline_api.queries.filters import absent
 from gangline_api.queries.gang_history import GangHistory
 from gangline_api.queries.nodes import is_of, node_state, occupants
 from gangline_api.queries.source import Source
@@ -24,7 +25,7 @@ async def pool(source: Source, ask: AskPool) -> a.Pool:
     if (found := state_at.policies.get(Pool, ask.name)) is None:
         if problem:
             raise BadQuestion(f"MachinePool {ask.name} was refused: {problem}")
-        raise no_such("MachinePool", ask.name, (each.name for each in state_at.policies.all(Pool)))
+        raise await absent(source, ask, state_at, Pool, ask.name)
     kinds, reports = found.machine_types, state_at.reports
     machines = [row for kind in kinds for row in _machines(state_at, kind)]
     wanting = [
@@ -67,7 +68,7 @@ def _machines(state_at: StateAt, kind: MachineType) -> Iterator[a.MachineRow]:
     }
     reports = state_at.reports.nodes()
     nodes = {each.node.name: each for each in reports if is_of(state_at, kind.flavor, each.node)}
-    for name in sorted(nodes.keys() | held.keys()):
+    for name in sorted(nodes.keys() | held.keys(), key=natural):
         usable = name in nodes and node_state(nodes[name].node) == "Ready"
         others = occupants(state_at, nodes[name]) if name in nodes else ()
         row = a.MachineRow(

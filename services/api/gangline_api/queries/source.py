@@ -19,6 +19,9 @@ from gangline_log.snapshots import Snapshot
 from gangline_runtime.clock import Clock, SystemClock
 from gangline_schemas.topics import Topic
 
+# How far the clock of whoever asks may be ahead of ours.
+_SKEW_MS = 60_000
+
 
 class _Follower:
     """A replica that only moves forward, and its StateAt for as long as it stands still."""
@@ -46,7 +49,7 @@ class Source:
         self.log, self.clock = log, clock or SystemClock()
         self.kept_from_ms = 0
         self._lock = asyncio.Lock()
-        self._first = -1
+        self._first, self._end = -1, 0
         self._present: _Follower | None = None
         self._past: _Follower | None = None
         self._gang_history: GangHistory | None = None
@@ -72,7 +75,7 @@ class Source:
                 raise
 
     def time_ms(self, at: str | None) -> int | None:
-        """The past moment that a question names. None is now, and so is any time to come."""
+        """The past moment that a question names. None is now."""
         if at is None:
             return None
         now_ms = self.clock.now_ms()
@@ -81,6 +84,11 @@ class Source:
             raise BadQuestion(
                 f"the log's history begins at {timestamp(self.kept_from_ms + 999)}, which is after"
                 f" {timestamp(at_ms)}; name a later time"
+            )
+        if at_ms > now_ms + _SKEW_MS:
+            raise BadQuestion(
+                f"{timestamp(at_ms)} is in the future, since it is now {timestamp(now_ms)};"
+                " name an earlier time"
             )
         return at_ms if at_ms < now_ms else None
 
@@ -119,9 +127,14 @@ class Source:
     async def _follow_trimming(self) -> None:
         """Beginning again after a trim also keeps memory to the history that is kept."""
         first, end = await self.log.bounds(Topic.JOURNAL)
-        if first == self._first or not end:
+        # A journal that has grown shorter is another one under the same name.
+        replaced, self._end = end < self._end, end
+        if first == self._first and not replaced:
             return
         await self._forget()
+        self.kept_from_ms = 0
+        if not end:
+            return
         if first:
             self.kept_from_ms = (await snapshots.earliest(self.log)).fence.time_ms
         else:
@@ -132,5 +145,6 @@ class Source:
     async def _forget(self) -> None:
         followers = self._present, self._past
         self._present = self._past = self._gang_history = None
+        self._first = -1
         for follower in filter(None, followers):
             await follower.readers.aclose()

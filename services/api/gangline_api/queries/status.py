@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Iterator, Sequence
 from hashlib import sha256
 
 from gangline_api import answers as a
-from gangline_api.naming import no_such
+from gangline_api.naming import natural
 from gangline_api.queries.allowances import boost_rows, budget_rows
 from gangline_api.queries.estimates import with_estimates
+from gangline_api.queries.filters import absent, unknown_namespace
 from gangline_api.queries.progress import progress_at
 from gangline_api.queries.source import Source
 from gangline_api.queries.state_at import StateAt
@@ -17,6 +18,7 @@ from gangline_ledger.gang import Gang
 from gangline_ledger.usage.spending import scopes_of
 from gangline_log.replay import verify
 from gangline_scheduler import QueueReport
+from gangline_schemas.policy import ClusterQueue, Cohort
 
 # A queue's name, with a flavor and a resource.
 Lent = dict[tuple[str, FlavorResource], int]
@@ -37,6 +39,8 @@ async def status(source: Source, ask: AskStatus) -> a.Status | Awaitable[a.Statu
 
 async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status:
     ledger, limit = state_at.state.ledger, ask.limit
+    if ask.queue and state_at.reports.queue(ask.queue) is None:
+        raise await absent(source, ask, state_at, ClusterQueue, ask.queue)
     queues = _queues(state_at, ask.queue)
 
     def wanted(gang: Gang) -> bool:
@@ -80,6 +84,8 @@ async def _status(source: Source, state_at: StateAt, ask: AskStatus) -> a.Status
             for topic, fact in sorted(ledger.set_aside.items())
         ),
         queues=a.some(queues, limit),
+        cohorts=a.some(list(_cohorts(state_at, ask.queue)), limit),
+        unmatched=unknown_namespace(state_at, ask.namespace),
         budgets=a.some(
             budget_rows(state_at, scopes_of(ask.queue, "") if ask.queue else None), limit
         ),
@@ -99,8 +105,6 @@ async def replayed(source: Source, ask: AskStatus, *, decide_again: bool) -> a.R
 
 def _queues(state_at: StateAt, only: str | None) -> list[a.QueueRow]:
     queues, lent = state_at.reports.queues(), state_at.reports.lent()
-    if only and only not in queues:
-        raise no_such("ClusterQueue", only, queues)
     waiting = Counter(gang.cluster_queue for gang in state_at.waiting)
     reserved = Counter(gang.cluster_queue for gang in state_at.reserved)
     return [
@@ -113,9 +117,28 @@ def _queues(state_at: StateAt, only: str | None) -> list[a.QueueRow]:
             running=queue.running - reserved[name],
             quotas=tuple(_quota_uses(queue, lent)),
         )
-        for name, queue in queues.items()
+        for name, queue in sorted(queues.items(), key=lambda item: natural(item[0]))
         if only in (None, name)
     ]
+
+
+def _cohorts(state_at: StateAt, queue: str | None) -> Iterator[a.CohortRow]:
+    report, lent = state_at.reports.queue(queue), state_at.reports.lent(by_cohorts=True)
+    for cohort in state_at.policies.all(Cohort):
+        quotas = tuple(
+            a.QuotaUse(
+                flavor=entry.flavor,
+                resource=resource,
+                used=lent.get((cohort.name, (entry.flavor, resource)), 0),
+                nominal=quota.nominal,
+            )
+            for group in cohort.groups
+            for entry in group.flavors
+            for resource, quota in entry.quotas.items()
+            if quota.nominal
+        )
+        if quotas and (report is None or cohort.name in report.cohorts):
+            yield a.CohortRow(name=cohort.name, parent=cohort.cohort, quotas=quotas)
 
 
 def _quota_uses(queue: QueueReport, lent: Lent) -> Iterator[a.QuotaUse]:

@@ -5,11 +5,15 @@ from heapq import nlargest
 from itertools import zip_longest
 
 from gangline_api import answers as a
+from gangline_api.queries.filters import absent, unknown_namespace
 from gangline_api.queries.gang_history import Life
 from gangline_api.queries.source import Source
 from gangline_api.queries.times import parse_time_ms
 from gangline_api.questions import AskTimeline, BadQuestion
 from gangline_ledger.wording import describe_cause, timestamp
+from gangline_schemas.policy import ClusterQueue
+
+_WAITING = ("Waiting", "BackingOff", "Inactive")
 
 
 async def timeline(source: Source, ask: AskTimeline) -> a.Timeline:
@@ -25,14 +29,38 @@ async def timeline(source: Source, ask: AskTimeline) -> a.Timeline:
         and ask.queue in (None, life.cluster_queue)
     ]
 
-    def interest(life: Life) -> tuple[bool, int]:
-        """A backlog that only waits must not crowd out what ran."""
+    preempted = {
+        uid
+        for life in lives
+        for stop in life.stops
+        if stop.cause.by and from_ms <= stop.at_ms <= to_ms
+        for uid in (life.uid, stop.cause.by.gang)
+    }
+
+    def interest(life: Life) -> tuple[bool, bool, bool, int]:
+        """Neither a backlog nor a sweep of short gangs may crowd out what matters more."""
         last = next(turn for turn in reversed(life.turns) if turn.at_ms <= to_ms)
-        return last.attempt > 0, last.at_ms
+        ended = life.ended_ms is not None and life.ended_ms <= to_ms
+        holds = not ended and last.state not in _WAITING
+        return life.uid in preempted, holds, last.attempt > 0, last.at_ms
 
     shown = {life.uid for life in nlargest(ask.limit, lives, key=interest)}
     bars = tuple(_bar(life, from_ms, to_ms) for life in lives if life.uid in shown)
-    return a.Timeline(from_ms=from_ms, to_ms=to_ms, bars=a.Some(items=bars, total=len(lives)))
+    return a.Timeline(
+        from_ms=from_ms,
+        to_ms=to_ms,
+        bars=a.Some(items=bars, total=len(lives)),
+        unmatched=None if lives else await _unmatched(source, ask),
+    )
+
+
+async def _unmatched(source: Source, ask: AskTimeline) -> str | None:
+    if not (ask.queue or ask.namespace):
+        return None
+    state_at = await source.state_at(ask.at)
+    if ask.queue and state_at.reports.queue(ask.queue) is None:
+        return str(await absent(source, ask, state_at, ClusterQueue, ask.queue))
+    return unknown_namespace(state_at, ask.namespace)
 
 
 def _bar(life: Life, from_ms: int, to_ms: int) -> a.Bar:

@@ -1,16 +1,17 @@
 // Draws the view that the URL names, and keeps it up to date.
 
 import { Refusal, ask, get } from "./api.js";
-import { h, patch } from "./dom.js";
+import { h, patch, patchKeepingFocus } from "./dom.js";
 import * as gang from "./gang.js";
-import { drawHeader, slider, sliderTime } from "./header.js";
+import { drawHeader, slider, sliderTime, stopEditing, typedTime } from "./header.js";
 import * as nodes from "./nodes.js";
 import * as overview from "./overview.js";
 import { empty } from "./parts.js";
 import { currentView, here, param, to } from "./place.js";
 import * as timeline from "./timeline.js";
+import { pushEntry, restoreScroll } from "./travel.js";
 import * as trends from "./trends.js";
-import { sentence } from "./words.js";
+import { iso, sentence } from "./words.js";
 
 const VIEWS = { overview, timeline, gang, nodes, trends };
 const POLL_MS = 2000;
@@ -38,7 +39,9 @@ async function draw(settled) {
   const cheap = page.progress?.gangs <= MAX_GANGS_TO_FORECAST;
   const estimates = !(cheap || param("estimates")) ? "onRequest" : settled ? "now" : "soon";
   try {
-    show(view, await answer(view, estimates), url, estimates);
+    const found = await answer(view, estimates);
+    if (url === location.href) fixMoment(found.atMs);
+    show(view, found, url, estimates);
     drawn = { url, atMs: performance.now() };
     page.failure = null;
   } catch (error) {
@@ -57,16 +60,25 @@ async function draw(settled) {
   else await draw(false);
 }
 
+/** Writes the moment that `90m` or a time of day came to, so that the link does not drift. */
+function fixMoment(atMs) {
+  if (!param("at") || !atMs || param("at") === iso(atMs)) return;
+  history.replaceState(history.state, "", here({ at: iso(atMs) }));
+  drawTabs();
+}
+
 async function answer(view, estimates) {
   const at = param("at");
   try {
     return await view.load((route, params) => ask(route, { ...params, at }), estimates);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    const title = error.status === 404 ? "Not found" : "That cannot be shown";
+    // Only a moment that the server has accepted can have something missing from it.
+    const missing = error.status === 404;
+    const title = missing ? "Not found" : "That cannot be shown";
     const ways = [
       at && h("a.button", { href: here({ at: undefined }) }, "Try the latest moment"),
-      h("a.button", { href: "overview" }, "Go to the overview"),
+      h("a.button", { href: missing ? to("overview") : "overview" }, "Go to the overview"),
     ];
     const card = h(
       "div.card.refusal",
@@ -74,15 +86,17 @@ async function answer(view, estimates) {
       empty(title, sentence(error.message)),
       h("p.more", ways),
     );
-    return { content: card, atMs: Date.parse(at?.endsWith("Z") ? at : "") || undefined };
+    const atMs = (missing && at?.endsWith("Z") && Date.parse(at)) || undefined;
+    return { content: [view.heading?.(), card], atMs, refused: !missing };
   }
 }
 
-function show(view, { content, atMs, title, wantsEstimates }, url, estimates) {
-  page.atMs = url === location.href ? atMs : undefined;
+function show(view, { content, atMs, title, wantsEstimates, refused }, url, estimates) {
+  Object.assign(page, { atMs: url === location.href ? atMs : undefined, refused });
   if (view !== VIEWS[currentView()]) return;
   document.title = `${title ?? view.title} · Gangline`;
-  patch(main, content);
+  (url === drawn.url ? patchKeepingFocus : patch)(main, content);
+  if (url === location.href) restoreScroll();
   if (wantsEstimates && estimates === "soon") forecast = setTimeout(draw, SETTLE_MS, true);
 }
 
@@ -93,6 +107,7 @@ function drawTabs() {
 }
 
 function arrive() {
+  stopEditing();
   drawTabs();
   main.setAttribute("aria-busy", true);
   page.atMs = undefined;
@@ -102,7 +117,7 @@ function arrive() {
 function go(url) {
   const subject = () => [currentView(), param("name"), param("page")].join();
   const before = subject();
-  history.pushState(null, "", url);
+  pushEntry(url);
   if (subject() !== before) {
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -112,7 +127,12 @@ function go(url) {
 
 async function refresh() {
   const before = page.progress;
-  const [about, progress] = await Promise.all([before ? page : get("about.json"), ask("progress")]);
+  const [about, progress] = await Promise.all([
+    before && !page.failure ? page : get("about.json"),
+    ask("progress"),
+  ]);
+  // After an outage, or with another beginning, even the past may be that of another log.
+  page.outdated ||= before && (page.failure || before.keptFromMs !== progress.keptFromMs);
   const moved = before && before.step !== progress.step;
   // One that is seen only once may be a record that admission was about to take.
   const problem = (before ?? progress).problem && progress.problem;
@@ -151,14 +171,21 @@ document.addEventListener("submit", (event) => {
   const fields = Object.fromEntries(
     [...new FormData(form)].map(([name, text]) => [name, text.trim()]),
   );
+  if (form.id === "time") fields.at = typedTime(fields.at, page.atMs);
   go(form.dataset.view ? to(form.dataset.view, fields) : here(fields));
   if (form.dataset.view) form.reset();
 });
 
+// One drag is one entry in the browser's history.
+let dragging = false;
 slider.addEventListener("input", () => {
-  history.replaceState(null, "", here({ at: sliderTime(page.progress) }));
+  const url = here({ at: sliderTime(page.progress) });
+  if (dragging) history.replaceState(history.state, "", url);
+  else pushEntry(url);
+  dragging = true;
   arrive();
 });
+for (const end of ["change", "pointerup"]) slider.addEventListener(end, () => (dragging = false));
 
 document.getElementById("now").addEventListener("click", () => go(here({ at: undefined })));
 addEventListener("popstate", arrive);

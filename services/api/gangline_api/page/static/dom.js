@@ -30,6 +30,18 @@ export function patch(parent, children) {
   for (const old of present.slice(wanted.length)) old.remove();
 }
 
+/** When rows move, the focus goes with its link and not with its place. */
+export function patchKeepingFocus(parent, children) {
+  const links = (href) =>
+    [...parent.querySelectorAll("a")].filter((link) => link.getAttribute("href") === href);
+  const focused = document.activeElement;
+  const href = parent.contains(focused) && focused.getAttribute("href");
+  const index = href && links(href).indexOf(focused);
+  patch(parent, children);
+  if (!href || (focused.isConnected && focused.getAttribute("href") === href)) return;
+  (links(href)[index] ?? links(href)[0] ?? parent).focus({ preventScroll: true });
+}
+
 function update(old, node) {
   if (old.nodeType === Node.TEXT_NODE) {
     old.data = node.data;

@@ -9,6 +9,18 @@ const LIVE_MS = 30000;
 
 const byId = (id) => document.getElementById(id);
 export const slider = byId("slider");
+const field = byId("at");
+// While the user edits the field, it is not written over.
+let editing = false;
+for (const start of ["focus", "input"]) field.addEventListener(start, () => (editing = true));
+export const stopEditing = () => (editing = false);
+field.addEventListener("blur", stopEditing);
+
+/** A time of day is on the date that a past view shows. */
+export function typedTime(text, shownMs) {
+  const dated = param("at") && shownMs && /^\d\d?:\d\d(:\d\d)?$/.test(text);
+  return dated ? `${stamp(shownMs).slice(0, 10)} ${text.replace(/^\d:/, "0$&")}` : text;
+}
 
 function bounds({ keptFromMs, atMs }) {
   return [Math.min(Math.ceil((keptFromMs || atMs) / 1000) * 1000, atMs), atMs];
@@ -37,7 +49,7 @@ function drawClock({ progress, atMs }) {
   const text = shownMs ? stamp(shownMs) : param("at");
   byId("first").textContent = clock(firstMs, lastMs);
   byId("last").textContent = clock(lastMs, lastMs);
-  if (document.activeElement !== byId("at")) byId("at").value = text;
+  if (!editing && field.value !== text) field.value = text;
   slider.setAttribute("aria-valuetext", text);
   // Rounding to seconds must not pull the thumb back from under the user.
   if (shownMs && (document.activeElement !== slider || sliderTime(progress) !== param("at"))) {
@@ -45,13 +57,13 @@ function drawClock({ progress, atMs }) {
   }
 }
 
-function standing({ progress, simulation, failure, slow, problem }) {
-  const asOf = progress ? ` What you see is from ${stamp(progress.atMs)} UTC.` : "";
+function standing({ progress, simulation, failure, slow, problem, atMs: shownMs, refused }) {
+  const asOf = shownMs ? ` What you see is from ${stamp(shownMs)} UTC.` : "";
   if (failure) return ["bad", "Disconnected", `Disconnected: ${failure}.${asOf} Trying again.`];
   if (slow) return ["backoff", "Stale", `The server is slow to answer.${asOf}`];
   if (!progress) return ["plain", "Connecting"];
   if (simulation) return ["plain", `Simulation of ${simulation}`];
-  if (param("at")) return ["plain", "Looking at the past"];
+  if (param("at")) return ["plain", refused ? "Nothing to show" : "Looking at the past"];
   if (problem) return ["backoff", "Stale", problem];
   const { stepMs, atMs } = progress;
   if (atMs - stepMs > LIVE_MS) return ["plain", `Idle or stopped for ${span(atMs - stepMs)}`];

@@ -1,18 +1,18 @@
 // A map of devices by holder, with how scattered the free ones are, and each pool's partitions.
 
 import { h } from "./dom.js";
-import { empty, gangLink, percent, section, shown, state, stats, table, warning } from "./parts.js";
+import { elided, empty, gangLink, percent, section, state, stats, warning } from "./parts.js";
 import { countParam, here, param, to } from "./place.js";
+import { poolSection } from "./pool.js";
 import {
   amount,
   amounts,
-  clock,
   counted,
   isDevice,
   number,
   quantity,
+  refName,
   sentence,
-  unit,
 } from "./words.js";
 
 export const title = "Nodes and pools";
@@ -21,69 +21,96 @@ const PAGE = 48;
 const POOL_ROWS = 10;
 // Beyond this a node's units are too many to draw one by one.
 const MAX_CELLS = 16;
-const HUES = 6;
+const [FIRST_HUE, GOLDEN_ANGLE] = [260, 137.5];
+const byNumber = new Intl.Collator("en", { numeric: true });
+// With more, a pool's partitions and requests are shown once it is chosen.
+const MAX_POOLS = 4;
+
+export function heading(answer) {
+  const resources = answer?.devices.length ? [...answer.devices, "cpu"] : [];
+  return h(
+    "div.title",
+    h("h1", title),
+    choices("pool", "All nodes", answer?.pools ?? []),
+    choices("resource", "All resources", resources),
+  );
+}
 
 export async function load(ask) {
   const page = countParam("page", 1);
-  const answer = await ask("nodes", { limit: PAGE, offset: (page - 1) * PAGE });
-  const name = param("pool") ?? answer.pools[0];
-  const pool = name && (await ask("pool", { name, limit: POOL_ROWS }));
-  const devices = Object.keys(answer.allocatable).filter(
-    (r) => isDevice(r) && answer.allocatable[r],
-  );
-  const resource =
-    param("resource") ?? devices.find((r) => unit(r) === "GPU") ?? devices[0] ?? "cpu";
+  const scope = { pool: param("pool"), resource: param("resource") };
+  const answer = await ask("nodes", { ...scope, limit: PAGE, offset: (page - 1) * PAGE });
+  const names = scope.pool ? [scope.pool] : answer.pools.length <= MAX_POOLS ? answer.pools : [];
+  const pools = await Promise.all(names.map((name) => ask("pool", { name, limit: POOL_ROWS })));
+  const resource = scope.resource ?? answer.devices[0] ?? "cpu";
+  const advice = scope.pool
+    ? "No node has the labels of this pool's flavors."
+    : "They appear once the watcher has listed them.";
   const body = answer.nodes.total
     ? [summary(answer, resource), map(answer.nodes, resource, page)]
-    : empty("No nodes are known at this moment", "They appear once the watcher has listed them.");
-  return {
-    atMs: answer.atMs,
-    content: [
-      h("div.title", h("h1", title), choices("resource", devices, resource)),
-      body,
-      pool && poolSection(pool, answer.pools),
-    ],
-  };
+    : empty("No nodes are known at this moment", advice);
+  return { atMs: answer.atMs, content: [heading(answer), body, pools.map(poolSection)] };
 }
 
-function choices(name, values, chosen) {
+/** The choice in the URL is always among them, so that a wrong one can be undone. */
+function choices(name, all, values) {
+  const chosen = param(name);
+  // Another pool may not have the same resources.
+  const link = (value) => here({ resource: undefined, page: undefined, [name]: value });
   const choice = (value) =>
-    h("a", { href: here({ [name]: value }), "aria-current": value === chosen && "true" }, value);
-  return values.length > 1 && h("nav.choices", { "aria-label": name }, values.map(choice));
+    h("a", { href: link(value), "aria-current": value === chosen && "true" }, value ?? all);
+  const listed = [...new Set([undefined, ...values, chosen])];
+  return listed.length > 1 && h("nav.choices", { "aria-label": name }, listed.map(choice));
 }
 
-function summary({ allocatable, free, largest, nodesByFree }, resource) {
-  const room = largest.find((each) => each.resource === resource);
+function summary(answer, resource) {
+  const { allocatable, free, installed, inUse, nodesByFree } = answer;
   const counts = Object.entries(nodesByFree[resource] ?? {}).map(([size, n]) => [Number(size), n]);
   const sizes = counts.filter(([size]) => size).sort(([a], [b]) => b - a);
   const piece = ([size, nodes]) =>
     h("span.piece", `${counted(nodes, "node")} with `, h("b", amount(resource, size)));
   const pieces = [sizes.slice(0, MAX_CELLS / 2).map(piece), sizes.length > MAX_CELLS / 2 && "…"];
   const offered = sizes.reduce((sum, [size, nodes]) => sum + size * nodes, 0);
-  const idle = (free[resource] ?? 0) - offered;
-  return stats(
-    ["Free", quantity(resource, offered), `of ${amount(resource, allocatable[resource] ?? 0)}`],
-    idle > 0 && ["Idle, not on offer", quantity(resource, idle)],
-    [
-      "Largest pod that fits",
-      room ? quantity(resource, room.free[resource]) : "None",
-      room && `on ${room.node}`,
-    ],
-    ["Where the free ones are", sizes.length ? pieces : "–"],
-  );
+  const [total, used] = [installed[resource] ?? 0, inUse[resource] ?? 0];
+  const closed = total - (allocatable[resource] ?? 0);
+  const usedThere = used - (total - closed - (free[resource] ?? 0));
+  const idle = total - used - offered;
+  return [
+    stats(
+      ["Free", quantity(resource, offered), `of ${amount(resource, total)}`],
+      ["In use", amount(resource, used)],
+      idle > 0 && ["Idle, not on offer", amount(resource, idle)],
+      closed > 0 && [
+        "Cordoned or not ready",
+        amount(resource, closed),
+        `with ${amount(resource, usedThere)} in use`,
+      ],
+      ["Where the free ones are", sizes.length ? pieces : "–"],
+    ),
+    stats(...largestPods(answer, resource)),
+  ];
+}
+
+function largestPods({ flavors, largest }, resource) {
+  return (flavors[resource]?.length ? flavors[resource] : [undefined]).map((flavor) => {
+    const room = largest.find((each) => each.resource === resource && each.flavor === flavor);
+    const label = flavor ? `Largest pod that fits on ${flavor}` : "Largest pod that fits";
+    if (!room) return [label, "None"];
+    const { [resource]: most, ...beside } = room.free;
+    const others = Object.keys(beside).length ? `with ${amounts(beside)} ` : "";
+    return [label, quantity(resource, most), `${others}on ${room.node}`];
+  });
 }
 
 function map({ items, total }, resource, page) {
   const groups = Map.groupBy(items, (node) =>
     node.pool ? `Pool ${node.pool}` : (node.product ?? "Nodes"),
   );
-  const spaces = [
-    ...new Set(
-      items.flatMap((node) => node.holders.items.filter((each) => each.uid).map(namespaceOf)),
-    ),
-  ];
-  const hue = (namespace) => `hue${spaces.toSorted().indexOf(namespace) % HUES}`;
-  const key = (kind, text) => h("span.key", h(`i.cell.${kind}`), text);
+  const owners = items.flatMap((node) => node.holders.items.filter((each) => each.uid));
+  const spaces = [...new Set(owners.map(namespaceOf))].sort(byNumber.compare);
+  // Neighbours in the legend get hues that are far apart, and no two get the same.
+  const hue = (space) => `--turn:${(FIRST_HUE + spaces.indexOf(space) * GOLDEN_ANGLE) % 360}`;
+  const key = (kind, text, style) => h("span.key", h(`i.cell.${kind}`, { style }), text);
   const first = (page - 1) * PAGE;
   const turn = (label, target) => h("a.button", { href: here({ page: target }) }, label);
   const group = ([name, nodes]) => [
@@ -102,10 +129,7 @@ function map({ items, total }, resource, page) {
       "div.card.chart",
       h(
         "div.legend",
-        spaces
-          .toSorted()
-          .slice(0, HUES)
-          .map((space) => key(hue(space), space)),
+        spaces.map((space) => key("owned", space, hue(space))),
         key("foreign", "Not a gang"),
         key("kept", "Idle, not on offer"),
         key("free", "Free"),
@@ -131,16 +155,17 @@ function nodeRow(node, wanted, hue) {
   function block(holder) {
     const count = holder.resources[resource];
     const look = { style: width(count), title: `${holder.name}: ${amounts(holder.resources)}` };
-    const label = holder.name.split("/").at(-1);
-    if (!holder.uid) return h("span.cell.foreign", look, h("span", label));
-    const link = { ...look, href: to("gang", { name: holder.name }), "aria-label": look.title };
-    return h(`a.cell.${hue(namespaceOf(holder))}`, link, h("span", label));
+    const label = elided(`${namespaceOf(holder)}/`, holder.name.split("/").at(-1));
+    if (!holder.uid) return h("span.cell.foreign", look, label);
+    const style = `${look.style};${hue(namespaceOf(holder))}`;
+    const href = to("gang", { name: holder.name });
+    return h("a.cell.owned", { ...look, style, href, "aria-label": look.title }, label);
   }
 
   const holders = node.holders.items.filter((holder) => holder.resources[resource]);
   const rest = size - free - holders.reduce((sum, holder) => sum + holder.resources[resource], 0);
-  // A pool's machine belongs to one gang, however little of it that gang uses.
-  const open = ["Ready", "Occupied"].includes(node.state) && !node.partition;
+  const open = !node.withheld;
+  const unseen = node.heldBy && !holders.some((holder) => holder.name === refName(node.heldBy));
   const gap = (count) => h(open ? "span.cell.free" : "span.cell.kept", { style: width(count) });
   const gaps =
     size <= MAX_CELLS ? Array.from({ length: free }, () => gap(1)) : free > 0 && gap(free);
@@ -155,16 +180,17 @@ function nodeRow(node, wanted, hue) {
         node.partition && h("span.tag", { title: "Partition" }, node.partition),
       ),
       node.state === "Ready"
-        ? h("span.dim", free ? `${left} ${open ? "free" : "idle"}` : "full")
+        ? h("span.dim", free ? `${left} ${open ? "free" : `idle: ${node.withheld}`}` : "full")
         : state(node.state),
     ),
     h(
       "div.cells",
       holders.map(block),
-      rest > 0 && h("span.cell.foreign", { style: width(rest) }, h("span", "others")),
+      rest > 0 && h("span.cell.foreign", { style: width(rest) }, elided("", "others")),
       gaps,
     ),
     node.cards.length > 0 && h("div.cards", node.cards.map(cardMeter)),
+    unseen && h("p.dim", "Held whole by ", gangLink(node.heldBy)),
     node.occupants.length > 0 &&
       h(
         "p.dim",
@@ -184,48 +210,4 @@ function cardMeter(card) {
     { title: text, role: "img", "aria-label": text },
     card.healthy ? used : h("i.borrowed", { style: "width:100%" }),
   );
-}
-
-function poolSection(pool, names) {
-  const partition = ({ name, machineType, used, size }) =>
-    h(
-      "article.card.queue",
-      h("div.spread", h("h3", name), h("span.dim", machineType)),
-      h(
-        "div.quota",
-        h("span", h("b", number(used)), ` of ${counted(size, "machine")}`),
-        h("div.meter", h("i.used", { style: `width:${percent(used, Math.max(used, size))}` })),
-      ),
-    );
-  const list = (heading, key, columns) =>
-    pool[key].length > 0 &&
-    section(
-      heading,
-      shown({ items: pool[key], total: pool.totals[key] }),
-      table(pool[key], columns),
-    );
-  const scores = (request) =>
-    Object.entries(request.scores)
-      .map((each) => each.join(" "))
-      .join(", ");
-  return [
-    section(
-      `Pool ${pool.name}`,
-      counted(pool.totals.machines, "machine"),
-      choices("pool", names, pool.name),
-      pool.problem && warning(pool.problem),
-      h("div.queues", pool.partitions.map(partition)),
-    ),
-    list("Waiting for the pool", "requests", [
-      ["Gang", (request) => gangLink(request.gang.ref)],
-      ["Machine type", (request) => request.machineType, "tight"],
-      ["Priority by partition", (request) => scores(request) || "none is open to it", "tight"],
-      ["Why it waits", (request) => sentence(request.gang.message), "wide"],
-    ]),
-    list("Recent launch failures", "recent_launch_failures", [
-      ["Time", (failure) => clock(failure.atMs, pool.atMs), "tight"],
-      ["Gang", (failure) => gangLink(failure.gang)],
-      ["Why", (failure) => sentence(failure.message), "wide"],
-    ]),
-  ];
 }

@@ -6,6 +6,7 @@ import {
   filters,
   gangLink,
   holdersTable,
+  isFiltered,
   more,
   percent,
   section,
@@ -18,6 +19,7 @@ import { countParam, here, param } from "./place.js";
 import { amount, amounts, counted, isDevice, number, refName, sentence, span, unit } from "./words.js";
 
 export const title = "Overview";
+export const heading = () => h("div.title", h("h1", title), filters());
 
 export async function load(ask, estimates) {
   const limit = countParam("limit", 25);
@@ -27,16 +29,18 @@ export async function load(ask, estimates) {
     atMs: status.atMs,
     wantsEstimates: status.waiting.total > 0,
     content: [
-      h("div.title", h("h1", title), filters()),
+      heading(),
       h("div.warnings", [...warnings(status)].map(warning)),
       queues(status.queues, limit),
+      cohorts(status.cohorts, limit),
       waiting(status, limit, estimates),
       running(status, limit),
     ],
   };
 }
 
-function* warnings({ configuration, paused, refused, unqueued, setAside }) {
+function* warnings({ configuration, paused, refused, unqueued, setAside, unmatched }) {
+  if (unmatched) yield sentence(unmatched);
   if (configuration?.observe) yield "Gangline only observes: another controller decides.";
   else if (paused) yield `${paused}.`;
   if (configuration?.ignored?.length) {
@@ -60,6 +64,17 @@ function queues(some, limit) {
     ? h("div.queues", some.items.map(queueCard))
     : empty("There is no ClusterQueue yet", "Apply one with a ResourceFlavor and a LocalQueue.");
   return section("Queues", shown(some), body, more(some, limit));
+}
+
+function cohorts(some, limit) {
+  const card = ({ name, parent, quotas }) =>
+    h(
+      "article.card.queue",
+      h("div.spread", h("h3", name), h("span.dim", parent && `in cohort ${parent}`)),
+      quotas.map(quotaMeter),
+    );
+  const body = [h("div.queues", some.items.map(card)), more(some, limit)];
+  return some.total > 0 && section("Quota that cohorts own", shown(some), body);
 }
 
 function queueCard(queue) {
@@ -91,7 +106,7 @@ function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
       h(
         "span",
         h("b", of(used)),
-        ` of ${of(nominal)} ${unit(resource).replace("GPU", "GPUs")}`,
+        ` of ${of(nominal)} ${unit(resource, nominal)}`,
         h("span.dim", ` · ${flavor}`),
       ),
       over > 0 && note("borrowed", borrowed ? `borrows ${of(borrowed)}` : `${of(over)} over`),
@@ -103,11 +118,12 @@ function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
 
 function waiting({ waiting: some, atMs }, limit, estimates) {
   if (!some.total) {
+    const words = isFiltered() ? "No waiting gang matches the filters" : "Nothing waits";
     const advice = "A gang that cannot start at once is listed here, with its reason.";
-    return section("Waiting", "", empty("Nothing waits", advice));
+    return section("Waiting", "", empty(words, advice));
   }
   const rows = table(some.items, [
-    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue],
+    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue, "name"],
     ["#", (gang) => gang.position ?? "–", "num"],
     ["Gang", (gang) => gangLink(gang.ref)],
     ["Asks", (gang) => amounts(gang.resources, true), "tight"],
@@ -119,6 +135,9 @@ function waiting({ waiting: some, atMs }, limit, estimates) {
 }
 
 function running({ running: some, atMs }, limit) {
+  if (!some.total && isFiltered()) {
+    return section("Running", "", empty("No running gang matches the filters"));
+  }
   if (!some.total) {
     const label = h("code", "kueue.x-k8s.io/queue-name");
     return section(

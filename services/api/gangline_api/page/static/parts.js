@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { here, param, to } from "./place.js";
 import { amounts, likely, number, refName, relative, spaced, span } from "./words.js";
 
+const TAIL = 10;
 // Each has a colour, and a shape or pattern of its own.
 const TONES = {
   waiting: ["Waiting", "Gated", "Unscheduled", "Occupied"],
@@ -23,14 +24,20 @@ export const percent = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 export const warning = (text) => h("p.warning", text);
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 
+/** Where room is short it loses its middle, since long names mostly differ at their ends. */
+export function elided(prefix, name) {
+  const cut = Math.max(0, name.length - TAIL);
+  const head = h("span", h("span.dim", prefix), name.slice(0, cut));
+  return h("span.elided", head, h("span", name.slice(cut)));
+}
+
 /** Given a uid, it is that very gang and not a later one of its name. */
 export function gangLink(ref, uid) {
   const name = refName(ref);
   return h(
     "a.gang",
-    { href: to("gang", { name: uid ?? name }), title: name },
-    h("span.dim", name.slice(0, -ref.name.length)),
-    ref.name,
+    { href: to("gang", { name: uid ?? name }), title: name, "aria-label": name },
+    elided(name.slice(0, -ref.name.length), ref.name),
   );
 }
 
@@ -64,6 +71,8 @@ export function stats(...figures) {
   return h("dl.card.stats", figures.filter(Boolean).map(figure));
 }
 
+export const isFiltered = () => Boolean(param("queue") || param("namespace"));
+
 export function filters() {
   const field = (name, label) =>
     h("label", label, h("input", { name, value: param(name), placeholder: "All", size: 12 }));
@@ -73,7 +82,7 @@ export function filters() {
     field("queue", "Queue"),
     field("namespace", "Namespace"),
     h("button", "Filter"),
-    (param("queue") || param("namespace")) && h("a", { href: everything }, "Clear"),
+    isFiltered() && h("a", { href: everything }, "Clear"),
   );
 }
 
@@ -95,7 +104,7 @@ export function starts({ estimate }, nowMs, estimates) {
 export function holdersTable(gangs, nowMs) {
   return table(gangs, [
     ["Gang", (gang) => gangLink(gang.ref)],
-    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue],
+    ["Queue", (gang) => gang.clusterQueue ?? gang.localQueue, "name"],
     ["State", (gang) => state(gang.state)],
     ["Holds", (gang) => amounts(gang.resources, true), "tight"],
     ["Flavor", (gang) => gang.flavors.join(", ")],

@@ -23,22 +23,29 @@ const TICKS_S = [1, 5, 15, 60, 300, 900, 1800, 3600, 10800, 21600, 86400, 604800
 const MAX_TICKS = 9;
 const LEGEND = ["Waiting", "Starting", "Running", "Stopping", "BackingOff", "Inactive"];
 
-export async function load(ask) {
-  const [since, limit] = [param("since") ?? "6h", countParam("limit", 50)];
-  const scope = { queue: param("queue"), namespace: param("namespace") };
-  const answer = await ask("timeline", { ...scope, since, limit });
-  const { bars, fromMs, toMs } = answer;
+const since = () => param("since") ?? "6h";
+
+export function heading() {
   const choice = ([value, label]) =>
-    h("a", { href: here({ since: value }), "aria-current": value === since && "true" }, label);
+    h("a", { href: here({ since: value }), "aria-current": value === since() && "true" }, label);
   const windows = h("nav.choices", { "aria-label": "Window" }, Object.entries(WINDOWS).map(choice));
+  return h("div.title", h("h1", title), windows, filters());
+}
+
+export async function load(ask) {
+  const limit = countParam("limit", 50);
+  const scope = { queue: param("queue"), namespace: param("namespace") };
+  const answer = await ask("timeline", { ...scope, since: since(), limit });
+  const { bars, fromMs, toMs, unmatched } = answer;
+  const advice = unmatched ?? "Choose a longer window, or move the time slider.";
   const body = bars.total
     ? chart(answer)
-    : empty("No gang in this window", "Choose a longer window, or move the time slider.");
+    : empty("No gang in this window", sentence(advice));
   const note = `${shown(bars)}, from ${clock(fromMs, toMs)} to ${clock(toMs, toMs)}`;
   return {
     atMs: toMs,
     content: [
-      h("div.title", h("h1", title), windows, filters()),
+      heading(),
       section("Gangs", note, body, more(bars, limit)),
       preemptions(answer),
     ],
@@ -102,7 +109,7 @@ function chart({ bars, fromMs, toMs }) {
       "div.lanes",
       h("svg.grid", { "aria-hidden": "true" }, grid),
       bars.items.map(lane),
-      h("svg", { "aria-hidden": "true" }, links),
+      h("svg.links", { "aria-hidden": "true" }, links),
     ),
   );
 }

@@ -6,6 +6,7 @@ const UNITS_S = [
   ["m", 60],
   ["s", 1],
 ];
+const VENDORS = { "nvidia.com/gpu": "NVIDIA GPU", "amd.com/gpu": "AMD GPU" };
 const BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
 
 export const number = (count) => count.toLocaleString("en-US");
@@ -14,7 +15,6 @@ export const iso = (ms) => `${new Date(ms).toISOString().slice(0, 19)}Z`;
 export const stamp = (ms) => iso(ms).slice(0, 19).replace("T", " ");
 export const short = (resource) => resource.split("/").at(-1);
 export const isDevice = (resource) => resource.includes("/");
-export const unit = (resource) => (short(resource) === "gpu" ? "GPU" : short(resource));
 export const spaced = (state) => state.replace(/\B[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,:])/, (c) => c.toUpperCase());
 
@@ -56,10 +56,14 @@ export function amount(resource, count) {
   return number(Math.round((count / size) * 10) / 10) + suffix;
 }
 
-export function quantity(resource, count) {
-  if (unit(resource) === "GPU") return counted(count, "GPU");
-  return `${amount(resource, count)} ${short(resource)}`;
+/** What so many of a resource are called. Two vendors' GPUs never read alike. */
+export function unit(resource, count) {
+  const noun = resource === "pods" ? "pod" : VENDORS[resource];
+  if (noun) return count === 1 ? noun : `${noun}s`;
+  return short(resource) === "gpu" ? resource : short(resource);
 }
+
+export const quantity = (resource, count) => `${amount(resource, count)} ${unit(resource, count)}`;
 
 /** With `brief`, cpu and memory are named only where there is no device. */
 export function amounts(resources, brief = false) {
