@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gangline_ledger.policies import Policies
+from gangline_ledger.usage.hours import is_gpu
 from gangline_scheduler.capacity.devices.asks import names_read, selected
 from gangline_scheduler.capacity.devices.inventory import Inventory, PoolKey, pools_of
 from gangline_scheduler.capacity.devices.layouts import PoolShape
@@ -30,10 +31,6 @@ class Counts(NamedTuple):
 
     installed: Counter[Selecting]
     outside: Counter[Selecting]
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu") or "/mig-" in resource
 
 
 class ClaimableGpus:
@@ -117,7 +114,7 @@ class ClaimableGpus:
         if any(mapping.sources for each in classes for mapping in self._mappings_of(each)):
             return None
         first = min(filter(_has_gpus, classes), key=lambda c: not c.extended_resource, default=None)
-        return first and _resource(first)
+        return _resource(first) if first else None
 
     def _mappings_of(self, of_class: DeviceClass) -> list[DeviceClassMapping]:
         return [mapping for mapping in self._mappings if of_class.name in mapping.classes]

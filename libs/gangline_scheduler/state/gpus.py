@@ -6,7 +6,7 @@ from gangline_ledger.tally import Tally
 from gangline_ledger.usage.hours import is_gpu
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_scheduler.state.cache import Change
-from gangline_scheduler.state.claimable import ClaimableGpus, is_gpu
+from gangline_scheduler.state.claimable import ClaimableGpus
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import GpusCounted

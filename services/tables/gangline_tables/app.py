@@ -24,6 +24,7 @@ from gangline_log.log import LogGap, LogUnavailable, Record
 from gangline_log.urls import KafkaUrl, parse_log_url
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
+from gangline_schemas.errors import GanglineError
 from gangline_schemas.topics import Topic
 from gangline_tables.hour_table import FaustHourTable
 from gangline_tables.publisher import KeyedLog, Publisher
