@@ -22,7 +22,7 @@ class QueueHour(Model):
     until_ms: int = Field(description="How far into the hour it counts.")
     starts: int
     waits: tuple[tuple[int, int], ...] = Field(
-        description="Each wait in seconds, to two figures, and how many of the starts had it."
+        description="Each wait in seconds, rounded by at most 5%, and how many starts had it."
     )
     wait_median_ms: int | None = None
     wait_p95_ms: int | None = None

@@ -93,7 +93,7 @@ def test_a_gang_is_named_as_kubectl_names_it_or_as_we_print_it(busy, name):
         (["why", "detcet"], "did you mean default/detect?"),
         (["why", "jobset/asr"], "did you mean default/asr?"),
         (["why", "asr", "-n", "other"], "in namespace other"),
-        (["why", "detect", "--at", minute(5)], "there is no gang detect"),
+        (["why", "detect", "--at", minute(5)], f"was not queued until {minute(10)}"),
         (["status", "--queue", "visoin"], "did you mean vision?"),
         (["status", "--at", "teatime"], "is not a time"),
         (["status", "--at", "2020-01-01"], f"history begins at {minute(0)}"),

@@ -160,7 +160,7 @@ class Checker:
         holding.loose |= fact.get("cause", {}).get("type") == "NotAdmitted"
         if fact["type"] == "ChecksPassed":
             holding.slices = fact["grant"]["slices"]
-            self._check_nodes(holding)
+            self._check_nodes(holding, holding)
         if "billing" not in fact:
             return
         holding.billed += sum(charge["amount"] for charge in fact["billing"]["charges"])

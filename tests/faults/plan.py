@@ -117,7 +117,7 @@ class Plan:
     def gang(self, name):
         """Its manifests."""
         pick, chance = self.random.choice, self.random.random
-        health = "healthy" if chance() < 0.7 else pick(list(_BEHAVIOURS))
+        health = "healthy" if chance() < 0.82 else pick(list(_BEHAVIOURS))
         fields = {
             "ready-after": pick(["0s", "2s"]),
             "run-for": pick(["5s", "30s", "60s", "never", "never"]),

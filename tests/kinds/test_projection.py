@@ -165,7 +165,9 @@ def test_a_ray_job_is_charged_for_its_submitter_wherever_that_runs():
 def test_a_pod_of_no_gang_matters_once_it_is_bound_and_until_it_ends():
     assert project_pod(example("Pod")) is None
     cards = {"hami.io/vgpu-devices-allocated": "GPU-a,NVIDIA,4000,30:;;GPU-b,NVIDIA,10,0:;"}
-    assert project_pod(example("Pod", nodeName="n1", annotations=cards)).cards == (
+    pod = example("Pod", nodeName="n1", annotations=cards)
+    pod["spec"]["containers"] *= 3
+    assert project_pod(pod).cards == (
         CardUse(card="GPU-a", memory_mib=4000, cores=30),
         CardUse(card="GPU-b", memory_mib=10, cores=0),
     )

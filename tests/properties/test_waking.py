@@ -28,6 +28,7 @@ def test_pruning_changes_no_decision(seed, monkeypatch):
     monkeypatch.setattr(cycle.Cycle, "_wake_after", announce_decision)
     # A step that runs out of work decides among the heads that it has found.
     monkeypatch.setattr(cycle.Cycle, "_over_budget", lambda self: self._step.full)
+    monkeypatch.setattr(scanning.Scan, "_is_late", lambda self: False)
     pruned = play(seed, Driver())
     ask_everyone(monkeypatch)
     for number, (ours, theirs) in enumerate(zip(pruned, play(seed, Restless()), strict=True)):

@@ -49,9 +49,8 @@ def test_an_empty_namespace_selector_differs_from_none():
 
 
 def test_unhonoured_fields_are_reported():
-    scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-    queue = to_policy(cluster_queue(admissionScope=scope))
-    assert queue.ignored == ("spec.admissionScope",)
+    queue = to_policy(cluster_queue(concurrentAdmissionPolicy={"migration": {}}))
+    assert queue.ignored == ("spec.concurrentAdmissionPolicy",)
 
 
 def test_a_queue_being_deleted_is_terminating():

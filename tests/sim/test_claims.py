@@ -28,6 +28,7 @@ from tests.support.what_if import report_on
 
 EXAMPLE = Path(__file__).parents[2] / "examples/scenarios/claims.yaml"
 LARGE = 'device.attributes["gpu.example.com"].large'
+LARGE_CLASS = "large.example.com"
 
 
 def mapped(*classes, **fields):
@@ -50,9 +51,9 @@ async def gpu_hours(world):
 @pytest.mark.parametrize(
     ("extended", "resources", "quota", "shown"),
     [
-        (None, {}, "large", DRIVER),
-        (GPU, {}, "large", GPU),
-        (GPU, mapped(DRIVER, "large"), "example.com/gpus", "example.com/gpus"),
+        (None, {}, LARGE_CLASS, DRIVER),
+        (GPU, {}, LARGE_CLASS, GPU),
+        (GPU, mapped(DRIVER, LARGE_CLASS), "example.com/gpus", "example.com/gpus"),
     ],
 )
 @simulated
@@ -61,10 +62,10 @@ async def test_usage_counts_each_claimable_gpu_once_whatever_it_is_charged_as(
 ):
     async with World(views=False) as world:
         story = Story(world)
-        large = device_class("large", selectors=[{"cel": {"expression": LARGE}}])
+        large = device_class(LARGE_CLASS, selectors=[{"cel": {"expression": LARGE}}])
         nics = slice_manifest("nics", [device("nic", large=False)], driver="nic", allNodes=True)
         await world.apply([device_class(extendedResourceName=extended), device_class("nic", "nic")])
-        await world.apply([large, nics, template("two", request(2, of="large"))])
+        await world.apply([large, nics, template("two", request(2, of=LARGE_CLASS))])
         await story.config(resources=resources)
         await story.template("one")
         for name in ("a", "b"):

@@ -90,16 +90,14 @@ async def test_a_job_deleted_in_an_outage_is_billed_as_far_as_it_was_seen(down, 
 async def test_a_job_that_starts_and_finishes_before_either_is_seen_is_billed():
     async with World(views=False) as world:
         await b.furnish(world)
-
-        def blind(old, new):
-            if old and new and old["spec"]["suspend"] and not new["spec"]["suspend"]:
-                world._tasks["watcher", 0].cancel()
-
-        world.store.observe(JOBS, blind)
+        await world.kill("admission")
         await world.apply([b.job("train", "1h", gpus=8)])
+        await world.advance(0)
+        await world.kill("watcher")
+        world.start("admission")
         await world.advance(5 * HOUR)
         assert [gang.state for gang in world.admission.ledger.gangs.values()] == ["Admitted"]
-        await world.restart("watcher")
+        world.start("watcher")
         await world.advance(HOUR)
         [row] = (await b.usage_of(world.log, world.clock.now_ms())).rows
         assert (row.hours, row.unknown_hours) == ("8.000000", "0.000000")

@@ -75,6 +75,11 @@ def days():
     return run(worsening())
 
 
+@pytest.fixture
+def week():
+    return b.long_history("100d")
+
+
 async def test_the_hours_of_a_preemption(example):
     hours = await folded_hours(example)
     assert [(window.hour_ms - START_MS) // HOUR for window in hours] == [23, 24, 25, 26]
@@ -133,8 +138,8 @@ async def test_a_source_that_is_asked_again_answers_as_a_new_one(days):
 
 
 @pytest.mark.parametrize("seed", range(12))
-async def test_lost_writes_kills_and_deposed_writers_leave_the_same_hours(seed):
-    chance, whole = random.Random(seed), b.long_history("100d")[0]
+async def test_lost_writes_kills_and_deposed_writers_leave_the_same_hours(seed, week):
+    chance, whole = random.Random(seed), week[0]
     log, journal = MemoryLog(), await b.values(whole, Topic.JOURNAL)
     log.has_tables = True
     await log.append(Topic.JOURNAL, journal[:2])
@@ -171,8 +176,8 @@ async def test_progress_does_not_pass_a_write_that_was_lost(example):
     assert await published_hours(log) == await folded_hours(log)
 
 
-async def test_the_topic_outlives_the_journal_and_a_trimmed_journal_gives_what_it_has():
-    log, now_ms = b.long_history("100d")
+async def test_the_topic_outlives_the_journal_and_a_trimmed_journal_gives_what_it_has(week):
+    log, now_ms = week
     expected = await trends_of(log, now_ms, period="month")
     embedded = deepcopy(log)
     await kept(log)

@@ -215,7 +215,7 @@ async def test_a_kind_that_is_off_is_left_alone_until_it_is_turned_on(rig):
     await rig.configure("integrations: {frameworks: [pod]}")
     await rig.job("train")
     await rig.start()
-    assert [each.type for each in await rig.news(Topic.JOBS, "Job")] == ["Listed"]
+    assert [each.type for each in await rig.news(Topic.JOBS, "Job")] == ["UnqueuedSeen", "Listed"]
     await rig.configure("integrations: {frameworks: [batch/job]}")
     assert [each.type for each in await rig.news(Topic.JOBS, "Job")] == ["GangSeen", "Listed"]
 
@@ -365,4 +365,5 @@ async def test_a_kind_that_is_turned_off_keeps_the_gangs_that_it_held(rig):
     await asyncio.sleep(1)
     await rig.job("later")
     news = await rig.news(Topic.JOBS, source="Job", wait_s=5)
-    assert [each.ref.name for each in news if hasattr(each, "ref")] == ["runs"]
+    seen = [(each.type, each.ref.name) for each in news if hasattr(each, "ref")]
+    assert seen == [("GangSeen", "runs"), ("UnqueuedSeen", "later")]

@@ -47,12 +47,11 @@ class Claims:
         meta = pod["metadata"]
         owner = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
         metadata = {"generateName": f"{meta['name']}-", "namespace": meta["namespace"]}
+        metadata["ownerReferences"] = [owner | {"controller": True}]
         for devices in claims:
-            claim = {
-                "metadata": metadata | {"ownerReferences": [owner | {"controller": True}]},
-                "status": {"allocation": {"devices": {"results": [*map(_result, devices)]}}},
-            }
-            made = self._store.create(RESOURCE_CLAIMS, claim)
+            made = self._store.create(RESOURCE_CLAIMS, {"metadata": metadata})
+            status = {"allocation": {"devices": {"results": [*map(_result, devices)]}}}
+            self._store.put(made, made | {"status": status})
             self._made.setdefault(meta["uid"], []).append(made["metadata"])
 
     def release(self, pod: str) -> None:

@@ -31,6 +31,8 @@ class AssignmentEvaluator:
         # Pods that have come back ungated cannot wait for victims to go.
         self._preempt = preempt and (self._gang.growth is None or self._gang.gated)
         self._backfill_check = check
+        # Those of the pod sets that are already supposed placed, whose room a booking would miss.
+        self.prior_victims: tuple[Victim, ...] = ()
 
     def __call__(self, choices: Choices) -> Assignment:
         fit = self._fitter.fit(choices)
@@ -93,7 +95,8 @@ class AssignmentEvaluator:
         if detail := self._too_large(slices, victims):
             reason = Assignment(Mode.NO_FIT, usage, shortfalls=shortfalls).reason()
             return Assignment(Mode.NO_FIT, usage, objection=reason.evolve(detail=detail))
-        if self._backfill_check and (objection := self._backfill_check(slices, victims)):
+        leaving = (*self.prior_victims, *victims)
+        if self._backfill_check and (objection := self._backfill_check(slices, leaving)):
             return Assignment(Mode.NO_FIT, usage, objection=objection)
         if not victims:
             return Assignment(Mode.FIT, usage, self._queue.borrowing_height(usage), slices)

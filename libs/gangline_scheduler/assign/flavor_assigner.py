@@ -90,7 +90,7 @@ class FlavorAssigner:
         """Choose each pod set's flavors, and evaluate them together. Also gives one with none."""
         choices: list[PodSetAssignment] = []
         parts: list[Assignment] = []
-        self._fitter.prior = {}
+        self._fitter.prior, self._evaluate.prior_victims = {}, ()
         with Overlay(self._snapshot.capacity) as earlier:
             for index in order:
                 leader = self._leaders.get(index)
@@ -104,10 +104,11 @@ class FlavorAssigner:
                 choices.append(choice)
                 if choice.resources and index != order[-1]:
                     self._fitter.prior |= self._fitter.wanted([choice])
+                    self._evaluate.prior_victims += tuple(parts[-1].victims)
                     earlier.add(self._gang, "", parts[-1].slices)
         if len(parts) == len(choices) == 1:
             return parts[0], None
-        self._fitter.prior = {}
+        self._fitter.prior, self._evaluate.prior_victims = {}, ()
         whole = self._evaluate(sorted(choices, key=lambda choice: choice.pod_set))
         passed_over = tuple(short for part in parts for short in part.shortfalls)
         shortfalls = tuple({repr(s): s for s in passed_over + whole.shortfalls}.values())

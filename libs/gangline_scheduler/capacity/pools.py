@@ -106,7 +106,9 @@ class Pools:
             if sign > 0:
                 self._held[key] = machine
             else:
-                del self._held[key], self._shares[key]
+                # Adopted pod sets on one machine may name different partitions.
+                part = part[0], self._held.pop(key).partition
+                del self._shares[key]
             self.used[part] += sign
             # The rule that it matches today, since the pool may have been edited.
             if current := self.scores(gang, part[0]).get(part[1]):
