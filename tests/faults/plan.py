@@ -42,7 +42,7 @@ class Plan:
     def __init__(self, random):
         self.random = random
         self.flavors = random.sample(["elastic", "spare", "fixed", "pool"], random.randint(1, 2))
-        self.nodes = {f"{f}-{n}": f for f in self.flavors for n in range(random.randint(2, 4))}
+        self.nodes = {f"{f}-{n}": f for f in self.flavors for n in range(_node_count(random, f))}
         machines = self.node_count("pool")
         first = random.randint(1, machines) if machines else 0
         self.partitions = {"first": first, "second": machines - first}
@@ -162,6 +162,11 @@ class Plan:
         if len(self.flavors) > 1:
             variants.append(annotated(keys.FLAVOR_ORDER, ",".join(self.flavors)))
         return self.random.choice(variants)
+
+
+def _node_count(random, flavor):
+    """An elastic flavor mostly has nodes for its quota, or its every timeout would be excused."""
+    return random.randint(2, 4) if flavor in ("fixed", "pool") else random.choice([2, 4, 6, 6])
 
 
 def _quota(quota):
