@@ -145,7 +145,10 @@ FIELDS: dict[str, tuple[Entry, ...]] = {
             "A class with no mapping is charged to a queue that covers its name or its extended "
             "resource. See [devices](devices.md#quota).",
         ),
-        _ignored("integrations.externalFrameworks", "Such workloads run outside any quota."),
+        _ignored(
+            "integrations.externalFrameworks",
+            "Such a kind is not held unless you [declare it](declared-kinds.md).",
+        ),
         _ignored("integrations.podOptions", "Use `managedJobsNamespaceSelector`."),
         _honoured("integrations.labelKeysToCopy", "A pod group gives those of its first pod."),
         _ignored("featureGates", "Gangline has no feature gates."),
