@@ -619,7 +619,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {"limits":{"memory":"4Gi"},"requests":{"cpu":"500m","memory":"512Mi"}}
-          image: "gangline:0.1.0"
+          image: "gangline:0.2.0"
           imagePullPolicy: IfNotPresent
           workingDir: /tmp
           terminationMessagePolicy: FallbackToLogsOnError
