@@ -14,9 +14,12 @@ from gangline_log.memory import MemoryLog
 from gangline_schemas.topics import Topic
 from gangline_sim.objects import merged
 from gangline_sim.site import StoppedClock
-from tests.commands.logs import minute, ms, queue, recorded_at
+from gangline_stack.devices import DRIVER, slice_manifest
+from tests.commands.logs import minute, ms, played, queue, recorded_at
 from tests.support.browser import DRAWN, serving
+from tests.support.devices import device
 from tests.support.kafka import fresh_url, running_broker
+from tests.support.scenario import Story
 from tests.support.scenario_manifests import cohort, flavor, job, manifest, node, pool
 from tests.ui.test_page import copy, history, live, section
 
@@ -242,3 +245,27 @@ async def test_a_kafka_log_that_goes_away_and_comes_back_is_followed(page, tmp_p
             await expect(page.locator("#pulse")).to_have_text("Disconnected", timeout=120_000)
             await record(url, "new")
             await expect(queues).to_have_text(["new"], timeout=120_000)
+
+
+async def test_the_map_shows_the_devices_that_several_nodes_reach(page):
+    async def story_of_links(world):
+        story = Story(world)
+        await story.devices("a", [{"link": False}] * 2)
+        links = [device(f"link-{n}", link=True) for n in range(3)]
+        await world.apply([slice_manifest("fabric", links, allNodes=True)])
+        await story.template("link", where="gpu.link")
+        await story.queue("q", **{DRIVER: 8})
+        await story.submit("train", claim="link", pods=2)
+        await world.advance(1000)
+        return world.log
+
+    async with live(await asyncio.to_thread(played, story_of_links)) as url:
+        await page.goto(f"{url}nodes")
+        fabric = page.locator(".node", has_text="fabric")
+        await expect(fabric).to_contain_text(f"{DRIVER}1 free")
+        await expect(fabric.get_by_role("link")).to_have_accessible_name(
+            f"default/train: 2 {DRIVER}"
+        )
+        await expect(fabric.locator(".cell.free")).to_have_count(1)
+        await page.get_by_role("link", name="cpu", exact=True).click()
+        await expect(page.locator(".node b")).to_have_text(["a"])

@@ -64,7 +64,11 @@ async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
             for name in resources
         },
         pools=tuple(pool.name for pool in state_at.policies.all(Pool)),
-        attached=tuple(_attached(state_at)),
+        attached=tuple(
+            row
+            for row in _attached(state_at)
+            if not ask.pool and ask.resource in (None, row.resource)
+        ),
     )
 
 

@@ -13,6 +13,7 @@ import {
   quantity,
   refName,
   sentence,
+  short,
 } from "./words.js";
 
 export const title = "Nodes and pools";
@@ -47,7 +48,7 @@ export async function load(ask) {
     ? "No node has the labels of this pool's flavors."
     : "They appear once the watcher has listed them.";
   const body = answer.nodes.total
-    ? [summary(answer, resource), map(answer.nodes, resource, page)]
+    ? [summary(answer, resource), map(answer, resource, page)]
     : empty("No nodes are known at this moment", advice);
   return { atMs: answer.atMs, content: [heading(answer), body, pools.map(poolSection)] };
 }
@@ -102,11 +103,11 @@ function largestPods({ flavors, largest }, resource) {
   });
 }
 
-function map({ items, total }, resource, page) {
+function map({ nodes: { items, total }, attached }, resource, page) {
   const groups = Map.groupBy(items, (node) =>
     node.pool ? `Pool ${node.pool}` : (node.product ?? "Nodes"),
   );
-  const owners = items.flatMap((node) => node.holders.items.filter((each) => each.uid));
+  const owners = [...items, ...attached].flatMap((row) => row.holders.items.filter((it) => it.uid));
   const spaces = [...new Set(owners.map(namespaceOf))].sort(byNumber.compare);
   // Neighbours in the legend get hues that are far apart, and no two get the same.
   const hue = (space) => `--turn:${(FIRST_HUE + spaces.indexOf(space) * GOLDEN_ANGLE) % 360}`;
@@ -135,6 +136,13 @@ function map({ items, total }, resource, page) {
         key("free", "Free"),
       ),
       [...groups].map(group),
+      attached.length > 0 && [
+        h("h3", "Devices that several nodes reach"),
+        h(
+          "div.nodes",
+          attached.map((row) => attachedRow(row, hue)),
+        ),
+      ],
     ),
     h(
       "p.more",
@@ -146,10 +154,8 @@ function map({ items, total }, resource, page) {
 
 const namespaceOf = (holder) => holder.name.split("/")[0];
 
-function nodeRow(node, wanted, hue) {
-  const has = (name) => node.allocatable[name] > 0;
-  const resource = [wanted, ...Object.keys(node.allocatable).filter(isDevice)].find(has) ?? "cpu";
-  const [size, free] = [node.allocatable[resource] ?? 0, node.free[resource] ?? 0];
+/** One resource's units: each holder's, those of holders that are not listed, and the free. */
+function cells(holders, resource, { size, free, open }, hue) {
   const width = (count) => `flex:${count} 0 0`;
 
   function block(holder) {
@@ -162,13 +168,34 @@ function nodeRow(node, wanted, hue) {
     return h("a.cell.owned", { ...look, style, href, "aria-label": look.title }, label);
   }
 
-  const holders = node.holders.items.filter((holder) => holder.resources[resource]);
   const rest = size - free - holders.reduce((sum, holder) => sum + holder.resources[resource], 0);
-  const open = !node.withheld;
-  const unseen = node.heldBy && !holders.some((holder) => holder.name === refName(node.heldBy));
   const gap = (count) => h(open ? "span.cell.free" : "span.cell.kept", { style: width(count) });
   const gaps =
     size <= MAX_CELLS ? Array.from({ length: free }, () => gap(1)) : free > 0 && gap(free);
+  return h(
+    "div.cells",
+    holders.map(block),
+    rest > 0 && h("span.cell.foreign", { style: width(rest) }, elided("", "others")),
+    gaps,
+  );
+}
+
+function attachedRow({ pool, resource, allocatable: size, free, holders }, hue) {
+  const name = h("span", h("b", pool), h("span.tag", { title: "Device class" }, short(resource)));
+  return h(
+    "div.node",
+    h("div.spread", name, h("span.dim", free ? `${number(free)} free` : "full")),
+    cells(holders.items, resource, { size, free, open: true }, hue),
+  );
+}
+
+function nodeRow(node, wanted, hue) {
+  const has = (name) => node.allocatable[name] > 0;
+  const resource = [wanted, ...Object.keys(node.allocatable).filter(isDevice)].find(has) ?? "cpu";
+  const [size, free] = [node.allocatable[resource] ?? 0, node.free[resource] ?? 0];
+  const holders = node.holders.items.filter((holder) => holder.resources[resource]);
+  const open = !node.withheld;
+  const unseen = node.heldBy && !holders.some((holder) => holder.name === refName(node.heldBy));
   const left = resource === wanted ? amount(resource, free) : quantity(resource, free);
   return h(
     "div.node",
@@ -183,12 +210,7 @@ function nodeRow(node, wanted, hue) {
         ? h("span.dim", free ? `${left} ${open ? "free" : `idle: ${node.withheld}`}` : "full")
         : state(node.state),
     ),
-    h(
-      "div.cells",
-      holders.map(block),
-      rest > 0 && h("span.cell.foreign", { style: width(rest) }, elided("", "others")),
-      gaps,
-    ),
+    cells(holders, resource, { size, free, open }, hue),
     node.cards.length > 0 && h("div.cards", node.cards.map(cardMeter)),
     unseen && h("p.dim", "Held whole by ", gangLink(node.heldBy)),
     node.occupants.length > 0 &&
