@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from gangline_stack.programs import kubernetes_bin
-from tests.manual.pages import REPOSITORY, shell_block
+from tests.manual.pages import REPOSITORY, shell_block, tokens
 from tests.support.cluster import needs_programs
 
+TUTORIAL = REPOSITORY / "docs/tutorial.md"
+_VARYING = re.compile(r"train-\w+|\d{4}-\d\d-\d\dT[\d:.]+Z|\b(\d+(ms|[ms]))+\b")
 # A person would wait for the Jobs to start before going on, unless `gangline run` had ended.
 _ONCE_RUNNING = """
 until [ "$(kubectl get pods -A --field-selector=status.phase=Running -o name | wc -l)" = {pods} ]
@@ -24,9 +27,28 @@ gangline status -o json > {name}.json
 
 def first_steps():
     *first, clean_up = shell_block(REPOSITORY / "README.md", "Try it by hand").splitlines()
-    two_teams = shell_block(REPOSITORY / "docs/sharing-quota.md", "Two teams")
-    looks = _ONCE_RUNNING.format(pods=4, name="one"), _ONCE_RUNNING.format(pods=6, name="two")
-    return "\n".join([*first, looks[0], two_teams, looks[1], clean_up])
+    return "\n".join([*first, _ONCE_RUNNING.format(pods=4, name="one"), clean_up])
+
+
+def tutorial_steps():
+    """Each block after the one that installs, with what it prints in a file of its own."""
+    _, *steps = (token.content for token in tokens(TUTORIAL) if token.info == "sh")
+    return "\n".join(f"{{ {step}}} > step-{number}.txt" for number, step in enumerate(steps))
+
+
+def shown_in_tutorial():
+    """Each sample of output, by the number of the step before it."""
+    number = -2
+    for token in tokens(TUTORIAL):
+        number += token.info == "sh"
+        if token.info == "text":
+            yield number, token.content
+
+
+def steady_lines(text):
+    """Without the names, times and widths that differ from run to run."""
+    lines = (" ".join(_VARYING.sub("_", line).split()) for line in text.splitlines())
+    return [line for line in lines if line]
 
 
 def pool_steps():
@@ -56,7 +78,7 @@ def run_in_one_shell(script, tmp_path):
     where = {"cwd": tmp_path, "env": env}
     shell = subprocess.Popen(["bash", "-exc", script], start_new_session=True, **where)
     try:
-        assert shell.wait(timeout=180) == 0
+        assert shell.wait(timeout=300) == 0
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
@@ -65,11 +87,20 @@ def run_in_one_shell(script, tmp_path):
 
 
 @pytest.mark.real
-def test_the_readmes_first_steps_and_then_two_teams(tmp_path):
+def test_the_readmes_first_steps(tmp_path):
     run_in_one_shell(first_steps(), tmp_path)
     assert queues_of(tmp_path / "one.json", "running") == ["shared", "shared"]
     assert queues_of(tmp_path / "one.json", "waiting") == ["shared"]
-    assert queues_of(tmp_path / "two.json", "running") == ["shared", "shared", "vision"]
+
+
+@pytest.mark.real
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    run_in_one_shell(tutorial_steps(), tmp_path)
+    samples = dict(shown_in_tutorial())
+    assert samples
+    for number, sample in samples.items():
+        printed = steady_lines((tmp_path / f"step-{number}.txt").read_text())
+        assert [line for line in steady_lines(sample) if line not in printed] == []
 
 
 @pytest.mark.real

@@ -78,7 +78,7 @@ def test_the_readme_links_to_every_page():
 
 def needs_no_cluster(words):
     return (words[0] in _OFFLINE or "--offline" in words) and not any(
-        word == "--follow" or word.startswith("kafka://") for word in words
+        word == "--follow" or word.startswith(("kafka://", "$")) for word in words
     )
 
 

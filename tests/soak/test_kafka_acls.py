@@ -90,7 +90,7 @@ def test_the_documented_acls_are_enough(tmp_path):
             assert not re.search("denied|authoriz", service.output(), re.IGNORECASE)
 
         reader, backup = login(broker, url, "reading"), tmp_path / "backup"
-        for command in ("status", "usage", "audit", "nodes", "history steady-0"):
+        for command in ("status", "usage", "audit", "nodes", "trends", "history steady-0"):
             assert gangline.cli(*command.split(), env=reader).stdout
         gangline.cli("log", "export", backup, env=reader)
         asyncio.run(prepare(broker, other := fresh_url(broker.address)))
