@@ -131,6 +131,12 @@ def test_the_webhook_can_listen_where_a_private_control_plane_reaches():
 
 
 @pytest.mark.real
+def test_values_that_are_reused_from_the_first_release_give_the_same_objects():
+    """Null takes a default away, as `helm upgrade --reuse-values` does."""
+    assert render(hold={"webhookPort": None}, visibility=None, **NO_CRDS) == render(**NO_CRDS)
+
+
+@pytest.mark.real
 @pytest.mark.parametrize("form", ["policy", "webhook"])
 def test_declared_kinds_get_the_hold_that_install_gives_them_and_their_roles(form):
     config = yaml.safe_load(DECLARING)

@@ -25,6 +25,11 @@ app.kubernetes.io/name: gangline
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` takes the earlier chart's defaults, which lack any later value. */}}
+{{- define "gangline.webhookPort" -}}
+{{ .Values.hold.webhookPort | default 9443 }}
+{{- end }}
+
 {{- define "gangline.services" -}}
 {{ empty .Values.kafka.brokers | ternary "run" "watcher admission evictor tables" }}
 {{- end }}

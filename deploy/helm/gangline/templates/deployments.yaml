@@ -65,7 +65,7 @@ spec:
             - --queries-listen=127.0.0.1:8471
             {{- end }}
             {{- if $webhook }}
-            - --webhook-listen=0.0.0.0:{{ $.Values.hold.webhookPort }}
+            - --webhook-listen=0.0.0.0:{{ include "gangline.webhookPort" $ }}
             {{- end }}
             {{- if $certificate }}
             - --webhook-certificates=/etc/gangline/webhook
@@ -73,7 +73,7 @@ spec:
           ports:
             - {name: http, containerPort: 8080}
             {{- if $webhook }}
-            - {name: webhook, containerPort: {{ $.Values.hold.webhookPort }}}
+            - {name: webhook, containerPort: {{ include "gangline.webhookPort" $ }}}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
@@ -97,11 +97,12 @@ spec:
             {{- if $certificate }}
             - {name: webhook, mountPath: /etc/gangline/webhook, readOnly: true}
             {{- end }}
-        {{- if and $queries $.Values.visibility.enabled }}
+        {{- if and $queries ($.Values.visibility).enabled }}
+        {{- $port := $.Values.visibility.port | default 8473 }}
         - name: visibility
-          args: [visibility, "--listen=127.0.0.1:8474", "--api-listen=0.0.0.0:{{ $.Values.visibility.port }}"]
+          args: [visibility, "--listen=127.0.0.1:8474", "--api-listen=0.0.0.0:{{ $port }}"]
           ports:
-            - {name: visibility, containerPort: {{ $.Values.visibility.port }}}
+            - {name: visibility, containerPort: {{ $port }}}
           resources: {{ toJson $.Values.visibility.resources }}
           {{- $container | nindent 10 }}
         {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.visibility.enabled }}
+{{- if (.Values.visibility).enabled }}
 {{- $service := include "gangline.serviceFor" (list . "admission") }}
 apiVersion: v1
 kind: Service
