@@ -92,9 +92,9 @@ class Trends:
         self._from_ms = self._now_ms = fence.time_ms
         self._hours: dict[Window, _Hour] = {}
         self._levels: dict[str, dict[str, int]] = {}
-        for uid in ledger.gangs:
-            for (queue, name), amount in self._levels_of(uid).items():
-                self._shift(queue, name, amount)
+        self._gpu_names = _gpu_names(ledger)
+        for (queue, name), amount in self._all_levels().items():
+            self._shift(queue, name, amount)
 
     def take(self, step: Step) -> None:
         self._cluster, self._step = step.cluster, step.number
@@ -104,6 +104,8 @@ class Trends:
                 self._take_fact(fact, step.time_ms)
             else:
                 self._ledger.apply(fact, step.time_ms)
+                if isinstance(fact, f.GpusCounted):
+                    self._follow_gpu_names()
 
     def changes(self) -> list[QueueHour]:
         """Store them before the next step."""
@@ -154,7 +156,15 @@ class Trends:
             self._count(gang, fact, at_ms)
         before = self._levels_of(fact.gang)
         self._ledger.apply(fact, at_ms)
-        for queue, name, change in _differences(before, self._levels_of(fact.gang)):
+        self._move(before, self._levels_of(fact.gang))
+
+    def _follow_gpu_names(self) -> None:
+        if (names := _gpu_names(self._ledger)) != self._gpu_names:
+            before, self._gpu_names = self._all_levels(), names
+            self._move(before, self._all_levels())
+
+    def _move(self, before: _Levels, after: _Levels) -> None:
+        for queue, name, change in _differences(before, after):
             hour = self._present(queue)
             self._shift(queue, name, change)
             if hour:
@@ -178,6 +188,12 @@ class Trends:
         if gang.grant and (hour := self._present(gang.grant.cluster_queue)):
             hour.evictions[cause.type.value] += 1
 
+    def _all_levels(self) -> _Levels:
+        levels = Counter[tuple[str, str]]()
+        for uid in self._ledger.gangs:
+            levels.update(self._levels_of(uid))
+        return levels
+
     def _levels_of(self, uid: str) -> _Levels:
         levels: _Levels = {}
         gang = self._ledger.gangs.get(uid)
@@ -187,8 +203,8 @@ class Trends:
             levels[queue, _WAITING] = 1
         if holding := self._ledger.tally.holdings.get(uid):
             for charge in holding.charges:
-                if is_gpu(charge.resource):
-                    key = queue, charge.resource
+                if is_gpu(charge.resource) or charge.resource in self._gpu_names:
+                    key = queue, self._gpu_names.get(charge.resource, charge.resource)
                     levels[key] = levels.get(key, 0) + charge.amount
         return levels
 
@@ -197,6 +213,13 @@ class Trends:
         old = self._levels.pop(queue, {})
         if new := {k: n for k, n in (old | {name: old.get(name, 0) + change}).items() if n}:
             self._levels[queue] = new
+
+
+def _gpu_names(ledger: Ledger) -> dict[str, str]:
+    """Each name that claimed GPUs may be charged as, with the one that `usage` shows."""
+    count = ledger.tally.gpus
+    aliases = (count.fact.aliases if count else None) or {}
+    return {name: name for name in aliases.values()} | aliases
 
 
 def _differences(before: _Levels, after: _Levels) -> Iterator[tuple[str, str, int]]:

@@ -8,7 +8,7 @@ import yaml
 
 from gangline_api.queries.catalog import ask
 from gangline_api.queries.source import Source
-from gangline_api.questions import AskNodes
+from gangline_api.questions import AskNodes, AskTrends
 from gangline_kube.resources import PODS
 from gangline_ledger.gang import Phase
 from gangline_log.replay import verify
@@ -82,6 +82,9 @@ async def test_usage_counts_each_claimable_gpu_once_whatever_it_is_charged_as(
         await world.advance(HOUR)
         outside = 3 if extended else 1
         assert await gpu_hours(world) == {shown: (28, 4, outside, 24 - outside)}
+        async with Source(world.log, world.clock) as source:
+            hours = (await ask(source, AskTrends())).overall.points
+        assert [hour.gpus for hour in hours[:3]] == [{shown: 2}, {shown: 2}, {}]
     await verify(world.log)
 
 
@@ -95,6 +98,22 @@ async def test_usage_does_not_call_gpus_idle_that_are_billed_by_size():
         await story.node("a", gpus=0)
         await world.advance(HOUR)
         assert await gpu_hours(world) == {}
+
+
+@simulated
+async def test_trends_follow_a_class_that_becomes_one_of_gpus_while_a_gang_runs():
+    async with World(views=False) as world:
+        story = Story(world)
+        await world.apply([device_class(LARGE_CLASS), template("two", request(2, of=LARGE_CLASS))])
+        await story.devices("a", [{}] * 2)
+        await story.queue("q", **{LARGE_CLASS: 8})
+        await story.submit("train", claim="two", **{"run-for": "2h"})
+        await world.advance(HOUR)
+        await world.apply([device_class(LARGE_CLASS, extendedResourceName=GPU)])
+        await world.advance(3 * HOUR)
+        async with Source(world.log, world.clock) as source:
+            hours = (await ask(source, AskTrends())).overall.points
+        assert [hour.gpus for hour in hours[:3]] == [{}, {GPU: 2}, {}]
 
 
 def test_nodes_lists_the_devices_that_several_nodes_reach_once(tmp_path):
