@@ -111,7 +111,7 @@ def evictor(log: LogUrl = None, listen: Listen = None) -> None:
 
 
 def tables(log: LogUrl = None, listen: Listen = None) -> None:
-    """Write the audit, quotas and usage topics from the journal. Kafka only."""
+    """Write the audit, quotas, usage and trends topics from the journal. Kafka only."""
     from gangline_tables.main import serve_tables
 
     _serve("tables", log, listen, serve_tables)
