@@ -4,6 +4,7 @@ import random
 from copy import deepcopy
 
 import pytest
+from structlog.testing import capture_logs
 
 from gangline_admission import retention
 from gangline_api.queries.catalog import ask
@@ -215,3 +216,20 @@ def test_the_command_prints_each_hour_and_each_queue(days, tmp_path, monkeypatch
     assert "main 2 0s 3h 2h 0.1 2.0" in rows
     printed = json.loads(b.gangline("trends", "--log", url, "--period", "week", "-o", "json"))
     assert printed["queues"][0]["total"]["starts"] == 6
+
+
+async def test_writes_that_keep_being_lost_are_reported_until_they_land(example):
+    log = deepcopy(example)
+    log.has_tables = True
+    table = await LossyTable.recovered(log, lose=lambda: True)
+    keeper = await TrendKeeper.resume(log, table)
+    with capture_logs() as lines:
+        for _ in range(6):
+            await table.round(keeper)
+    assert [line["event"] for line in lines] == ["the trends do not reach their topic"]
+    table.lose = lambda: False
+    await table.round(keeper)
+    with capture_logs() as lines:
+        await table.round(keeper)
+    assert lines == []
+    assert keeper.confirmed

@@ -28,12 +28,17 @@ HEADER = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
 
 
 class FlakyLog(MemoryLog):
-    down = False
+    down = unreadable = False
 
     async def append(self, topic, values):
         if self.down:
             raise LogUnavailable("down")
         await super().append(topic, values)
+
+    async def bounds(self, topic):
+        if self.unreadable:
+            raise LogUnavailable("access is denied")
+        return await super().bounds(topic)
 
 
 class Rig:
@@ -90,6 +95,16 @@ def simulated(test):
         parameters=list(signature(test).parameters.values())[1:]
     )
     return runner
+
+
+@simulated
+async def test_a_log_that_it_may_not_read_is_not_blamed_on_the_api_server(rig):
+    rig.log.unreadable = True
+    await rig.start()
+    assert rig.watcher.waiting_for() == ["the log"]
+    rig.log.unreadable = False
+    await asyncio.sleep(60)
+    assert rig.watcher.waiting_for() == []
 
 
 @simulated

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Protocol, Self
 
 import orjson
+import structlog
 
 from gangline_ledger.ledger import Ledger
 from gangline_ledger.trends import Trends, Window, hour_of
@@ -23,6 +24,7 @@ from gangline_schemas.totals import Reached
 from gangline_schemas.trends import TRENDS_KEPT_MS, QueueHour
 
 _STEPS_PER_TURN = 20
+_ROUNDS_BEFORE_WARNING = 5
 
 
 class HourTable(Protocol):
@@ -44,7 +46,7 @@ class TrendKeeper:
         self._cursor = Cursor(log, base.fence)
         self._trends = Trends(Ledger.load(base), base.fence, table.get)
         self._busy = asyncio.Lock()
-        self._read_to = self._first_ms = 0
+        self._read_to = self._first_ms = self._lost_rounds = 0
         # The windows whose value is not known to be their last record on the topic.
         self._unconfirmed = set(table.windows())
         self._written: Reached | None = None
@@ -66,14 +68,23 @@ class TrendKeeper:
     async def round(self) -> None:
         """Confirm the last round's writes, and make this one's."""
         async with self._busy:
-            await self._read_back()
-            if not self._unconfirmed:
-                self.confirmed = self._written
+            await self._confirm()
             async for step in self._cursor.steps():
                 self._fold(step)
                 if not step.number % _STEPS_PER_TURN:
                     await asyncio.sleep(0)
             self._write()
+
+    async def _confirm(self) -> None:
+        read_to = self._read_to
+        await self._read_back()
+        if not self._unconfirmed:
+            self.confirmed = self._written
+        lost = self._unconfirmed and self._read_to == read_to
+        self._lost_rounds = self._lost_rounds + 1 if lost else 0
+        if self._lost_rounds >= _ROUNDS_BEFORE_WARNING:
+            fix = "check the brokers, and that this user may Write the topic trends"
+            structlog.get_logger().warning("the trends do not reach their topic", fix=fix)
 
     def _fold(self, step: Step) -> None:
         with self._cursor.folding():

@@ -94,6 +94,7 @@ class Watcher:
         self._config_file, self._observe = config_file, observe
         self._polls, self._look_for_kueue = polls, polls and not observe
         self._highest = 0
+        self._has_read_log = False
         self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
         self._outboxes: dict[Topic, Outbox] = {}
@@ -107,7 +108,7 @@ class Watcher:
 
     def waiting_for(self) -> list[str]:
         """What keeps the watcher from being ready."""
-        if any(outbox.failing for outbox in self._outboxes.values()):
+        if not self._has_read_log or any(outbox.failing for outbox in self._outboxes.values()):
             return ["the log"]
         if not self._feeds:
             return ["the API server"]
@@ -130,6 +131,7 @@ class Watcher:
     async def run(self) -> None:
         """Until cancelled. It may be run again, which begins a new session."""
         latest = await persist(lambda: restores.latest_version(self._log), LogUnavailable)
+        self._has_read_log = True
         while True:
             cluster_uid, session = await persist(self._identify, ClusterError)
             base = restores.base_after(latest, session)
