@@ -1,5 +1,6 @@
 """The simulated kubelet and the credentials, on the shared control plane."""
 
+import json
 import uuid
 
 import pytest
@@ -130,3 +131,10 @@ def test_other_users_have_their_own_names_and_rights(control_plane, kubectl, nam
     robot = Kubectl(control_plane, control_plane.kubeconfig_for_service_account(name, "robot"))
     with pytest.raises(KubectlFailed, match=f'"system:serviceaccount:{name}:robot" cannot list'):
         robot.list("pods", name)
+
+
+def test_a_watch_from_no_version_works_on_a_kind_that_has_not_changed(kubectl, name):
+    """MultiKueue's manager watches so. The namespace `name` is newer than any PriorityClass."""
+    path = "/apis/scheduling.k8s.io/v1/priorityclasses?watch=true&timeoutSeconds=1"
+    events = kubectl.run("get", "--raw", path).splitlines()
+    assert {json.loads(line)["type"] for line in events} == {"ADDED"}

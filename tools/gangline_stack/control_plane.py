@@ -208,6 +208,8 @@ class ControlPlane:
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--allow-privileged",
             "--profiling=false",
+            # This etcd cannot report its progress, so a watch from no version would time out.
+            "--feature-gates=WatchList=false",
             *(policy_flags if policies else ()),
             *self._gates,
             # With device taints on, the scheduler waits for their rules to be served.
