@@ -101,7 +101,13 @@ def test_a_person_approves_and_rejects_and_a_submitter_can_do_neither(gangline):
     ready = {"status": {"admissionChecks": [{"name": "approval", "state": "Ready"}]}}
     with pytest.raises(KubectlFailed, match="cannot patch"):
         gangline.patch(name, ready, "--subresource=status", kubectl=ann)
-    # Nor does a forged admission start it, whoever writes that.
+    numbered = {"name": "main", "labels": {"approved": 1}}
+    bad = {
+        "admissionChecks": [ready["status"]["admissionChecks"][0] | {"podSetUpdates": [numbered]}]
+    }
+    with pytest.raises(KubectlFailed, match=r"podSetUpdates.*approved.*must be of type string"):
+        gangline.patch(name, {"status": bad}, "--subresource=status")
+    # A forged admission does not start it, whoever writes that.
     forged = [{"type": "Admitted", "status": "True"}, {"type": "QuotaReserved", "status": "True"}]
     gangline.patch(name, {"status": {"conditions": forged}}, "--subresource=status")
     gangline.wait_until(name, "Admitted", "False")
