@@ -1533,6 +1533,12 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != optional.of('')
+      || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      == ''
+    message: The label kueue.x-k8s.io/priority-class cannot be emptied. Name a class,
+      or remove it.
+    reason: Forbidden
   - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
@@ -1823,6 +1829,12 @@ spec:
     message: The label kueue.x-k8s.io/queue-name cannot be removed. Create the workload
       again without it.
     reason: Forbidden
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/priority-class'] != optional.of('')
+      || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      == ''
+    message: The label kueue.x-k8s.io/priority-class cannot be emptied. Name a class,
+      or remove it.
+    reason: Forbidden
   - expression: '(request.kind.kind in ["Job", "JobSet", "RayJob", "RayCluster", "TrainJob",
       "AppWrapper", "SparkApplication"] ? oldObject.?spec.?suspend.orValue(false)
       : request.kind.kind in ["RayService"] ? oldObject.?spec.?rayClusterConfig.?suspend.orValue(false)
@@ -1974,12 +1986,13 @@ spec:
     reason: Forbidden
   - expression: request.operation == 'CREATE' || (object.metadata.?annotations[?'gangline.io/stamp']
       == oldObject.metadata.?annotations[?'gangline.io/stamp'] && object.metadata.?annotations[?'gangline.io/grant']
-      == oldObject.metadata.?annotations[?'gangline.io/grant'] && object.metadata.?annotations[?'gangline.io/pod-sets']
+      == oldObject.metadata.?annotations[?'gangline.io/grant'] && object.metadata.?annotations[?'gangline.io/gang']
+      == oldObject.metadata.?annotations[?'gangline.io/gang'] && object.metadata.?annotations[?'gangline.io/pod-sets']
       == oldObject.metadata.?annotations[?'gangline.io/pod-sets'] && object.metadata.?annotations[?'gangline.io/prebuilt-for']
       == oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'] && object.metadata.?annotations[?'gangline.io/priority']
       == oldObject.metadata.?annotations[?'gangline.io/priority'])
     message: Only Gangline changes the annotations gangline.io/stamp, gangline.io/grant,
-      gangline.io/pod-sets, gangline.io/prebuilt-for, gangline.io/priority.
+      gangline.io/gang, gangline.io/pod-sets, gangline.io/prebuilt-for, gangline.io/priority.
     reason: Forbidden
   - expression: request.operation == 'CREATE' || !(oldObject.metadata.?annotations[?'gangline.io/pod-sets'].hasValue()
       || oldObject.metadata.?annotations[?'gangline.io/prebuilt-for'].hasValue())

@@ -8,6 +8,7 @@ from gangline_schemas.checks import Answer
 from gangline_schemas.facts import About, Demand, Growth, Outcome, Request
 from gangline_schemas.gangs import Grant, Pin, Ref, Slice
 from gangline_schemas.inputs import PodSeen
+from gangline_schemas.kinds import STATEFUL_SET
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop
 
 
@@ -165,6 +166,12 @@ class Gang:
     @property
     def usable_slices(self) -> tuple[Slice, ...]:
         return tuple(piece for piece in self.slices if not piece.leaving)
+
+    @property
+    def job_uid(self) -> str:
+        """The uid that names its Workload. All the gangs of a StatefulSet share the set's."""
+        owner = self.request.spec.owner
+        return owner.partition("/")[0] if owner and self.ref.kind == STATEFUL_SET.kind else self.uid
 
     @property
     def about(self) -> About:

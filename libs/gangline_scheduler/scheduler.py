@@ -116,6 +116,8 @@ class Scheduler:
                 self._state.notice_scheduling(seen.uid)
             case i.SpecActiveSeen():
                 todo.review(seen.uid)
+                if seen.gang:
+                    todo.review_gangs_of(seen.uid)
             case i.WorkloadSeen():
                 todo.gangs[seen.gang] = True
                 if seen.uid in self._gangs:

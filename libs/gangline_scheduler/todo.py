@@ -71,6 +71,11 @@ class Todo:
             if self._ledger.gangs[uid].phase is Phase.WAITING:
                 self.review(uid)
 
+    def review_gangs_of(self, job_uid: str) -> None:
+        gangs = self._ledger.gangs.values()
+        for uid in self.by_arrival(gang.uid for gang in gangs if gang.job_uid == job_uid):
+            self.review(uid)
+
     def review_pod(self, pod: PodSeen) -> None:
         if pod.member:
             self.review(pod.member.gang)

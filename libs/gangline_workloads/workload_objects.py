@@ -46,7 +46,12 @@ def is_foreign(workload: Object) -> bool:
 
 
 def gang_of(workload: Object) -> str:
-    """The uid of the gang that it stands for, if any."""
+    """The uid of the gang that it stands for, if any. A StatefulSet's shows one at a time."""
+    shown = None if is_foreign(workload) else annotations_of(workload).get(keys.GANG)
+    return shown or job_of(workload)
+
+
+def job_of(workload: Object) -> str:
     if is_foreign(workload):
         return str(workload["metadata"].get("uid", ""))
     return labels_of(workload).get(keys.JOB_UID, "")

@@ -288,7 +288,7 @@ class UnqueuedSeen(Seen):
 
 
 class SpecActiveSeen(Seen):
-    """A Workload that is inactive or bears our deactivation. `uid` is its gang's."""
+    """A Workload that is inactive or bears our deactivation. `uid` is its job's."""
 
     type: Literal["SwitchSeen"] = "SwitchSeen"
     # A Workload speaks only for a gang of its own namespace.
@@ -297,6 +297,8 @@ class SpecActiveSeen(Seen):
     deactivation: int | None = None
     # The field manager of `spec.active`.
     manager: str | None = None
+    # Which of a StatefulSet's gangs it shows, and so whose the deactivation is.
+    gang: str | None = None
 
 
 class WorkloadSeen(Seen):

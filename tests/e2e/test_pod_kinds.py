@@ -13,6 +13,8 @@ from gangline_stack.processes import free_port
 from tests.support import scenario_manifests as build
 from tests.support.cluster import running_control_plane
 from tests.support.gangline import Gangline
+from tests.support.scenario_checks import activity, answered, check
+from tests.support.views import shown
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
@@ -178,6 +180,94 @@ def test_correcting_a_services_queue_or_priority_moves_its_waiting_pods(gangline
         eventually(lambda: phases(gangline, "typo") == ["Running"] * 5)
     admitted = [t for t in gangline.facts("GangAdmitted") if t.fact.ref.namespace == "typo"]
     assert len(admitted) == 5
+
+
+def test_a_stateful_sets_one_workload_outlasts_its_gangs(gangline):
+    kubectl, [manifest] = team(gangline, "lasting"), example("statefulset")
+
+    def workload():
+        [only] = eventually(lambda: gangline.kubectl.list("workloads", "lasting"))
+        return only
+
+    def wait_for(name, reason):
+        eventually(lambda: shown(workload().get("status", {"conditions": []}), name) == reason)
+
+    def patch(**spec):
+        kubectl("patch", "kwl", first["name"], "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def starts():
+        return [t for t in gangline.facts("GangAdmitted") if t.fact.ref.namespace == "lasting"]
+
+    with gangline.explaining():
+        [made] = gangline.kubectl.create(manifest, "-n", "lasting")
+        wait_for("PodsReady", "True/Started")
+        first, uid = workload()["metadata"], made["metadata"]["uid"]
+        assert first["labels"][keys.JOB_UID] == first["ownerReferences"][0]["uid"] == uid
+        pods = gangline.kubectl.list("pods", "lasting")
+        assert {pod["metadata"]["annotations"][keys.WORKLOAD] for pod in pods} == {first["name"]}
+
+        # The pod that replaces the stopped ones is a new gang, which must stay out too.
+        patch(active=False, priority=7)
+        eventually(
+            lambda: workload()["metadata"]["annotations"][keys.GANG] != starts()[0].fact.gang
+        )
+        wait_for("QuotaReserved", "False/Pending")
+        assert shown(workload()["status"], "Evicted") == "True/Deactivated"
+        assert phases(gangline, "lasting") == ["Pending"] and len(starts()) == 1
+        patch(active=True)
+        wait_for("PodsReady", "True/Started")
+        assert gangline.ledger().gangs[starts()[1].fact.gang].request.priority == 7
+
+        kubectl("scale", "sts/shards", "--replicas=0")
+        wait_for("QuotaReserved", "False/OnHold")
+        assert "admission" not in workload()["status"]
+        kubectl("scale", "sts/shards", "--replicas=1")
+        wait_for("Admitted", "True/Admitted")
+        assert workload()["metadata"]["uid"] == first["uid"]
+        kubectl("delete", "sts/shards")
+        eventually(lambda: not gangline.kubectl.list("workloads", "lasting"), 120)
+
+
+def test_each_gang_of_a_stateful_set_needs_its_own_answer_to_a_check(gangline):
+    kubectl, [manifest] = team(gangline, "asked"), example("statefulset")
+    gangline.kubectl.apply(check("asked"))
+    active = json.dumps(activity())
+    kubectl("patch", "admissioncheck/asked", "--subresource=status", "--type=merge", "-p", active)
+    gangline.kubectl.apply(build.cluster_queue("asked", gpus=8, cpu=8, admissionChecks=["asked"]))
+
+    def facts(type):
+        return [t.fact for t in gangline.facts(type) if t.fact.ref.namespace == "asked"]
+
+    def asking(gang):
+        for workload in gangline.kubectl.list("workloads", "asked"):
+            status = workload.get("status", {"conditions": []})
+            shows = workload["metadata"]["annotations"][keys.GANG] == gang
+            if shows and shown(status, "Admitted") == "False/UnsatisfiedChecks":
+                return workload
+        return None
+
+    def approve(number):
+        admitted = eventually(lambda: facts("GangAdmitted")[number:])[0]
+        workload = eventually(lambda: asking(admitted.gang))
+        assert len(facts("ChecksPassed")) == number
+        patch = json.dumps({"status": answered(workload, "asked", "Ready")})
+        name = f"kwl/{workload['metadata']['name']}"
+        kubectl("patch", name, "--subresource=status", "--type=merge", "-p", patch)
+        eventually(lambda: admitted.gang in [fact.gang for fact in facts("GangReady")])
+
+    with gangline.explaining():
+        gangline.kubectl.create(manifest, "-n", "asked")
+        approve(0)
+        # The second gang needs the Workload while the first still runs.
+        kubectl("set", "resources", "sts/shards", f"--limits={build.GPU}=2")
+        approve(1)
+        # The fourth asks just what the third did.
+        for number in (2, 3):
+            gangline.cli("hold", "sts/shards", "-n", "asked")
+            eventually(lambda: phases(gangline, "asked") == ["Pending"])
+            gangline.cli("release", "sts/shards", "-n", "asked")
+            approve(number)
+    kubectl("delete", "sts/shards")
 
 
 def test_a_stateful_set_starts_whole_and_is_scaled_and_resized_with_no_restart(gangline):

@@ -192,6 +192,16 @@ async def test_a_running_job_cannot_leave_its_terms(world, change, message):
         await world.edit(await world.started_job(), {"metadata": change})
 
 
+async def test_a_priority_class_may_be_changed_or_removed_but_not_emptied(world):
+    def classed(name):
+        return {"metadata": {"labels": {keys.PRIORITY_CLASS: name}}}
+
+    job = await world.edit(await world.started_job(), classed("high"))
+    with pytest.raises(Refused, match="cannot be emptied"):
+        await world.edit(job, classed(""))
+    assert keys.PRIORITY_CLASS not in (await world.edit(job, classed(None)))["metadata"]["labels"]
+
+
 async def test_a_user_may_suspend_a_job_and_then_move_it(world):
     stopped = await world.edit(await world.started_job(), {"spec": {"suspend": True}})
     moved = await world.edit(stopped, {"metadata": {"labels": {keys.QUEUE: "other"}}})

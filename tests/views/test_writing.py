@@ -242,3 +242,16 @@ async def test_a_pod_group_has_one_workload_which_takes_its_events():
         assert world.shows("p1", "Admitted") == "True/Admitted"
         [event] = world.events("g")
         assert event["involvedObject"]["uid"] == workload["metadata"]["uid"]
+
+
+@simulated
+async def test_a_variable_that_is_set_twice_is_shown_once_and_the_job_keeps_both():
+    twice, env = job("a", "q", cpu=1), [{"name": "A", "value": value} for value in "12"]
+    twice["spec"]["template"]["spec"]["containers"][0]["env"] = env
+    async with Viewed() as world:
+        await world.set_up(q={"cpu": 4})
+        await world.apply([twice])
+        await world.until(5)
+        [pod_set] = world.workload("a")["spec"]["podSets"]
+        assert pod_set["template"]["spec"]["containers"][0]["env"] == env[1:]
+        assert world.job("a")["spec"]["template"]["spec"]["containers"][0]["env"] == env

@@ -136,8 +136,10 @@ def _outgrown(ctx: GangContext) -> bool:
 
 def active_changed(ctx: GangContext) -> f.Fact | None:
     """`spec.active` and `gangline hold`. Our own `false` bears a mark, and a user's does not."""
-    gang, view = ctx.gang, ctx.state.cache.spec_active.get(ctx.gang.uid)
+    gang, view = ctx.gang, ctx.state.cache.spec_active.get(ctx.gang.job_uid)
     if view and view.namespace not in (None, gang.ref.namespace):
+        view = None
+    if view and view.deactivation and view.gang not in (None, gang.uid):
         view = None
     # A mark that this log did not make, as after losing the last one, is respected as a user's.
     ours = view and view.deactivation and gang.deactivations and gang.inactive != "User"

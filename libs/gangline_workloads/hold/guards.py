@@ -28,6 +28,12 @@ def workload_validations(scope: Scope) -> list[Object]:
             f"{cel.queue(OLD)} == '' || {cel.queue(NEW)} != ''",
             f"The label {keys.QUEUE} cannot be removed. Create the workload again without it.",
         ),
+        # An unset shell variable would otherwise drop its priority, and expose it to preemption.
+        _rule(
+            f"{cel.label(NEW, keys.PRIORITY_CLASS)} != optional.of('') || "
+            f"{cel.label(OLD, keys.PRIORITY_CLASS)}.orValue('') == ''",
+            f"The label {keys.PRIORITY_CLASS} cannot be emptied. Name a class, or remove it.",
+        ),
         *(_frozen_while_running(key) for key in (keys.QUEUE, keys.MAX_EXEC_SECONDS)),
         _rule(
             f"!{held} || {cel.is_held(NEW)}",

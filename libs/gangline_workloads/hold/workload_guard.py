@@ -14,7 +14,7 @@ RULES = [
         "scope": "*",
     }
 ]
-_OURS = (keys.STAMP, keys.GRANT, keys.POD_SETS, keys.PREBUILT_FOR, keys.PRIORITY)
+_OURS = (keys.STAMP, keys.GRANT, keys.GANG, keys.POD_SETS, keys.PREBUILT_FOR, keys.PRIORITY)
 _FOR_A_JOB = " || ".join(
     f"{cel.annotation(OLD, key)}.hasValue()" for key in (keys.POD_SETS, keys.PREBUILT_FOR)
 )

@@ -6,10 +6,11 @@ from typing import Annotated, Self
 from pydantic import Field, ValidationError
 
 from gangline_kube.cluster import Object, Refused
-from gangline_kube.objects import MAX_LABEL, annotations_of, labels_of, section
+from gangline_kube.objects import MAX_LABEL, annotations_of, controller_of, labels_of, section
 from gangline_schemas import keys
 from gangline_schemas.base import Model
 from gangline_schemas.gangs import Grant, Ref
+from gangline_schemas.kinds import STATEFUL_SET
 from gangline_schemas.matching import Toleration
 from gangline_workloads.kinds.kind import workload_name
 from gangline_workloads.steering import INJECTED_GATES, add_selector, add_tolerations, remove_gates
@@ -54,14 +55,16 @@ class Injection(Model):
     queue: str
     attempt: int
     grant: Grant
-    prebuilt: str | None = None
+    workload: str
 
     @classmethod
     def of(cls, ref: Ref, uid: str, live: Object, attempt: int, grant: Grant) -> Self:
         queue = labels_of(live).get(keys.QUEUE, "")
         first = next(iter(live.get("items", ())), live)
         prebuilt = (annotations_of(first) | labels_of(first)).get(keys.PREBUILT_WORKLOAD)
-        return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant, prebuilt=prebuilt)
+        maker = controller_of(first) if ref.kind == STATEFUL_SET.kind else None
+        name = prebuilt or workload_name(ref, maker["uid"] if maker else uid)
+        return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant, workload=name)
 
     def apply(self, template: Object, pod_set: str) -> Added:
         marks = self.label(template, pod_set)
@@ -105,10 +108,9 @@ class Injection(Model):
             for key, value in zip(_LABELS, values, strict=True)
             if 0 < len(value) <= MAX_LABEL
         )
-        name = self.prebuilt or workload_name(self.ref, self.uid)
-        section(template, "metadata", "annotations")[keys.WORKLOAD] = name
+        section(template, "metadata", "annotations")[keys.WORKLOAD] = self.workload
         if any(piece.elastic for piece in self.grant.slices):
-            template["metadata"]["annotations"][keys.SLICE_NAME] = name
+            template["metadata"]["annotations"][keys.SLICE_NAME] = self.workload
         return added
 
 

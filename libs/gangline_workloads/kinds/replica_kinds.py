@@ -2,10 +2,10 @@
 
 from gangline_kube.cluster import Cluster, Object
 from gangline_kube.lookup import find
-from gangline_kube.objects import dig
+from gangline_kube.objects import controller_of, dig
 from gangline_schemas.gangs import Ref
 from gangline_schemas.kinds import STATEFUL_SET, KindInfo
-from gangline_workloads.kinds.kind import resource_of
+from gangline_workloads.kinds.kind import owner_reference, resource_of
 from gangline_workloads.kinds.plain_pods import PodGroup
 from gangline_workloads.kinds.pod_gang import PodGang
 from gangline_workloads.kinds.pod_members import read_member
@@ -34,6 +34,14 @@ class Replicas(PodGroup):
         unborn = dig(live, "parent", "spec", "leaderWorkerTemplate", "workerTemplate")
         named = any(each.name == WORKER for each in self._gang(live).pod_sets)
         return ({WORKER: unborn} if unborn and named else {}) | super().templates(live)
+
+    def owners(self, live: Object) -> list[Object]:
+        """A StatefulSet's Workload outlasts its pods."""
+        meta, maker = dig(live, "parent", "metadata") or {}, controller_of(live["items"][0])
+        stays = maker and maker["uid"] == meta.get("uid") and "deletionTimestamp" not in meta
+        if self.name != STATEFUL_SET.kind or not stays:
+            return super().owners(live)
+        return [owner_reference(self.parents, live["parent"], controller=True)]
 
     def _gang(self, live: Object) -> PodGang:
         meta = live["metadata"]

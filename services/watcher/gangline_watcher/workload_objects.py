@@ -20,6 +20,7 @@ from gangline_workloads.workload_objects import (
     edited_priority,
     gang_of,
     is_foreign,
+    job_of,
     question_of,
     speaks_for_its_gang,
 )
@@ -39,7 +40,7 @@ def relays(feeds: Mapping[str, Feed]) -> list[OneToOne]:
 
 
 def _spoken_for(workload: Object) -> str:
-    return gang_of(workload) if speaks_for_its_gang(workload) else ""
+    return job_of(workload) if speaks_for_its_gang(workload) else ""
 
 
 def _spec_active(workload: Object) -> SpecActiveSeen | None:
@@ -50,12 +51,13 @@ def _spec_active(workload: Object) -> SpecActiveSeen | None:
         return None
     return SpecActiveSeen(
         source=_SPEC_ACTIVE,
-        uid=gang_of(workload),
+        uid=job_of(workload),
         version=version_of(workload),
         namespace=workload["metadata"]["namespace"],
         active=active,
         deactivation=deactivation,
         manager=None if asked_off else manager_of(workload, "spec", "active"),
+        gang=annotations_of(workload).get(keys.GANG, "")[:64] or None,
     )
 
 

@@ -23,7 +23,13 @@ from gangline_kube.cluster import (
     Refused,
     Resource,
 )
-from gangline_kube.objects import UNREADABLE, controller_of, describe, patch_unchanged
+from gangline_kube.objects import (
+    UNREADABLE,
+    annotations_of,
+    controller_of,
+    describe,
+    patch_unchanged,
+)
 from gangline_kube.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from gangline_ledger.checks import config_of, provisions, why_inactive
 from gangline_ledger.gang import LIVE, Gang
@@ -32,6 +38,7 @@ from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_runtime.work_queue import WorkQueue
 from gangline_scheduler import Input
+from gangline_schemas import keys
 from gangline_schemas.checks import MAX_MESSAGE, Answer
 from gangline_schemas.facts import PolicyChanged
 from gangline_schemas.inputs import WorkloadSeen
@@ -234,7 +241,8 @@ class Provisioner:
         workload = await self._cluster.get(WORKLOADS, *address(gang))
         status = workload.get("status") or {}
         shown = next((each for each in answers_of(status) if each.check == answer.check), answer)
-        if question_of(status) != gang.question or shown == answer:
+        anothers = annotations_of(workload).get(keys.GANG, gang.uid) != gang.uid
+        if anothers or question_of(status) != gang.question or shown == answer:
             return
         entries = {entry["name"]: entry for entry in status["admissionChecks"]}
         old = entries[answer.check]

@@ -14,7 +14,7 @@ from gangline_schemas import keys
 from gangline_schemas.checks import MAX_MESSAGE, Answer, PodSetUpdate
 from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import ProvisioningConfig
-from gangline_workloads.kinds.kind import owner_reference
+from gangline_workloads.kinds.kind import owner_reference, workload_name
 from gangline_workloads.kueue import MANAGED
 from gangline_workloads.steering import ADMISSION_GATES, add_tolerations, remove_gates
 
@@ -79,7 +79,10 @@ def objects_for(
     config: ProvisioningConfig,
 ) -> list[tuple[Resource, Object]]:
     """The templates and then the request, or nothing if no pod set needs one."""
-    name = _shortened(f"{workload['metadata']['name']}-{origin.check}-{gang.attempt}")
+    # The gangs of a StatefulSet share a Workload, and each counts its attempts from one.
+    alone = gang.job_uid == gang.uid
+    prefix = workload["metadata"]["name"] if alone else workload_name(gang.ref, gang.uid)
+    name = _shortened(f"{prefix}-{origin.check}-{gang.attempt}")
 
     def metadata(name: str, **annotations: str) -> Object:
         return {

@@ -77,7 +77,10 @@ class Events:
         gang, notice, at_ms = unwritten
         current = self._committed.gangs.get(gang.uid)
         if notice.reason != PENDING or (current and current.reason):
-            await self._create(event(notice, await self._subject(gang), at_ms))
+            subject = await self._subject(gang)
+            if subject["uid"] != gang.uid:  # A Workload, which other gangs may have had.
+                notice = notice._replace(occasion=f"{gang.uid} {notice.occasion}")
+            await self._create(event(notice, subject, at_ms))
         if self._unwritten.get(key) is unwritten:
             del self._unwritten[key]
 

@@ -96,7 +96,7 @@ class Views:
     def _notice_inputs(self, inputs: Sequence[Input]) -> None:
         for topic, _, record in inputs:
             if isinstance(record, SpecActiveSeen):
-                self._workloads.check(record.uid)
+                self._workloads.check(record.gang or record.uid)
             elif topic is Topic.NODES:
                 self._queues.check_pools()
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gangline_admission.views.conditions import Conditions
 from gangline_admission.views.mirror import Key, Mirror, key_of, only
+from gangline_admission.views.stateful_sets import is_shared
 from gangline_kube.cluster import Cluster, NotFound, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import annotations_of, write
@@ -27,13 +28,17 @@ _INHERITED = (keys.DEACTIVATION, keys.PRIORITY, keys.PRIORITY_BOOST, keys.ALLOWE
 
 
 def has_slices(gang: Gang) -> bool:
+    return _is_scalable(gang) and not is_shared(gang)
+
+
+def _is_scalable(gang: Gang) -> bool:
     spec = gang.request.spec
     return bool(gang.elastic or gang.growths or spec.options.elastic) and spec.workload is None
 
 
 def current(gang: Gang) -> Gang:
     """The gang at the size that it holds. Admission checks have spoken of the size as admitted."""
-    if not (has_slices(gang) and gang.grant and gang.elastic) or gang.checks:
+    if not (_is_scalable(gang) and gang.grant and gang.elastic) or gang.checks:
         return gang
     held, request = pod_counts(gang.slices), gang.request
     pod_sets = tuple(

@@ -1,10 +1,12 @@
 """A gang as a Workload's metadata and spec. Pure."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 from gangline_admission.views.mirror import Key, identity, only
+from gangline_admission.views.stateful_sets import is_shared
 from gangline_kube.cluster import Object
-from gangline_kube.objects import annotations_of, labels_of, true_conditions
+from gangline_kube.objects import annotations_of, dig, labels_of, true_conditions
 from gangline_kube.resources import WORKLOADS
 from gangline_ledger.checks import spec_digest
 from gangline_ledger.gang import Gang
@@ -23,6 +25,7 @@ from gangline_workloads.workload_objects import (
 KUEUE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
 _MARKS = (
     keys.DEACTIVATION,
+    keys.GANG,
     keys.POD_SETS,
     keys.PRIORITY,
     keys.PREBUILT_FOR,
@@ -38,7 +41,8 @@ _OPTIONAL = (
 
 
 def address(gang: Gang) -> Key:
-    name = gang.request.spec.workload or workload_name(gang.ref, gang.uid, gang.growths)
+    growths = 0 if is_shared(gang) else gang.growths
+    name = gang.request.spec.workload or workload_name(gang.ref, gang.job_uid, growths)
     return gang.ref.namespace, name
 
 
@@ -77,16 +81,26 @@ def set_pod_sets(draft: Object, gang: Gang, owner: Object, copied_labels: Sequen
     )
     templates = kind.templates(owner)
     draft["spec"]["podSets"] = [
-        _outline(pod_set) | {"template": templates.get(pod_set.name, {})}
+        _outline(pod_set) | {"template": _with_unique_env(templates.get(pod_set.name, {}))}
         for pod_set in spec.pod_sets
     ]
     metadata["ownerReferences"] = kind.owners(owner)
     first = next(iter(owner.get("items", ())), owner)
-    metadata["labels"] |= only(labels_of(first), *copied_labels) | {keys.JOB_UID: gang.uid}
+    metadata["labels"] |= only(labels_of(first), *copied_labels) | {keys.JOB_UID: gang.job_uid}
     metadata["annotations"][keys.POD_SETS] = spec_digest(spec)
     marks = annotations_of(first)
     parameters = (key for key in marks if key.startswith(keys.REQUEST_PARAMETERS))
     metadata["annotations"] |= only(marks, *parameters)
+
+
+def _with_unique_env(template: Object) -> Object:
+    """A pod may set a variable twice, and the last counts. Kueue's Workload CRD refuses that."""
+    template = deepcopy(template)
+    for field in ("initContainers", "containers"):
+        for container in dig(template, "spec", field) or ():
+            if env := container.get("env"):
+                container["env"] = list({each.get("name"): each for each in env}.values())
+    return template
 
 
 def set_fields(draft: Object, gang: Gang) -> None:

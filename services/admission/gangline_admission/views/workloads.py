@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
-from gangline_admission.views import prebuilt, workload_slices
+from gangline_admission.views import prebuilt, stateful_sets, workload_slices
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
@@ -66,7 +66,7 @@ class Workloads:
         # What each gang has been through since its Workload was written, oldest first.
         self._unwritten: dict[str, list[_State]] = {}
         self._endings: dict[str, None] = {}
-        # The gangs that name a prebuilt Workload which they do not have.
+        # The gangs that lack the Workload that they name: a prebuilt one, or a StatefulSet's.
         self._wanted: dict[Key, set[str]] = {}
 
     def follow(self, gang: Gang, at_ms: int) -> None:
@@ -106,13 +106,16 @@ class Workloads:
         await run_together(self._mirror.run(), once_listed())
 
     def _changed(self, workload: Object) -> None:
-        for uid in sorted(self._wanted.pop(key_of(workload), ())) if self._wanted else ():
-            self.check(uid)
+        self._offer(key_of(workload))
         if self._is_known(uid := gang_of(workload)):
             self._slices.note(workload)
             self.check(uid)
         elif uid:
             self._orphans.add(key_of(workload))
+
+    def _offer(self, key: Key) -> None:
+        for uid in sorted(self._wanted.pop(key, ())):
+            self.check(uid)
 
     def _is_known(self, uid: str) -> bool:
         return uid in self._committed.gangs or uid in self._unwritten
@@ -144,6 +147,9 @@ class Workloads:
             # Until the scheduler has handed a prebuilt Workload over, its status is its own.
             for state in (state for state in states if not _awaits_handover(state.gang)):
                 shown = workload_slices.current(state.gang)
+                if shown.outcome and stateful_sets.outlasts_its_gang(live):
+                    status = stateful_sets.on_hold(status, state.at_ms)
+                    continue
                 status = status_of(shown, status, state.at_ms, self._certain(shown))
                 status = with_topology(status, shown, self._committed.reports)
             if live["spec"].get("active") is False:
@@ -160,6 +166,8 @@ class Workloads:
             self._unwritten[uid] = later
         else:
             self._forget(uid)
+        if live and stateful_sets.is_shared(gang):
+            self._offer(key_of(live))
 
     async def _write_other_slices(self, gang: Gang, at_ms: int) -> None:
         pending = workload_slices.pending(gang)
@@ -218,10 +226,9 @@ class Workloads:
 
     async def _write_over(self, live: Object | None, gang: Gang) -> Object | None:
         holder = gang_of(live) if live else ""
-        # A pod group chooses its Workload's name, which may be taken.
-        other = self._committed.gangs.get(holder)
-        if holder != gang.uid and other and not other.outcome:
+        if live and holder != gang.uid and not await self._may_take(live, gang):
             return None
+        shared = stateful_sets.is_shared(gang)
         draft = draft_of(live or specs.blank(gang))
         if not (live and specs.shows_pod_sets(live, gang)):
             if owner := await self._owner(gang):
@@ -231,6 +238,8 @@ class Workloads:
                 return None
         specs.set_fields(draft, gang)
         specs.drop_finalizer(draft)
+        if shared:
+            stateful_sets.hand_over(draft, gang)
         if workload_slices.has_slices(gang):
             await self._slices.link(draft, gang)
         if not workload_slices.is_pending(gang):
@@ -244,17 +253,29 @@ class Workloads:
             self._slices.note(answer)
         if answer["metadata"].get("deletionTimestamp"):
             return None
-        if holder and holder != gang.uid:
+        if holder and holder != gang.uid and not shared:
             await self._write_status(answer, {})
             return await self._read(key_of(answer))
         return answer
+
+    async def _may_take(self, live: Object, gang: Gang) -> bool:
+        """For a Workload that shows another gang. A pod group chooses a name that may be taken."""
+        other = self._committed.gangs.get(holder := gang_of(live))
+        if not stateful_sets.is_shared(gang):
+            return other is None or other.outcome is not None
+        if holder in self._unwritten or not stateful_sets.takes_over(gang, other):
+            self._wanted.setdefault(key_of(live), set()).add(gang.uid)
+            return False
+        if await self._write_status(live, stateful_sets.without_checks(live.get("status") or {})):
+            raise Conflict("its answers have just been taken off")
+        return True
 
     def _set_active(self, draft: Object, uid: str) -> None:
         """From the gang as it is now, not as it was when this write began."""
         reports = self._committed.reports
         if (gang := self._committed.gangs.get(uid)) and (seen := reports.workloads.get(uid)):
             released = seen.status.release != gang.release
-            specs.set_active(draft, gang, reports.spec_active.get(uid), released)
+            specs.set_active(draft, gang, reports.spec_active.get(gang.job_uid), released)
 
     async def _write_status(self, live: Object, status: Object) -> bool:
         if status == (live.get("status") or {}):
@@ -278,6 +299,10 @@ class Workloads:
         """Finish a Workload whose gang ended just before a crash, or while Kueue was going."""
         live = self._mirror.get(key)
         if live is None or self._is_known(gang_of(live)):
+            return
+        if stateful_sets.outlasts_its_gang(live):
+            status = stateful_sets.on_hold(live.get("status") or {}, self._clock.now_ms())
+            await self._write_status(live, status)
             return
         done = "Finished" in true_conditions(live)
         outcome = None if done or is_foreign(live) else await self._outcome(live)

@@ -18,6 +18,7 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.quantities import to_amounts
 from gangline_workloads.kinds import workload_name
 from gangline_workloads.kinds.replicas import PARENTS
+from gangline_workloads.workload_objects import gang_of
 
 _WAITING = ("Waiting", "BackingOff", "Inactive")
 _ENDED = ("Succeeded", "Failed", "Unknown")
@@ -65,7 +66,7 @@ def _row(workload: Object) -> a.GangRow:
     state, condition = _state(workload)
     since = condition.get("lastTransitionTime") or metadata["creationTimestamp"]
     return a.GangRow(
-        uid=labels_of(workload).get(keys.JOB_UID, metadata["uid"]),
+        uid=gang_of(workload) or metadata["uid"],
         ref=_ref(workload),
         state=state,
         since_ms=time_ms(since) or 0,

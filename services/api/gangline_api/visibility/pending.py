@@ -7,7 +7,9 @@ from gangline_api.queries.state_at import StateAt
 from gangline_kube.cluster import Object
 from gangline_ledger.gang import Gang
 from gangline_ledger.wording import timestamp
+from gangline_schemas.kinds import LEADER_WORKER_SET
 from gangline_workloads.kinds import kind_for, workload_name
+from gangline_workloads.kinds.replica_kinds import Replicas
 
 
 def pending(
@@ -35,13 +37,15 @@ def pending(
 def item(gang: Gang, in_cluster_queue: int, in_local_queue: int) -> Object:
     ref, spec = gang.ref, gang.request.spec
     metadata: Object = {
-        "name": spec.workload or workload_name(ref, gang.uid),
+        "name": spec.workload or workload_name(ref, gang.job_uid),
         "namespace": ref.namespace,
         "creationTimestamp": timestamp(gang.created_ms),
     }
-    if ref.kind not in ("PodGroup", "Workload"):
-        owner = kind_for(ref, spec).resource.type_meta | {"name": ref.name, "uid": gang.uid}
-        metadata["ownerReferences"] = [owner]
+    kind = kind_for(ref, spec)
+    resource = kind.parents if isinstance(kind, Replicas) else kind.resource
+    # A pod group, or one group of a LeaderWorkerSet, is no object.
+    if ref.kind not in ("PodGroup", "Workload", LEADER_WORKER_SET.kind):
+        metadata["ownerReferences"] = [resource.type_meta | {"name": ref.name, "uid": gang.job_uid}]
     return {
         "metadata": metadata,
         "priority": gang.request.priority - (spec.boost or 0),
