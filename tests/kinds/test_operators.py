@@ -128,6 +128,19 @@ def test_a_ray_service_is_twice_its_size_while_it_upgrades():
     assert seen(service).status.needed == {"head": 1, "workers": 2}
 
 
+async def test_a_ray_service_starts_as_one_unready_cluster_whatever_its_stop_set_off():
+    service = Stored(*examples("RayService"))
+    await service.stopped()
+    clusters = {f"{each}ServiceStatus": {"rayClusterName": each} for each in ("active", "pending")}
+    late = {"status": clusters | conditions("Ready", "UpgradeInProgress")}
+    await service.cluster.patch(service.kind.resource, "default", "serve", late, status=True)
+    live = await service.live()
+    await service.kind.start(service.cluster, live, 2, grant_for(seen(live)))
+    status = seen(await service.live()).status
+    assert (status.suspended, status.ready) == (False, False)
+    assert status.needed == {"head": 1, "workers": 2}
+
+
 async def test_an_app_wrappers_start_leaves_what_it_wraps_alone():
     manifest = suspended("AppWrapper")
     components = (await Stored(manifest).started())["spec"]["components"]

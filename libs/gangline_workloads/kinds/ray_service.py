@@ -44,7 +44,14 @@ class RayService(RayCluster):
         return spec.evolve(options=spec.options.evolve(workload_type="service"))
 
     async def rewind(self, cluster: Cluster, live: Object) -> Object:
-        """KubeRay would leave the old cluster of an upgrade running, and then wait for its head."""
+        return await self.unlock(cluster, live)
+
+    async def unlock(self, cluster: Cluster, live: Object) -> Object:
+        """KubeRay would leave the old cluster of an upgrade running, and then wait for its head.
+
+        A start needs this too. Until a stopped head has gone, KubeRay may report it as ready, and
+        it takes the restored templates for an upgrade.
+        """
         status: Object = {"conditions": None} if dig(live, "status", "conditions") else {}
         if _is_upgrading(live):
             old = live["status"]["activeServiceStatus"]["rayClusterName"]
