@@ -15,6 +15,7 @@ from gangline_schemas.checks import Answer
 from gangline_schemas.gangs import Options
 from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Readiness
+from gangline_schemas.reasons import Wait
 
 TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
 # How long a new replica leaves it to its own controller to remove an old one.
@@ -76,7 +77,18 @@ def check_deadline(gang: Gang, policies: Policies) -> CheckDeadline | None:
         for answer, since_ms in awaited
         if (check := policies.get(AdmissionCheck, answer.check)) and check.timeout_ms
     )
-    return min(standing, key=lambda deadline: deadline.at_ms, default=None)
+    earliest = min(standing, key=lambda deadline: deadline.at_ms, default=None)
+    return earliest or _nodes_deadline(gang, policies.settings.readiness)
+
+
+def _nodes_deadline(gang: Gang, readiness: Readiness) -> CheckDeadline | None:
+    """Nodes that were promised and never come would otherwise cost its quota for ever."""
+    if not (readiness.enabled and gang.checks and gang.reason and gang.reason.type is Wait.NODES):
+        return None
+    if any(check.answer.state != "Ready" for check in gang.checks):
+        return None
+    answer, since_ms = max(gang.checks, key=lambda check: check.since_ms)
+    return CheckDeadline(since_ms + readiness.timeout_ms, readiness.timeout_ms, answer)
 
 
 def _while_live(gang: Gang, policies: Policies) -> Iterator[tuple[Timer, int]]:

@@ -27,10 +27,8 @@ class Todo:
         self.reread(cache.gangs.keys() | state.ledger.gangs.keys())
         # Whether the devices that some charges go by have changed.
         self.hardware_changed = False
-        # Pods that may have lost their gang. One that terminates may have been given up as stuck
-        # by the evictor's clock, and every new leader would charge it again.
-        members = (uid for pods in cache.members.values() for uid in pods)
-        self.pods = {uid for uid in members if cache.pods[uid].gone_by_ms is None}
+        # Pods that may have lost their gang.
+        self.pods = {uid for pods in cache.members.values() for uid in pods}
         # Gangs whose gated pods found no room, that have waited too long, and that may be moved.
         self.unplaced: set[str] = set()
         self.overdue: set[str] = set()

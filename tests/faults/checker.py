@@ -74,7 +74,7 @@ class Checker:
 
     def begin_log(self):
         self.holdings, self.inactive = {}, {}
-        self._leader, self._number = (0, ""), 0
+        self._leader, self.steps = (0, ""), 0
         self._priorities, self._minimums, self._victims, self._reported = {}, {}, {}, {}
         self.log_began_s, self.reservations, self._endings = now_s(), Reservations(), Counter()
         self._inherited = set(self._grants)
@@ -92,8 +92,8 @@ class Checker:
         if entry["type"] == "Claim" and entry["epoch"] > self._leader[0]:
             self._leader = writer
             self._note(f"{entry['nonce']} leads")
-        elif (writer, entry.get("number")) == (self._leader, self._number + 1):
-            self._number += 1
+        elif (writer, entry.get("number")) == (self._leader, self.steps + 1):
+            self.steps += 1
             for fact in entry["facts"]:
                 self.counts[fact["type"]] += 1
                 if "gang" in fact:
@@ -293,6 +293,14 @@ class Checker:
             require(not ready, f"a ready gang timed out: {name}")
         elif cause == "Deactivated":
             require(cause in excuses or self._timed_out[name], f"stopped as inactive: {name}")
+        elif cause == "SpecChanged" and cause not in excuses:
+            idle = not any(
+                real.is_staying(pod) and not real.is_gated(pod) for pod in self._truth.pods(name)
+            )
+            require(idle and real.is_elastic(old), f"stopped for no cause: {name} {cause}")
+        elif cause == "AdmissionCheckTimeout":
+            self._timed_out[name].add(attempt)
+            require(real.stamp(old) < (attempt, False), f"a check's deadline stopped {name} late")
         elif cause == "Replaced":
             require(real.annotation(old, keys.REPLACE_AFTER), f"moved unasked: {name}")
         else:

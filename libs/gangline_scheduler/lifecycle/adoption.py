@@ -59,7 +59,8 @@ def orphan_facts(step: StepBuffer, pod: PodSeen) -> Iterator[f.Fact]:
     if member is None or member.attempt is None or not member.queue or uid in state.ledger.gangs:
         return
     owner = state.ledger.gangs.get(member.gang)
-    if (owner and owner.grant and owner.owns(pod)) or is_stuck(pod, step.now_ms):
+    stuck = is_stuck(pod, max(step.now_ms, state.cache.stuck_ms))
+    if stuck or (owner and owner.grant and owner.owns(pod)):
         return
     constraints = Constraints(node_selector=member.node_selector)
     pod_set = PodSet(name=member.pod_set, count=1, shape=pod.shape, constraints=constraints)

@@ -14,7 +14,8 @@ def queued(state: SchedulerState, uid: str) -> GangQueued | None:
     # With no queue, only one that the hold has suspended is ours.
     if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
         return None
-    if _is_over(seen.status) or state.cache.heir_of(uid):
+    idle = seen.ref.kind == "PodGroup" and _has_no_pod_left(seen.status)
+    if idle or _is_over(seen.status) or state.cache.heir_of(uid):
         return None
     spec = edited_spec(state.cache, seen)
     return GangQueued(
@@ -33,3 +34,8 @@ def _is_over(status: GangStatus) -> bool:
     A Job shows this between FailureTarget and Failed, when its gang may already be forgotten.
     """
     return status.started_ms is not None and not (status.evictable or status.active)
+
+
+def _has_no_pod_left(status: GangStatus) -> bool:
+    """A watcher that missed a group's end shows it as short of pods, which is nothing to adopt."""
+    return not (status.suspended or status.active or status.terminating or status.awaiting_start)

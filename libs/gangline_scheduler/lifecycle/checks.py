@@ -12,6 +12,7 @@ from gangline_scheduler.lifecycle import release
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.timeouts import deactivate
 from gangline_scheduler.queues.eligibility import local_queue
+from gangline_scheduler.queues.growth import outgrows_its_checks
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import Timer
 from gangline_schemas.policy import ClusterQueue
@@ -55,6 +56,13 @@ def _refused(ctx: GangContext) -> f.Fact | None:
         wait_ms = max(answer.requeue_after_ms or 0 for answer in retries)
         detail = "; ".join(map(describe_answer, retries))
         return ctx.stop(Stop.ADMISSION_CHECK, detail, wait_ms or None)
+    return None
+
+
+def outgrown(ctx: GangContext) -> f.Fact | None:
+    """An elastic gang that has no pod loses nothing by asking its checks about its new size."""
+    if outgrows_its_checks(ctx.gang) and not any(piece.count for piece in ctx.gang.slices):
+        return ctx.stop(Stop.SPEC_CHANGED, "its admission checks passed for fewer pods")
     return None
 
 

@@ -29,8 +29,9 @@ def edited_while_waiting(ctx: GangContext) -> f.Fact | None:
 
 
 def _asks_for(request: f.Request) -> object:
-    spec = request.spec
-    return request.cluster_queue, request.demands, spec.pod_sets, spec.options.allowed_flavors
+    options = request.spec.options
+    shape = request.demands, request.spec.pod_sets
+    return request.cluster_queue, shape, options.allowed_flavors, options.elastic
 
 
 def edited_while_live(ctx: GangContext) -> f.Fact | None:

@@ -43,6 +43,7 @@ _STARTED: tuple[Rule, ...] = (
     growth.found_ungated,
     resizing.resized,
     growth.asked,
+    checks.outgrown,
     growth.slot_awaited,
     resizing.pods_resized,
     gates.lifted,

@@ -25,7 +25,7 @@ def growth_refusal(gang: Gang, trees: CohortTrees) -> Reason | None:
     if queue is None:
         detail = "it was not admitted by a ClusterQueue that exists; stop it to queue it again"
         return Reason(type=Wait.QUEUE_MISSING, detail=detail)
-    if gang.checks and _outgrows_its_checks(gang):
+    if outgrows_its_checks(gang):
         detail = (
             "its admission checks passed for fewer pods; to have them asked about this size, "
             "run `gangline hold` and then `gangline release`"
@@ -40,8 +40,9 @@ def growth_refusal(gang: Gang, trees: CohortTrees) -> Reason | None:
     return Reason(type=Wait.NEVER_FITS, shortfalls=tuple(shortfalls))
 
 
-def _outgrows_its_checks(gang: Gang) -> bool:
-    assert gang.grant and gang.growth
+def outgrows_its_checks(gang: Gang) -> bool:
+    if not (gang.checks and gang.grant and gang.growth):
+        return False
     checked, held = pod_counts(gang.grant.slices), pod_counts(gang.slices)
     asked = zip(gang.request.spec.pod_sets, gang.growth.demands, strict=True)
     return any(held[each.name] + demand.count > checked[each.name] for each, demand in asked)

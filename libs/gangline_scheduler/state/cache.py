@@ -80,6 +80,7 @@ class _Rest(Model):
     notes: dict[str, Notes]
     watched_ms: int = 0
     gap: Gap = Gap()
+    stuck_ms: int | None = None
 
 
 _NO_NOTES = Notes()
@@ -113,6 +114,8 @@ class Cache:
         # The latest time at which pods are known to have been watched, and the latest gap.
         self._watched_ms = 0
         self.gap = Gap()
+        # The latest time at which the evictor, whose clock may be ahead, called pods stuck.
+        self.stuck_ms = 0
 
     def unlisted(self) -> list[str]:
         """The sources that the present watcher has yet to list."""
@@ -280,6 +283,8 @@ class Cache:
         self._tombstones[source] = {u: v for u, v in self._tombstones[source].items() if v > floor}
 
     def _note_due(self, due: i.Due) -> None:
+        if due.timer is i.Timer.STUCK:
+            self.stuck_ms = max(self.stuck_ms, due.at_ms)
         known = self.notes(due.gang).due
         old = known.get(due.timer)
         if old is None or (old.attempt, old.at_ms) < (due.attempt, due.at_ms):
@@ -353,6 +358,7 @@ class Cache:
             notes=dict(sorted(self._notes.items())),
             watched_ms=self._watched_ms,
             gap=self.gap,
+            stuck_ms=self.stuck_ms or None,
         )
         items: list[Model] = [rest]
         for _, objects in sorted(self._objects.items()):
@@ -373,6 +379,7 @@ class Cache:
                 self._tombstones.update(rest.tombstones)
                 self.first_offsets = rest.first_offsets
                 self._watched_ms, self.gap = rest.watched_ms, rest.gap
+                self.stuck_ms = rest.stuck_ms or 0
 
 
 def _succeeding(old: i.PolicySeen, new: i.PolicySeen) -> i.PolicySeen:
