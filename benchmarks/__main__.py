@@ -7,7 +7,10 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, report
 
-SUITES = ("speed", "width", "depth", "history", "placement", "topology", "devices", "page")
+SUITES = (
+    *("speed", "deployed", "steps", "reading", "width", "depth", "history"),
+    *("placement", "topology", "devices", "page"),
+)
 
 
 def main() -> int:

@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 
 from gangline_ledger.gang import Phase
-from gangline_scheduler import Input
+from gangline_scheduler import Input, Scheduler, StoredState
 from gangline_schemas import facts as f
 from gangline_schemas import policy as p
 from gangline_schemas.inputs import AnyInput
@@ -14,12 +14,15 @@ from tests.support import differing as build
 from tests.support.differing import GI, GPU, PRIORITIES, Driver
 
 QUEUES = 10
+_HOUR_MS = 3_600_000
 _PREEMPTS = {"preempt_within": "LowerPriority", "reclaim": "Any"}
 POLICIES = {
     "plain quota": {},
     "preemption": _PREEMPTS,
     "fair sharing": _PREEMPTS,
     "backfill": {"strategy": "Backfill"},
+    "shortest first": {"strategy": "ShortestFirst", "max_wait_ms": 22 * _HOUR_MS},
+    "admission fair sharing": {"by_usage": True},
 }
 # As many records as a leader takes from the log for one step.
 _BATCH = 500
@@ -30,7 +33,8 @@ class Backlog(Driver):
     """One cohort of ten queues, whose GPU quota is exactly the nodes'."""
 
     def __init__(self, policy: str, capacity: str, nodes: int, waiting: int) -> None:
-        super().__init__()
+        self._stored = StoredState()
+        super().__init__(Scheduler(self._stored))
         self._rng, self._numbers, self._waiting, self._nodes = Random(0), count(), waiting, nodes
         # The processor time of each step since it was last cleared.
         self.steps_s: list[float] = []
@@ -83,6 +87,15 @@ class Backlog(Driver):
         self.feed([*self.effects(facts), build.gone(last)])
         return spent_s
 
+    def restart_s(self) -> float:
+        """Until a new leader has its indexes. Its first steps are then in `steps_s`."""
+        began = time.process_time()
+        self.scheduler = Scheduler(self._stored)
+        spent_s = time.process_time() - began
+        gc.freeze()
+        self._cost_s(build.stranger(next(self._numbers), None))
+        return spent_s
+
     def _cost_s(self, record: AnyInput) -> float:
         self.now_ms += 1000
         self.steps_s.clear()
@@ -107,4 +120,7 @@ def _policy(name: str, capacity: str, nodes: int) -> list[AnyInput]:
     queues = [p.ClusterQueue(name=f"q{n}", **fields, **POLICIES[name]) for n in range(QUEUES)]
     fair = build.FAIR if name == "fair sharing" else ()
     settings = p.Settings(readiness=p.Readiness(enabled=False), fair_strategies=fair)
+    if POLICIES[name].get("by_usage"):
+        sharing = p.UsageSharing(half_life_ms=_HOUR_MS, interval_ms=60_000)
+        settings = settings.evolve(usage_sharing=sharing)
     return build.policy(settings, p.Flavor(name="gpu", capacity=capacity), queues=queues)

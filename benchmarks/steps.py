@@ -1,0 +1,55 @@
+"""What an event costs the scheduler behind a backlog, in floor delays of processor time."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from statistics import median
+
+from benchmarks.backlog import POLICIES, Backlog
+from benchmarks.figures import Figure
+from benchmarks.reference import measure_floor
+
+# Nodes, and waiting gangs.
+SMALL, LARGE, LARGEST = (200, 2000), (2000, 20_000), (5000, 50_000)
+_SAMPLES = 15
+
+
+def figures(runs: int) -> Iterator[Figure]:
+    floor_s = measure_floor().delay_s
+    for case in product(POLICIES, ("elastic", "fixed")):
+        # A process each, since a backlog is frozen and so never collected.
+        with ProcessPoolExecutor(1) as pool:
+            yield from pool.submit(measure, *case, runs, floor_s).result()
+
+
+def measure(policy: str, capacity: str, runs: int, floor_s: float) -> list[Figure]:
+    small, large, largest = (Backlog(policy, capacity, *size) for size in (SMALL, LARGE, LARGEST))
+    found = []
+    for _ in range(runs):
+        finish_s, pod_s, start_s = _medians(small)
+        large_finish_s, large_pod_s, large_start_s = _medians(large)
+        found += [
+            Figure("A finish", finish_s / floor_s, 10),
+            Figure("A finish, at ten times the size / that", large_finish_s / finish_s, 4),
+            Figure("An unrelated pod", max(pod_s, large_pod_s) / floor_s, 2),
+            Figure("A gang that fits, under churn", max(start_s, large_start_s) / floor_s, 20),
+            Figure("A new leader's indexes", largest.restart_s() / floor_s, 40),
+            Figure("The longest step", _longest_step_s(largest) / floor_s, 40),
+        ]
+    return [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in found]
+
+
+def _medians(backlog: Backlog) -> tuple[float, ...]:
+    events = backlog.finish_s, backlog.unrelated_pod_s, backlog.fitting_gang_s
+    samples = [[event() for event in events] for _ in range(_SAMPLES)]
+    backlog.top_up()
+    return tuple(map(median, zip(*samples, strict=True)))
+
+
+def _longest_step_s(backlog: Backlog) -> float:
+    """Among a new leader's first steps, and those that follow each kind of event."""
+    longest_s = max(backlog.steps_s)
+    for event in (backlog.finish_s, backlog.arrival_s, backlog.unrelated_pod_s) * 5:
+        event()
+        longest_s = max(longest_s, *backlog.steps_s)
+    return longest_s
