@@ -10,7 +10,7 @@ from unittest.mock import patch
 from gangline_admission import retention
 from gangline_log.log import Log
 from gangline_sim import loop
-from tests.faults import aftermath, checks
+from tests.faults import aftermath, checks, crowd
 from tests.faults.plan import Plan
 from tests.faults.processes import FAULTS, Weather
 from tests.faults.users import DEEDS, Users
@@ -40,7 +40,7 @@ def play(seed, note=None, focus=()):
     """Raises a Violation, or whatever a service died of.
 
     `focus` names the faults, deeds or mishaps to use, in place of those that the seed picks.
-    With "checks" among them, every queue has admission checks.
+    With "checks" among them, every queue has admission checks. With "crowd", hundreds wait.
     """
     with patch.object(retention, "_LEAST_BYTES_BETWEEN", 20_000):
         return loop.run(_play(seed, note, focus))
@@ -48,7 +48,7 @@ def play(seed, note=None, focus=()):
 
 async def _play(seed, note, focus):
     random, weather = Random(seed), Weather(Random(f"weather {seed}"))
-    plan = Plan(random)
+    plan = crowd.CrowdPlan(random) if "crowd" in focus else Plan(random)
     if "checks" in focus:
         plan.views = True
         for queue in plan.queues.values():
@@ -66,7 +66,10 @@ async def _play(seed, note, focus):
     async with world:
         for fault in _some(random, FAULTS, focus):
             weather.odds[fault] = random.choice(_ODDS.get(fault, _USUAL_ODDS))
-        await _storm(world, users, random, focus)
+        if "crowd" in focus:
+            await crowd.storm(world, users, random)
+        else:
+            await _storm(world, users, random, focus)
         await asyncio.sleep(random.uniform(0, 60))
         world.heal()
         await aftermath.check(world, plan, users)

@@ -16,6 +16,7 @@ from gangline_admission.applier.timeout_guard import TimeoutGuard
 from gangline_kube import objects
 from gangline_kube.resources import JOBS
 from gangline_ledger.gang import Phase
+from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.cycle.decisions import Decisions
 from gangline_scheduler.lifecycle import arrival, release
 from gangline_scheduler.lifecycle.table import RULES
@@ -25,6 +26,7 @@ from gangline_sim import loop
 from gangline_sim.what_if.history import read_history
 from gangline_sim.what_if.play import play as replay
 from gangline_workloads.kinds import suspendable
+from tests.faults import crowd
 from tests.faults.run import excused_share, play
 from tests.faults.violation import Violation
 from tests.faults.wires import FaultyCluster
@@ -208,3 +210,17 @@ def test_the_checker_catches_a_broken_rule(break_rule, focus, complaint, monkeyp
 @pytest.mark.parametrize("seed", range(4))
 def test_only_an_attempts_own_answers_start_it_and_no_request_outlives_it(seed):
     assert play(seed, focus=("checks",)).facts["GangQueued"]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 12))]
+)
+def test_among_hundreds_of_differing_gangs_one_that_fits_starts_at_once(seed):
+    assert play(seed, focus=("crowd",)).admitted > crowd.GANGS * 0.9
+
+
+def test_the_checker_catches_a_gang_that_is_not_woken(monkeypatch):
+    monkeypatch.setattr(crowd, "GANGS", 60)
+    monkeypatch.setattr(Bounds, "is_over", lambda self, sleep: False)
+    with pytest.raises(Violation, match="fits but waits"):
+        play(0, focus=("crowd",))
