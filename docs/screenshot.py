@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from gangline_api.page.site import simulated
 from gangline_cli.commands.simulate import play_scenario
 from gangline_runtime.logs import log_only_warnings
 from gangline_sim.player import Played
+from gangline_sim.site import simulated
 from tests.support.browser import LAPTOP, chromium, serving
 
 DOCS = Path(__file__).parent
