@@ -17,7 +17,7 @@ _PATH = re.compile(
     r"(?<![\w/.-])(?:benchmarks|deploy|docs|examples|libs|schemas|services|tests|tools)/[\w./*-]+"
 )
 # Paths that a page asks its reader to create.
-_TO_BE_MADE = {"examples/kinds/sweep.yaml", "tests/data/format-NAME"}
+_TO_BE_MADE = {"examples/kinds/trial.yaml", "tests/data/format-NAME"}
 _OFFLINE = {"audit", "history", "log", "nodes", "replay", "simulate", "status", "usage", "what-if"}
 # Stand-ins for the files that a page's reader brings.
 _READERS_FILES = {

@@ -110,7 +110,7 @@ async def test_a_deep_link_shows_a_gang_as_it_stood_with_its_deadline(page, show
 
 async def test_the_map_shows_holders_partitions_and_fragmentation(page, showcase):
     await page.goto(f"{showcase}nodes?{BUSY}")
-    await expect(page.locator(".stats")).to_contain_text("2 nodes with 2")
+    await expect(page.locator(".stats").first).to_contain_text("2 nodes with 2")
     await expect(page.locator(".cells .free")).to_have_count(5)
     await expect(page.locator(".node", has_text="notebook").locator(".tag")).to_have_text("dev")
 
@@ -133,7 +133,7 @@ async def test_every_node_is_on_some_page(page):
     log, _ = await history([node(f"node-{n:02}", gpus=8) for n in range(50)])
     async with live(log) as url:
         await page.goto(f"{url}nodes")
-        await expect(page.locator(".stats")).to_contain_text("50 nodes with 8")
+        await expect(page.locator(".stats").first).to_contain_text("50 nodes with 8")
         await page.get_by_role("link", name="Next").click()
         await expect(page.locator(".node b")).to_have_text(["node-48", "node-49"])
 
