@@ -72,3 +72,23 @@ def test_slices_keep_their_racks_through_two_failures_and_then_make_way(gangline
     gangline.wait_for("GangReady", "urgent")
     assert running(gangline, "urgent") == ["a2", "a3"]
     assert not gangline.facts("StopOrdered", "small")
+
+
+def test_replicas_that_are_made_one_by_one_take_their_nodes_by_ordinal(gangline):
+    kubectl = gangline.kubectl
+    kubectl.run("delete", "jobs", "--all")
+    eventually(lambda: not gangline.ledger().gangs)
+    kubectl.apply(build.racks(b3={"d": 4}))
+    template = job("shards", "dc", gpus=8)["spec"]["template"]
+    asked = {keys.REQUIRED_TOPOLOGY: "rack"}
+    template["metadata"] = {"labels": {"app": "shards"}, "annotations": asked}
+    template["spec"]["restartPolicy"] = "Always"
+    spec = {"replicas": 4, "selector": {"matchLabels": {"app": "shards"}}, "template": template}
+    metadata = {"name": "shards", "labels": {keys.QUEUE: "dc"}}
+    kubectl.create(
+        {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+    )
+    gangline.wait_for("GangReady", "shards")
+    pinned = [pin.node for _, fact in gangline.facts("PodsPinned", "shards") for pin in fact.pins]
+    bound = [pod["spec"]["nodeName"] for pod in kubectl.list("pods", labels="app=shards")]
+    assert pinned == bound == ["d1", "d2", "d3", "d4"]

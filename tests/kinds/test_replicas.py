@@ -67,9 +67,9 @@ def test_the_first_pod_of_a_stateful_set_asks_for_all_its_replicas():
     [gang] = gangs([pod("shards-0")], replicas=4)
     spec = gang.seen(0).spec
     assert sizes([gang]) == [[(4, 1)]] and spec.inadmissible is None
-    assert spec.options.in_turn and spec.pod_sets[0].constraints.unmodelled == MADE_IN_TURN
+    assert spec.options.in_turn and spec.pod_sets[0].constraints.unmodelled is None
     [parallel] = gangs([pod("shards-0")], podManagementPolicy="Parallel")
-    assert parallel.pod_sets[0].constraints.unmodelled is None
+    assert not parallel.seen(0).spec.options.in_turn
 
 
 def test_a_replacement_joins_the_gang_and_a_larger_one_begins_another():

@@ -56,13 +56,14 @@ def _turns(ctx: GangContext) -> Iterator[_Turn]:
     # Or scaling down and up again would run new pods beside the old, past its quota.
     held = (p.member for p in kept if ctx.gang.elastic and p.gone_by_ms and not p.gated)
     ending = Counter((member.pod_set, member.span) for member in held if member)
-    pod_sets = ctx.gang.request.spec.pod_sets
-    in_turn = {each.name for each in pod_sets if each.constraints.unmodelled == MADE_IN_TURN}
+    spec = ctx.gang.request.spec
+    late = {each.name for each in spec.pod_sets if each.constraints.unmodelled == MADE_IN_TURN}
     for name in dict.fromkeys(piece.pod_set for piece in slices if piece.gated):
         pieces = [piece for piece in slices if piece.pod_set == name]
         pods = [pod for pod in live if pod.member and pod.member.pod_set == name]
         gated = sorted(filter(_awaits, pods), key=rank_order)
-        if name not in in_turn and len(gated) == len(pods) < sum(piece.count for piece in pieces):
+        in_turn = spec.options.in_turn or name in late
+        if not in_turn and len(gated) == len(pods) < sum(piece.count for piece in pieces):
             continue
         for span in dict.fromkeys(piece.span for piece in pieces):
             group = [piece for piece in pieces if piece.span == span]

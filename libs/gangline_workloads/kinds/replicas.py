@@ -134,7 +134,7 @@ def replica_gangs(ref: Ref, members: Iterable[Member], parent: Parent | None) ->
     gangs: list[PodGang] = []
     for group in groups:
         count = sum(m.ordinal in ordinals or m.state == "released" for m in group)
-        plan = _set_plan(group, count + (vacant if group is heir else 0), parent)
+        plan = _set_plan(group, count + (vacant if group is heir else 0))
         gangs.append(ReplicaGang(ref, group, plan, parent))
     return gangs
 
@@ -178,12 +178,10 @@ def _suits(first: Member, pod: Member) -> bool:
     return pod.role.shape == first.role.shape and selects_less and unpinned and alike
 
 
-def _set_plan(group: list[Member], count: int, parent: Parent | None) -> _Plan:
+def _set_plan(group: list[Member], count: int) -> _Plan:
     role = next((m.role for m in group if m.admitted), group[0].role)
     if role is None:
         return _Plan((), group[0].spec.inadmissible)
-    if parent and parent.in_turn and len(parent.ordinals) > 1 and not _stamp(group):
-        role = made_in_turn(role)
     reason = None if count else _incomplete("Its StatefulSet wants none of its pods.")
     return _Plan((role.evolve(count=count),), reason)
 
