@@ -110,6 +110,12 @@ async def test_a_train_jobs_start_is_a_patch_after_its_users_that_keeps_their_to
     assert (await job.stopped())["spec"]["runtimePatches"] == [users]
 
 
+async def test_a_train_jobs_start_leaves_trainers_webhook_nothing_to_default():
+    job = await Stored(suspended("TrainJob")).started()
+    [ours] = job["spec"]["runtimePatches"]
+    assert ours["time"] == job["metadata"]["creationTimestamp"]
+
+
 async def test_a_running_train_job_outlives_its_runtime():
     job = Stored(suspended("TrainJob"))
     before = seen(await job.started())

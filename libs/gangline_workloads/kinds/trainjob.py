@@ -57,7 +57,10 @@ class TrainJob(Suspendable):
             if "tolerations" in patch["spec"]:  # Trainer replaces the list, and does not add to it.
                 patch["spec"]["tolerations"][:0] = part.template["spec"].get("tolerations") or ()
             jobs.append({"name": part.name, "template": {"spec": {"template": patch}}})
-        ours = {"trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
+        ours: Object = {"trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
+        # Trainer's webhook would add a time, and in doing so rewrite a quantity of 1 as "1", which
+        # its CRD refuses as an edit of `spec.trainer`. Both writes of a start need the same one.
+        ours["time"] = draft["metadata"].get("creationTimestamp")
         draft["spec"]["runtimePatches"] = [*_users_patches(draft), {"manager": _MANAGER} | ours]
         kept = orjson.dumps(draft["runtime"]).decode()
         section(draft, "metadata", "annotations")[keys.RUNTIME] = kept
