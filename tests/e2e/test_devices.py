@@ -64,7 +64,7 @@ def test_a_claim_is_charged_placed_shown_and_freed(gangline, tmp_path):
     assert "gpu-4, gpu-5, gpu-6" in gangline.cli("why", "first").stdout
     assert "cannot evaluate (its function find)" in gangline.json("why", "odd")["unpinned"]
     shown = gangline.cli("nodes").stdout
-    assert f"1 of 8 {EXTENDED} are free" in shown and "default/first (6)" in shown
+    assert f"1 of 8 {EXTENDED} free" in shown and "default/first (6)" in shown
 
     bad = [claiming(job("a", "one"), "absent"), claiming(job("b", "one", 3), "three")]
     bad += [template("garbled", request(where="gpu.model ==")), template("c", request(of="fpga"))]

@@ -72,6 +72,7 @@ class Suspendable(ABC):
         self.resource = Resource(info.api_version, info.kind, info.plural)
         # The mapping that holds `suspend`, `managedBy` and `activeDeadlineSeconds`.
         self.policy_path = ("spec", *info.suspend_path[:-1])
+        self._flag = info.suspend_path[-1]
 
     @abstractmethod
     def parts(self, obj: Object) -> list[Part]: ...
@@ -147,7 +148,7 @@ class Suspendable(ABC):
             draft = self.restored(live)
             added = self.inject(draft, Injection.of(self._ref(live), uid, live, attempt, grant))
             marks[keys.UNDO] = Undo(added=added, lowered=self.lower(draft, grant.reduced)).text()
-            section(draft, *self.policy_path)["suspend"] = False
+            section(draft, *self.policy_path)[self._flag] = False
         else:
             draft = draft_of(live)  # It runs already, so its templates must be left alone.
         draft["metadata"]["annotations"] |= marks
@@ -161,7 +162,7 @@ class Suspendable(ABC):
             draft = draft_of(live)
             draft["metadata"]["annotations"] |= {keys.STAMP: stamp}
             draft["metadata"]["annotations"].setdefault(keys.UNDO, Undo().text())
-            section(draft, *self.policy_path)["suspend"] = True
+            section(draft, *self.policy_path)[self._flag] = True
             live = await self._disown(cluster, await write(cluster, self.resource, live, draft))
         if keys.UNDO in annotations_of(live):
             await self._undo(cluster, await self.rewind(cluster, live), stamp)
@@ -176,11 +177,11 @@ class Suspendable(ABC):
         return [owner_reference(self.resource, live, controller=True)]
 
     def is_suspended(self, live: Object) -> bool:
-        return self._policy(live).get("suspend") is True
+        return self._policy(live).get(self._flag) is True
 
     async def _disown(self, cluster: Cluster, live: Object) -> Object:
         paths = (
-            (*self.policy_path, "suspend"),
+            (*self.policy_path, self._flag),
             *(("spec", count) for count in LOWERED),
             *(("spec", "template", "spec", field) for field in EXTENDED),
         )
