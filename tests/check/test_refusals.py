@@ -127,7 +127,8 @@ def test_a_gang_waits_exactly_while_the_api_server_would_refuse_its_pods(ganglin
         )
     )
 
-    jobs = {name: case[1:] for name, case in tabled.items()} | others
+    # Those that only a dry run refuses come first, while the watch may still wait for one.
+    jobs = others | {name: case[1:] for name, case in tabled.items()}
     jobs |= {"identity": (job(), None), "labels": (job(), None)}
     manifests = [within(name, workload, name) for name, (workload, _) in jobs.items()]
     refused = {name for name, (_, words) in jobs.items() if words}

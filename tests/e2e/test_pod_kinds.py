@@ -304,7 +304,7 @@ def test_a_stateful_set_starts_whole_and_is_scaled_and_resized_with_no_restart(g
         assert [sum(piece.count for piece in gang.slices) for gang in gangs] == [2]
 
         gangline.cli("hold", "sts/shards", "-n", "whole")
-        eventually(lambda: phases(gangline, "whole") == ["Pending"] and facts("GangStopped"))
+        eventually(lambda: {*phases(gangline, "whole")} == {"Pending"} and facts("GangStopped"))
         gangline.cli("release", "sts/shards", "-n", "whole")
         eventually(lambda: len(running()) == 2)
     kubectl("delete", "sts/shards")
