@@ -11,7 +11,7 @@ from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
 from gangline_stack.nodes import node_manifest
 from tests.support.cluster import Kubectl, running_control_plane
-from tests.support.kinds import DECLARING, minimal_crds
+from tests.support.kinds import DECLARING, EXAMPLES, minimal_crds
 from tests.support.waiting import eventually
 
 _numbers = count()
@@ -35,6 +35,9 @@ def plane(tmp_path_factory):
         plane.add_nodes(node_manifest(name, 64, labels={"pool": "a"}) for name in ("n1", "n2"))
         asyncio.run(install_gangline(plane))
         eventually(lambda: Kubectl(plane).list("serviceaccounts"))
+        # The API server's policies learn of a new CRD a few seconds late.
+        trial = ("create", "--dry-run=server", "-f", str(EXAMPLES / "sweep.yaml"))
+        eventually(lambda: Kubectl(plane).run(*trial))
         yield plane
 
 
