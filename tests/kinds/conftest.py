@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -9,6 +10,7 @@ from gangline_kube.client import connect
 from gangline_kube.resources import CONFIG_MAPS, NAMESPACES
 from gangline_runtime.clock import SystemClock
 from gangline_schemas import keys
+from gangline_stack.control_plane import KubectlFailed
 from gangline_stack.nodes import node_manifest
 from tests.support.cluster import Kubectl, running_control_plane
 from tests.support.kinds import DECLARING, EXAMPLES, minimal_crds
@@ -35,10 +37,14 @@ def plane(tmp_path_factory):
         plane.add_nodes(node_manifest(name, 64, labels={"pool": "a"}) for name in ("n1", "n2"))
         asyncio.run(install_gangline(plane))
         eventually(lambda: Kubectl(plane).list("serviceaccounts"))
-        # The API server's policies learn of a new CRD a few seconds late.
-        trial = ("create", "--dry-run=server", "-f", str(EXAMPLES / "sweep.yaml"))
-        eventually(lambda: Kubectl(plane).run(*trial))
+        eventually(lambda: _knows_the_new_kinds(plane))
         yield plane
+
+
+def _knows_the_new_kinds(plane):
+    """The API server's policies learn of a CRD a few seconds late."""
+    with suppress(KubectlFailed):
+        return Kubectl(plane).run("create", "--dry-run=server", "-f", str(EXAMPLES / "sweep.yaml"))
 
 
 @pytest.fixture

@@ -11,13 +11,13 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from gangline_kube.resources import JOBS
+from gangline_kube.resources import EVENTS, JOBS
 from gangline_log import backup, snapshots
 from gangline_log.connect import open_log
 from gangline_log.history import save_rows
 from gangline_log.reading import read_range
 from gangline_schemas import inputs, keys, policy
-from gangline_schemas.gangs import Ref
+from gangline_schemas.gangs import Container, GangSpec, PodSet, PodShape, Ref
 from gangline_schemas.topics import Topic
 from gangline_sim.loop import run
 from gangline_sim.world import World
@@ -48,6 +48,8 @@ class History(Story):
         await self.growth()
         await self.checks()
         await self.claims()
+        await self.scale_up()
+        await self.left_over()
         await self.oddities()
         await self.snapshot()
         await self.afterwards()
@@ -173,6 +175,41 @@ class History(Story):
         }
         await self.append(Topic.NODES, inputs.DeviceTaintRuleSeen(**seen, device="d1", taint=taint))
         await self.later(1)
+
+    async def scale_up(self):
+        await self.queue("s", flavors={"cloud": {"cpu": 64}})
+        await self.submit("s-large", cpu=64)
+        await self.later(5)
+        [pod] = (each["metadata"] for each in self._live_pods("s-large"))
+        event = {"involvedObject": {"kind": "Pod", "uid": pod["uid"]}, "reason": "TriggeredScaleUp"}
+        metadata = {"name": pod["name"], "namespace": "default"}
+        self.world.store.create(EVENTS, event | {"metadata": metadata})
+        await self.later(30)
+        await self.delete("s-large")
+
+    async def left_over(self):
+        """An operator's job succeeds, and a worker of it runs on."""
+        version, ref = self.world.store.version, Ref(kind="MPIJob", namespace="default", name="mpi")
+        shape = PodShape(containers=(Container(requests={"cpu": 1000}),))
+        spec = GangSpec(queue="g", pod_sets=(PodSet(name="worker", count=1, shape=shape),))
+        status = inputs.GangStatus(suspended=False, ready=True, active=1, needed={"worker": 1})
+        known = {"version": version + 1, "created_ms": self.world.clock.now_ms()}
+        job = inputs.GangSeen(
+            source="MPIJob", uid="mpi", ref=ref, spec=spec, status=status, **known
+        )
+        member = inputs.Membership(gang="mpi", attempt=1, pod_set="worker")
+        names = {"uid": "worker", "name": "worker", "namespace": "default"}
+        worker = inputs.PodSeen(source="Pod", shape=shape, member=member, **names, **known)
+        ended = job.evolve(status=status.evolve(outcome="Succeeded"))
+        gone = inputs.Gone(source="Pod", uid="worker", version=version + 1)
+        for topic, record, seconds in (
+            (Topic.JOBS, job, 1),
+            (Topic.PODS, worker, 1),
+            (Topic.JOBS, ended, 125),
+            (Topic.PODS, gone, 1),
+        ):
+            await self.append(topic, record)
+            await self.later(seconds)
 
     async def oddities(self):
         version = self.world.store.version
