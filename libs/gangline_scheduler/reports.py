@@ -115,6 +115,22 @@ class Reports:
             explainer = Explainer(self._state, snapshot)
             return {gang.uid: explainer.reason(gang) for gang in gangs}
 
+    def never_fitting(self, gangs: Iterable[Gang], now_ms: int) -> set[str]:
+        """The uids of those waiting gangs that would not fit even if no other gang ran."""
+        with self._state.snapshot(now_ms) as snapshot:
+            for holder in self.gangs.values():
+                if holder.grant:
+                    snapshot.planning.remove(holder)
+            queues = self._capacity.trees.queues
+            return {
+                gang.uid
+                for gang in gangs
+                if (queue := queues.get(gang.cluster_queue or ""))
+                and not FlavorAssigner(snapshot, gang, queue, preempt=False, words=False)
+                .assign()
+                .viable
+            }
+
     def request(self, namespace: str, spec: GangSpec) -> Request:
         return resolve(namespace, spec, {}, self._capacity)
 

@@ -57,6 +57,16 @@ async def test_a_gang_that_idle_nodes_cannot_hold_is_not_said_to_wait_for_other_
 
 
 @simulated
+async def test_endless_gangs_are_in_the_way_only_of_one_that_would_fit_without_them():
+    async with World(views=False) as world:
+        await submit(world, *basics(nodes=2), *queue(gpus=99), job("endless", 1))
+        await submit(world, job("wide", 8, pods=3), job("next", 8, pods=2))
+        found = await estimates(world)
+        assert found["wide"].words.startswith("it would not fit even if no other gang ran")
+        assert found["next"].words.startswith("the gangs in its way have no time limit")
+
+
+@simulated
 async def test_without_limits_the_queues_past_run_times_are_the_basis_or_there_is_no_estimate():
     async with World(views=False) as world:
         run_times = RunTimes()

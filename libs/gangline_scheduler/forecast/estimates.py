@@ -1,6 +1,6 @@
 """When waiting gangs would start if nothing more arrived, and starts and stops took no time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import islice
 from math import inf
@@ -38,6 +38,7 @@ _IF_BLOCKED = ", once the gang that holds it up times out, or sooner if that gan
 _IF_PASSED = ", unless later gangs go ahead of it"
 _TOO_FAR = "it is further back than the forecast reaches"
 _NEEDS_A_CHANGE = "it cannot start until something is changed"
+_NEVER_FITS = f"it would not fit even if no other gang ran, so {_NEEDS_A_CHANGE}"
 _WAITS_FOR_ROOM = {Wait.QUOTA, Wait.POOL, Wait.NODES, Wait.BEHIND_HEAD, Wait.WOULD_DELAY_HEAD}
 _PASSING_WAITS = {*_WAITS_FOR_ROOM, Wait.OTHERS_NOT_READY, Wait.VICTIMS_STOPPING}
 _SUBMITTED = "not-yet-submitted"
@@ -142,7 +143,16 @@ class _Forecast:
                 break
         self._reached_ms = self.simulation.now_ms
         cut_short = next(steps, None) is not None
-        return found | {uid: self._none(uid, cut_short) for uid in sorted(wanted - found.keys())}
+        rest = {uid: self._none(uid, cut_short) for uid in sorted(wanted - found.keys())}
+        hopeless = self._hopeless(uid for uid, each in rest.items() if each.words == _NO_END)
+        return found | rest | dict.fromkeys(hopeless, Estimate(None, None, _NEVER_FITS))
+
+    def _hopeless(self, uids: Iterable[str]) -> list[str]:
+        """Those that lack nodes, and would still lack them once every other gang had ended."""
+        gangs = (self._copy.ledger.gangs[uid] for uid in uids)
+        short = [gang for gang in gangs if gang.reason and gang.reason.type is Wait.NODES]
+        reports, now_ms = self.simulation.scheduler.reports, self.simulation.now_ms
+        return sorted(reports.never_fitting(short, now_ms)) if short else []
 
     def _profile_of(self, gang: Gang) -> AttemptProfile:
         now_ms = max(self._began_ms, gang.admitted_ms)
