@@ -48,3 +48,16 @@ def test_the_largest_pod_is_one_that_each_flavor_could_run(cli, tmp_path):
     assert (withheld["hot"], withheld["tainted"]) == ("no cpu left", "tainted repair")
     totals = "6 of 22 nvidia.com/gpu free, 1 in use, 15 idle but not on offer."
     assert totals in cli.text("nodes", *log)
+
+
+def test_every_idle_share_of_a_card_that_takes_pods_is_free(cli, tmp_path):
+    async def story(world):
+        cards = dict.fromkeys("abc", ("A10", 1000))
+        shares = {"nvidia.com/gpualloc": 30, "nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 300}
+        shared = node("shared", cards=cards, cordoned="c")
+        shared["status"]["allocatable"] |= {name: str(count) for name, count in shares.items()}
+        await submit(world, shared)
+
+    text = cli.text("nodes", "--log", recorded(story, tmp_path / "log.db"))
+    assert "20 of 30 nvidia.com/gpualloc free, 0 in use, 10 idle but not on offer." in text
+    assert "2000 of 3000 nvidia.com/gpumem free, 0 in use, 1000 idle but not on offer." in text

@@ -404,6 +404,8 @@ class Nodes(Model):
     # Over those too that are cordoned or not ready.
     installed: Amounts = Field(default_factory=dict)
     in_use: Amounts = Field(default_factory=dict)
+    # What more pods could have between them.
+    offered: Amounts = Field(default_factory=dict)
     # The devices that can be asked about, the commonest first.
     devices: tuple[str, ...] = ()
     # By resource, the flavors that `largest` has an entry for if they have room.

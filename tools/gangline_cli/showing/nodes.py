@@ -49,7 +49,7 @@ def draw_nodes(screen: Screen, answer: a.Nodes) -> None:
 
 def _totals(answer: a.Nodes, name: str) -> str:
     total, used = answer.installed[name], answer.in_use[name]
-    offered = sum(size * nodes for size, nodes in answer.nodes_by_free.get(name, {}).items())
+    offered = answer.offered.get(name, 0)
     parts = [
         f"{offered} of {total} {name.removeprefix(DEVICE_CLASS_PREFIX)} free",
         f"{used} in use",

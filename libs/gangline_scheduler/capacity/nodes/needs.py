@@ -88,15 +88,28 @@ class NodeReport(NamedTuple):
         """The most that one pod could have. It gets a shared card once, and its share per card."""
         if self.node.cards is None:
             return self.free
-        left = [
-            (use.card.memory_mib - use.memory_mib, use.card.cores - use.cores)
-            for use in self.cards
-            if use.card.healthy and not use.card.cordoned and use.slots < use.card.slots
-        ]
-        left = [(memory_mib, cores) for memory_mib, cores in left if memory_mib > 0 and cores > 0]
-        most = {
-            MEMORY: max((memory_mib for memory_mib, _ in left), default=0),
-            CORES: max((cores for _, cores in left), default=0),
-        }
+        left = self._left_on_cards()
+        memory_mib = max((each.memory_mib for each in left), default=0)
+        return self._capped(len(left), memory_mib, max((each.cores for each in left), default=0))
+
+    def for_all_pods(self) -> Amounts:
+        """The most that more pods could have between them."""
+        if self.node.cards is None:
+            return self.free
+        left = self._left_on_cards()
+        slots, memory_mib = sum(each.slots for each in left), sum(each.memory_mib for each in left)
+        return self._capped(slots, memory_mib, sum(each.cores for each in left))
+
+    def _left_on_cards(self) -> list[CardReport]:
+        """What is not in use, on each card that could take one more pod."""
+        left = (
+            CardReport(card, card.slots - slots, card.memory_mib - memory_mib, card.cores - cores)
+            for card, slots, memory_mib, cores in self.cards
+            if card.healthy and not card.cordoned
+        )
+        return [each for each in left if min(each.slots, each.memory_mib, each.cores) > 0]
+
+    def _capped(self, count: int, memory_mib: int, cores: int) -> Amounts:
+        most = {MEMORY: memory_mib, CORES: cores}
         devices = {name: n for name, n in self.free.items() if is_device(name)}
-        return self.free | {name: min(n, most.get(name, len(left))) for name, n in devices.items()}
+        return self.free | {name: min(n, most.get(name, count)) for name, n in devices.items()}

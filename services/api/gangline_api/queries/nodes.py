@@ -54,6 +54,7 @@ async def nodes(source: Source, ask: AskNodes) -> a.Nodes:
         free=_sum([report.free for report in usable]),
         installed=_sum([report.node.allocatable for report in reports]),
         in_use=_sum([_in_use(report) for report in reports]),
+        offered=_sum([r.for_all_pods() for r in reports if not offers[r.node.name].withheld]),
         devices=tuple(
             sorted(devices(there), key=lambda name: (not name.endswith("/gpu"), -there[name]))
         ),

@@ -71,7 +71,7 @@ function summary(answer, resource) {
   const piece = ([size, nodes]) =>
     h("span.piece", `${counted(nodes, "node")} with `, h("b", amount(resource, size)));
   const pieces = [sizes.slice(0, MAX_CELLS / 2).map(piece), sizes.length > MAX_CELLS / 2 && "…"];
-  const offered = sizes.reduce((sum, [size, nodes]) => sum + size * nodes, 0);
+  const offered = answer.offered[resource] ?? 0;
   const [total, used] = [installed[resource] ?? 0, inUse[resource] ?? 0];
   const closed = total - (allocatable[resource] ?? 0);
   const usedThere = used - (total - closed - (free[resource] ?? 0));
