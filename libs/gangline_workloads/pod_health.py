@@ -54,7 +54,7 @@ def _of_pod(status: Object) -> PodHealth | None:
         return PodHealth(reason=_short(reason), message=_short(message), rejected=rejected)
     for each in status.get("conditions") or ():
         if each["type"] == "PodScheduled" and each.get("reason") == "Unschedulable":
-            verdict = str(each.get("message", "")).partition(" preemption:")[0].rstrip(".")
+            verdict = str(each.get("message", "")).partition(" preemption:")[0].rstrip(".,")
             return PodHealth(reason="Unschedulable", message=_short(verdict))
     return None
 
@@ -73,4 +73,5 @@ def _of_container(container: Object) -> PodHealth | None:
 
 
 def _short(text: object) -> str | None:
-    return " ".join(str(text or "").split())[:_MAX_MESSAGE] or None
+    line = " ".join(str(text or "").split())
+    return f"{line[: _MAX_MESSAGE - 3]}..." if len(line) > _MAX_MESSAGE else line or None

@@ -90,7 +90,7 @@ UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulab
         (container(terminated={"exitCode": 0}), {"ready": True}),
         (
             container(waiting={"reason": "ErrImagePull", "message": "x" * 500}),
-            {"reason": "ImagePullBackOff", "message": "x" * 160},
+            {"reason": "ImagePullBackOff", "message": "x" * 157 + "..."},
         ),
         (
             container(waiting={"reason": "RunContainerError", "message": "exec: --token=secret"}),
@@ -109,6 +109,10 @@ UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulab
         (
             {"conditions": [UNSCHEDULED | {"message": f"{NO_ROOM}. preemption: no victims."}]},
             {"reason": "Unschedulable", "message": NO_ROOM},
+        ),
+        (
+            {"conditions": [UNSCHEDULED | {"message": f"{NO_ROOM}. no claims, preemption: none."}]},
+            {"reason": "Unschedulable", "message": f"{NO_ROOM}. no claims"},
         ),
         (
             {"phase": "Failed", "reason": "OutOfcpu", "message": "Pod was rejected: full"},
