@@ -14,7 +14,7 @@ from gangline_schemas import keys
 from gangline_schemas import policy as p
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import Demand, Request
-from gangline_schemas.gangs import GangSpec, PodSet, PodShape
+from gangline_schemas.gangs import GangSpec, PodSet, PodShape, Ref
 from gangline_schemas.matching import selects
 from gangline_schemas.reasons import Reason, Wait
 from gangline_schemas.topology import topology_problem
@@ -111,16 +111,17 @@ def _within_limit(request: Request) -> Request:
 
 
 def inadmissible_reason(
-    namespace: str, request: Request, policies: Policies, trees: CohortTrees
+    ref: Ref, request: Request, policies: Policies, trees: CohortTrees
 ) -> Reason | None:
     """Why a gang stays out of its queue. Such a gang blocks nobody."""
     if request.problem:
         return request.problem
-    name = request.spec.queue
+    namespace, name = ref.namespace, request.spec.queue
     local = local_queue(namespace, request.spec, policies)
     if local is None:
         detail = f"there is no LocalQueue {name} in namespace {namespace}" if name else "no queue"
-        fix = f"create it, or set the label {keys.QUEUE} to one that exists"
+        field = "spec.queueName" if ref.kind == "Workload" else f"the label {keys.QUEUE}"
+        fix = f"create it, or set {field} to one that exists"
         return Reason(type=Wait.QUEUE_MISSING, detail=f"{detail}: {fix}")
     queue = trees.queues.get(local.cluster_queue)
     if queue is None:

@@ -118,7 +118,7 @@ class SchedulerState:
 
     def inadmissible_reason(self, gang: Gang) -> Reason | None:
         trees = self.capacity.trees
-        reason = inadmissible_reason(gang.ref.namespace, gang.request, self.policies, trees)
+        reason = inadmissible_reason(gang.ref, gang.request, self.policies, trees)
         reason = reason or growth_refusal(gang, trees)
         # Once others have been evicted for it, a gang is owed its start.
         spent = None if reason or gang.reservation else self.policies.allowances.spent_for(gang)

@@ -194,6 +194,11 @@ def _pod_row(state_at: StateAt, pod: PodSeen) -> a.PodRow:
 
 
 def _deadlines(state_at: StateAt, gang: Gang) -> Iterator[a.Deadline]:
-    for timer, at_ms in sorted(deadlines(gang, state_at.policies).items(), key=lambda due: due[1]):
+    standing = deadlines(gang, state_at.policies)
+    pods = state_at.state.cache.members.get(gang.uid, {}).values()
+    # A gang that runs on keeps this deadline after the pods that it was set for have gone.
+    if gang.others_run_on and all(pod.gone_by_ms is None for pod in pods):
+        standing.pop(Timer.STUCK, None)
+    for timer, at_ms in sorted(standing.items(), key=lambda due: due[1]):
         if at_ms > state_at.now_ms or timer not in _OPENINGS:
             yield a.Deadline(timer=timer, at_ms=at_ms, message=_WHEN_DUE[timer])

@@ -20,6 +20,7 @@ from gangline_schemas.gangs import Ref
 from gangline_schemas.reasons import Reason
 
 _KEPT_PER_COST = 10
+_NAMED_NODES = 3
 _PHASES = {
     Phase.ADMITTED: "admitted, and its start is being written",
     Phase.STARTING: "started, and not all its pods are ready yet",
@@ -146,8 +147,25 @@ class StateAt:
             pods = self.state.cache.members.get(gang.uid, {}).values()
             bound = sum(pod.node is not None and pod.gone_by_ms is None for pod in pods)
             placed = f"nodes for {bound} of {counted(pod_count(gang), 'pod')}"
-            return "; ".join(filter(None, [text, placed, self.state.cache.troubles(gang)]))
+            parts = [text, placed, self.state.cache.troubles(gang), self._lost_nodes(gang)]
+            return "; ".join(filter(None, parts))
         return text
+
+    def _lost_nodes(self, gang: Gang) -> str | None:
+        """A plan names a node that has gone only until its pods have found room elsewhere."""
+        plans = [piece.placement for piece in gang.slices if piece.placement]
+        planned = {node for plan in plans if plan.pinned for node in plan.nodes}
+        if not (gone := sorted(planned - self.state.cache.nodes.keys())):
+            return None
+        named = ", ".join(gone[:_NAMED_NODES]) + (", ..." if gone[_NAMED_NODES:] else "")
+        lost = f"it has lost {counted(len(gone), 'node')} ({named})"
+        pods = self.state.cache.members.get(gang.uid, {}).values()
+        if gang.pins or not any(pod.gated and pod.gone_by_ms is None for pod in pods):
+            return lost
+        constraints = (pod_set.constraints for pod_set in gang.request.spec.pod_sets)
+        levels = sorted({each.required_topology for each in constraints if each.required_topology})
+        where = f"in its {' or '.join(levels)}" if levels else "that suits them"
+        return f"{lost}, and the new pods stay gated until a node {where} has room"
 
 
 def pod_count(gang: Gang) -> int:
