@@ -27,6 +27,8 @@ POLICIES = {
 # As many records as a leader takes from the log for one step.
 _BATCH = 500
 _NODES_AT_ONCE = 20
+# Any more would empty the cluster.
+_FINISHES = 20
 
 
 class Backlog(Driver):
@@ -73,14 +75,16 @@ class Backlog(Driver):
         return self._cost_s(pod) + self._cost_s(build.gone(pod))
 
     def fitting_gang_s(self) -> float:
-        """Until a gang that needs no GPU is admitted, when every step also brings churn."""
-        last = self._new_gang([1], [0], 0)
+        """Until a short gang with no GPU is admitted, when every step also brings churn."""
+        last = self._new_gang([1], [0], 0, limit_s=1)
         records, running, facts = [last], self.in_phase(), []
         self._rng.shuffle(running)
         self.steps_s.clear()
         while not any(isinstance(x, f.GangAdmitted) and x.gang == last.uid for x in facts):
             pod = build.stranger(next(self._numbers), f"n{self._rng.randrange(self._nodes)}")
-            records += [pod, build.gone(pod), self.finished(running.pop())]
+            records += [pod, build.gone(pod)]
+            if len(self.steps_s) < _FINISHES:
+                records.append(self.finished(running.pop()))
             facts += self.step(self.inputs(records))
             records = []
         spent_s = sum(self.steps_s)
@@ -102,14 +106,14 @@ class Backlog(Driver):
         self.feed([record])
         return sum(self.steps_s)
 
-    def _new_gang(self, pods=(1, 2, 4, 8), gpus=(1, 2, 4, 8), priority=None) -> AnyInput:
+    def _new_gang(self, pods=(1, 2, 4, 8), gpus=(1, 2, 4, 8), priority=None, limit_s=0) -> AnyInput:
         rng, number = self._rng, next(self._numbers)
         return build.gang(
             number,
             f"q{number % QUEUES}",
             (build.pod_set(rng, rng.choice(pods), rng.choice(gpus)),),
             rng.randrange(PRIORITIES) if priority is None else priority,
-            active_deadline_ms=rng.randrange(600, 8 * 3600) * 1000,
+            active_deadline_ms=(limit_s or rng.randrange(600, 8 * 3600)) * 1000,
         )
 
 

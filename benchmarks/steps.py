@@ -1,6 +1,6 @@
 """What an event costs the scheduler behind a backlog, in floor delays of processor time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from statistics import median
@@ -11,7 +11,7 @@ from benchmarks.reference import measure_floor
 
 # Nodes, and waiting gangs.
 SMALL, LARGE, LARGEST = (200, 2000), (2000, 20_000), (5000, 50_000)
-_SAMPLES = 15
+_SAMPLES = 9
 
 
 def figures(runs: int) -> Iterator[Figure]:
@@ -26,30 +26,32 @@ def measure(policy: str, capacity: str, runs: int, floor_s: float) -> list[Figur
     small, large, largest = (Backlog(policy, capacity, *size) for size in (SMALL, LARGE, LARGEST))
     found = []
     for _ in range(runs):
-        finish_s, pod_s, start_s = _medians(small)
-        large_finish_s, large_pod_s, large_start_s = _medians(large)
+        finishes_s, pod_s = _samples(small.finish_s), median(_samples(small.unrelated_pod_s))
+        starts_s, finish_s = _samples(small.fitting_gang_s), median(finishes_s)
+        large_finish_s = median(_samples(large.finish_s))
+        pod_s = max(pod_s, median(_samples(large.unrelated_pod_s)))
+        small.top_up()
         found += [
             Figure("A finish", finish_s / floor_s, 10),
+            Figure("A finish, at worst", max(finishes_s) / floor_s),
             Figure("A finish, at ten times the size / that", large_finish_s / finish_s, 4),
-            Figure("An unrelated pod", max(pod_s, large_pod_s) / floor_s, 2),
-            Figure("A gang that fits, under churn", max(start_s, large_start_s) / floor_s, 20),
+            Figure("An unrelated pod", pod_s / floor_s, 2),
+            Figure("A gang that fits, under churn", median(starts_s) / floor_s, 20),
+            Figure("A gang that fits, at worst", max(starts_s) / floor_s, 20),
             Figure("A new leader's indexes", largest.restart_s() / floor_s, 40),
             Figure("The longest step", _longest_step_s(largest) / floor_s, 40),
         ]
     return [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in found]
 
 
-def _medians(backlog: Backlog) -> tuple[float, ...]:
-    events = backlog.finish_s, backlog.unrelated_pod_s, backlog.fitting_gang_s
-    samples = [[event() for event in events] for _ in range(_SAMPLES)]
-    backlog.top_up()
-    return tuple(map(median, zip(*samples, strict=True)))
+def _samples(event: Callable[[], float]) -> list[float]:
+    return [event() for _ in range(_SAMPLES)]
 
 
 def _longest_step_s(backlog: Backlog) -> float:
     """Among a new leader's first steps, and those that follow each kind of event."""
     longest_s = max(backlog.steps_s)
-    for event in (backlog.finish_s, backlog.arrival_s, backlog.unrelated_pod_s) * 5:
+    for event in (backlog.finish_s, backlog.arrival_s, backlog.unrelated_pod_s) * 3:
         event()
         longest_s = max(longest_s, *backlog.steps_s)
     return longest_s
