@@ -165,7 +165,7 @@ def _holders(state_at: StateAt, gang: Gang, reason: Reason) -> list[Gang]:
     ranked = sorted(
         (other.ref not in reason.gangs, -share(other), other.admitted_order, other.uid)
         for other in state_at.gangs.values()
-        if other.grant
+        if other.grant and other.uid != gang.uid
     )
     return [state_at.gangs[uid] for unnamed, held, _, uid in ranked if held or not unnamed]
 
