@@ -101,7 +101,9 @@ def test_each_kind_of_sick_pod_is_named_also_after_it_is_gone(gangline, kubectl)
     for name, (cause, words) in stopped.items():
         assert gangline.wait_for("GangStopped", name, timeout=SLOW_S).fact.cause.type == cause
         gangline.wait_for("GangReleased", name, timeout=SLOW_S)
-        assert not pods_of(kubectl, name)
+        # The kubelet reports a pod's end a moment before it deletes the pod.
+        assert all(p["status"]["phase"] in ("Failed", "Succeeded") for p in pods_of(kubectl, name))
+        eventually(lambda name=name: not pods_of(kubectl, name), SLOW_S)
         events = ("get", "events", f"--field-selector=involvedObject.name={name}")
         for each in words:
             assert each in gangline.cli("why", name).stdout

@@ -67,6 +67,9 @@ def kafka_address(tmp_path_factory):
     if address := os.environ.get("GANGLINE_TEST_KAFKA"):
         yield address.removeprefix("kafka://")
     elif _docker_answers():
+        # Inside a container it would try the bridge's gateway, where the port is not published.
+        os.environ.setdefault("TESTCONTAINERS_CONNECTION_MODE", "docker_host")
+        os.environ.setdefault("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1")
         from testcontainers.community.kafka import KafkaContainer
 
         container = KafkaContainer("confluentinc/cp-kafka:8.0.0").with_kraft()
