@@ -249,8 +249,9 @@ def assert_rights(kubectl, watcher, admission):
     secrets = [(verb, "/secrets") for verb in ("get", "list", "watch")]
     for name, needs in ((watcher, ("list", "watch")), (admission, ("get", "patch"))):
         asked = [*for_every_kind(*needs, "create"), *secrets]
-        tried = [("create", "/pods")] if name == watcher else []
-        assert allowed(kubectl, account(name), asked) == [*for_every_kind(*needs), *tried]
+        creates = [("create", "/pods")] * (name == watcher)
+        creates += [("create", "kueue.x-k8s.io/workloads")] * (name == admission)
+        assert {*allowed(kubectl, account(name), asked)} == {*for_every_kind(*needs), *creates}
         assert allowed(kubectl, account(name), secrets, SYSTEM_NAMESPACE) == []
 
 

@@ -37,10 +37,9 @@ def within(namespace, obj, name=None):
 
 def team(name, **labels):
     namespace = {"apiVersion": "v1", "kind": "Namespace"}
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
     local = build.manifest("LocalQueue", "team", spec={"clusterQueue": "team"})
     metadata = {"name": name, "labels": labels}
-    return [namespace | {"metadata": metadata}, within(name, local), within(name, account)]
+    return [namespace | {"metadata": metadata}, within(name, local)]
 
 
 def policy(namespace, expression):
@@ -119,6 +118,8 @@ def test_a_gang_waits_exactly_while_the_api_server_would_refuse_its_pods(ganglin
         ]
     )
     kubectl.run("label", "namespace", "security", f"{enforce}=restricted")
+    # The controller makes each namespace's account, and this namespace is the last.
+    eventually(lambda: kubectl.list("serviceaccounts", "labels"))
     eventually(lambda: all(is_refused(kubectl, name) for name in ("policy", "identity", "labels")))
     eventually(
         lambda: all(

@@ -123,7 +123,7 @@ async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new
 
 
 @simulated
-async def test_a_stray_pod_that_is_let_go_and_charged_again_in_one_step_is_still_released():
+async def test_a_stray_pod_that_an_early_evictor_gave_up_is_not_charged_again():
     async with story_of() as story:
         world, handles = story.world, story.world.handles
         await story.queue("a", gpus=4)
@@ -140,7 +140,7 @@ async def test_a_stray_pod_that_is_let_go_and_charged_again_in_one_step_is_still
         world.handles = handles
         await story.start("admission")
         await world.advance(300_000)
-        assert sum(isinstance(fact, facts.GangAdopted) for _, fact in world.facts) == 2
+        assert sum(isinstance(fact, facts.GangAdopted) for _, fact in world.facts) == 1
         assert not world.admission.ledger.gangs
 
 

@@ -75,6 +75,7 @@ def run_in_one_shell(script, tmp_path):
     # Should the stack fail to start, no command may find a cluster of the developer's.
     env["KUBECONFIG"] = str(tmp_path / "no-kubeconfig")
     env.pop("KUBERNETES_SERVICE_HOST", None)
+    env.pop("COLUMNS", None)
     where = {"cwd": tmp_path, "env": env}
     shell = subprocess.Popen(["bash", "-exc", script], start_new_session=True, **where)
     try:
