@@ -132,7 +132,7 @@ async def test_an_estimate_counts_the_block():
     [
         ([600] * 10, 1800, (1800, 1800)),
         ([540, 600, 660], 1800, (1620, 1980)),
-        ([1, 60, 9000], 600, (300, 3000)),
+        ([1, 60, 9000], 600, (300, 4800)),
     ],
 )
 def test_the_range_of_a_wait_follows_the_spread_of_past_runs(runs_s, wait_s, range_s):

@@ -12,7 +12,7 @@ KEPT_PER_QUEUE = 500
 MIN_SAMPLES = 3
 # A wait is a sum of many runs, so it varies less than one does. On the Philly trace, whose runs
 # last from seconds to weeks, four waits in five are within these multiples of the forecast.
-_SHORTEST, _LONGEST = 0.5, 5
+_SHORTEST, _LONGEST = 0.5, 8
 
 
 class RunTimes:
@@ -46,7 +46,8 @@ class RunTimes:
         runs = sorted(run_ms for queue in queues for run_ms in self._by_queue.get(queue, ()))
         if not runs:
             return wait_ms, wait_ms
-        short_ms, usual_ms, long_ms = (runs[len(runs) * tenths // 10] for tenths in (1, 5, 9))
+        # A few very long runs hold most of the GPUs, so the late end goes by the far tail.
+        short_ms, usual_ms, long_ms = (runs[len(runs) * percent // 100] for percent in (10, 50, 99))
         in_a_row = max(1, wait_ms / usual_ms)
         return (
             round(max(wait_ms * _SHORTEST, wait_ms - in_a_row * (usual_ms - short_ms))),
