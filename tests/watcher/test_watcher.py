@@ -18,7 +18,9 @@ from gangline_schemas.topics import Topic
 from gangline_sim.cluster import MemoryCluster
 from gangline_sim.loop import VirtualClock, run
 from gangline_sim.store import Store
+from gangline_stack.devices import slice_manifest
 from gangline_stack.nodes import node_manifest
+from gangline_watcher.devices import project_slice
 from gangline_watcher.nodes import project_node
 from gangline_watcher.service import Watcher
 from gangline_workloads.kinds import KINDS
@@ -382,3 +384,10 @@ async def test_a_kind_that_is_turned_off_keeps_the_gangs_that_it_held(rig):
     news = await rig.news(Topic.JOBS, source="Job", wait_s=5)
     seen = [(each.type, each.ref.name) for each in news if hasattr(each, "ref")]
     assert seen == [("GangSeen", "runs"), ("UnqueuedSeen", "later")]
+
+
+def test_a_slice_with_no_devices_still_counts_towards_its_pool():
+    empty = slice_manifest("idle", [], nodeName="n")
+    empty["spec"]["devices"] = None
+    empty["metadata"]["resourceVersion"] = "1"
+    assert project_slice(empty).devices == ()

@@ -30,7 +30,8 @@ _IDENTIFYING = re.compile(r"uuid|serial|address|id$", re.IGNORECASE)
 
 
 def project_slice(obj: Object) -> ResourceSliceSeen:
-    spec = api.SliceSpec.model_validate(obj["spec"])
+    # The API server writes `devices: null` for a slice that has none.
+    spec = api.SliceSpec.model_validate({k: v for k, v in obj["spec"].items() if v is not None})
     alike: dict[bytes, tuple[DeviceKind, dict[str, dict[str, Attribute]]]] = {}
     for device in spec.devices:
         kind = _kind(device)
