@@ -14,8 +14,13 @@ def queued(state: SchedulerState, uid: str) -> GangQueued | None:
     # With no queue, only one that the hold has suspended is ours.
     if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
         return None
-    idle = seen.ref.kind == "PodGroup" and _has_no_pod_left(seen.status)
-    if idle or _is_over(seen.status) or state.cache.heir_of(uid):
+    # A started pod that waits at its placement gate is not active, but is a member.
+    idle = seen.ref.kind == "PodGroup" and not state.cache.members.get(uid)
+    if (
+        (idle and _has_no_pod_left(seen.status))
+        or _is_over(seen.status)
+        or state.cache.heir_of(uid)
+    ):
         return None
     spec = edited_spec(state.cache, seen)
     return GangQueued(
