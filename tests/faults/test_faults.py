@@ -34,6 +34,8 @@ from tests.support import scenario_manifests as build
 from tests.support.what_if import report_on
 
 SAMPLE = range(40)
+# A gated group after a lost log, a replaced elastic gang, a group's second life and a stray's.
+ONCE_FAILED = (66, 150, 237, 268)
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
 played = cache(play)
@@ -44,7 +46,7 @@ def quiet():
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
 
 
-@pytest.mark.parametrize("seed", SAMPLE)
+@pytest.mark.parametrize("seed", [*SAMPLE, *ONCE_FAILED])
 def test_invariants_hold_under_faults_and_gangs_run_once_they_stop(seed):
     assert played(seed).facts["GangQueued"]
 
