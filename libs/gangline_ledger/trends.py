@@ -231,7 +231,7 @@ def _differences(before: _Levels, after: _Levels) -> Iterator[tuple[str, str, in
 def _rounded_s(wait_ms: int) -> int:
     """To two figures of its largest unit, which bounds a value's size and lets hours be merged."""
     seconds = max(0, wait_ms) // 1000
-    unit = next(unit for unit in (86_400, 3600, 60, 1) if seconds >= unit or unit == 1)
+    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= unit), 1)
     grain = max(1, unit // 10 if seconds < 10 * unit else unit)
     return round(seconds / grain) * grain
 

@@ -4,7 +4,7 @@ from gangline_scheduler.lifecycle.workload_edits import edited_spec
 from gangline_scheduler.queues.eligibility import is_managed, resolve
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.facts import GangQueued
-from gangline_schemas.inputs import GangStatus
+from gangline_schemas.inputs import GangSeen, GangStatus
 
 
 def queued(state: SchedulerState, uid: str) -> GangQueued | None:
@@ -14,13 +14,7 @@ def queued(state: SchedulerState, uid: str) -> GangQueued | None:
     # With no queue, only one that the hold has suspended is ours.
     if not (seen.spec.queue or seen.status.suspended or seen.status.stamp):
         return None
-    # A started pod that waits at its placement gate is not active, but is a member.
-    idle = seen.ref.kind == "PodGroup" and not state.cache.members.get(uid)
-    if (
-        (idle and _has_no_pod_left(seen.status))
-        or _is_over(seen.status)
-        or state.cache.heir_of(uid)
-    ):
+    if _is_over(seen.status) or _is_empty_group(state, seen) or state.cache.heir_of(uid):
         return None
     spec = edited_spec(state.cache, seen)
     return GangQueued(
@@ -41,6 +35,10 @@ def _is_over(status: GangStatus) -> bool:
     return status.started_ms is not None and not (status.evictable or status.active)
 
 
-def _has_no_pod_left(status: GangStatus) -> bool:
+def _is_empty_group(state: SchedulerState, seen: GangSeen) -> bool:
     """A watcher that missed a group's end shows it as short of pods, which is nothing to adopt."""
+    # A started pod that waits at its placement gate is not active, but is a member.
+    if seen.ref.kind != "PodGroup" or state.cache.members.get(seen.uid):
+        return False
+    status = seen.status
     return not (status.suspended or status.active or status.terminating or status.awaiting_start)
