@@ -21,7 +21,7 @@ from gangline_stack.devices import DRIVER, device_class, slice_manifest
 from tests.support import device_clusters as seeded
 from tests.support import scenario_manifests as build
 from tests.support.billing import GPU, HOUR, gangline, saved_as_sqlite, usage_of
-from tests.support.devices import claiming, device, request, template
+from tests.support.devices import claim_two_of_three_links, claiming, device, request, template
 from tests.support.scenario import Story
 from tests.support.scenario_async import simulated
 from tests.support.what_if import report_on
@@ -119,15 +119,7 @@ async def test_trends_follow_a_class_that_becomes_one_of_gpus_while_a_gang_runs(
 def test_nodes_lists_the_devices_that_several_nodes_reach_once(tmp_path):
     async def story_of_links():
         async with World(views=False) as world:
-            story = Story(world)
-            await story.devices("a", [{"link": False}] * 2)
-            await story.devices("b", [{"link": False}] * 2)
-            links = [device(f"link-{n}", link=True) for n in range(3)]
-            await world.apply([slice_manifest("fabric", links, allNodes=True)])
-            await story.template("link", where="gpu.link")
-            await story.queue("q", **{DRIVER: 8})
-            await story.submit("train", claim="link", pods=2)
-            await world.advance(1000)
+            await claim_two_of_three_links(Story(world), "a", "b")
             async with Source(world.log, world.clock) as source:
                 return world.log, await ask(source, AskNodes())
 

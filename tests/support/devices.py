@@ -2,7 +2,7 @@
 
 import re
 
-from gangline_stack.devices import DRIVER
+from gangline_stack.devices import DRIVER, slice_manifest
 from tests.support import scenario_manifests as build
 
 _TYPES = {bool: "bool", int: "int", str: "string"}
@@ -61,3 +61,15 @@ def claiming(job, *templates):
     claims = [{"name": f"c{n}", "resourceClaimTemplateName": t} for n, t in enumerate(templates)]
     job["spec"]["template"]["spec"]["resourceClaims"] = claims
     return job
+
+
+async def claim_two_of_three_links(story, *nodes):
+    """Each node has two GPUs and reaches the pool `fabric`. The two pods of `train` take a link."""
+    for name in nodes:
+        await story.devices(name, [{"link": False}] * 2)
+    links = [device(f"link-{n}", link=True) for n in range(3)]
+    await story.world.apply([slice_manifest("fabric", links, allNodes=True)])
+    await story.template("link", where="gpu.link")
+    await story.queue("q", **{DRIVER: 8})
+    await story.submit("train", claim="link", pods=2)
+    await story.world.advance(1000)

@@ -14,10 +14,10 @@ from gangline_log.memory import MemoryLog
 from gangline_schemas.topics import Topic
 from gangline_sim.objects import merged
 from gangline_sim.site import StoppedClock
-from gangline_stack.devices import DRIVER, slice_manifest
+from gangline_stack.devices import DRIVER
 from tests.commands.logs import minute, ms, played, queue, recorded_at
 from tests.support.browser import DRAWN, serving
-from tests.support.devices import device
+from tests.support.devices import claim_two_of_three_links
 from tests.support.kafka import fresh_url, running_broker
 from tests.support.scenario import Story
 from tests.support.scenario_manifests import cohort, flavor, job, manifest, node, pool
@@ -249,14 +249,7 @@ async def test_a_kafka_log_that_goes_away_and_comes_back_is_followed(page, tmp_p
 
 async def test_the_map_shows_the_devices_that_several_nodes_reach(page):
     async def story_of_links(world):
-        story = Story(world)
-        await story.devices("a", [{"link": False}] * 2)
-        links = [device(f"link-{n}", link=True) for n in range(3)]
-        await world.apply([slice_manifest("fabric", links, allNodes=True)])
-        await story.template("link", where="gpu.link")
-        await story.queue("q", **{DRIVER: 8})
-        await story.submit("train", claim="link", pods=2)
-        await world.advance(1000)
+        await claim_two_of_three_links(Story(world), "a")
         return world.log
 
     async with live(await asyncio.to_thread(played, story_of_links)) as url:
