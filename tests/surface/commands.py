@@ -17,6 +17,7 @@ _HEAD = """\
 
 Every command takes `-h` and `--help`, and `kubectl gangline` is the same program. The exit status
 is 0 for success, 1 for an error or a failed check, and 2 for a command line that cannot be read.
+`gangline --version` prints the version.
 """
 
 

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -61,8 +62,23 @@ app.add_typer(log.app, name="log", rich_help_panel="Set up")
 app.add_typer(pool.app, name="pool", rich_help_panel="Look")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"gangline {version('gangline')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version, and exit."
+        ),
+    ] = False,
+) -> None:
     from gangline_runtime.logs import log_only_warnings
 
     log_only_warnings()
