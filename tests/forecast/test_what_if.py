@@ -135,3 +135,30 @@ async def test_a_pod_that_no_gang_owns_holds_its_quota_in_the_replay():
         history = await read_history(world.log)
     waits = {fate.ref.name: fate.waited_ms for fate in play(history, {}).gangs.values()}
     assert waits == {"first": 0, "second": MINUTE}
+
+
+@simulated
+async def test_a_queue_that_came_or_went_midway_has_its_quota_only_while_it_existed():
+    async with World(views=False) as world:
+        await submit(world, *basics(), *queue(cohortName="all"), job("one", 8), job("two", 8, 60))
+        await world.advance(30 * MINUTE)
+        await submit(world, *queue("late", cohortName="all"))
+        await world.advance(5 * MINUTE)
+        await submit(world, job("own", 8, 300, queue="late"))
+        await world.advance(5 * MINUTE + SECOND)
+        await world.cluster.delete(build.resource_named("ClusterQueue"), "", "late")
+        await world.advance(20 * MINUTE)
+        await submit(world, job("end", 1))
+        history = await read_history(world.log)
+
+    def used(report):
+        [late] = (each for each in report["queues"] if each["name"] == "late")
+        return [round(late[side]["utilisation"], 2) for side in ("actual", "whatIf")]
+
+    reordered = queue("late", cohortName="all", queueingStrategy="StrictFIFO")
+    report = report_on(history, reordered)
+    assert used(report) == [0.5, 0.5] and report["affected"] == 0
+    assert "ClusterQueue late exists only while it really did" in " ".join(report["assumptions"])
+    assert used(report_on(history, queue("late", gpus=16, cohortName="all"))) == [0.5, 0.25]
+    moved = build.manifest("LocalQueue", "q", spec={"clusterQueue": "late"})
+    assert waits_s(report_on(history, [*reordered, moved]))["default/two"] == (1800, 0)

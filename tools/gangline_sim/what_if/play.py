@@ -1,13 +1,14 @@
 """Plays a history to the real core, with some objects changed throughout."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
 from gangline_ledger.gang import Gang
 from gangline_scheduler import AttemptProfile, Change, ForwardSimulation, Lag
 from gangline_schemas import inputs as i
 from gangline_schemas.errors import GanglineError
-from gangline_schemas.policy import OtherController, Settings
+from gangline_schemas.policy import LocalQueue, OtherController, Settings
 from gangline_sim.what_if.changes import Changeable, Changes, Key, key_of
 from gangline_sim.what_if.history import History
 from gangline_sim.what_if.tally import Tally
@@ -15,10 +16,42 @@ from gangline_sim.what_if.tally import Tally
 
 def known_objects(history: History) -> set[Key]:
     """Every policy object, node and ResourceSlice that existed at some time in the history."""
+    return set(map(key_of, _every_version(history)))
+
+
+def _every_version(history: History) -> Iterator[Changeable]:
     cache = history.opening.cache
     later = (happening.change.new for happening in history.happenings if happening.change)
     everything = (*cache.policies.values(), *cache.nodes.values(), *cache.devices.values(), *later)
-    return {key_of(seen) for seen in everything if isinstance(seen, Changeable)}
+    return (seen for seen in everything if isinstance(seen, Changeable))
+
+
+def passing_queues(history: History, changes: Changes) -> set[Key]:
+    """The changed ClusterQueues that come and go when they really did.
+
+    Otherwise any edit of one would also give it, and its cohort, quota that it never had. That is
+    meant only where the change leads a LocalQueue to it afresh.
+    """
+    happened = (happening.change for happening in history.happenings if happening.change)
+    ends = (old or new for old, new in happened if not (old and new))
+    passing = {key_of(seen) for seen in ends if isinstance(seen, i.PolicySeen)}
+    led_to: dict[Key, set[str]] = {}
+    for seen in _every_version(history):
+        if queue := _leads_to(seen):
+            led_to.setdefault(key_of(seen), set()).add(queue)
+    afresh = {
+        _leads_to(seen) for key, seen in changes.items() if led_to.get(key) != {_leads_to(seen)}
+    }
+    return {
+        (kind, name)
+        for kind, name in passing
+        if kind == "ClusterQueue" and changes.get((kind, name)) and name not in afresh
+    }
+
+
+def _leads_to(seen: Changeable | None) -> str | None:
+    policy = seen.policy if isinstance(seen, i.PolicySeen) else None
+    return policy.cluster_queue if isinstance(policy, LocalQueue) else None
 
 
 def play(history: History, changes: Changes) -> Tally:
@@ -48,8 +81,10 @@ class _Player:
                 self.simulation.remove(seen)
             elif history.observed and isinstance(seen, i.PolicySeen):
                 self._show(seen)
-        for changed in filter(None, changes.values()):
-            self.simulation.show(changed)
+        self._passing = passing_queues(history, changes)
+        for key, changed in changes.items():
+            if changed and (key not in self._passing or key in cache.policies):
+                self.simulation.show(changed)
         for at_ms, order, change in history.happenings:
             action = partial(self._happen, change) if change else self.simulation.ask_again
             self.simulation.after(at_ms, Lag(0, order), action)
@@ -61,8 +96,10 @@ class _Player:
     def _happen(self, change: Change) -> None:
         seen = change.new or change.old
         assert seen
-        if isinstance(seen, Changeable) and key_of(seen) in self._changes:
-            return
+        if isinstance(seen, Changeable) and (key := key_of(seen)) in self._changes:
+            if key not in self._passing or (change.old and change.new):
+                return
+            seen = self._changes[key] or seen
         match change:
             case Change(i.GangSeen(), None):
                 self.simulation.delete(seen.uid)

@@ -12,6 +12,7 @@ from gangline_schemas.policy import Flavor
 from gangline_sim.figures import levels, percentile, two_panels
 from gangline_sim.what_if.changes import Changes
 from gangline_sim.what_if.history import History
+from gangline_sim.what_if.play import passing_queues
 from gangline_sim.what_if.tally import NOTICEABLE_MS, Fate, Tally
 
 MOST_AFFECTED = 10
@@ -107,6 +108,8 @@ def _assumptions(history: History, changes: Changes, changed: Tally) -> Iterator
     yield "A gang takes as long to start, run and stop as it really did, on any flavor or node."
     for text, count in Counter(_guesses(history, changed)).items():
         yield f"{text} ({count} gang{'' if count == 1 else 's'})."
+    for kind, name in sorted(passing_queues(history, changes)):
+        yield f"{kind} {name} exists only while it really did, which is part of this time."
     if history.observed:
         yield (
             "Another controller made the real decisions. Gangline replaces it, under the"
