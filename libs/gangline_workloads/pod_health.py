@@ -12,6 +12,8 @@ _MAX_MESSAGE = 160
 _STARTING = ("ContainerCreating", "PodInitializing")
 # The kubelet alternates between the two while it retries.
 _SAME = {"ErrImagePull": "ImagePullBackOff"}
+# The pod collector gives this reason only to a pod whose node no longer exists.
+_NODE_DELETED = "DeletionByPodGC"
 _WITH_MESSAGE = (
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -28,13 +30,18 @@ def health_of(pod: Object) -> PodHealth:
     ready = "Ready" in true_conditions(pod) or _is_exiting(pod, main)
     leaving, phase = "deletionTimestamp" in pod["metadata"], status.get("phase")
     # A drained pod stays ready until it exits, but its controller has stopped counting it.
-    disruption = dig(true_conditions(pod), "DisruptionTarget", "reason") if leaving else None
-    if phase == "Succeeded" or (ready and phase != "Failed" and not disruption):
+    disruption = dig(true_conditions(pod), "DisruptionTarget", "reason")
+    if phase == "Succeeded" or (ready and phase != "Failed" and not (leaving and disruption)):
         return PodHealth(ready=True, restarts=restarts)
+    found = _of_pod(status) or next(filter(None, map(_of_container, containers)), None)
+    if disruption == _NODE_DELETED:
+        node, exit_code = pod["spec"].get("nodeName"), found.exit_code if found else None
+        return PodHealth(
+            reason="NodeDeleted", message=_short(node), exit_code=None if leaving else exit_code
+        )
     if leaving:
         # Its containers are being killed, which is no fault of theirs.
         return PodHealth(reason=disruption)
-    found = _of_pod(status) or next(filter(None, map(_of_container, containers)), None)
     if found is None and main and all(dig(each, "state", "running") for each in main):
         found = PodHealth(reason="NotReady", message="its readiness probe or gate has not passed")
     return (found or PodHealth()).evolve(restarts=restarts)

@@ -1,7 +1,8 @@
-"""What `why` says of a gang whose pods or nodes have gone, or whose queue is missing."""
+"""What `why` says of a gang whose pods or nodes have gone, or whose policy is missing or bad."""
 
-from gangline_kube.resources import NODES
+from gangline_kube.resources import BUDGETS, NODES
 from tests.commands.logs import job, manifest, minute, node, queue, recorded, submit
+from tests.support.devices import claiming, request, template
 from tests.support.scenario_manifests import flavor
 
 
@@ -38,6 +39,7 @@ def test_a_lost_node_is_named_with_the_level_where_its_pods_need_room(cli, tmp_p
         "it has lost 1 node (a1), and the new pods stay gated until a node in its rack has room"
     )
     assert cli.json("why", "train", "--at", minute(3), *log)["gang"]["state"] == "Running"
+    assert "1 of 2 pods: NodeDeleted (a1" in cli.text("history", "train", *log)
 
 
 def test_a_workload_of_its_own_is_told_the_field_that_names_its_queue(cli, tmp_path):
@@ -50,3 +52,17 @@ def test_a_workload_of_its_own_is_told_the_field_that_names_its_queue(cli, tmp_p
     log = "--log", recorded(story, tmp_path / "log.db")
     assert "set spec.queueName" in cli.json("why", "workload/own", *log)["gang"]["message"]
     assert "set the label" in cli.json("why", "lost", *log)["gang"]["message"]
+
+
+def test_a_refusal_names_its_object_once(cli, tmp_path):
+    async def story(world):
+        await world.apply([flavor("default"), *queue("q", gpus=8)])
+        spec = {"project": "vision", "period": "Month", "cost": "-3"}
+        await world.cluster.create(BUDGETS, manifest("Budget", "thrift", spec=spec))
+        vast = template("vast", *[request(where="true" + " " * 10_000)] * 32)
+        await submit(world, vast, claiming(job("train", "q"), "vast"))
+
+    log = "--log", recorded(story, tmp_path / "log.db")
+    assert "! Budget thrift was refused: spec.cost: " in cli.text("status", *log)
+    message = cli.json("why", "train", *log)["gang"]["message"]
+    assert message.startswith("ResourceClaimTemplate vast was refused: it takes")

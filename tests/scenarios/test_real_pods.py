@@ -106,6 +106,16 @@ async def test_a_node_that_is_not_ready_is_the_cause_of_its_pods(s):
 
 
 @story
+async def test_a_pod_that_the_collector_fails_is_told_its_deleted_node(s):
+    first, _ = await start(s)
+    # With no kubelet left, its containers are never reported to have ended.
+    collected = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}
+    s.report(first, {"phase": "Failed", "conditions": [*first["status"]["conditions"], collected]})
+    await s.later(10)
+    assert s.told("GangUnready")[0][1].endswith("1 of 2 pods: NodeDeleted (n)")
+
+
+@story
 async def test_a_drain_is_named_while_its_pod_still_runs(s):
     first, _ = await start(s, **{"terminate-after": "20s"})
     evicted = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}

@@ -193,7 +193,9 @@ async def test_a_bad_policy_object_carries_its_problem_and_stops_nothing(rig):
         queue = {"metadata": {"name": name, "namespace": "team"}, "spec": spec}
         await rig.cluster.create(r.LOCAL_QUEUES, queue)
     bad, good = await rig.news(Topic.POLICY)
-    assert (bad.uid, bad.policy) == ("team/bad", None) and "stopPolicy" in bad.problem
+    assert (bad.uid, bad.policy) == ("team/bad", None)
+    # Whatever shows the problem names the object itself.
+    assert bad.problem.startswith("spec.stopPolicy: ")
     assert good.policy.cluster_queue == "a"
     inputs = rig.watcher.hold_inputs()
     assert (await anext(inputs))[1] == {"team"}

@@ -71,7 +71,8 @@ class ClaimReader:
         if (template := self._policies.get(ClaimTemplate, key)) is None:
             missing = f"there is no {subject} in namespace {namespace}"
             refused = self._policies.refused.get(("ResourceClaimTemplate", key))
-            self._refuse(refused or f"{missing}: create it, or name one that exists")
+            absent = f"{missing}: create it, or name one that exists"
+            self._refuse(f"{subject} was refused: {refused}" if refused else absent)
             return None
         if template.unsupported:
             detail = f"{subject} has {template.unsupported}, whose cost is not known beforehand"

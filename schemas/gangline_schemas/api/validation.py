@@ -46,7 +46,9 @@ class InvalidObject(GanglineError):
 
     def __init__(self, subject: str, problems: Sequence[Problem]) -> None:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        super().__init__(f"{subject}: {problems[0]}{more}")
+        # For a message that names the object already.
+        self.detail = f"{problems[0]}{more}"
+        super().__init__(f"{subject}: {self.detail}")
         self.problems = tuple(problems)
 
 

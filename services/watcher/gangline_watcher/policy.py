@@ -7,6 +7,7 @@ from gangline_kube.cluster import Object
 from gangline_kube.managed_fields import latest_write
 from gangline_kube.objects import annotations_of, controller_of, version_of
 from gangline_schemas.api.policies import to_policy
+from gangline_schemas.api.validation import InvalidObject
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.inputs import Edit, PolicySeen
 from gangline_schemas.policy import Policy, Revision
@@ -42,6 +43,8 @@ def policy_relay(feed: Feed) -> OneToOne:
         policy = None
         try:
             policy = None if problem else _read(obj | {"kind": feed.source})
+        except InvalidObject as error:
+            problem = error.detail[:_MAX_PROBLEM]
         except GanglineError as error:
             problem = str(error)[:_MAX_PROBLEM]
         return PolicySeen(
