@@ -23,6 +23,7 @@ from benchmarks.load import cpu_s
 from gangline_ledger.fence import Fence
 from gangline_log import snapshots
 from gangline_log.connect import open_log
+from gangline_log.name_index import Indexer
 from gangline_runtime.logs import log_only_warnings
 from gangline_scheduler import VERSION, Scheduler, StoredState
 from gangline_schemas.journal import Claim, Step
@@ -140,7 +141,7 @@ async def _finish_gangs(folder: Path, gangs: int) -> None:
 
     templates, number = [step(facts, time_ms) for time_ms, facts in steps], 1
     async with open_log(url_in(folder), create=True) as log:
-        claim = Claim(**head, time_ms=first_ms).encode()
+        claim, indexer = Claim(**head, time_ms=first_ms).encode(), Indexer(log)
         await log.append(Topic.JOURNAL, [claim, step(opening, first_ms, number)])
         for index in range(stretches):
             at_ms, values = first_ms + index * _STRETCH_MS, []
@@ -154,6 +155,7 @@ async def _finish_gangs(folder: Path, gangs: int) -> None:
             await log.append(Topic.JOURNAL, values)
             fence = Fence(**head, offset=number + 1, number=number, time_ms=at_ms + 60_000)
             await snapshots.write(log, fence, lines)
+            await indexer.catch_up()
 
 
 def _one_stretch() -> tuple[StoredState, list[tuple[int, list]], list]:

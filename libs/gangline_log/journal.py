@@ -10,13 +10,12 @@ from pydantic import ValidationError
 from gangline_ledger.fence import Fence
 from gangline_ledger.lifecycle import ImpossibleFact
 from gangline_log.log import Log, Record
+from gangline_log.name_index import CLAIM, stretches_holding
 from gangline_log.reading import last_record, read_range
 from gangline_schemas.base import FORMAT
 from gangline_schemas.errors import GanglineError
 from gangline_schemas.journal import ENTRY, Claim, Step
 from gangline_schemas.topics import Topic
-
-_CLAIM = b'"Claim"'
 
 
 class DamagedJournal(GanglineError):
@@ -93,10 +92,10 @@ class Cursor:
                 yield entry
 
     async def steps_holding(self, text: bytes) -> AsyncGenerator[Step, None]:
-        """The accepted steps up to today's end that hold these bytes. No other is decoded."""
-        async for batch in await self._to_end():
+        """The accepted steps up to today's end that hold this name. No other is decoded."""
+        async for batch in self._batches_holding(text):
             for record in batch:
-                if text not in record.value and _CLAIM not in record.value:
+                if text not in record.value and CLAIM not in record.value:
                     continue
                 entry = decode_entry(record)
                 if isinstance(entry, Step) and entry.number > self.fence.number:
@@ -105,6 +104,12 @@ class Cursor:
                     self.fence = skipped if skipped.accepts(entry) else self.fence
                 if self.take(record, entry) and isinstance(entry, Step):
                     yield entry
+
+    async def _batches_holding(self, text: bytes) -> AsyncIterator[list[Record]]:
+        found = stretches_holding(self._log, (text, CLAIM), self.fence.offset)
+        for stretch in reversed([each async for each in found]):
+            async for batch in read_range(self._log, Topic.JOURNAL, stretch.start, stretch.stop):
+                yield batch
 
     async def _to_end(self) -> AsyncIterator[list[Record]]:
         end = (await self._log.bounds(Topic.JOURNAL)).end

@@ -38,9 +38,17 @@ async def read_range(
                 yield batch
 
 
-async def backwards(log: Log, topic: Topic, holding: bytes) -> AsyncGenerator[Record, None]:
+async def backwards(
+    log: Log,
+    topic: Topic,
+    holding: bytes,
+    first: int = 0,
+    end: int | None = None,
+    window: int = BATCH_RECORDS,
+) -> AsyncGenerator[Record, None]:
     """The records that hold these bytes, newest first. The others are never decoded."""
-    (first, end), window = await log.bounds(topic), BATCH_RECORDS
+    bounds = await log.bounds(topic)
+    first, end = max(first, bounds.first), bounds.end if end is None else end
     while end > first:
         start = max(first, end - window)
         batches = read_range(log, topic, start, end)

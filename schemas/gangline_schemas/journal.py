@@ -55,3 +55,17 @@ class Chunk(Model):
     position: int
     time_ms: int
     data: str
+
+
+class NameIndex(Model):
+    """The gangs that a stretch of the journal speaks of. It lies on the `snapshots` topic."""
+
+    format: Literal[1] = 1
+    type: Literal["NameIndex"] = "NameIndex"
+    # The journal offsets of the stretch's first record, and after its last.
+    start: int
+    end: int
+    # How many records earlier the one before it lies. A restore moves all of them alike.
+    back: Annotated[int, Field(gt=0)] | None = None
+    # The CRC-32 of each name and uid as a JSON string, in eight hexadecimal digits.
+    hashes: str

@@ -6,9 +6,11 @@ from gangline_admission import retention
 from gangline_api.queries.catalog import ask
 from gangline_api.queries.source import Source
 from gangline_api.questions import AskHistory, AskUsage, AskWhy
-from gangline_log import history, journal, snapshots
+from gangline_log import history, journal, name_index, snapshots
+from gangline_log.memory import MemoryLog
 from gangline_schemas.topics import Topic
 from tests.commands.logs import flavor, job, minute, ms, node, played, queue, submit
+from tests.support.billing import values
 
 
 async def many_snapshots(world):
@@ -26,6 +28,7 @@ async def many_snapshots(world):
 def small_stretches(monkeypatch):
     monkeypatch.setattr(retention, "_LEAST_BYTES_BETWEEN", 1)
     monkeypatch.setattr(retention, "_LONGEST_MS_BETWEEN", 1)
+    monkeypatch.setattr(name_index, "_STRETCH_RECORDS", 7)
 
 
 def test_a_gang_is_found_by_decoding_only_its_own_steps(monkeypatch):
@@ -43,6 +46,41 @@ def test_a_gang_is_found_by_decoding_only_its_own_steps(monkeypatch):
                     async with Source(world.log, world.clock) as new:
                         assert await ask(new, question) == expected
                     assert len(decoded) - before < steps / 4
+
+    played(story)
+
+
+@pytest.mark.parametrize("trimmed", [False, True])
+def test_the_index_passes_over_most_of_the_journal_and_over_nothing_of_the_gang(trimmed):
+    async def story(world):
+        await many_snapshots(world)
+        if trimmed:
+            await retention.trim(world.log, ms(60))
+        first = (await world.log.bounds(Topic.JOURNAL)).first
+        records = dict(enumerate(await values(world.log, Topic.JOURNAL), first))
+        for text in (*(b'"j%d"' % n for n in range(25)), name_index.CLAIM):
+            stretches = name_index.stretches_holding(world.log, [text], first)
+            searched = [offset async for each in stretches for offset in reversed(each)]
+            assert searched == sorted(set(searched), reverse=True)
+            assert {at for at, value in records.items() if text in value} <= set(searched)
+            assert len(searched) < len(records) / 2
+
+    played(story)
+
+
+def test_a_journal_without_an_index_is_searched_whole_until_it_gets_one():
+    async def story(world):
+        await many_snapshots(world)
+        bare, every = MemoryLog(), await values(world.log, Topic.JOURNAL)
+        await bare.append(Topic.JOURNAL, every)
+        await bare.append(Topic.SNAPSHOTS, [b'{"type":"NameIndex","start":"damaged"}'])
+
+        async def searched():
+            return sum([len(s) async for s in name_index.stretches_holding(bare, [b'"j99"'], 0)])
+
+        assert await searched() == len(every)
+        await name_index.Indexer(bare).catch_up()
+        assert await searched() == 7
 
     played(story)
 

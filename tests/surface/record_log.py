@@ -10,9 +10,10 @@ import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 from gangline_kube.resources import EVENTS, JOBS
-from gangline_log import backup, snapshots
+from gangline_log import backup, name_index, snapshots
 from gangline_log.connect import open_log
 from gangline_log.history import save_rows
 from gangline_log.reading import read_range
@@ -228,6 +229,8 @@ class History(Story):
         state, fence = await state_at(self.world.log)
         await snapshots.write(self.world.log, fence, state.dump())
         await save_rows(self.world.log, fence.number)
+        with patch.object(name_index, "_STRETCH_RECORDS", 50):
+            await name_index.Indexer(self.world.log).catch_up()
 
     async def afterwards(self):
         gone = inputs.Gone(source="Rival", uid="kueue", version=self.world.store.version + 1)

@@ -8,6 +8,7 @@ import structlog
 from gangline_ledger.fence import Fence
 from gangline_log import history, snapshots
 from gangline_log.log import Log, LogGap, LogUnavailable
+from gangline_log.name_index import Indexer
 from gangline_scheduler import StoredState
 from gangline_schemas.topics import Topic
 
@@ -19,7 +20,7 @@ class Retention:
     """It snapshots once the log has grown by twice the state, so each step pays a fixed share."""
 
     def __init__(self, log: Log, snapshot_ms: int, replayed_bytes: int) -> None:
-        self._log = log
+        self._log, self._indexer = log, Indexer(log)
         self._last_ms, self._grown_bytes, self._state_bytes = snapshot_ms, replayed_bytes, 0
         self._wanted: asyncio.Queue[tuple[Fence, Iterator[bytes], int]] = asyncio.Queue(maxsize=1)
 
@@ -40,6 +41,7 @@ class Retention:
                 self._state_bytes = await snapshots.write(self._log, fence, lines)
                 await trim(self._log, fence.time_ms - history_ms)
                 await history.expire_rows(self._log, fence.time_ms)
+                await self._indexer.catch_up()
             except (LogUnavailable, LogGap) as error:  # A gap: another leader has trimmed.
                 structlog.get_logger().warning("snapshot put off", cause=str(error))
 

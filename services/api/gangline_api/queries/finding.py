@@ -12,11 +12,10 @@ from gangline_api.queries.state_at import StateAt
 from gangline_api.questions import AboutGang, NotFound
 from gangline_ledger.wording import timestamp
 from gangline_log.journal import decode_entry
-from gangline_log.reading import backwards
+from gangline_log.name_index import records_holding
 from gangline_schemas.facts import GangFact, GangQueued
 from gangline_schemas.gangs import Ref
 from gangline_schemas.journal import Step
-from gangline_schemas.topics import Topic
 
 # A gang's creation is by the API server's clock, and the journal is by ours.
 _SKEW_MS = 600_000
@@ -59,7 +58,7 @@ def _settles(ask: AboutGang[Any], text: str, gang: _Member) -> bool:
 async def _latest_arrival(source: Source, ask: AboutGang[Any], now_ms: int) -> tuple[str, int]:
     """The gang's name, and a time before it was queued. It searches from the journal's end."""
     name = ask.gang.rpartition("/")[2]
-    async with aclosing(backwards(source.log, Topic.JOURNAL, orjson.dumps(name))) as records:
+    async with aclosing(records_holding(source.log, orjson.dumps(name))) as records:
         async for record in records:
             step = decode_entry(record)
             for fact in step.facts if isinstance(step, Step) and step.time_ms <= now_ms else ():
