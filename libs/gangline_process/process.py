@@ -146,9 +146,7 @@ def run_process(
 ) -> None:
     """Until SIGTERM or Ctrl-C, which are a clean end."""
     configure_logging(service)
-    # Nearly all garbage is freed by reference counts, and each collection delays a start.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # What has been imported need never be looked through again.
 
     async def serve() -> None:
         process = Process(log_url)

@@ -70,6 +70,10 @@ class Scheduler:
         self._state.pending.announce("room")
         return bool(self._state.pending.awake)
 
+    def trust_the_ledger(self) -> None:
+        """For a forecast: take what waiting gangs ask for as the leader has worked it out."""
+        self._todo.keep_requests()
+
     def has_reviewed(self, uid: str) -> bool:
         """Whether it has acted on all that it has observed of a gang."""
         return uid not in self._todo.gangs

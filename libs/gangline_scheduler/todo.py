@@ -50,6 +50,13 @@ class Todo:
     def reread(self, uids: Iterable[str]) -> None:
         self.gangs.update(dict.fromkeys(self.by_arrival(uids), True))
 
+    def keep_requests(self) -> None:
+        """Read no waiting gang's spec again unless it differs from what was journalled."""
+        for uid, gang in self._ledger.gangs.items():
+            seen = self._cache.gangs.get(uid)
+            if gang.phase is Phase.WAITING and seen and seen.spec == gang.request.spec:
+                self.gangs[uid] = False
+
     def follow_hardware(self) -> None:
         if self.hardware_changed:
             self.hardware_changed = False

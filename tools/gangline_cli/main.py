@@ -1,5 +1,6 @@
 """The `gangline` command. Its modules import what is heavy only when they run."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -85,6 +86,8 @@ def _before_any_command(
 
 
 def main() -> None:
+    # Nearly all garbage is freed by reference counts, and each collection delays a start or answer.
+    gc.set_threshold(20_000)
     # Findings quote users' text, which the terminal's encoding may lack.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -124,6 +124,7 @@ class _Forecast:
         self._starts, self._reached_ms = 0, now_ms
         self.queued: dict[str, Gang] = {}
         self.simulation = ForwardSimulation(self._copy, now_ms, self._profile_of)
+        self.simulation.scheduler.trust_the_ledger()
         self.simulation.after(now_ms, Lag(), self._become_ready)
 
     def run(self, wanted: set[str], max_steps: int) -> dict[str, Estimate]:
