@@ -25,6 +25,7 @@ _SYNCED = frozenset({Topic.JOURNAL, Topic.SNAPSHOTS, Topic.ATTEMPTS})
 # Other processes' commits are polled for: often while they are active, seldom while they are not.
 _POLL_BUSY_S = 0.001
 _POLL_IDLE_S = 0.02
+_POLL_ALONE_S = 0.1  # Until another process has written at all.
 _TRIM_CHUNK = 2_000
 _QUICK_SYNC_S, _QUIET_S = 0.003, 0.05
 
@@ -146,7 +147,7 @@ class SqliteLog:
 
     async def _notice_other_writers(self) -> None:
         seen = None
-        pause_s = _POLL_IDLE_S
+        pause_s, longest_s = _POLL_IDLE_S, _POLL_ALONE_S
         while True:
             version = None  # If it cannot be read, readers are woken to meet the error themselves.
             async with self._writer_lock:
@@ -157,7 +158,8 @@ class SqliteLog:
                 for reader in self._readers:
                     reader.wake()
             others_wrote = None not in (version, seen) and version != seen
-            pause_s = _POLL_BUSY_S if others_wrote else min(pause_s * 1.1, _POLL_IDLE_S)
+            longest_s = _POLL_IDLE_S if others_wrote else longest_s
+            pause_s = _POLL_BUSY_S if others_wrote else min(pause_s * 1.1, longest_s)
             seen = version
             await asyncio.sleep(pause_s)
 
