@@ -6,7 +6,7 @@ import structlog
 
 from gangline_admission import main as admitting
 from gangline_admission.journal_writer import Deposed
-from gangline_evictor.main import evict
+from gangline_evictor.service import Evictor
 from gangline_kube.recent import Recent
 from gangline_log.journal import check_cluster
 from gangline_log.log import Log, LogUnavailable
@@ -17,6 +17,8 @@ from gangline_runtime.addresses import Address
 from gangline_runtime.retrying import persist
 from gangline_runtime.tasks import run_together
 from gangline_schemas.errors import GanglineError
+from gangline_schemas.journal import Step
+from gangline_schemas.topics import Topic
 from gangline_watcher import main as watching
 
 
@@ -45,22 +47,28 @@ async def _serve(
     recent = Recent(process.cluster)
     watcher, turn = watching.new_watcher(process, log, recent, options), asyncio.Event()
     admitter = admitting.Admitter(process, log, recent, "standalone")
-    admission = admitter.begin(identity(), turn)
+    evictor = Evictor(log, process.clock)
+
+    def on_step(step: Step) -> None:
+        admitter.report(step)
+        asyncio.get_running_loop().call_soon(evictor.notice, step)  # Once it has been published.
+
+    admission = admitter.begin(identity(), turn, on_step)
+    process.positions["evictor"] = lambda: {Topic.JOURNAL: admission.fence.offset}
 
     async def begin_deciding() -> None:
         # Until then the log shows the cluster as it was when the last process stopped.
         await admitting.until(lambda: not watcher.waiting_for())
         turn.set()
-        await admitting.until(lambda: admission.committed)
+        committed = await admitting.until(lambda: admission.committed)
         structlog.get_logger().info("ready", cluster=str(process.cluster), log=process.log_url)
         children = admitting.query_server(process, queries)
         if isinstance(parse_log_url(process.log_url), KafkaUrl):
             children.append(supervise("tables", "--log", process.log_url, "--listen", ":0"))
-        await run_together(asyncio.Event().wait(), *children)
+        await run_together(evictor.run_beside(committed), *children)
 
     await run_together(
         watching.watch(process, watcher, options),
         admission.run(turn),
-        evict(process, log),
         begin_deciding(),
     )

@@ -1,6 +1,7 @@
 """The only state that effects read."""
 
 from gangline_ledger.gang import Gang
+from gangline_ledger.policies import Policies
 from gangline_scheduler import Reports, Scheduler
 from gangline_schemas.facts import GangFact
 from gangline_schemas.journal import Step
@@ -19,6 +20,10 @@ class CommittedState:
     @property
     def reports(self) -> Reports:
         return self.scheduler.reports
+
+    @property
+    def policies(self) -> Policies:
+        return self.reports.policies
 
     def publish(self, step: Step) -> dict[str, Gang | None]:
         """Returns how each gang that the step names stood before it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from typing import TypeVar
 
 import structlog
 
@@ -20,6 +21,8 @@ from gangline_runtime.clock import SystemClock
 from gangline_runtime.tasks import run_together
 from gangline_schemas import facts as f
 from gangline_schemas.journal import Step
+
+T = TypeVar("T")
 
 logger = structlog.get_logger()
 
@@ -94,9 +97,10 @@ def query_server(process: Process, address: Address | None) -> list[Coroutine[No
     return [supervise("queries", "--log", process.log_url, "--listen", str(address))]
 
 
-async def until(condition: Callable[[], object]) -> None:
-    while not condition():
+async def until(condition: Callable[[], T | None]) -> T:
+    while not (found := condition()):
         await asyncio.sleep(_POLL_S)
+    return found
 
 
 async def _one_term(admitter: Admitter, cluster: ApiCluster) -> None:

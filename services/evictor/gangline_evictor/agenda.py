@@ -1,11 +1,13 @@
 """The deadlines that have yet to be reported, soonest first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 from sortedcontainers import SortedList
 
 from gangline_ledger.deadlines import TIMEOUTS, backoff_ms, deadlines
-from gangline_ledger.ledger import Ledger
+from gangline_ledger.gang import Gang
+from gangline_ledger.policies import Policies
 from gangline_ledger.tally import key_of
 from gangline_schemas.facts import AllowanceFact, GangFact, GangQueued, PolicyChanged
 from gangline_schemas.inputs import Due, Timer
@@ -15,10 +17,19 @@ from gangline_schemas.journal import Step
 Item = tuple[int, str, int, Timer]
 
 
+class Gangs(Protocol):
+    """As much of a ledger as deadlines follow from."""
+
+    @property
+    def gangs(self) -> Mapping[str, Gang]: ...
+    @property
+    def policies(self) -> Policies: ...
+
+
 class Agenda:
     """A heap of every gang's deadlines, kept up with the journal."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Gangs) -> None:
         self.ledger = ledger
         self._unreported: SortedList[Item] = SortedList()
         self._standing: dict[str, set[Item]] = {}
@@ -27,8 +38,8 @@ class Agenda:
         for key in ledger.policies.allowances.deadlines():
             self._update(key)
 
-    def fold(self, step: Step) -> None:
-        self.ledger.fold(step)
+    def notice(self, step: Step) -> None:
+        """Call it once the ledger has taken the step."""
         for fact in step.facts:
             if isinstance(fact, GangQueued):
                 # If it was let go earlier in this step, admission has forgotten what we reported.
@@ -48,7 +59,8 @@ class Agenda:
         readiness = self.ledger.policies.settings.readiness
         while self._unreported and self._unreported[0][0] <= now_ms:
             at_ms, uid, attempt, timer = self._unreported.pop(0)
-            wait_ms = backoff_ms(self.ledger.gangs[uid], readiness) if timer in TIMEOUTS else None
+            gang = self.ledger.gangs.get(uid) if timer in TIMEOUTS else None
+            wait_ms = backoff_ms(gang, readiness) if gang else None
             yield Due(gang=uid, attempt=attempt, timer=timer, at_ms=at_ms, backoff_ms=wait_ms)
 
     def _forget(self, uid: str) -> None:
