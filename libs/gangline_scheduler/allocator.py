@@ -1,9 +1,9 @@
 """Gives pods their devices as kube-scheduler does, for a cluster that has none."""
 
 from gangline_ledger.policies import Policies
-from gangline_scheduler.capacity.devices.allocation import allocate
 from gangline_scheduler.capacity.devices.asks import ask_of
 from gangline_scheduler.capacity.devices.inventory import Inventory
+from gangline_scheduler.capacity.devices.search import allocate
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_scheduler.queues.claims import ClaimReader
 from gangline_schemas.devices import AllocatedDevice, DeviceDemand
@@ -16,7 +16,7 @@ class Allocator:
 
     def __init__(self) -> None:
         self.policies = Policies()
-        self.inventory = Inventory(on_change=lambda node: None, on_reset=lambda: None)
+        self.inventory = Inventory()
 
     def demand(self, namespace: str, pod: PodShape) -> DeviceDemand | None:
         """None if its claims cannot be made."""

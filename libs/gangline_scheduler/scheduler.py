@@ -30,7 +30,7 @@ from gangline_schemas import facts as f
 from gangline_schemas import inputs as i
 
 # Raised when the same inputs may give other facts, since only its own steps can be verified.
-VERSION = 2
+VERSION = 3
 _MAX_REVIEWS = 300
 # Deadlines after which a preemption that was not allowed may be.
 _OPENINGS = (i.Timer.MIN_RUNTIME, i.Timer.ROLLOUT)
@@ -109,6 +109,8 @@ class Scheduler:
                 self._todo.review(record.gang)
             if isinstance(record, i.Due) and record.timer in _OPENINGS and record.gang in gangs:
                 self._state.wake_for(gangs[record.gang])
+        if self._state.capacity.nodes.inventory.set_release(self._cache.kubernetes_minor):
+            self._state.announce_room()
         for fact in set_aside(inputs):
             self._step.record(fact)
 

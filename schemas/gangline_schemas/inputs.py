@@ -32,6 +32,8 @@ class Watching(Input):
     # The cluster's resourceVersion when the watcher began.
     session: int
     sources: tuple[str, ...]
+    # 34 for Kubernetes 1.34. Its scheduler's choice of devices differs by release.
+    kubernetes_minor: int | None = None
 
 
 class Restored(Input):

@@ -2,12 +2,15 @@
 
 Each seed has its own nodes, flavor and queue, so that many are played on one control plane. A gang
 that was held is judged by creating its pods bare: not all of them may bind.
+`GANGLINE_TEST_SEEDS=11,23` plays only those seeds.
 """
 
 import json
+import os
+import re
 from copy import deepcopy
-from itertools import pairwise
 from random import Random
+from time import monotonic, sleep
 
 import pytest
 
@@ -31,9 +34,16 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
 
+BATCH, QUIET_S, STUCK_S = 40, 2, 20
+# Below this seed a constraint is `matchAttribute`.
+DISTINCT_FROM = 200
+ONCE_FAILED = (11, 23, 27, 31, 34, 37, 40, 42, 43, 151)
+LACKS_DEVICES = re.compile("cannot allocate all claims|Insufficient|CEL runtime error")
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def gangline(tmp_path_factory):
+    """On a control plane of its own, since each node and slice slows the scheduler down."""
     with (
         running_control_plane(
             tmp_path_factory.mktemp("plane"), feature_gates=FEATURE_GATES
@@ -96,17 +106,23 @@ def test_a_claim_is_charged_placed_shown_and_freed(gangline, tmp_path):
     assert EXTENDED in gangline.cli("usage").stdout
 
 
-_SOAKED = [
-    pytest.param(range(a, b), marks=pytest.mark.soak) for a, b in pairwise((4, 50, 100, 150, 200))
-]
+def batches():
+    if chosen := os.environ.get("GANGLINE_TEST_SEEDS"):
+        return [pytest.param([*map(int, chosen.split(","))], id="chosen")]
+    soaked = (range(first, first + BATCH) for first in range(0, DISTINCT_FROM + BATCH, BATCH))
+    return [
+        pytest.param([0, 1, 2, 3, *ONCE_FAILED], id="few"),
+        *(pytest.param(seeds, marks=pytest.mark.soak, id=str(seeds)) for seeds in soaked),
+    ]
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("seeds", [range(4), *_SOAKED], ids=str)
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seeds", batches())
 def test_what_is_admitted_gets_its_devices_and_what_is_held_would_not(gangline, seeds):
     kubectl, worlds = gangline.kubectl, [(f"w{seed}", Random(seed)) for seed in seeds]
     clusters = [item for name, rng in worlds for item in random_cluster(name, rng)]
-    made = [random_job(name, n, rng) for name, rng in worlds for n in range(3)]
+    ties = {f"w{seed}": "same" if seed < DISTINCT_FROM else "distinct" for seed in seeds}
+    made = [random_job(name, n, rng, ties[name]) for name, rng in worlds for n in range(3)]
     jobs = {each["metadata"]["name"]: each for each, *_ in made}
     kubectl.create([*clusters, *(each for _, *templates in made for each in templates)])
     others = [
@@ -116,21 +132,15 @@ def test_what_is_admitted_gets_its_devices_and_what_is_held_would_not(gangline, 
     judged(kubectl, others, "other")
     kubectl.create(list(jobs.values()))
 
-    def settled():
-        gangs = [gang for gang in gangline.ledger().gangs.values() if gang.ref.name in jobs]
-        done = all(g.phase is Phase.RUNNING or (g.reason and not g.grant) for g in gangs)
-        return (
-            len(gangs) == len(jobs)
-            and done
-            and {g.ref.name: g.reason for g in gangs if not g.grant}
-        )
-
-    with gangline.explaining("an admitted gang was not bound in full"):
-        # A gang may be admitted once the claims of another show which devices it got.
-        held = eventually(lambda: (found := settled()) == settled() and found, 300)
-    assert {reason.type for reason in held.values()} == {"Nodes"} and len(held) < len(jobs)
+    gangs = at_rest(gangline, jobs)
+    stuck = [name for name, gang in gangs.items() if gang.grant and not is_settled(gang)]
+    assert not stuck, f"admitted and not bound in full: {stuck}\n{refusals(kubectl)}"
+    held = {name: gang.reason for name, gang in gangs.items() if not gang.grant}
+    assert gangs.keys() == jobs.keys() and len(held) < len(jobs)
+    assert {reason.type for reason in held.values()} == {"Nodes"}
     print(f"{len(jobs) - len(held)} admitted and {len(held)} held")
-    # One gang of each cluster at a time, so that they do not take each other's devices.
+    # Nothing else may take devices now. One gang of each cluster is tried at a time.
+    gangline.stop()
     for number in range(3):
         trial = {name: jobs[name] for name in held if name.endswith(f"-{number}")}
         pods = judged(kubectl, [pod for each in trial.values() for pod in bare_pods(each)], "trial")
@@ -139,26 +149,53 @@ def test_what_is_admitted_gets_its_devices_and_what_is_held_would_not(gangline, 
         remove_trial(kubectl)
 
 
+def is_settled(gang):
+    return gang.phase is Phase.RUNNING or (gang.reason and not gang.grant)
+
+
+def at_rest(gangline, names):
+    """The gangs, once nothing happens to them. One may be admitted once another has its devices."""
+    told, since = None, monotonic()
+    while True:
+        sleep(1)
+        if told != (told := len(gangline.facts())):
+            since = monotonic()
+        elif monotonic() - since > QUIET_S:
+            gangs = {gang.ref.name: gang for gang in gangline.ledger().gangs.values()}
+            done = gangs.keys() == names.keys() and all(map(is_settled, gangs.values()))
+            if done or monotonic() - since > STUCK_S:
+                return gangs
+
+
+def refusal(pod):
+    conditions = pod["status"].get("conditions", ())
+    return next((c.get("message", "") for c in conditions if c["type"] == "PodScheduled"), "")
+
+
+def refusals(kubectl):
+    unbound = (pod for pod in kubectl.list("pods") if "nodeName" not in pod["spec"])
+    return "\n".join(f"{pod['metadata']['name']}: {refusal(pod)}" for pod in unbound)
+
+
 def judged(kubectl, pods, label):
     """The pods with this label, once the scheduler has bound or refused each for its devices."""
 
-    def is_judged(pod):
-        return any(
-            "waiting for" not in c.get("message", "") for c in pod["status"].get("conditions", ())
-        )
+    def all_judged():
+        found = kubectl.list("pods", labels=label)
+        unbound = {p["metadata"]["name"]: refusal(p) for p in found if "nodeName" not in p["spec"]}
+        assert not {name: why for name, why in unbound.items() if not LACKS_DEVICES.search(why)}
+        return found
 
     if not pods:
         return []
     kubectl.create(pods)
-    return eventually(
-        lambda: all(map(is_judged, found := kubectl.list("pods", labels=label))) and found, 300
-    )
+    return eventually(all_judged)
 
 
 def remove_trial(kubectl):
     path = "/api/v1/namespaces/default/pods?labelSelector=trial&gracePeriodSeconds=0"
     kubectl.run("delete", "--raw", path)
-    eventually(lambda: "trial-" not in kubectl.run("get", "resourceclaims", "-o", "name"), 300)
+    eventually(lambda: "trial-" not in kubectl.run("get", "resourceclaims", "-o", "name"))
 
 
 def bare_pod(name, world, claim):

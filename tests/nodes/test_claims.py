@@ -83,6 +83,18 @@ def test_a_pod_does_not_take_the_only_device_that_a_pending_one_can_use(attached
     assert held == 0 and "right order" in cause
 
 
+def test_a_pod_is_no_longer_pending_once_its_claim_on_an_attached_device_is_seen():
+    nodes, first = with_devices({"big": True}), claiming()
+    nodes.inventory.set(project_slice(slice_manifest("links", [device("link")], allNodes=True)))
+    nodes.set_plan("first", [Slots(Role("main"), first, {"n": 1})])
+    nodes.set_pod(pod("p", "n", first, gang="first"))
+    like = claiming(request(where="gpu.?big.orValue(false)"))
+    assert misfit(nodes, like)[0] == 0
+    link = AllocatedDevice(DRIVER, "links", "link")
+    nodes.inventory.set(claim("c", pod="p").evolve(devices=(link,)))
+    assert misfit(nodes, like)[0] == 1
+
+
 def test_a_claim_holds_while_its_pod_exists_or_for_good_if_it_has_none():
     nodes, like = with_devices({}, {}, {}), claiming()
     nodes.inventory.set(claim("own", "n0"))
@@ -114,6 +126,12 @@ def test_a_selector_that_fails_on_a_device_stops_the_pod_that_reaches_it():
     assert held == 1 and "no such key: big" in cause
 
 
+def test_a_selector_that_fails_stops_a_pod_that_going_back_would_have_served():
+    known, like = [{"big": n < 2} for n in range(4)], claiming(request(2), BIG | {"count": 2})
+    assert misfit(with_devices(*known), like)[0] == 1
+    assert misfit(with_devices(*known, {}), like)[0] == 0
+
+
 def test_partitions_draw_on_their_counters():
     parts = [{"draws": {"memory": n}} for n in (4, 2, 2, 1)]
     nodes = with_devices(*parts, sharedCounters=card_counters(memory=5))
@@ -137,6 +155,87 @@ def test_claims_share_a_capacity_by_its_policy(policy, asked, held):
     nodes = with_devices({"memory": "10", "shared": policy})
     nodes.inventory.set(claim("c", "n0", consumed={"memory": "2"}))
     assert misfit(nodes, claiming(request(memory=asked)))[0] == held
+
+
+def test_a_capacity_is_asked_for_as_its_device_spells_it():
+    qualified = request(capacity={"requests": {f"{DRIVER}/memory": "1"}})
+    assert misfit(with_devices({"memory": "10"}), claiming(qualified))[0] == 0
+
+
+def shared(memory):
+    return {"memory": memory, "shared": {"default": "8"}}
+
+
+def partition(size, **fields):
+    return {"draws": {"memory": size}, **fields}
+
+
+# By quirk: a node's devices, a pod, and how many such pods 1.34, 1.35, 1.36 and 1.37 give devices.
+QUIRKS = {
+    "the slice's first device is too small": (
+        [{"memory": "16"}, {"memory": "80"}],
+        claiming(request(memory="30")),
+        (0, 1, 1, 1),
+    ),
+    "the slice's second device is too small": (
+        [{"memory": "80"}, {"memory": "16"}, {"memory": "80"}],
+        claiming(request(2, memory="30")),
+        (0, 1, 1, 1),
+    ),
+    "the first device fills up": (
+        [shared("16"), shared("80")],
+        claiming(),
+        (2, 12, 12, 12),
+    ),
+    "a device is given twice": (
+        [shared("32"), shared("8")],
+        claiming(request(2)),
+        (2, 2, 1, 1),
+    ),
+    "the slice is shorter than the request": ([shared("32")], claiming(request(2)), (0, 2, 0, 0)),
+    "a tainted partition keeps its counters": (
+        [partition(4, taint="ecc"), partition(2)],
+        claiming(),
+        (0, 0, 0, 1),
+    ),
+    "a partition that a constraint refuses keeps its counters": (
+        [partition(1, numa=0), partition(4, numa=1), partition(1, numa=0)],
+        claiming(request(2), same="numa"),
+        (0, 0, 0, 1),
+    ),
+    "equal values count as distinct": (
+        [{"numa": 0}, {"numa": 0}],
+        claiming(request(2), distinct="numa"),
+        (1, 0, 0, 0),
+    ),
+    "an earlier value is forgotten": (
+        [{"numa": 0}, {"numa": 1}, {"numa": 0}],
+        claiming(request(3), distinct="numa"),
+        (1, 1, 1, 0),
+    ),
+}
+
+
+@pytest.mark.parametrize(("devices", "like", "held"), QUIRKS.values(), ids=QUIRKS)
+def test_a_node_holds_what_the_scheduler_of_its_release_gives(devices, like, held):
+    nodes = with_devices(*devices, sharedCounters=card_counters(memory=5))
+    for minor, expected in enumerate(held, 34):
+        nodes.inventory.set_release(minor)
+        assert (minor, misfit(nodes, like)[0]) == (minor, expected)
+
+
+def test_what_a_refused_partition_kept_is_free_for_the_next_pod():
+    parts = [partition(3, taint="ecc"), partition(1), partition(1)]
+    nodes = with_devices(*parts, sharedCounters=card_counters(memory=5))
+    nodes.inventory.set_release(34)
+    assert misfit(nodes, claiming())[0] == 2
+
+
+def test_devices_that_only_a_fault_of_the_scheduler_withholds_are_named_as_such():
+    nodes = with_devices({"memory": "16"}, {"memory": "80"})
+    nodes.inventory.set_release(34)
+    cause = "node(s) had devices that the scheduler of Kubernetes 1.34 would miss"
+    assert misfit(nodes, claiming(request(memory="30"))) == (0, cause)
 
 
 def test_a_pool_counts_only_in_its_latest_generation_and_once_it_is_whole():

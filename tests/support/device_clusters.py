@@ -76,8 +76,8 @@ def random_gpus(node, rng):
     return slice_manifest(node, devices, nodeName=node, **counters)
 
 
-def random_job(world, number, rng):
-    """A Job, and then its templates."""
+def random_job(world, number, rng, tie="same"):
+    """A Job, and then its templates. Some have the constraint `tie`."""
     name, pods = f"{world}-{number}", rng.randint(1, 3)
     if rng.random() < 0.15:
         return [job(name, world, pods, **{EXTENDED: rng.choice([1, 2])})]
@@ -91,7 +91,7 @@ def random_job(world, number, rng):
         for _ in range(rng.choice([1, 1, 2]))
     ]
     requests += [request(of=NIC)] * (rng.random() < 0.25)
-    templates = [template(name, *requests, same=NUMA if rng.random() < 0.3 else None)]
+    templates = [template(name, *requests, **{tie: NUMA if rng.random() < 0.3 else None})]
     if rng.random() < 0.2:
         templates.append(template(f"{name}-link", request(of=FABRIC)))
     names = (each["metadata"]["name"] for each in templates)

@@ -393,3 +393,19 @@ def test_a_slice_with_no_devices_still_counts_towards_its_pool():
     empty["spec"]["devices"] = None
     empty["metadata"]["resourceVersion"] = "1"
     assert project_slice(empty).devices == ()
+
+
+@simulated
+async def test_a_session_names_the_release_and_an_upgrade_begins_another_once_it_lasts(rig):
+    answers = iter([34, 35, 34, 35, 35, 34])
+
+    async def minor_version():
+        return next(answers, 35)
+
+    async def releases(wait_s):
+        news = await rig.news(Topic.POLICY, wait_s=wait_s)
+        return [each.kubernetes_minor for each in news if each.type == "Watching"]
+
+    await rig.start(minor_version=minor_version)
+    assert await releases(110) == [34]
+    assert await releases(300) == [35]

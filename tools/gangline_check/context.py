@@ -67,6 +67,7 @@ class ClusterObjects:
     by_kind: dict[str, list[Object]] = field(default_factory=dict)
     forbidden: list[str] = field(default_factory=list)
     settings: Settings | None = None
+    kubernetes_minor: int | None = None
     # A trial pod's likeness to its answer: a sure refusal, the words of another, or None.
     trials: dict[int, Refusal | str | None] = field(default_factory=dict)
 

@@ -20,6 +20,7 @@ from gangline_scheduler import Reports, StoredState, reports_on
 from gangline_schemas.documents import Document
 from gangline_schemas.facts import BoostChanged
 from gangline_schemas.gangs import GangSpec, Ref
+from gangline_schemas.inputs import Watching
 from gangline_schemas.policy import Boost
 from gangline_schemas.reasons import Reason, Wait
 from gangline_watcher.devices import project_slice
@@ -110,6 +111,8 @@ def empty_cluster(around: CheckContext) -> Reports:
     for devices in around.objects("ResourceSlice").values():
         with suppress(*UNREADABLE):
             state.cache.observe(project_slice(devices), 0)
+    if around.cluster and (minor := around.cluster.kubernetes_minor):
+        state.cache.observe(Watching(cluster="", session=0, sources=(), kubernetes_minor=minor), 0)
     return reports_on(state)
 
 

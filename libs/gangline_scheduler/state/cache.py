@@ -124,6 +124,10 @@ class Cache:
         session = self.watching.session
         return [name for name in self.watching.sources if self._sessions.get(name, -1) < session]
 
+    @property
+    def kubernetes_minor(self) -> int | None:
+        return self.watching.kubernetes_minor if self.watching else None
+
     def notes(self, uid: str) -> Notes:
         return self._notes.get(uid, _NO_NOTES)
 

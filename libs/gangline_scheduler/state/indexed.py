@@ -47,6 +47,7 @@ class SchedulerState:
         self._unready: set[str] = set()
         for node in self.cache.nodes.values():
             self.capacity.nodes.set_node(node)
+        self.capacity.nodes.inventory.set_release(self.cache.kubernetes_minor)
         for devices in self.cache.devices.values():
             self.capacity.nodes.inventory.set(devices)
         for pod in self.cache.pods.values():

@@ -88,6 +88,7 @@ def new_watcher(process: Process, log: Log, cluster: Cluster, options: WatcherOp
         # A simulation has no Kueue and no restores, and polling would be most of a long run.
         polls=process.api is not None,
         dry_run=partial(refusal_of, process.api) if process.api else None,
+        minor_version=process.api.minor_version if process.api else None,
     )
 
 

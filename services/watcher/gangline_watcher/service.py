@@ -1,7 +1,7 @@
 """The watcher: everything that admission needs to know about the cluster, written to the log."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +59,8 @@ from gangline_workloads.kinds.trainjob import TrainJob
 logger = structlog.get_logger()
 
 _LOOK_FOR_RESTORE_S = 10
+_LOOK_FOR_UPGRADE_S = 20
+_ANSWERS_FOR_UPGRADE = 3
 _ASK_AGAIN_S = 5
 _WORKLOAD_KINDS = [kind for kind in KINDS.values() if kind.resource not in (PODS, WORKLOADS)]
 _TOPICS = {
@@ -89,11 +91,13 @@ class Watcher:
         clock: Clock | None = None,
         polls: bool = True,
         dry_run: Ask | None = None,
+        minor_version: Callable[[], Awaitable[int]] | None = None,
     ) -> None:
         self._log, self._cluster = log, cluster
         self._config_file, self._observe = config_file, observe
         self._polls, self._look_for_kueue = polls, polls and not observe
         self._highest = 0
+        self._minor_version = minor_version
         self._has_read_log = False
         self._dry_run = None if observe else dry_run
         self._clock = clock or SystemClock()
@@ -134,10 +138,11 @@ class Watcher:
         self._has_read_log = True
         while True:
             cluster_uid, session = await persist(self._identify, ClusterError)
-            base = restores.base_after(latest, session)
+            base, minor = restores.base_after(latest, session), await self._minor()
             self._highest, self._declared = session, self._declared_now()
             endings = [self._until_redeclared(), *([self._until_restored()] if self._polls else ())]
-            await run_together(self._watch(cluster_uid, session, base), *endings)
+            endings += [self._until_upgraded(minor)] if minor else []
+            await run_together(self._watch(cluster_uid, session, base, minor), *endings)
             latest = base + self._highest
 
     def _declared_now(self) -> dict[str, Declaration]:
@@ -158,11 +163,26 @@ class Watcher:
             self._highest = max(now, *(f.version for s, f in self._feeds.items() if s in served), 0)
             _, now = await persist(self._identify, ClusterError)
 
-    async def _watch(self, cluster_uid: str, session: int, base: int) -> None:
+    async def _minor(self) -> int | None:
+        return await persist(self._minor_version, ClusterError) if self._minor_version else None
+
+    async def _until_upgraded(self, minor: int) -> None:
+        """API servers are upgraded one at a time, so a new answer must last before it counts."""
+        differing = 0
+        while differing < _ANSWERS_FOR_UPGRADE:
+            await asyncio.sleep(_LOOK_FOR_UPGRADE_S)
+            differing = 0 if await self._minor() == minor else differing + 1
+
+    async def _watch(self, cluster_uid: str, session: int, base: int, minor: int | None) -> None:
         self._outboxes = {topic: Outbox(self._log, topic) for topic in _TOPICS.values()}
         self._feeds, self._configured = {}, False
         topics = _TOPICS | dict.fromkeys(self._declared, Topic.JOBS)
-        began = Watching(cluster=cluster_uid, session=base + session, sources=tuple(topics))
+        began = Watching(
+            cluster=cluster_uid,
+            session=base + session,
+            sources=tuple(topics),
+            kubernetes_minor=minor,
+        )
         await self._outboxes[Topic.POLICY].append([began.encode()])
         logger.info("watching", cluster=cluster_uid, session=session)
         self._feeds = {

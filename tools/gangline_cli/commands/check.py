@@ -81,6 +81,8 @@ def _ask(where: Where, documents: "list[Document]") -> tuple["ClusterObjects | N
             connect(where.kubeconfig, where.context) as cluster,
         ):
             found = await read_cluster(cluster, cluster.default_namespace)
+            if found.by_kind.get("ResourceSlice"):
+                found.kubernetes_minor = await cluster.minor_version()
             await try_pods(cluster, documents, found)
         hidden = ", ".join(sorted(found.forbidden))
         return found, f"checked against {cluster}" + (f", except for {hidden}" if hidden else "")

@@ -98,15 +98,15 @@ def taint_against(request: DeviceRequest, unit: Unit) -> str | None:
 
 def shares_for(request: DeviceRequest, unit: Unit) -> Draws | None:
     """What the request takes of a device's capacity. None if the device could never serve it."""
-    kind = unit.kind
-    asked = {qualified(kind.driver, name): n for name, n in (request.capacity or {}).items()}
-    sizes = {name: thousandths(capacity.value) for name, capacity in kind.capacity.items()}
+    # The scheduler goes by how a capacity's name is spelled, with its domain or without.
+    capacities, asked = unit.kind.seen.capacity, request.capacity or {}
+    sizes = {name: thousandths(capacity.value) for name, capacity in capacities.items()}
     if any(thousandths(amount) > sizes.get(name, -1) for name, amount in asked.items()):
         return None
     if unit.shares is None:
         return ()
     draws = []
-    for slot, (name, capacity) in enumerate(kind.capacity.items(), unit.shares):
+    for slot, (name, capacity) in enumerate(capacities.items(), unit.shares):
         if (amount := consumption(capacity, asked.get(name))) is None:
             return None
         draws.append((slot, amount))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from gangline_scheduler.capacity.devices.allocation import draws_of
 from gangline_scheduler.capacity.devices.layouts import (
     Layout,
     PoolShape,
@@ -13,6 +12,7 @@ from gangline_scheduler.capacity.devices.layouts import (
     qualified,
     shape_of,
 )
+from gangline_scheduler.capacity.devices.search import draws_of
 from gangline_schemas.devices import AllocatedDevice
 from gangline_schemas.inputs import (
     DevicesSeen,
@@ -44,9 +44,17 @@ class Pool(NamedTuple):
 class Inventory:
     """Files slices and claims as they come, and works pools out when somebody asks."""
 
-    def __init__(self, on_change: Callable[[str], None], on_reset: Callable[[], None]) -> None:
-        """`on_change` is told of a node whose devices have changed, and `on_reset` of all."""
-        self._on_change, self._on_reset = on_change, on_reset
+    def __init__(
+        self,
+        on_change: Callable[[str], None] = lambda node: None,
+        on_reset: Callable[[], None] = lambda: None,
+        on_claim: Callable[[str], None] = lambda pod: None,
+    ) -> None:
+        """`on_change` is told of a node whose devices have changed, and `on_reset` of all.
+
+        `on_claim` is told of a pod whose claims have changed, wherever their devices are.
+        """
+        self._on_change, self._on_reset, self._on_claim = on_change, on_reset, on_claim
         self._seen: dict[str, DevicesSeen] = {}
         self._slices: dict[PoolKey, dict[str, ResourceSliceSeen]] = {}
         self._claims: dict[PoolKey, dict[str, ResourceClaimSeen]] = {}
@@ -59,6 +67,7 @@ class Inventory:
         self._units: dict[str, list[Unit]] = {}
         # The attributes that some request has read, or None for all.
         self._read: frozenset[str] | None = frozenset()
+        self._minor: int | None = None
 
     def __bool__(self) -> bool:
         return bool(self._slices)
@@ -88,6 +97,13 @@ class Inventory:
             for key in pools_of(old):
                 unfile(self._claims, key, uid)
         return True
+
+    def set_release(self, minor: int | None) -> bool:
+        """Follow the scheduler of Kubernetes 1.`minor`. Returns whether anything has changed."""
+        old, self._minor = self._minor, minor
+        if changed := old != minor and bool(self):
+            self._on_reset()
+        return changed
 
     def learn(self, names: frozenset[str] | None) -> None:
         """Keep these attributes from now on, where they tell the devices of a slice apart."""
@@ -140,7 +156,7 @@ class Inventory:
             if len(unreached := _unreached(pool, node)) < len(pool.names):
                 pools.append(pool)
                 parts.append((pool.shape, unreached))
-        return pools, Layout.of(*parts)
+        return pools, Layout.of(self._minor if parts else None, *parts)
 
     def allocations(self, pool: Pool) -> Iterator[tuple[ResourceClaimSeen, AllocatedDevice, int]]:
         """Each device of the pool that a claim names, with its slot."""
@@ -186,6 +202,8 @@ class Inventory:
     def _changed(self, seen: DevicesSeen) -> None:
         """Call it while the object is filed."""
         if isinstance(seen, ResourceClaimSeen):
+            if seen.pod:
+                self._on_claim(seen.pod)
             for key in pools_of(seen):
                 if node := _node_of(self._slices.get(key, {})):
                     self._on_change(node)

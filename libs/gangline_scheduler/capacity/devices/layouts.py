@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
 from weakref import WeakValueDictionary
 
+from gangline_scheduler.capacity.devices.quirks import NONE, Quirks, quirks_of
 from gangline_scheduler.capacity.devices.selectors import Description, Trait
 from gangline_schemas.devices import Attribute, DeviceCapacity, DeviceKind, Version
 from gangline_schemas.inputs import DeviceTaintRuleSeen, ResourceSliceSeen
@@ -72,24 +73,36 @@ class Spot(NamedTuple):
     offset: int
 
 
+class Way(NamedTuple):
+    """How a scheduler may go through a node's devices."""
+
+    # Only newer schedulers go through slices by name. All go through a slice in order.
+    backwards: bool = False
+    quirks: Quirks = NONE
+
+
 class Layout(Interned):
     """The pools that a node reaches, each with the devices of it that are out of reach."""
 
-    def __init__(self, *pools: tuple[PoolShape, frozenset[int]]) -> None:
+    def __init__(self, minor: int | None, *pools: tuple[PoolShape, frozenset[int]]) -> None:
+        """`minor` is that of the cluster's Kubernetes, where it is known."""
+        self.minor = minor
         self.sizes: Used = ()
         self.offsets: list[int] = []
-        slices: dict[tuple[int, int], list[Spot]] = {}
+        slices: dict[tuple[int, int], tuple[list[Spot], list[Spot]]] = {}
         for shape, unreached in pools:
             self.offsets.append(offset := len(self.sizes))
             self.sizes += shape.sizes
             for index, unit in enumerate(shape.units):
+                whole, reached = slices.setdefault((offset, shape.slice_of[index]), ([], []))
+                whole.append(spot := Spot(unit, offset + index, offset))
                 if index not in unreached:
-                    spot = Spot(unit, offset + index, offset)
-                    slices.setdefault((offset, shape.slice_of[index]), []).append(spot)
-        self.spots = tuple(spot for spots in slices.values() for spot in spots)
-        backwards = tuple(spot for spots in reversed(slices.values()) for spot in spots)
-        # Only newer schedulers go through slices by name. All go through a slice in order.
-        self.orders = (self.spots, backwards) if len(slices) > 1 else (self.spots,)
+                    reached.append(spot)
+        # Each slice's devices, and those of them that are in reach.
+        self.slices = [(whole, reached) for whole, reached in slices.values() if reached]
+        self.spots = tuple(spot for _, reached in self.slices for spot in reached)
+        turns = (False, True) if len(self.slices) > 1 else (False,)
+        self.ways = [Way(turn, quirks) for quirks in quirks_of(minor) for turn in turns]
         self.unused: Used = (0,) * len(self.sizes)
 
 

@@ -9,17 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from gangline_scheduler.capacity.devices.allocation import (
-    NO_DEVICES,
-    DeviceRoom,
-    allocate,
-    dealt,
-    draws_of,
-    has_room,
-)
+from gangline_scheduler.capacity.devices.allocation import NO_DEVICES, DeviceRoom, dealt
 from gangline_scheduler.capacity.devices.asks import Ask, selected
 from gangline_scheduler.capacity.devices.inventory import Inventory, Pool
 from gangline_scheduler.capacity.devices.layouts import Layout, Spot
+from gangline_scheduler.capacity.devices.search import allocate, draws_of, has_room
 from gangline_schemas.base import Amounts
 from gangline_schemas.inputs import NodeSeen, ResourceClaimSeen
 from gangline_schemas.policy import DeviceClass
@@ -88,7 +82,7 @@ class Claimed:
     def report_attached(self, classes: Sequence[DeviceClass]) -> Iterator[tuple[str, ClassReport]]:
         """By pool, the devices that several nodes reach. Only allocated claims count here."""
         for pool in self.inventory.attached():
-            layout = Layout.of((pool.shape, frozenset()))
+            layout = Layout.of(None, (pool.shape, frozenset()))
             room = DeviceRoom(layout, self.inventory.used(pool, self.holder_of))
             for found in _by_class(classes, room, layout.spots, [*self._held(pool, 0)], {}):
                 yield pool.key[1], found

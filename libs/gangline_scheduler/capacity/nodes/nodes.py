@@ -36,7 +36,7 @@ class Nodes:
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeSeen] = {}
-        self.inventory = Inventory(self._devices_changed, self._reset)
+        self.inventory = Inventory(self._devices_changed, self._reset, self._claims_changed)
         self._occupancy = occupancy = Occupancy(self.inventory, self._touch, self._reset)
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
@@ -328,6 +328,10 @@ class Nodes:
     def _reset(self) -> None:
         for cache in (self._rooms, self._views, self._empty_views):
             cache.clear()
+
+    def _claims_changed(self, pod: str) -> None:
+        if node := self._occupancy.node_of(pod):
+            self._touch(node)
 
     def _node_changed(self, name: str) -> None:
         self._card_sizes.clear()

@@ -187,6 +187,9 @@ class Occupancy:
     def has_pods(self, node: str) -> bool:
         return node in self._pods_by_node
 
+    def node_of(self, pod: str) -> str | None:
+        return self._pods[pod].node if pod in self._pods else None
+
     def nodes_of(self, gang: str) -> set[str]:
         nodes = {resident.node for resident in self._visible_pods(gang)}
         for key in self._plans.get(gang, ()):
