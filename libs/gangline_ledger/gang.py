@@ -8,7 +8,7 @@ from gangline_schemas.checks import Answer
 from gangline_schemas.facts import About, Demand, Growth, Outcome, Request
 from gangline_schemas.gangs import Grant, Pin, Ref, Slice
 from gangline_schemas.inputs import PodSeen
-from gangline_schemas.kinds import STATEFUL_SET
+from gangline_schemas.kinds import LEADER_WORKER_SET, STATEFUL_SET, group_uid
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop
 
 
@@ -169,7 +169,9 @@ class Gang:
 
     @property
     def job_uid(self) -> str:
-        """The uid that names its Workload. All the gangs of a StatefulSet share the set's."""
+        """The uid that names its Workload. The gangs of a StatefulSet or of a leader share one."""
+        if self.ref.kind == LEADER_WORKER_SET.kind and self.request.spec.workload is None:
+            return group_uid(self.ref.namespace, self.ref.name)
         owner = self.request.spec.owner
         return owner.partition("/")[0] if owner and self.ref.kind == STATEFUL_SET.kind else self.uid
 

@@ -6,6 +6,7 @@ all follow from it. The configuration may declare more: see docs/declared-kinds.
 
 from dataclasses import dataclass, replace
 from typing import Self
+from uuid import NAMESPACE_URL, uuid5
 
 from gangline_schemas.declarations import Declaration, PodSetPaths
 
@@ -131,3 +132,8 @@ REGISTRY = (
     SPARK,
     POD,
 )
+
+
+def group_uid(namespace: str, leader: str) -> str:
+    """A group of a LeaderWorkerSet is no object, so this stands for its uid."""
+    return str(uuid5(NAMESPACE_URL, f"{LEADER_WORKER_SET.qualified}/{namespace}/{leader}"))

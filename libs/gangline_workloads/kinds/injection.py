@@ -10,7 +10,7 @@ from gangline_kube.objects import MAX_LABEL, annotations_of, controller_of, labe
 from gangline_schemas import keys
 from gangline_schemas.base import Model
 from gangline_schemas.gangs import Grant, Ref
-from gangline_schemas.kinds import STATEFUL_SET
+from gangline_schemas.kinds import LEADER_WORKER_SET, STATEFUL_SET, group_uid
 from gangline_schemas.matching import Toleration
 from gangline_workloads.kinds.kind import workload_name
 from gangline_workloads.steering import INJECTED_GATES, add_selector, add_tolerations, remove_gates
@@ -63,7 +63,8 @@ class Injection(Model):
         first = next(iter(live.get("items", ())), live)
         prebuilt = (annotations_of(first) | labels_of(first)).get(keys.PREBUILT_WORKLOAD)
         maker = controller_of(first) if ref.kind == STATEFUL_SET.kind else None
-        name = prebuilt or workload_name(ref, maker["uid"] if maker else uid)
+        led = group_uid(ref.namespace, ref.name) if ref.kind == LEADER_WORKER_SET.kind else None
+        name = prebuilt or workload_name(ref, maker["uid"] if maker else led or uid)
         return cls(ref=ref, uid=uid, queue=queue, attempt=attempt, grant=grant, workload=name)
 
     def apply(self, template: Object, pod_set: str) -> Added:

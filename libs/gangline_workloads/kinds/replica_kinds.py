@@ -36,10 +36,11 @@ class Replicas(PodGroup):
         return ({WORKER: unborn} if unborn and named else {}) | super().templates(live)
 
     def owners(self, live: Object) -> list[Object]:
-        """A StatefulSet's Workload outlasts its pods."""
+        """Its Workload outlasts its pods."""
         meta, maker = dig(live, "parent", "metadata") or {}, controller_of(live["items"][0])
-        stays = maker and maker["uid"] == meta.get("uid") and "deletionTimestamp" not in meta
-        if self.name != STATEFUL_SET.kind or not stays:
+        # A LeaderWorkerSet makes its pods through StatefulSets.
+        ours = maker and (self.name != STATEFUL_SET.kind or maker["uid"] == meta.get("uid"))
+        if not (meta and ours) or "deletionTimestamp" in meta:
             return super().owners(live)
         return [owner_reference(self.parents, live["parent"], controller=True)]
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gangline_admission.views.conditions import Conditions
 from gangline_admission.views.mirror import Key, Mirror, key_of, only
-from gangline_admission.views.stateful_sets import is_shared
+from gangline_admission.views.replicas import is_shared
 from gangline_kube.cluster import Cluster, NotFound, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import annotations_of, write

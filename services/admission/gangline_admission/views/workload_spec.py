@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from gangline_admission.views.mirror import Key, identity, only
-from gangline_admission.views.stateful_sets import is_shared
+from gangline_admission.views.replicas import is_shared
 from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of, dig, labels_of, true_conditions
 from gangline_kube.resources import WORKLOADS

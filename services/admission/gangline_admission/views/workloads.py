@@ -5,11 +5,12 @@ channel, and is written at once.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from gangline_admission.committed import CommittedState
 from gangline_admission.live import read_live
-from gangline_admission.views import prebuilt, stateful_sets, workload_slices
+from gangline_admission.views import prebuilt, replicas, workload_slices
 from gangline_admission.views import workload_spec as specs
 from gangline_admission.views.mirror import Key, Mirror, key_of
 from gangline_admission.views.pace import Backlog, Pace
@@ -19,7 +20,7 @@ from gangline_admission.views.workload_status import (
     status_of,
     without_deactivation_target,
 )
-from gangline_kube.cluster import Cluster, Conflict, Object
+from gangline_kube.cluster import Cluster, Conflict, NotFound, Object
 from gangline_kube.lookup import find
 from gangline_kube.objects import draft_of, true_conditions, write
 from gangline_kube.resources import WORKLOADS
@@ -29,8 +30,10 @@ from gangline_runtime.clock import Clock
 from gangline_runtime.tasks import run_together
 from gangline_schemas.facts import Outcome
 from gangline_schemas.gangs import Ref
+from gangline_schemas.kinds import LEADER_WORKER_SET
 from gangline_schemas.policy import ClusterQueue
 from gangline_workloads.kinds import KINDS, kind_of
+from gangline_workloads.kinds.kind import resource_of
 from gangline_workloads.workload_objects import DEACTIVATION_TARGET, gang_of, is_foreign
 
 _WORKERS = 8
@@ -66,7 +69,7 @@ class Workloads:
         # What each gang has been through since its Workload was written, oldest first.
         self._unwritten: dict[str, list[_State]] = {}
         self._endings: dict[str, None] = {}
-        # The gangs that lack the Workload that they name: a prebuilt one, or a StatefulSet's.
+        # The gangs that lack the Workload that they name: a prebuilt one, or a shared one.
         self._wanted: dict[Key, set[str]] = {}
 
     def follow(self, gang: Gang, at_ms: int) -> None:
@@ -147,8 +150,8 @@ class Workloads:
             # Until the scheduler has handed a prebuilt Workload over, its status is its own.
             for state in (state for state in states if not _awaits_handover(state.gang)):
                 shown = workload_slices.current(state.gang)
-                if shown.outcome and stateful_sets.outlasts_its_gang(live):
-                    status = stateful_sets.on_hold(status, state.at_ms)
+                if shown.outcome and replicas.outlasts_its_gang(live):
+                    status = replicas.on_hold(status, state.at_ms)
                     continue
                 status = status_of(shown, status, state.at_ms, self._certain(shown))
                 status = with_topology(status, shown, self._committed.reports)
@@ -166,8 +169,10 @@ class Workloads:
             self._unwritten[uid] = later
         else:
             self._forget(uid)
-        if live and stateful_sets.is_shared(gang):
+        if live and replicas.is_shared(gang):
             self._offer(key_of(live))
+            if not self._is_known(uid):
+                self._orphans.add(key_of(live))
 
     async def _write_other_slices(self, gang: Gang, at_ms: int) -> None:
         pending = workload_slices.pending(gang)
@@ -228,7 +233,7 @@ class Workloads:
         holder = gang_of(live) if live else ""
         if live and holder != gang.uid and not await self._may_take(live, gang):
             return None
-        shared = stateful_sets.is_shared(gang)
+        shared = replicas.is_shared(gang)
         draft = draft_of(live or specs.blank(gang))
         if not (live and specs.shows_pod_sets(live, gang)):
             if owner := await self._owner(gang):
@@ -239,7 +244,7 @@ class Workloads:
         specs.set_fields(draft, gang)
         specs.drop_finalizer(draft)
         if shared:
-            stateful_sets.hand_over(draft, gang)
+            replicas.hand_over(draft, gang)
         if workload_slices.has_slices(gang):
             await self._slices.link(draft, gang)
         if not workload_slices.is_pending(gang):
@@ -261,12 +266,12 @@ class Workloads:
     async def _may_take(self, live: Object, gang: Gang) -> bool:
         """For a Workload that shows another gang. A pod group chooses a name that may be taken."""
         other = self._committed.gangs.get(holder := gang_of(live))
-        if not stateful_sets.is_shared(gang):
+        if not replicas.is_shared(gang):
             return other is None or other.outcome is not None
-        if holder in self._unwritten or not stateful_sets.takes_over(gang, other):
+        if holder in self._unwritten or not replicas.takes_over(gang, other):
             self._wanted.setdefault(key_of(live), set()).add(gang.uid)
             return False
-        if await self._write_status(live, stateful_sets.without_checks(live.get("status") or {})):
+        if await self._write_status(live, replicas.without_checks(live.get("status") or {})):
             raise Conflict("its answers have just been taken off")
         return True
 
@@ -300,9 +305,10 @@ class Workloads:
         live = self._mirror.get(key)
         if live is None or self._is_known(gang_of(live)):
             return
-        if stateful_sets.outlasts_its_gang(live):
-            status = stateful_sets.on_hold(live.get("status") or {}, self._clock.now_ms())
+        if replicas.outlasts_its_gang(live):
+            status = replicas.on_hold(live.get("status") or {}, self._clock.now_ms())
             await self._write_status(live, status)
+            await self._delete_if_scaled_away(key, live)
             return
         done = "Finished" in true_conditions(live)
         outcome = None if done or is_foreign(live) else await self._outcome(live)
@@ -314,6 +320,15 @@ class Workloads:
             draft = draft_of(live)
             specs.drop_finalizer(draft)
             self._mirror.wrote(await write(self._cluster, WORKLOADS, live, draft))
+
+    async def _delete_if_scaled_away(self, key: Key, live: Object) -> None:
+        if (name := replicas.leader_set_of(live)) is None:
+            return
+        leader_set = await find(self._cluster, resource_of(LEADER_WORKER_SET), name, key[0])
+        wanted = key in self._wanted or self._is_known(gang_of(self._mirror.get(key) or live))
+        if leader_set and not wanted and replicas.is_scaled_away(live, leader_set):
+            with suppress(NotFound):
+                await self._cluster.delete(WORKLOADS, *key, uid=live["metadata"]["uid"])
 
     async def _outcome(self, workload: Object) -> Outcome | None:
         namespace, name = key_of(workload)

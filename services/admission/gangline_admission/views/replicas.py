@@ -1,5 +1,6 @@
-"""A StatefulSet's one Workload, which outlasts its gangs and shows one of them at a time. Pure.
+"""The one Workload of a StatefulSet, or of a group of a LeaderWorkerSet. Pure.
 
+It outlasts its gangs, and shows one of them at a time.
 A stop deletes the pods, and those that replace them are a new gang. A rollout has two gangs.
 """
 
@@ -9,10 +10,11 @@ from gangline_kube.cluster import Object
 from gangline_kube.objects import annotations_of
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas import keys
-from gangline_schemas.kinds import STATEFUL_SET
-from gangline_workloads.workload_objects import ASKED, owner_of
+from gangline_schemas.kinds import LEADER_WORKER_SET, group_uid
+from gangline_workloads.kinds.replicas import PARENTS
+from gangline_workloads.workload_objects import ASKED, job_of, owner_of
 
-_NO_PODS = "Its StatefulSet has no pods"
+_NO_PODS = "It has no pods"
 
 
 def is_shared(gang: Gang) -> bool:
@@ -20,8 +22,21 @@ def is_shared(gang: Gang) -> bool:
 
 
 def outlasts_its_gang(workload: Object) -> bool:
-    owned = (owner_of(workload) or {}).get("kind") == STATEFUL_SET.kind
+    owned = (owner_of(workload) or {}).get("kind") in PARENTS
     return owned and keys.GANG in annotations_of(workload)
+
+
+def leader_set_of(workload: Object) -> str | None:
+    """The name of the LeaderWorkerSet that owns it, if one does."""
+    owner = owner_of(workload) or {}
+    return owner["name"] if owner.get("kind") == LEADER_WORKER_SET.kind else None
+
+
+def is_scaled_away(workload: Object, leader_set: Object) -> bool:
+    """One that is inactive stays, since a group that a rollout surges by is beyond the replicas."""
+    meta, count = leader_set["metadata"], leader_set["spec"].get("replicas", 1)
+    groups = (group_uid(meta["namespace"], f"{meta['name']}-{n}") for n in range(count))
+    return workload["spec"].get("active") is not False and job_of(workload) not in groups
 
 
 def takes_over(gang: Gang, shown: Gang | None) -> bool:
