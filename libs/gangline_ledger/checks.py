@@ -5,6 +5,7 @@ also names what they are opened for, in a `question`, and an answer counts only 
 gang's own. An eviction closes the entries, and the next reservation asks anew.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from hashlib import blake2s
 
@@ -55,7 +56,14 @@ def why_inactive(check: AdmissionCheck, policies: Policies) -> str | None:
 
 
 def spec_digest(spec: GangSpec) -> str:
-    return _digest(each.encode() for each in spec.pod_sets)
+    rollout = [b"%d" % spec.rollout_count] if spec.rollout_count else []
+    return _digest([*(each.encode() for each in spec.pod_sets), *rollout])
+
+
+def checked_counts(gang: Gang) -> Counter[str]:
+    """The pods that its checks are asked about: its grant's, or all that a rollout brings."""
+    granted = pod_counts(gang.grant.slices if gang.grant else ())
+    return granted | Counter(dict.fromkeys(granted, gang.request.spec.rollout_count or 0))
 
 
 def question_for(spec: GangSpec, attempt: int, grant: Grant) -> str:

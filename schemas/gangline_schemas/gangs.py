@@ -156,6 +156,8 @@ class GangSpec(Model):
     # For pods that a controller makes again: its uid and revision, which their backoff belongs to.
     owner: str | None = None
     pod_sets: tuple[PodSet, ...]
+    # In a StatefulSet's rollout, the pods that its one pod set will have once all have moved to it.
+    rollout_count: int | None = None
     # One for each pod set. None if the pods exist already, so that nothing can refuse them.
     templates: tuple[Template, ...] | None = None
     options: Options = Options()

@@ -1,6 +1,7 @@
 """Pod groups, services and CronJobs with their real controllers, through both kinds of hold."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,14 @@ import yaml
 
 from gangline_schemas import keys
 from gangline_sim.objects import merged
+from gangline_stack.control_plane import KubectlFailed
 from gangline_stack.nodes import node_manifest
 from gangline_stack.processes import free_port
+from gangline_workloads.kinds import KINDS
 from tests.support import scenario_manifests as build
 from tests.support.cluster import running_control_plane
 from tests.support.gangline import Gangline
+from tests.support.kinds import minimal_crd, stateful_sets_of
 from tests.support.scenario_checks import activity, answered, check
 from tests.support.views import shown
 from tests.support.waiting import eventually
@@ -228,6 +232,47 @@ def test_a_stateful_sets_one_workload_outlasts_its_gangs(gangline):
         eventually(lambda: not gangline.kubectl.list("workloads", "lasting"), 120)
 
 
+@pytest.mark.soak
+def test_the_workload_of_a_leaders_group_outlasts_its_gangs(gangline):
+    kubectl, [manifest] = team(gangline, "led"), example("leaderworkerset")
+    gangline.kubectl.apply(minimal_crd(KINDS["LeaderWorkerSet"].parents))
+
+    def create():
+        # The API server's policies learn of a new kind some seconds after it is served.
+        with suppress(KubectlFailed):
+            return gangline.kubectl.create(manifest, "-n", "led")
+
+    def facts(type):
+        return [t.fact for t in gangline.facts(type) if t.fact.ref.namespace == "led"]
+
+    def patch(name, **spec):
+        kubectl("patch", name, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def workloads():
+        return [each["metadata"] for each in gangline.kubectl.list("workloads", "led")]
+
+    with gangline.explaining():
+        [made] = eventually(create, 120)
+        gangline.kubectl.create(stateful_sets_of(made), "-n", "led")
+        eventually(lambda: facts("GangReady"), 120)
+        [first] = eventually(workloads)
+        pods = gangline.kubectl.list("pods", "led")
+        assert {pod["metadata"]["annotations"][keys.WORKLOAD] for pod in pods} == {first["name"]}
+
+        patch(f"kwl/{first['name']}", active=False)
+        eventually(lambda: facts("GangDeactivated")[1:] or facts("GangAdmitted")[1:])
+        assert len(facts("GangAdmitted")) == 1
+        eventually(lambda: phases(gangline, "led") == ["Pending"] * 3)
+        patch(f"kwl/{first['name']}", active=True)
+        eventually(lambda: phases(gangline, "led") == ["Running"] * 3)
+        assert [each["uid"] for each in workloads()] == [first["uid"]]
+
+        # As its operator would scale it down.
+        patch("leaderworkersets/model", replicas=0)
+        kubectl("delete", "sts", "--all")
+        eventually(lambda: not workloads(), 120)
+
+
 def test_each_gang_of_a_stateful_set_needs_its_own_answer_to_a_check(gangline):
     kubectl, [manifest] = team(gangline, "asked"), example("statefulset")
     gangline.kubectl.apply(check("asked"))
@@ -254,13 +299,16 @@ def test_each_gang_of_a_stateful_set_needs_its_own_answer_to_a_check(gangline):
         name = f"kwl/{workload['metadata']['name']}"
         kubectl("patch", name, "--subresource=status", "--type=merge", "-p", patch)
         eventually(lambda: admitted.gang in [fact.gang for fact in facts("GangReady")])
+        return [pod_set["count"] for pod_set in workload["spec"]["podSets"]]
 
     with gangline.explaining():
         gangline.kubectl.create(manifest, "-n", "asked")
         approve(0)
         # The second gang needs the Workload while the first still runs.
         kubectl("set", "resources", "sts/shards", f"--limits={build.GPU}=2")
-        approve(1)
+        asked_about = approve(1)
+        kubectl("rollout", "status", "sts/shards", "--timeout=40s")
+        assert asked_about == [2] and not facts("StopOrdered")
         # The fourth asks just what the third did.
         for number in (2, 3):
             gangline.cli("hold", "sts/shards", "-n", "asked")

@@ -81,6 +81,14 @@ def test_a_replacement_joins_the_gang_and_a_larger_one_begins_another():
     assert sizes(gangs([kept[0], pod("shards-2", 2, second=5)], replicas=3)) == [[(1, 1)], [(2, 2)]]
 
 
+def test_only_the_gang_that_a_rollout_moves_to_tells_the_size_that_it_will_have():
+    *kept, last = running(3)
+    found = gangs([*kept, pod("shards-2", 2, second=5)], replicas=3)
+    assert [gang.seen(0).spec.rollout_count for gang in found] == [None, 3]
+    [whole] = gangs([*kept, last], replicas=5)
+    assert whole.seen(0).spec.rollout_count is None
+
+
 def test_a_pod_that_a_scale_down_has_yet_to_delete_is_still_counted():
     assert sizes(gangs(running(3), replicas=1)) == [[(3, 1)]]
 

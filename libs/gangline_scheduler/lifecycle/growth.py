@@ -9,6 +9,7 @@ has brought back. It cannot run without them, so it is stopped if the cycle says
 from collections import Counter
 
 from gangline_ledger.charges import pod_counts
+from gangline_ledger.checks import checked_counts
 from gangline_ledger.gang import Gang, Phase
 from gangline_scheduler.capacity.spares import merged
 from gangline_scheduler.lifecycle import release
@@ -38,7 +39,7 @@ def _wanted(ctx: GangContext) -> f.Growth | None:
         return None
     if gang.grant is None or gang.inactive or gang.shrinking or ctx.state.pause():
         return None
-    granted, demands = pod_counts(gang.grant.slices), []
+    granted, demands = checked_counts(gang), []
     # What its admission checks passed for is asked for first, since more may not be granted.
     bounded = not gang.elastic or bool(gang.checks and (granted & Counter(needed)) - held)
     for pod_set, demand in zip(gang.request.spec.pod_sets, gang.request.demands, strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gangline_ledger.charges import pod_counts, usage_of
+from gangline_ledger.checks import checked_counts
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_schemas.facts import Demand
@@ -43,7 +44,7 @@ def growth_refusal(gang: Gang, trees: CohortTrees) -> Reason | None:
 def outgrows_its_checks(gang: Gang) -> bool:
     if not (gang.checks and gang.grant and gang.growth):
         return False
-    checked, held = pod_counts(gang.grant.slices), pod_counts(gang.slices)
+    checked, held = checked_counts(gang), pod_counts(gang.slices)
     asked = zip(gang.request.spec.pod_sets, gang.growth.demands, strict=True)
     return any(held[each.name] + demand.count > checked[each.name] for each, demand in asked)
 

@@ -65,6 +65,7 @@ class _Plan(NamedTuple):
 
     pod_sets: tuple[PodSet, ...]
     reason: InadmissibleReason | None = None
+    rollout_count: int | None = None
 
 
 class ReplicaGang(PodGang):
@@ -109,7 +110,8 @@ class ReplicaGang(PodGang):
         spec, elastic = super()._spec(), self._elastic
         in_turn = elastic and self._parent.in_turn
         options = spec.options.evolve(elastic=elastic or None, in_turn=in_turn or None)
-        return within_limit(spec.evolve(options=options))
+        rollout_count = None if spec.workload else self._plan.rollout_count
+        return within_limit(spec.evolve(options=options, rollout_count=rollout_count))
 
     def _status(self) -> GangStatus:
         status, parent = super()._status(), self._parent
@@ -135,6 +137,8 @@ def replica_gangs(ref: Ref, members: Iterable[Member], parent: Parent | None) ->
     for group in groups:
         count = sum(m.ordinal in ordinals or m.state == "released" for m in group)
         plan = _set_plan(group, count + (vacant if group is heir else 0))
+        if group is heir and 0 < sum(each.count for each in plan.pod_sets) < len(ordinals):
+            plan = plan._replace(rollout_count=len(ordinals))
         gangs.append(ReplicaGang(ref, group, plan, parent))
     return gangs
 

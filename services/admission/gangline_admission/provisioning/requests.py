@@ -9,6 +9,8 @@ from typing import NamedTuple
 from gangline_kube.cluster import Object, Resource
 from gangline_kube.objects import annotations_of, dig, true_conditions
 from gangline_kube.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
+from gangline_ledger.charges import pod_counts
+from gangline_ledger.checks import checked_counts
 from gangline_ledger.gang import LIVE, Gang
 from gangline_schemas import keys
 from gangline_schemas.checks import MAX_MESSAGE, Answer, PodSetUpdate
@@ -95,11 +97,14 @@ def objects_for(
 
     groups = _groups(gang, templates, config)
     objects, pod_sets = list[tuple[Resource, Object]](), list[Object]()
+    # The replicas that a rollout has yet to move over need nodes too.
+    later = checked_counts(gang) - pod_counts(gang.grant.slices if gang.grant else ())
     for template, slices in groups:
         first = slices[0]
+        count = sum(piece.count + later.pop(piece.pod_set, 0) for piece in slices)
         own = _shortened("-".join(filter(None, ("ppt", name, first.pod_set, first.span))))
         objects.append((POD_TEMPLATES, {"metadata": metadata(own), "template": template}))
-        pod_sets.append({"podTemplateRef": {"name": own}, "count": sum(p.count for p in slices)})
+        pod_sets.append({"podTemplateRef": {"name": own}, "count": count})
     if not objects:
         return []
     overrides = {

@@ -69,7 +69,7 @@ def shows_pod_sets(workload: Object, gang: Gang) -> bool:
     return (
         gang_of(workload) == gang.uid
         and annotations_of(workload).get(keys.POD_SETS) == spec_digest(spec)
-        and workload["spec"]["podSets"] == [_outline(pod_set) for pod_set in spec.pod_sets]
+        and workload["spec"]["podSets"] == [_outline(gang, pod_set) for pod_set in spec.pod_sets]
     )
 
 
@@ -81,7 +81,7 @@ def set_pod_sets(draft: Object, gang: Gang, owner: Object, copied_labels: Sequen
     )
     templates = kind.templates(owner)
     draft["spec"]["podSets"] = [
-        _outline(pod_set) | {"template": _with_unique_env(templates.get(pod_set.name, {}))}
+        _outline(gang, pod_set) | {"template": _with_unique_env(templates.get(pod_set.name, {}))}
         for pod_set in spec.pod_sets
     ]
     metadata["ownerReferences"] = kind.owners(owner)
@@ -170,6 +170,9 @@ def _priority_class(group: str, kind: str, name: str) -> Object:
     }
 
 
-def _outline(pod_set: PodSet) -> Object:
+def _outline(gang: Gang, pod_set: PodSet) -> Object:
+    """Until a rollout's gang starts, its checks must see all the replicas that they would pass."""
+    unstarted = gang.grant is None or gang.awaits_checks
+    count = (gang.request.spec.rollout_count if unstarted else None) or pod_set.count
     least = {"minCount": pod_set.min_count} if pod_set.min_count else {}
-    return {"name": pod_set.name, "count": pod_set.count, **least}
+    return {"name": pod_set.name, "count": count, **least}
