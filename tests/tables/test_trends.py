@@ -109,7 +109,7 @@ async def test_worse_waits_show_beside_those_of_the_day_before(days):
     assert (week.total.starts, week.total.wait_median_ms, week.previous) == (6, 0, None)
     past = await trends_of(*days, at="2026-01-02T23:10:00Z")
     assert past.overall.total == trend.previous
-    with pytest.raises(NotFound, match="no ClusterQueue 'mian'"):
+    with pytest.raises(NotFound, match="no ClusterQueue mian; did you mean main"):
         await trends_of(*days, queue="mian")
 
 

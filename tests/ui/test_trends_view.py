@@ -23,7 +23,8 @@ async def test_worse_waits_are_drawn_for_a_day_a_week_and_one_queue(page):
     ):
         await page.goto(url)
         await page.get_by_role("link", name="Trends").click()
-        await expect(page.locator(".stats")).to_contain_text("3h 2h the day before")
+        await expect(page.locator(".stats")).to_contain_text("3h the day before: 2h")
+        await expect(page.locator("#last")).to_have_text("2026-01-03 23:59:59")
         waits = page.get_by_role("figure", name="Wait before a start")
         await expect(waits.get_by_role("img")).to_have_count(24)
 
@@ -37,5 +38,14 @@ async def test_worse_waits_are_drawn_for_a_day_a_week_and_one_queue(page):
         assert min(bar["width"] for bar in bars) > 3
         assert await page.evaluate("document.documentElement.scrollWidth") <= 390
 
+        # This week begins at 18:00, so its first midnight is one column in.
+        await page.goto(f"{url}trends?period=week&at=2026-01-03T13:00:00Z")
+        ticks = waits.locator(".trend-ticks span")
+        days = ["12-28", "12-29", "12-30", "12-31", "01-01", "01-02", "01-03"]
+        await expect(ticks).to_have_text(days)
+        left = await ticks.first.evaluate("each => parseFloat(each.style.left)")
+        assert left == pytest.approx(100 / 28, abs=0.01)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 390
+
         await page.goto(f"{url}trends?queue=mian")
-        await expect(page.get_by_role("alert")).to_contain_text("no ClusterQueue 'mian'")
+        await expect(page.get_by_role("alert")).to_contain_text("mian; did you mean main")

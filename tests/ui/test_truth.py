@@ -90,6 +90,36 @@ async def test_a_pool_or_a_resource_shows_only_its_nodes_and_their_holders(page,
     await expect(page.get_by_role("alert")).to_contain_text(f"did you mean {AMD} or nvidia.com/gpu")
 
 
+async def test_each_vendor_is_summed_up_and_a_resource_leaves_only_its_pools(page, site):
+    await page.goto(f"{site}nodes?page=9&{BUSY}")
+    await expect(page.locator(".stats", has_text="In use")).to_contain_text(["NVIDIA", "AMD"])
+    await expect(page.locator(".node")).to_have_count(14)
+    await expect(page.get_by_role("heading", name="Pool h100", level=2)).to_be_visible()
+    await page.get_by_role("link", name=AMD, exact=True).click()
+    await expect(page.locator(".node b")).to_have_text(["mi300-1"])
+    await expect(page.get_by_role("heading", name="Pool h100", level=2)).to_have_count(0)
+
+
+async def test_a_backlog_is_neither_hidden_nor_blamed_on_a_missing_label(page):
+    log, _ = await history(
+        [
+            *pool("h100", 1, all=[1, ["", 1]]),
+            *queue("q", flavors={"h100": {"gpus": 99}}),
+            *(job(f"wide-{n}", "q", 2, gpus=8) for n in range(12)),
+        ],
+        [job(f"sweep-{n}", "q", gpus=1, **{"run-for": "1s"}) for n in range(6)],
+    )
+    async with live(log, clock=StoppedClock(ms(3))) as url:
+        await page.goto(f"{url}timeline?limit=6")
+        for name in ("wide", "sweep"):
+            await expect(page.locator(".lane", has_text=name)).to_have_count(3)
+        await page.goto(f"{url}overview")
+        await expect(section(page, "Running").locator(".empty")).to_have_text("Nothing runs")
+        await page.goto(f"{url}nodes")
+        await page.get_by_role("link", name="Show more").click()
+        await expect(section(page, "Waiting for pool h100").locator("a.gang")).to_have_count(12)
+
+
 async def test_cordoned_gpus_stay_in_the_total_with_their_holders(page, site):
     await page.goto(f"{site}nodes?resource={AMD}")
     summary = page.locator(".stats").first
@@ -138,6 +168,8 @@ async def test_a_typed_time_is_fixed_in_the_url_and_back_undoes_the_slider(page,
     [
         (f"gang?name=urgent&at={minute(1)}", "urgent was not queued until 2026-01-01T00:02"),
         (f"nodes?pool=late&{BUSY}", "MachinePool late did not exist at"),
+        ("gang?name=train", "team4/job/train and 3 more"),
+        ("gang?name=team3/trian", "did you mean team3/train or team0/train"),
         ("overview?queue=mian", "did you mean main"),
         ("overview?namespace=taem1", "There is no namespace taem1; did you mean team1"),
         ("timeline?queue=mian", "did you mean main"),
@@ -167,6 +199,15 @@ async def test_every_view_fits_a_phone_and_long_names_keep_their_ends(page, site
     end = page.locator(".lane").get_by_text("ate-seed-2")
     await end.scroll_into_view_if_needed()
     await expect(end).to_be_in_viewport(ratio=0.99)
+
+
+async def test_a_phone_shows_a_tables_sentences_without_scrolling_sideways(page, site):
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto(f"{site}timeline")
+    why = section(page, "Preemptions").locator("td.wide").first
+    await expect(why).to_contain_text("preempted by")
+    box = await why.bounding_box()
+    assert box["x"] + box["width"] <= 390
 
 
 async def test_back_returns_to_where_the_view_was_scrolled(page, site):
@@ -218,6 +259,7 @@ async def test_a_log_that_is_deleted_and_made_again_is_followed(page, tmp_path):
         for file in tmp_path.iterdir():
             file.unlink()
         await expect(page.get_by_role("status")).to_contain_text("There is no log at")
+        await expect(page.get_by_role("status")).not_to_contain_text("..")
         await record(url, "new")
         await expect(queues).to_have_text(["new"])
 

@@ -97,7 +97,7 @@ def pick(text: str, namespace: str | None, home: str | None, gangs: Iterable[N])
     refs = [ref for ref in refs if str(ref) == text] or refs
     if len(refs) > 1:
         spelt = sorted(f"{ref.namespace}/{ref.kind.lower()}/{ref.name}" for ref in refs)
-        raise BadQuestion(f"{len(refs)} gangs are named {text}; say which: {', '.join(spelt[:5])}")
+        raise BadQuestion(f"{len(refs)} gangs are named {text}; say which: {_some_of(spelt, 5)}")
     return found[refs[0]] if refs else None
 
 
@@ -106,9 +106,17 @@ def no_such_gang(text: str, namespace: str | None, known: Iterable[Named]) -> No
         made = _latest_made(maker, text, namespace, known)
         advice = f"ask about one, such as {', '.join(made)}" if made else "none is known by name"
         return NotFound(f"{not_a_gang(maker)}; {advice}")
-    by_name = {gang.ref.name: gang.ref for gang in known}
+    by_name: dict[str, set[Ref]] = {}
+    for gang in known:
+        by_name.setdefault(gang.ref.name, set()).add(gang.ref)
     near = get_close_matches(text.rpartition("/")[2], by_name, _SUGGESTED)
-    advice = _did_you_mean([str(by_name[each]) for each in near]) or (
+    meant = namespace_in(text, ()) or namespace
+    refs = (
+        str(ref)
+        for name in near
+        for ref in sorted(by_name[name], key=lambda r: (r.namespace != meant, natural(str(r))))
+    )
+    advice = _did_you_mean([*refs][:_SUGGESTED]) or (
         "for a pod that is part of one, name its Job or other owner, or podgroup/NAME"
         if pod_in(text)
         else "Gangline knows only workloads with the label kueue.x-k8s.io/queue-name"
@@ -133,9 +141,14 @@ def no_such(kind: str, name: str, known: Iterable[str], where: str = "") -> NotF
     others = sorted(known, key=natural)
     near = [other for other in others if other.endswith(f"/{name}")][:_SUGGESTED]
     advice = _did_you_mean(near or get_close_matches(name, others, _SUGGESTED)) or (
-        f"there are: {', '.join(others[:10])}" if others else "none was found at all"
+        f"there are: {_some_of(others, 10)}" if others else "none was found at all"
     )
     return NotFound(f"there is no {kind} {name}{where}; {advice}")
+
+
+def _some_of(items: list[str], most: int) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
 
 
 def _did_you_mean(near: list[str]) -> str:

@@ -1,8 +1,7 @@
 """Gangs as bars over a window of time."""
 
 from collections.abc import Iterator
-from heapq import nlargest
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 
 from gangline_api import answers as a
 from gangline_api.queries.filters import absent, unknown_namespace
@@ -37,14 +36,7 @@ async def timeline(source: Source, ask: AskTimeline) -> a.Timeline:
         for uid in (life.uid, stop.cause.by.gang)
     }
 
-    def interest(life: Life) -> tuple[bool, bool, bool, int]:
-        """Neither a backlog nor a sweep of short gangs may crowd out what matters more."""
-        last = next(turn for turn in reversed(life.turns) if turn.at_ms <= to_ms)
-        ended = life.ended_ms is not None and life.ended_ms <= to_ms
-        holds = not ended and last.state not in _WAITING
-        return life.uid in preempted, holds, last.attempt > 0, last.at_ms
-
-    shown = {life.uid for life in nlargest(ask.limit, lives, key=interest)}
+    shown = set(islice(_by_interest(lives, preempted, to_ms), ask.limit))
     bars = tuple(_bar(life, from_ms, to_ms) for life in lives if life.uid in shown)
     return a.Timeline(
         from_ms=from_ms,
@@ -52,6 +44,23 @@ async def timeline(source: Source, ask: AskTimeline) -> a.Timeline:
         bars=a.Some(items=bars, total=len(lives)),
         unmatched=None if lives else await _unmatched(source, ask),
     )
+
+
+def _by_interest(lives: list[Life], preempted: set[str], to_ms: int) -> Iterator[str]:
+    """Waiting and ended gangs take turns, so that neither a backlog nor a sweep hides the other."""
+    first, waiting, ended = (list[tuple[bool, bool, int, str]]() for _ in range(3))
+    for life in lives:
+        last = next(turn for turn in reversed(life.turns) if turn.at_ms <= to_ms)
+        over = life.ended_ms is not None and life.ended_ms <= to_ms
+        holds = not over and last.state not in _WAITING
+        if holds or life.uid in preempted:
+            first.append((life.uid not in preempted, not holds, -last.at_ms, life.uid))
+        elif over:
+            ended.append((False, not last.attempt, -last.at_ms, life.uid))
+        else:
+            waiting.append((False, not last.attempt, last.at_ms, life.uid))
+    turns = chain.from_iterable(zip_longest(sorted(waiting), sorted(ended)))
+    return (each[-1] for each in chain(sorted(first), turns) if each)
 
 
 async def _unmatched(source: Source, ask: AskTimeline) -> str | None:

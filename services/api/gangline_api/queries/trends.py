@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from gangline_api import trend_answers as answers
+from gangline_api.naming import no_such
 from gangline_api.queries.source import Source
-from gangline_api.questions import AskTrends, NotFound
+from gangline_api.questions import AskTrends
 from gangline_ledger.ledger import Ledger
 from gangline_ledger.trends import Trends, Window, hour_of, percentile_ms
 from gangline_log import snapshots
@@ -15,6 +16,7 @@ from gangline_log.journal import Cursor
 from gangline_log.snapshots import Snapshot
 from gangline_log.tables import stored
 from gangline_log.trends import published_base
+from gangline_schemas.policy import ClusterQueue
 from gangline_schemas.topics import Topic
 from gangline_schemas.trends import HOUR_MS, TRENDS_KEPT_MS, QueueHour
 
@@ -131,8 +133,8 @@ async def trends(source: Source, ask: AskTrends) -> answers.Trends:
     # Two months are not kept, so a month is compared with nothing.
     from_ms = period.since_ms if ask.period == "month" else period.previous_ms
     hours = await _hours(source, from_ms)
-    if ask.queue and not _has_queue(hours, ask.queue):
-        raise NotFound(f"there is no ClusterQueue {ask.queue!r}; `gangline status` lists them")
+    if ask.queue and ask.queue not in (known := _queues(hours)):
+        raise no_such("ClusterQueue", ask.queue, known)
     for value in hours.between(from_ms, period.until_ms, now_ms + 1):
         if ask.queue in (None, value.cluster_queue):
             period.add(value)
@@ -173,6 +175,6 @@ def _known_from_ms(source: Source, hours: _Hours, now_ms: int) -> int:
     return max(first_ms, hour_of(now_ms) - TRENDS_KEPT_MS)
 
 
-def _has_queue(hours: _Hours, name: str) -> bool:
-    known = hours.ledger.policies.named("ClusterQueue", name)
-    return known is not None or any(each.queue == name for each in hours.values)
+def _queues(hours: _Hours) -> set[str]:
+    present = {queue.name for queue in hours.ledger.policies.all(ClusterQueue)}
+    return present | {each.queue for each in hours.values}

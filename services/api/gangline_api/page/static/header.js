@@ -48,7 +48,7 @@ function drawClock({ progress, atMs }) {
   const shownMs = param("at") ? atMs : lastMs;
   const text = shownMs ? stamp(shownMs) : param("at");
   byId("first").textContent = clock(firstMs, lastMs);
-  byId("last").textContent = clock(lastMs, lastMs);
+  byId("last").textContent = clock(lastMs, firstMs);
   if (!editing && field.value !== text) field.value = text;
   slider.setAttribute("aria-valuetext", text);
   // Rounding to seconds must not pull the thumb back from under the user.
@@ -59,7 +59,8 @@ function drawClock({ progress, atMs }) {
 
 function standing({ progress, simulation, failure, slow, problem, atMs: shownMs, refused }) {
   const asOf = shownMs ? ` What you see is from ${stamp(shownMs)} UTC.` : "";
-  if (failure) return ["bad", "Disconnected", `Disconnected: ${failure}.${asOf} Trying again.`];
+  const cause = failure?.replace(/\.$/, "");
+  if (failure) return ["bad", "Disconnected", `Disconnected: ${cause}.${asOf} Trying again.`];
   if (slow) return ["backoff", "Stale", `The server is slow to answer.${asOf}`];
   if (!progress) return ["plain", "Connecting"];
   if (simulation) return ["plain", `Simulation of ${simulation}`];

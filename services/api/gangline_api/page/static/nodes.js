@@ -38,19 +38,34 @@ export function heading(answer) {
 }
 
 export async function load(ask) {
-  const page = countParam("page", 1);
   const scope = { pool: param("pool"), resource: param("resource") };
-  const answer = await ask("nodes", { ...scope, limit: PAGE, offset: (page - 1) * PAGE });
-  const names = scope.pool ? [scope.pool] : answer.pools.length <= MAX_POOLS ? answer.pools : [];
-  const pools = await Promise.all(names.map((name) => ask("pool", { name, limit: POOL_ROWS })));
+  const [page, answer] = await pageOf(ask, scope, countParam("page", 1));
+  const limit = countParam("limit", POOL_ROWS);
+  const names = poolsOf(answer, scope);
+  const pools = await Promise.all(names.map((name) => ask("pool", { name, limit })));
   const resource = scope.resource ?? answer.devices[0] ?? "cpu";
+  const others = scope.resource ? [] : answer.devices.slice(1).filter((it) => short(it) === "gpu");
   const advice = scope.pool
     ? "No node has the labels of this pool's flavors."
     : "They appear once the watcher has listed them.";
   const body = answer.nodes.total
-    ? [summary(answer, resource), map(answer, resource, page)]
+    ? [[resource, ...others].map((each) => summary(answer, each)), map(answer, resource, page)]
     : empty("No nodes are known at this moment", advice);
-  return { atMs: answer.atMs, content: [heading(answer), body, pools.map(poolSection)] };
+  const sections = pools.map((pool) => poolSection(pool, limit));
+  return { atMs: answer.atMs, content: [heading(answer), body, sections] };
+}
+
+/** The last page stands in for one beyond it, as at a moment when there were fewer nodes. */
+async function pageOf(ask, scope, page) {
+  const answer = await ask("nodes", { ...scope, limit: PAGE, offset: (page - 1) * PAGE });
+  const last = Math.max(1, Math.ceil(answer.nodes.total / PAGE));
+  return page > last ? pageOf(ask, scope, last) : [page, answer];
+}
+
+function poolsOf({ pools, nodes }, { pool, resource }) {
+  if (pool) return [pool];
+  const shown = pools.filter((name) => !resource || nodes.items.some((it) => it.pool === name));
+  return shown.length <= MAX_POOLS ? shown : [];
 }
 
 /** The choice in the URL is always among them, so that a wrong one can be undone. */
@@ -123,9 +138,7 @@ function map({ nodes: { items, total }, attached }, resource, page) {
   ];
   return section(
     "Nodes",
-    total > PAGE && items.length
-      ? `${first + 1} to ${first + items.length} of ${number(total)}`
-      : number(total),
+    total > PAGE ? `${first + 1} to ${first + items.length} of ${number(total)}` : number(total),
     h(
       "div.card.chart",
       h(
@@ -146,7 +159,7 @@ function map({ nodes: { items, total }, attached }, resource, page) {
     ),
     h(
       "p.more",
-      page > 1 && turn("Previous", Math.min(page - 1, Math.ceil(total / PAGE))),
+      page > 1 && turn("Previous", page - 1),
       first + PAGE < total && turn("Next", page + 1),
     ),
   );

@@ -134,17 +134,13 @@ function waiting({ waiting: some, atMs }, limit, estimates) {
   return section("Waiting", `${shown(some)}, in each queue's order`, rows, more(some, limit));
 }
 
-function running({ running: some, atMs }, limit) {
+function running({ running: some, waiting, atMs }, limit) {
   if (!some.total && isFiltered()) {
     return section("Running", "", empty("No running gang matches the filters"));
   }
   if (!some.total) {
-    const label = h("code", "kueue.x-k8s.io/queue-name");
-    return section(
-      "Running",
-      "",
-      empty("Nothing runs", "Submit a Job with the label ", label, "."),
-    );
+    const advice = ["Submit a Job with the label ", h("code", "kueue.x-k8s.io/queue-name"), "."];
+    return section("Running", "", empty("Nothing runs", !waiting.total && !param("at") && advice));
   }
   return section("Running", shown(some), holdersTable(some.items, atMs), more(some, limit));
 }

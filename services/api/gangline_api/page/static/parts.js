@@ -61,7 +61,7 @@ export function table(rows, columns) {
   const line = (row) =>
     h(
       "tr",
-      columns.map(([, of, kind]) => cell("td", kind, [of(row)])),
+      columns.map(([title, of, kind]) => cell("td", kind, { "data-title": title }, [of(row)])),
     );
   return h("div.card.scrolls", h("table", h("thead", h("tr", heads)), h("tbody", rows.map(line))));
 }

@@ -1,10 +1,10 @@
 // One pool's partitions, who waits for it, and the starts that got no machine.
 
 import { h } from "./dom.js";
-import { gangLink, percent, section, shown, table, warning } from "./parts.js";
+import { gangLink, more, percent, section, shown, table, warning } from "./parts.js";
 import { clock, counted, number, sentence } from "./words.js";
 
-export function poolSection(pool) {
+export function poolSection(pool, limit) {
   const partition = ({ name, machineType, used, size }) =>
     h(
       "article.card.queue",
@@ -15,13 +15,11 @@ export function poolSection(pool) {
         h("div.meter", h("i.used", { style: `width:${percent(used, Math.max(used, size))}` })),
       ),
     );
-  const list = (heading, key, columns) =>
-    pool[key].length > 0 &&
-    section(
-      heading,
-      shown({ items: pool[key], total: pool.totals[key] }),
-      table(pool[key], columns),
-    );
+  const list = (heading, key, columns) => {
+    const some = { items: pool[key], total: pool.totals[key] };
+    const body = [table(some.items, columns), more(some, limit)];
+    return some.items.length > 0 && section(heading, shown(some), body);
+  };
   const scores = (request) =>
     Object.entries(request.scores)
       .map((each) => each.join(" "))

@@ -41,7 +41,7 @@ export async function load(ask) {
   const body = bars.total
     ? chart(answer)
     : empty("No gang in this window", sentence(advice));
-  const note = `${shown(bars)}, from ${clock(fromMs, toMs)} to ${clock(toMs, toMs)}`;
+  const note = `${shown(bars)}, from ${clock(fromMs, toMs)} to ${clock(toMs, fromMs)}`;
   return {
     atMs: toMs,
     content: [

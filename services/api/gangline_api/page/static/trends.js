@@ -8,7 +8,8 @@ import { number, spaced, span, stamp } from "./words.js";
 export const title = "Trends";
 
 const PERIODS = ["day", "week", "month"];
-const LABELS = 6;
+const LABELS = 7;
+const DAY_MS = 86400000;
 // The styles tell this many series apart.
 const MAX_SERIES = 5;
 const SPANS_S = [2, 10, 30, 60, 120, 600, 1200, 3600, 7200, 14400, 43200, 86400];
@@ -48,7 +49,7 @@ function summary({ total, previous }, period) {
   const figure = (label, of) => [
     label,
     of(total),
-    previous && h("span.dim", ` ${of(previous)} the ${period} before`),
+    previous && h("span.dim", ` the ${period} before: ${of(previous)}`),
   ];
   return stats(
     figure("Median wait", (each) => wait(each.waitMedianMs)),
@@ -116,12 +117,6 @@ function chart({ overall, sinceMs, pointMs }, name, series, { write, round, over
     return h("div", { style, role: "img", title: text }, values(point).map(bar));
   }
 
-  const every = Math.ceil(slots / LABELS);
-  const ticks = Array.from({ length: Math.ceil(slots / every) }, (_, index) => {
-    const time = stamp(sinceMs + index * every * pointMs);
-    const style = `left: ${percent(index * every, slots)}`;
-    return h("span", { style }, pointMs > 3600000 ? time.slice(5, 10) : time.slice(11, 16));
-  });
   const keys = series.map(([label], index) => h("span.key", h(`i.series-${index}`), label));
   return h(
     "figure.card.chart",
@@ -131,14 +126,27 @@ function chart({ overall, sinceMs, pointMs }, name, series, { write, round, over
       "div.plot",
       h("div.scale", [top, top / 2, 0].map((value) => h("span", write(value)))),
       h("div.trend-columns", { style: `--slots: ${slots}` }, overall.points.map(column)),
-      h("div.trend-ticks", ticks),
+      h("div.trend-ticks", ticks(sinceMs, pointMs, slots)),
     ),
   );
 }
 
+/** A date stands at its midnight. A tick too near the right edge has no label. */
+function ticks(sinceMs, pointMs, slots) {
+  const [every, dated] = [Math.ceil(slots / LABELS), pointMs > 3600000];
+  const first = dated ? (Math.ceil(sinceMs / DAY_MS) * DAY_MS - sinceMs) / pointMs : 0;
+  return Array.from({ length: Math.ceil((slots - first) / every) }, (_, index) => {
+    const slot = first + index * every;
+    const time = stamp(sinceMs + slot * pointMs);
+    const style = `left: ${percent(slot, slots)}`;
+    const label = dated ? time.slice(5, 10) : time.slice(11, 16);
+    return h("span", { style }, slot + every <= slots + 1 ? label : "\u00a0");
+  });
+}
+
 function queues({ queues: items, queueCount: total, period, overall }, limit) {
   const link = ({ clusterQueue: queue }) => h("a", { href: here({ queue }) }, queue);
-  const before = [`The ${period} before`, (each) => wait(each.previous.waitP95Ms), "num"];
+  const before = [`95th, the ${period} before`, (each) => wait(each.previous.waitP95Ms), "num"];
   const gpus = (name) => [name, (each) => mean(each.total.gpus[name] ?? 0), "num"];
   const columns = [
     ["Queue", link, "name"],
