@@ -15,6 +15,7 @@ from gangline_scheduler.assign.flavors import flavor_order, mismatch
 from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.fitting import Option, slice_of
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
+from gangline_scheduler.preempt.fair_sharing import most_borrowed
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.queues.waking import Lack, Measure, QuotaFor, RoomFor, Sleep
 from gangline_schemas.facts import Demand
@@ -28,7 +29,7 @@ class Bounds:
         self._capacity, self._pending, self._queue = capacity, pending, queue
         self._waiting, self._policy = pending.by_name[queue.name], queue.policy
         self._levels: dict[Measure, float] = {}
-        self._entitlements: dict[FlavorResource, float] = {}
+        self._entitlements: dict[tuple[FlavorResource, bool], float] = {}
 
     def is_over(self, sleep: Sleep) -> bool:
         self._capacity.work += 1
@@ -74,7 +75,7 @@ class Bounds:
                 capacity.policies.get(Flavor, name) or Flavor(name=name), pod_set.constraints
             ):
                 continue
-            wanted = (Lack(QuotaFor((name, r), priority), n * pods) for r, n in amounts.items())
+            wanted = (Lack(QuotaFor((name, r), priority, spans), n * pods) for r, n in amounts.items())
             lack = next((each for each in wanted if each.amount and not self._is_met(each)), None)
             # A flavor of another resource group may add tolerations, and so open more nodes.
             alone = alone and not pod_set.constraints.pod_set_group
@@ -95,16 +96,16 @@ class Bounds:
             return inf if preempts else self._capacity.nodes.at_most(measure.need)
         return self._pending.count(measure, self._waiting)
 
-    def _quota(self, pair: FlavorResource, priority: int) -> float:
+    def _quota(self, pair: FlavorResource, priority: int, spans: bool) -> float:
         """What is free, what its own victims hold, and what it could take from other queues."""
         queue, policy = self._queue, self._policy
         own = sum(usage.get(pair, 0) for usage in _held(queue, policy.preempt_within, priority))
         free = queue.available(pair) + own
         if policy.reclaim == "Never":
             return free
-        if pair not in self._entitlements:
-            self._entitlements[pair] = self._entitlement(pair)
-        if (most := self._entitlements[pair] + own) <= free:
+        if (pair, spans) not in self._entitlements:
+            self._entitlements[pair, spans] = self._entitlement(pair, spans)
+        if (most := self._entitlements[pair, spans] + own) <= free:
             return free
         if policy.reclaim == "Any" and most < inf:
             return most
@@ -112,11 +113,11 @@ class Bounds:
         theirs = sum(u.get(pair, 0) for q in others for u in _held(q, policy.reclaim, priority))
         return min(free + theirs, most)
 
-    def _entitlement(self, pair: FlavorResource) -> float:
+    def _entitlement(self, pair: FlavorResource, spans: bool) -> float:
         """The most that it may ask for, if it is to have victims in other queues."""
         queue = self._queue
         if self._capacity.policies.settings.fair_strategies:
-            return _unused(queue, pair) + _fair_excess(queue, pair)
+            return _unused(queue, pair) + most_borrowed(self._capacity, queue, pair, any_victim=spans)
         if self._policy.preempt_to_borrow:
             return inf
         most, kept = -inf, 0
@@ -137,17 +138,6 @@ class Bounds:
 
 def _unused(node: QuotaNode, pair: FlavorResource) -> int:
     return node.total.get(pair, 0) - node.used.get(pair, 0)
-
-
-def _fair_excess(queue: Queue, pair: FlavorResource) -> float:
-    """How much it may borrow before its share passes every other. Nested cohorts have no bound."""
-    root = queue.root
-    if queue.parent is not root or not all(child.policy.weight for child in root.children):
-        return inf
-    highest = max((child.share() for child in root.children if child is not queue), default=0)
-    lendable = sum(root.potential(each) for each in root.total if each[1] == pair[1])
-    # The half covers rounding, and amounts are whole.
-    return highest * queue.policy.weight * lendable / 1000 * (1 + 1e-9) + 0.5
 
 
 def _held(queue: Queue, policy: str, priority: int) -> list[dict[FlavorResource, int]]:

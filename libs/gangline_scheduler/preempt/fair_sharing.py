@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from math import inf
 from operator import ge
 from typing import NamedTuple
 
@@ -49,6 +50,36 @@ def winner(capacity: Capacity, node: QuotaNode, bids: dict[str, Bid]) -> Bid | N
                 rank = child.borrows_any(bid.usage), _standing(child), bid.queue_key
             finalists.append((rank, bid))
     return min(finalists, key=lambda entry: entry[0])[1] if finalists else None
+
+
+def most_borrowed(
+    capacity: Capacity, queue: Queue, pair: FlavorResource, *, any_victim: bool
+) -> float:
+    """A bound on what a queue may borrow of a quota and still take any of it from another queue.
+
+    Fair sharing levels the shares, so a tie with the highest is the usual case. It allows only a
+    victim that leaves its queue's share as it was. Nested cohorts have no bound.
+    """
+    root = queue.root
+    if queue.parent is not root or not all(child.policy.weight for child in root.children):
+        return inf
+    shares = {child: child.share() for child in root.children if child is not queue}
+    if not (highest := max(shares.values(), default=0)):
+        return 0
+    lendable = sum(root.potential(each) for each in root.total if each[1] == pair[1])
+    # The half covers rounding, and amounts are whole.
+    most = int(highest * queue.policy.weight * lendable / 1000 * (1 + 1e-9) + 0.5)
+    if any_victim or not most or (ours := 1000 * most / lendable / queue.policy.weight) < highest:
+        return most
+
+    def keeps_its_share(other: QuotaNode) -> bool:
+        if not isinstance(other, Queue):
+            return True
+        with Overlay(capacity).use(other, {pair: 1}, -1):
+            return ours <= other.share()
+
+    tied = (child for child, share in shares.items() if share >= ours)
+    return most if any(map(keeps_its_share, tied)) else most - 1
 
 
 class _Line:

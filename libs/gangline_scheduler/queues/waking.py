@@ -28,6 +28,8 @@ class QuotaFor(NamedTuple):
 
     pair: FlavorResource
     priority: int
+    # Whether victims that hold none of this quota may do, as for a gang that spans flavors.
+    spans: bool = False
 
 
 @dataclass(frozen=True, slots=True)
