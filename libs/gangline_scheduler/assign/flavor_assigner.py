@@ -7,12 +7,13 @@ from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import AssignmentEvaluator, BackfillCheck
 from gangline_scheduler.assign.flavors import flavor_order, growth_order, mismatch
 from gangline_scheduler.assign.topology import can_span, topology_mismatch
-from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment
+from gangline_scheduler.capacity.fitting import Fitter, Option, PodSetAssignment, slice_of
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas import keys
 from gangline_schemas.facts import Demand
+from gangline_schemas.gangs import Slice
 from gangline_schemas.policy import Flavor, ResourceGroup
 from gangline_schemas.reasons import Shortfall
 from gangline_schemas.topology import leaders_of, required_levels
@@ -51,6 +52,25 @@ class FlavorAssigner:
             if alone.viable:
                 return alone
         return found
+
+    def alternatives(self) -> list[Slice] | None:
+        """The least that it would take on each flavor, if it fits just when one of these does."""
+        gang, groups = self._gang, list(self._groups(0)) if self._gang.demands else []
+        if gang.growth or len(gang.demands) != 1 or len(groups) != 1:
+            return None
+        demand, fitter = gang.demands[0], self._fitter
+        pods = demand.count if demand.min_count is None else demand.min_count
+        if not 0 < pods <= demand.count:
+            return None
+        if next(self._uncovered([pods]), None):
+            return []
+        name, pieces = gang.request.spec.pod_sets[0].name, []
+        for trial in self._trials(PodSetAssignment(0, pods, (Option({}),), ()), groups[0], []):
+            if (option := trial.options[0]).span:
+                return None
+            amounts = {resource: n for (_, resource), n in fitter.per_pod(trial, option).items()}
+            pieces.append(slice_of(name, pods, option, amounts, fitter.capacity.policies))
+        return pieces
 
     def _largest(self, demands: Sequence[Demand]) -> Assignment:
         """The full size if it can be had, preemption included; else the largest that can."""

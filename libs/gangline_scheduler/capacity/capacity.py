@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
 from gangline_ledger.checks import checks_on, provisions
-from gangline_ledger.deadlines import planned_end_ms
 from gangline_ledger.gang import EMPTYING, LIVE, Gang
 from gangline_ledger.ledger import Ledger
 from gangline_scheduler.capacity.devices.asks import ask_of
 from gangline_scheduler.capacity.nodes import Need, Nodes, Role, Slots
+from gangline_scheduler.capacity.planned_ends import PlannedEnds
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
@@ -72,19 +72,16 @@ class Capacity:
         self.holders: dict[str, set[str]] = {}
         # And the same in the order in which preemption takes them.
         self.by_dispensability: dict[str, list[Holder]] = {}
-        # When each should end, kept only where some queue backfills.
-        self.ends_ms: dict[str, float] = {}
+        # Kept only where some queue backfills, or once it has been asked for.
+        self._ends = PlannedEnds(self.ledger) if self.trees.backfilling else None
         for gang in self.ledger.gangs.values():
             self._enter(gang)
-            self._note_end(gang)
             self._rank(None, gang)
 
     def update(self, old: Gang | None, new: Gang | None) -> None:
         self._rank(old, new)
-        if old:
-            self.ends_ms.pop(old.uid, None)
-        if new:
-            self._note_end(new)
+        if self._ends:
+            self._ends.update(old, new)
         if old and new and old.slices is new.slices and old.request is new.request:
             if old.phase not in EMPTYING and new.phase in EMPTYING:
                 self.plan(new.uid, new, self.held(new))
@@ -135,9 +132,9 @@ class Capacity:
         for queue, holder in _holders_in(new):
             insort(self.by_dispensability.setdefault(queue, []), holder)
 
-    def _note_end(self, gang: Gang) -> None:
-        if gang.grant and self.trees.backfilling:
-            self.ends_ms[gang.uid] = planned_end_ms(gang, self.policies)
+    def planned_ends(self) -> PlannedEnds:
+        self._ends = self._ends or PlannedEnds(self.ledger)
+        return self._ends
 
     def _enter(self, gang: Gang) -> None:
         if gang.grant:

@@ -4,44 +4,26 @@ Under another order, only a gang that has waited for its queue's maximum is book
 over a budget and runs only on what is idle may delay no waiting gang at all.
 """
 
-from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from math import inf
 from sys import maxsize
-from typing import NamedTuple
 
 from gangline_ledger.charges import usage_of
-from gangline_ledger.deadlines import planned_end_ms, time_limit_ms
 from gangline_ledger.gang import Gang
 from gangline_ledger.policy_wording import describe_spent
-from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.evaluator import BackfillCheck
-from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
 from gangline_scheduler.capacity.capacity import is_placed
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
-from gangline_scheduler.cycle.outlook import Ends, Outlook
+from gangline_scheduler.cycle.booking import Booking, assign_now, book, is_placed_in_parts
+from gangline_scheduler.cycle.ends import Ends
+from gangline_scheduler.cycle.headroom import Option, options_of
 from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.queues.order import PLAIN
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason, Wait
-
-
-class Booking(NamedTuple):
-    """When a queue's blocked head will fit, going by time limits."""
-
-    head: Gang
-    queue: Queue
-    # None when it waits for a gang that has no time limit.
-    at_ms: int | None
-    # The gangs that will be gone by then.
-    gone: tuple[Gang, ...]
-    # Where it would go.
-    slices: tuple[Slice, ...]
-    outlook: Outlook
 
 
 class Bookings:
@@ -51,6 +33,7 @@ class Bookings:
         self._snapshot, self._pending = snapshot, pending
         self._found: dict[str, Booking | None] = {}
         self._ends: dict[Hashable, Ends] = {}
+        self._options: dict[str, list[Option] | None] = {}
 
     def forget(self) -> None:
         self._ends.clear()
@@ -59,13 +42,20 @@ class Bookings:
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
         capacity, standing = self._snapshot.capacity, self._pending.standing(gang.uid)
+        in_parts = is_placed_in_parts(self._snapshot, gang)
         if standing and standing.group.idle_only:
+            for head, other in self._within_budget(queue, placed=True) if in_parts else ():
+                if booking := self._booking(head, other):
+                    booking.settle()
             return partial(self._unless_idle, gang, queue)
         backfilling = capacity.trees.backfilling
         if backfilling and not capacity.has_fixed_flavor(queue):
             backfilling = [q for q in queue.root.queues() if q.policy.books_starts]
         if not backfilling:
             return None
+        for other in backfilling if in_parts else ():
+            if booking := self._ahead_of(gang, queue, other):
+                booking.settle()
 
         def check(slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
             """Objects to slices that would delay a booking of an earlier gang."""
@@ -78,7 +68,8 @@ class Bookings:
                 bookings += [booking] if booking and self._binds(booking) else []
             # The earliest is named, since a gang that ends by then delays none of them.
             for booking in sorted(bookings, key=lambda each: each.at_ms or 0):
-                if self._delays(booking, gang, slices, victims):
+                if booking.is_delayed_by(gang, slices, victims):
+                    self._show(booking.head, slices)
                     head = booking.head.ref
                     return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(head,), until_ms=booking.at_ms)
             return None
@@ -104,30 +95,41 @@ class Bookings:
         self, gang: Gang, own: Queue, slices: Sequence[Slice], victims: Sequence[Victim]
     ) -> Reason | None:
         """Objects to slices that need a preemption, or that a gang within its budget waits for."""
-        capacity = self._snapshot.capacity
-        spent = capacity.policies.allowances.spent_for(gang)
+        spent = self._snapshot.capacity.policies.allowances.spent_for(gang)
         assert spent
         reason = Reason(type=Wait.BUDGET, detail=describe_spent(spent), until_ms=spent.until_ms)
         if victims:
             return reason
-        for queue in capacity.trees.queues.values() if is_placed(slices) else own.root.queues():
-            for bucket in self._pending.by_name[queue.name].buckets.values():
-                head = capacity.ledger.gangs[bucket.heads[0].uid]
-                if not self._is_idle_only(head.uid) and self._waits_for(head, queue, gang, slices):
-                    return reason.evolve(gangs=(head.ref,))
+        for head, queue in self._within_budget(own, placed=is_placed(slices)):
+            if self._waits_for(head, queue, gang, slices):
+                self._show(head, slices)
+                return reason.evolve(gangs=(head.ref,))
         return None
+
+    def _within_budget(self, own: Queue, *, placed: bool) -> Iterator[tuple[Gang, Queue]]:
+        """The first gang of each bucket that is, in the queues that share quota or nodes."""
+        capacity = self._snapshot.capacity
+        for queue in capacity.trees.queues.values() if placed else own.root.queues():
+            for bucket in self._pending.by_name[queue.name].buckets.values():
+                if not self._is_idle_only(uid := bucket.heads[0].uid):
+                    yield capacity.ledger.gangs[uid], queue
+
+    def _show(self, head: Gang, slices: Sequence[Slice]) -> None:
+        """Tell a refused gang where the head is to go, if that may be on the nodes that it chose."""
+        booking = self._found[head.uid]
+        self._snapshot.booked[head.ref] = head, booking.slices_near(slices) if booking else ()
 
     def _waits_for(self, head: Gang, queue: Queue, gang: Gang, slices: Sequence[Slice]) -> bool:
         """With no booked time to go by, whatever leaves a head further from fitting delays it."""
         booking = self._booking(head, queue)
-        if booking and self._delays(booking, gang, slices, ()):
+        if booking and booking.is_delayed_by(gang, slices, ()):
             return True
         if booking and booking.at_ms is not None:
             return False
-        before = self._assign(head, queue)
+        before = assign_now(self._snapshot, head, queue)
         with Overlay(self._snapshot.capacity) as then:
             then.add(gang, gang.cluster_queue or "", slices)
-            after = self._assign(head, queue)
+            after = assign_now(self._snapshot, head, queue)
         could_start = booking is not None or before.viable
         return could_start and not after.viable and after.shortfalls != before.shortfalls
 
@@ -136,7 +138,10 @@ class Bookings:
 
     def _booking(self, head: Gang, queue: Queue) -> Booking | None:
         if head.uid not in self._found:
-            self._found[head.uid] = self._book(head, queue)
+            if head.uid not in self._options:
+                self._options[head.uid] = options_of(self._snapshot, head, queue)
+            ends, options = self._ends_for(head, queue), self._options[head.uid]
+            self._found[head.uid] = book(self._snapshot, head, queue, ends, options)
         return self._found[head.uid]
 
     def _binds(self, booking: Booking) -> bool:
@@ -146,85 +151,20 @@ class Bookings:
         waited_ms = self._snapshot.now_ms - booking.head.waiting_since_ms
         return waited_ms >= booking.queue.policy.max_bypass_ms
 
-    def _delays(
-        self, booking: Booking, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]
-    ) -> bool:
-        limit_ms, at_ms = time_limit_ms(gang, self._snapshot.capacity.policies), booking.at_ms
-        if at_ms is not None and limit_ms is not None and self._snapshot.now_ms + limit_ms <= at_ms:
-            return False
-        outlook, count = booking.outlook, len(booking.gone)
-        if outlook.leaves_room(count, booking.slices, gang, slices):
-            return False
-        if victims:
-            gone = (*booking.gone, *(victim.gang for victim in victims))
-            supposed = Overlay(self._snapshot.capacity, without=gone)
-        elif outlook.takes_room(count, booking.slices, gang, slices):
-            return True
-        else:
-            supposed = outlook.after(count)
-        with supposed as then:
-            then.add(gang, gang.cluster_queue or "", slices)
-            return not self._assign(booking.head, booking.queue).viable
-
-    def _assign(self, head: Gang, queue: Queue) -> Assignment:
-        return FlavorAssigner(self._snapshot, head, queue, preempt=False, words=False).assign()
-
-    def _book(self, head: Gang, queue: Queue) -> Booking | None:
-        """The fewest gangs, in order of their ends, after which the head fits."""
-        if (found := self._assign(head, queue)).viable or found.mode is Mode.NEVER:
-            return None
-        ends = self._ends_for(head, queue)
-        outlook = Outlook(self._snapshot.capacity, head, queue, ends)
-
-        def after(count: int) -> Assignment:
-            with outlook.after(count):
-                return self._assign(head, queue)
-
-        too_few, enough, stride = 0, 0, 1
-        while not found.viable:
-            if (too_few := enough) == len(ends.gangs):
-                return None
-            guess = outlook.guess(too_few, found.shortfalls)
-            enough, stride = (
-                min(max(guess, too_few + stride // 2, too_few + 1), len(ends.gangs)),
-                stride * 3,
-            )
-            found = after(enough)
-        # A guess is nearly always exact, so the one before it is tried first.
-        middle = enough - 1
-        while enough - too_few > 1:
-            if (trial := after(middle)).viable:
-                enough, found = middle, trial
-            else:
-                too_few = middle
-            middle = (too_few + enough) // 2
-        self._snapshot.booked[head.ref] = head, found.slices
-        if (at_ms := ends.times_ms[enough - 1]) < inf:
-            enough = bisect_right(ends.times_ms, at_ms)
-        gone = tuple(ends.gangs[:enough])
-        return Booking(
-            head, queue, int(at_ms) if at_ms < inf else None, gone, found.slices, outlook
-        )
-
     def _ends_for(self, head: Gang, queue: Queue) -> Ends:
         """The heads of one cohort tree share them, but for one that runs and asks to grow."""
-        capacity, now_ms = self._snapshot.capacity, self._snapshot.now_ms
+        capacity = self._snapshot.capacity
         key = queue.root, capacity.has_fixed_flavor(queue), head.uid if head.grant else None
         if key not in self._ends:
-            known, policies = capacity.ends_ms, capacity.policies
-            others = (gang for gang in self._in_the_way(queue) if gang.uid != head.uid)
-            ends = ((known.get(g.uid) or planned_end_ms(g, policies), g) for g in others)
-            self._ends[key] = Ends(
-                capacity, ((max(now_ms, at), g.admitted_order, g) for at, g in ends)
-            )
+            self._ends[key] = Ends(capacity, queue.root, self._in_the_way(head, queue))
         return self._ends[key]
 
-    def _in_the_way(self, queue: Queue) -> Iterator[Gang]:
-        capacity = self._snapshot.capacity
-        tree = {each.name for each in queue.root.queues()}
-        for name in capacity.holders if capacity.has_fixed_flavor(queue) else tree:
-            for uid in capacity.holders.get(name, ()):
-                gang = capacity.ledger.gangs[uid]
-                shares = name in tree or is_placed(gang.slices)
-                if shares and uid not in self._snapshot.planning.removed:
-                    yield gang
+    def _in_the_way(self, head: Gang, queue: Queue) -> Iterator[tuple[float, Gang]]:
+        capacity, going = self._snapshot.capacity, self._snapshot.planning.removed
+        tree, fixed = {each.name for each in queue.root.queues()}, capacity.has_fixed_flavor(queue)
+        for at_ms, gang in capacity.planned_ends().in_order(self._snapshot.now_ms):
+            capacity.work += 1
+            assert gang.grant
+            shares = gang.grant.cluster_queue in tree or (fixed and is_placed(gang.slices))
+            if shares and gang.uid != head.uid and gang.uid not in going:
+                yield at_ms, gang

@@ -58,12 +58,12 @@ class Decisions:
             whole_of(each).uid in self._planning.removed or self._is_stale(each) for each in victims
         ):
             return False
-        check = self._bookings.prepare(gang, queue)
-        if check and check(assignment.slices, assignment.victims):
-            return False
         with Overlay(self._state.capacity, without=victims):
             options = FitOptions(outranked(assignment.victims))
-            return self._fitter(gang).accepts(assignment.slices, options)
+            if not self._fitter(gang).accepts(assignment.slices, options):
+                return False
+        check = self._bookings.prepare(gang, queue)
+        return not (check and check(assignment.slices, assignment.victims))
 
     def _is_stale(self, victim: Gang) -> bool:
         """Whether it has grown or shrunk since it was chosen."""

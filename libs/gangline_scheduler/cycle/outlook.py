@@ -6,15 +6,16 @@ nodes, and the quota of them all is returned as one sum.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import inf
 
-from gangline_ledger.charges import Usage, usage_of
+from gangline_ledger.charges import usage_of
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.capacity import Capacity, nodes_of
 from gangline_scheduler.capacity.nodes.coarse import coarse_amounts
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
+from gangline_scheduler.cycle.ends import Ends
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import MAX_PODS, Slice
 from gangline_schemas.reasons import Shortfall
@@ -23,39 +24,6 @@ from gangline_schemas.reasons import Shortfall
 def is_additive(capacity: Capacity) -> bool:
     """Whether sums tell what is free. They do not for a pool's machines or for claimed devices."""
     return not (capacity.pools.types or capacity.nodes.inventory)
-
-
-class Ends:
-    """Running gangs in the order of their planned ends. It is good until capacity changes."""
-
-    def __init__(self, capacity: Capacity, ends: Iterable[tuple[float, int, Gang]]) -> None:
-        ordered = sorted(ends)
-        self.times_ms, self.gangs = [end[0] for end in ordered], [end[2] for end in ordered]
-        capacity.work += len(ordered)
-        self._capacity = capacity
-        self._held: list[tuple[Usage, dict[str, Amounts]]] = []
-        self._freed: dict[int, dict[str, Usage]] = {0: {}}
-
-    def held_by(self, index: int) -> tuple[Usage, dict[str, Amounts]]:
-        """A gang's quota, and what it takes on each node."""
-        while len(self._held) <= index:
-            gang = self.gangs[len(self._held)]
-            self._capacity.work += 15
-            on_nodes = self._capacity.nodes.taken_by(gang.uid)
-            self._held.append((usage_of(self._capacity.held(gang)), on_nodes))
-        return self._held[index]
-
-    def freed(self, count: int) -> dict[str, Usage]:
-        """By queue, the quota that the first so many return."""
-        if count not in self._freed:
-            known = max(each for each in self._freed if each < count)
-            sums = {name: dict(usage) for name, usage in self._freed[known].items()}
-            for index in range(known, count):
-                total = sums.setdefault(self.gangs[index].cluster_queue or "", {})
-                for pair, amount in self.held_by(index)[0].items():
-                    total[pair] = total.get(pair, 0) + amount
-            self._freed[count] = sums
-        return self._freed[count]
 
 
 class Outlook:
@@ -78,8 +46,8 @@ class Outlook:
         """As the head finds it. Another gang would find some nodes fuller than they will be."""
         if not is_additive(self._capacity):
             return Overlay(self._capacity, without=self._ends.gangs[:count])
-        self._sweep_to(count)
-        then = self._quota_after(count)
+        self.sweep_to(count)
+        then = self._ends.quota_after(count)
         useful = (node for node, after in self._useful_after.items() if after <= count)
         for index in sorted({i for node in useful for i in self._leaving[node] if i < count}):
             then.take_off_nodes(self._ends.gangs[index])
@@ -89,16 +57,16 @@ class Outlook:
         """After how many ends one of the shortfalls that `count` of them leave may be made up."""
         quota = (s for s in shortfalls if s.cause == "Quota")
         short = {(s.flavor or "", s.resource or ""): s.needed - s.available for s in quota}
-        self._sweep_to(count)
+        self.sweep_to(count)
         wanted = {
             s.pod_set: self._gains[count][s.pod_set] + s.needed - s.available
             for s in shortfalls
             if s.cause == "Nodes"
         }
-        while count < len(self._ends.gangs) and (short or wanted):
+        while (short or wanted) and self._ends.reach(count + 1) > count:
             usage, count = self._ends.held_by(count)[0], count + 1
             short = {pair: n - usage.get(pair, 0) for pair, n in short.items()}
-            self._sweep_to(count)
+            self.sweep_to(count)
             gains = self._gains[count]
             if any(n <= 0 for n in short.values()) or any(gains[s] >= n for s, n in wanted.items()):
                 break
@@ -110,7 +78,7 @@ class Outlook:
         """Whether a gang is sure to leave the head the very quota and nodes that it was booked."""
         if not is_additive(self._capacity) or not nodes_of(booked).isdisjoint(nodes_of(slices)):
             return False
-        with self._quota_after(count) as then:
+        with self._ends.quota_after(count) as then:
             then.use(self._capacity.trees.queues[gang.cluster_queue or ""], usage_of(slices))
             return all(
                 n <= self._queue.available(pair) for pair, n in usage_of(booked).items() if n
@@ -124,11 +92,11 @@ class Outlook:
         whole = all(each.min_count is None for each in self._head.demands)
         if not is_additive(self._capacity) or len(flavors) > 1 or not whole or self._head.growth:
             return False
-        with self._quota_after(count) as then:
+        with self._ends.quota_after(count) as then:
             then.use(self._capacity.trees.queues[gang.cluster_queue or ""], usage_of(slices))
             if any(n > self._queue.available(pair) for pair, n in usage_of(booked).items() if n):
                 return True
-        self._sweep_to(count)
+        self.sweep_to(count)
         return any(self._pods_left(count, each, gang, slices) < each.count for each in booked)
 
     def _pods_left(self, count: int, booked: Slice, gang: Gang, slices: Sequence[Slice]) -> float:
@@ -153,15 +121,7 @@ class Outlook:
             pods += _pods_in(free, coarse)
         return pods
 
-    def _quota_after(self, count: int) -> Overlay:
-        then, queues = Overlay(self._capacity), self._capacity.trees.queues
-        for name, usage in self._ends.freed(count).items():
-            if name in queues and queues[name].root is self._queue.root:
-                self._capacity.work += 8
-                then.use(queues[name], usage, -1)
-        return then
-
-    def _sweep_to(self, count: int) -> None:
+    def sweep_to(self, count: int) -> None:
         while (index := len(self._gains) - 1) < count:
             gains = self._gains[-1]
             for node, amounts in self._ends.held_by(index)[1].items() if self._placed else ():

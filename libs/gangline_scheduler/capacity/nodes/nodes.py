@@ -40,6 +40,7 @@ class Nodes:
         self._occupancy = occupancy = Occupancy(self.inventory, self._touch, self._reset)
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
+        self.freed_by = occupancy.freed_by
         self._rooms: dict[str, Room] = {}
         # By encoded constraints, least recently used first.
         self._views: dict[bytes, View] = {}
@@ -110,11 +111,13 @@ class Nodes:
         room = self._room(self._nodes[name])
         return {each: n - room.requested.get(each, 0) for each, n in room.allocatable.items()}
 
-    def taken_by(self, gang: str) -> dict[str, Amounts]:
-        """By node, what a gang's pods and planned slots take."""
+    def room(self, name: str) -> Room | None:
         self._occupancy.settle()
-        uses, names = self._occupancy.uses, sorted(self._occupancy.nodes_of(gang))
-        return {name: total([use for use in uses(name) if use.holder == gang]) for name in names}
+        return self._room(self._nodes[name]) if name in self._nodes else None
+
+    def allows(self, name: str, need: Need) -> bool:
+        """Whether a node's labels, taints and state let such a pod on it."""
+        return not refusal(self._nodes[name], need.constraints)
 
     def coarse_key(self, need: Need) -> bytes:
         """Equal for needs that `at_most` cannot tell apart."""

@@ -162,6 +162,19 @@ class Occupancy:
         self._hidden.pop(gang, None)
         self._gang_changed(gang)
 
+    def freed_by(self, gang: str, attempt: int) -> dict[str, Amounts]:
+        """By node, what `hide` would free."""
+        self.settle()
+        uses: dict[str, list[Use]] = {}
+        for each in self._visible_pods(gang):
+            if each.pod.member and each.pod.member.attempt in (None, attempt):
+                use = Use(gang, each.amounts, 1, each.pod.shape, None)
+                uses.setdefault(each.node, []).append(use)
+        for node, holds in self._holds_by_key.get(gang, {}).items():
+            held = (Use(gang, need.real, pods, need.shape, need) for need, pods in holds)
+            uses.setdefault(node, []).extend(held)
+        return {node: total(uses[node]) for node in sorted(uses)}
+
     def _gang_changed(self, gang: str) -> None:
         self._pods_changed(gang)
         self._hold(gang)
