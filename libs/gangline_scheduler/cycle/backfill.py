@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from sys import maxsize
 
-from gangline_ledger.charges import usage_of
+from gangline_ledger.charges import Usage, usage_of
 from gangline_ledger.gang import Gang
 from gangline_ledger.policy_wording import describe_spent
 from gangline_scheduler.assign.evaluator import BackfillCheck
@@ -17,10 +17,12 @@ from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.booking import Booking, assign_now, book, is_placed_in_parts
 from gangline_scheduler.cycle.ends import Ends
-from gangline_scheduler.cycle.headroom import Option, options_of
+from gangline_scheduler.cycle.headroom import asks_of
 from gangline_scheduler.preempt.victims import Victim
+from gangline_scheduler.queues.classes import Bucket, resized
 from gangline_scheduler.queues.order import PLAIN
 from gangline_scheduler.queues.pending import PendingQueues
+from gangline_scheduler.queues.waking import Ask
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Reason, Wait
@@ -33,7 +35,7 @@ class Bookings:
         self._snapshot, self._pending = snapshot, pending
         self._found: dict[str, Booking | None] = {}
         self._ends: dict[Hashable, Ends] = {}
-        self._options: dict[str, list[Option] | None] = {}
+        self._asks: dict[str, list[Ask] | None] = {}
 
     def forget(self) -> None:
         self._ends.clear()
@@ -41,40 +43,63 @@ class Bookings:
 
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
-        capacity, standing = self._snapshot.capacity, self._pending.standing(gang.uid)
         in_parts = is_placed_in_parts(self._snapshot, gang)
-        if standing and standing.group.idle_only:
+        if self._is_idle_only(gang.uid):
             for head, other in self._within_budget(queue, placed=True) if in_parts else ():
                 if booking := self._booking(head, other):
                     booking.settle()
             return partial(self._unless_idle, gang, queue)
-        backfilling = capacity.trees.backfilling
-        if backfilling and not capacity.has_fixed_flavor(queue):
-            backfilling = [q for q in queue.root.queues() if q.policy.books_starts]
-        if not backfilling:
+        if not self._backfilling(queue):
             return None
-        for other in backfilling if in_parts else ():
-            if booking := self._ahead_of(gang, queue, other):
-                booking.settle()
+        for booking in self._binding(gang, queue, {}, placed=True) if in_parts else ():
+            booking.settle()
 
         def check(slices: Sequence[Slice], victims: Sequence[Victim]) -> Reason | None:
             """Objects to slices that would delay a booking of an earlier gang."""
-            borrows, placed = queue.borrowing_height(usage_of(slices)) > 0, is_placed(slices)
-            bookings = []
-            for other in backfilling:
-                # Another queue's own nominal quota is its own, but shared quota and nodes are not.
-                shares = other is queue or placed or (borrows and other.root is queue.root)
-                booking = self._ahead_of(gang, queue, other) if shares else None
-                bookings += [booking] if booking and self._binds(booking) else []
-            # The earliest is named, since a gang that ends by then delays none of them.
-            for booking in sorted(bookings, key=lambda each: each.at_ms or 0):
+            for booking in self._binding(gang, queue, usage_of(slices), placed=is_placed(slices)):
                 if booking.is_delayed_by(gang, slices, victims):
                     self._show(booking.head, slices)
-                    head = booking.head.ref
-                    return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(head,), until_ms=booking.at_ms)
+                    return _would_delay(booking)
             return None
 
         return check
+
+    def bound(self, bucket: Bucket, gang: Gang, queue: Queue) -> Reason | None:
+        """Why a bucket's gangs that outlast a booking are sure to delay it, wherever they go.
+
+        `gang` is its first. They must have no victims, which could make up for what they take.
+        """
+        if not self._backfilling(queue) or self._is_idle_only(gang.uid):
+            return None
+        if bucket.asks is None:
+            bucket.asks = asks_of(self._snapshot, resized(gang, bucket.least), queue)
+        delayed = []
+        for ask in bucket.asks or ():
+            if all(n <= queue.available(pair) for pair, n in ask.usage.items()):
+                ahead = self._binding(gang, queue, ask.usage, placed=ask.room is not None)
+                if not (first := next((b for b in ahead if b.rules_out(queue, ask)), None)):
+                    return None
+                delayed.append(first)
+        return _would_delay(max(delayed, key=_start_ms)) if delayed else None
+
+    def _backfilling(self, queue: Queue) -> list[Queue]:
+        capacity = self._snapshot.capacity
+        if not capacity.trees.backfilling or capacity.has_fixed_flavor(queue):
+            return capacity.trees.backfilling
+        return [other for other in queue.root.queues() if other.policy.books_starts]
+
+    def _binding(
+        self, gang: Gang, queue: Queue, usage: Usage, *, placed: bool
+    ) -> list[Booking]:
+        """The earliest goes first, since a gang that ends by then delays none of them."""
+        borrows, bookings = not placed and queue.borrowing_height(usage) > 0, []
+        for other in self._backfilling(queue):
+            # Another queue's own nominal quota is its own, but shared quota and nodes are not.
+            if other is queue or placed or (borrows and other.root is queue.root):
+                self._snapshot.capacity.work += 2
+                booking = self._ahead_of(gang, queue, other)
+                bookings += [booking] if booking and self._binds(booking) else []
+        return sorted(bookings, key=_start_ms)
 
     def _ahead_of(self, gang: Gang, own: Queue, queue: Queue) -> Booking | None:
         """Within a queue its own order decides who is ahead, and between queues age does."""
@@ -138,10 +163,10 @@ class Bookings:
 
     def _booking(self, head: Gang, queue: Queue) -> Booking | None:
         if head.uid not in self._found:
-            if head.uid not in self._options:
-                self._options[head.uid] = options_of(self._snapshot, head, queue)
-            ends, options = self._ends_for(head, queue), self._options[head.uid]
-            self._found[head.uid] = book(self._snapshot, head, queue, ends, options)
+            if head.uid not in self._asks:
+                self._asks[head.uid] = asks_of(self._snapshot, head, queue)
+            ends, asks = self._ends_for(head, queue), self._asks[head.uid]
+            self._found[head.uid] = book(self._snapshot, head, queue, ends, asks)
         return self._found[head.uid]
 
     def _binds(self, booking: Booking) -> bool:
@@ -168,3 +193,11 @@ class Bookings:
             shares = gang.grant.cluster_queue in tree or (fixed and is_placed(gang.slices))
             if shares and gang.uid != head.uid and gang.uid not in going:
                 yield at_ms, gang
+
+
+def _start_ms(booking: Booking) -> int:
+    return booking.at_ms or 0
+
+
+def _would_delay(booking: Booking) -> Reason:
+    return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(booking.head.ref,), until_ms=booking.at_ms)

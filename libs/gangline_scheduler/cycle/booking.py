@@ -16,9 +16,10 @@ from gangline_scheduler.capacity.capacity import nodes_of
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.ends import Ends
-from gangline_scheduler.cycle.headroom import Headroom, Option
+from gangline_scheduler.cycle.headroom import Headroom
 from gangline_scheduler.cycle.outlook import Outlook
 from gangline_scheduler.preempt.victims import Victim
+from gangline_scheduler.queues.waking import Ask
 from gangline_scheduler.state.snapshot import Snapshot
 from gangline_schemas.gangs import Slice
 
@@ -35,7 +36,7 @@ class Booking:
     fewest: int = 0
     headroom: Headroom | None = None
 
-    @property
+    @cached_property
     def at_ms(self) -> int | None:
         """None when it waits for a gang that has no time limit."""
         at_ms = self.ends.times_ms[self.fewest - 1]
@@ -70,6 +71,10 @@ class Booking:
             return self.slices
         return self.slices if self.headroom.could_use(self.gone, nodes_of(slices)) else ()
 
+    def rules_out(self, queue: Queue, ask: Ask) -> bool:
+        """Whether a gang that outlasts it, and asks this or more, is sure to delay it."""
+        return self.headroom is not None and self.headroom.rules_out(self.gone, queue, ask)
+
     def is_delayed_by(self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim]) -> bool:
         capacity, count = self.snapshot.capacity, self.gone
         limit_ms, at_ms = time_limit_ms(gang, capacity.policies), self.at_ms
@@ -95,14 +100,14 @@ class Booking:
 
 
 def book(
-    snapshot: Snapshot, head: Gang, queue: Queue, ends: Ends, options: Sequence[Option] | None
+    snapshot: Snapshot, head: Gang, queue: Queue, ends: Ends, asks: Sequence[Ask] | None
 ) -> Booking | None:
     """None for a gang that fits now, or that no ends would make room for."""
     booking = Booking(snapshot, head, queue, ends)
-    if options is None:
+    if asks is None:
         _search(booking)
     else:
-        booking.headroom = Headroom(snapshot.capacity, head, queue, options, ends)
+        booking.headroom = Headroom(snapshot.capacity, head, queue, asks, ends)
         booking.fewest = booking.headroom.fewest_ends() or 0
     return booking if booking.fewest else None
 

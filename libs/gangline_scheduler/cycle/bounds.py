@@ -16,6 +16,7 @@ from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.fitting import Option, slice_of
 from gangline_scheduler.capacity.quota import Queue, QuotaNode
 from gangline_scheduler.preempt.fair_sharing import most_borrowed
+from gangline_scheduler.queues.classes import Bucket
 from gangline_scheduler.queues.pending import PendingQueues
 from gangline_scheduler.queues.waking import Lack, Measure, QuotaFor, RoomFor, Sleep
 from gangline_schemas.facts import Demand
@@ -30,6 +31,8 @@ class Bounds:
         self._waiting, self._policy = pending.by_name[queue.name], queue.policy
         self._levels: dict[Measure, float] = {}
         self._entitlements: dict[tuple[FlavorResource, bool], float] = {}
+        # What the latest call of `lack` found enough of.
+        self._met: list[Lack] = []
 
     def is_over(self, sleep: Sleep) -> bool:
         self._capacity.work += 1
@@ -46,6 +49,7 @@ class Bounds:
     def lack(self, gang: Gang, demands: Sequence[Demand]) -> Sleep | None:
         """What one of a gang's pod sets lacks on each flavor, if that much can be shown."""
         self._capacity.work += 20
+        self._met = []
         for index, demand in enumerate(demands) if self._is_bounded(gang) else ():
             groups = [
                 g for g in self._policy.groups if not demand.charged.keys().isdisjoint(g.resources)
@@ -54,6 +58,27 @@ class Bounds:
                 lacks = list(self._by_flavor(gang, index, demand, group, alone=len(groups) == 1))
                 if None not in lacks:
                     return tuple(filter(None, lacks))
+        return None
+
+    def lack_of_least(self, bucket: Bucket, gang: Gang) -> Sleep | None:
+        """A bucket that lacked nothing still does while the same amounts are there."""
+        self._capacity.work += len(bucket.had)
+        if bucket.had and all(map(self._is_met, bucket.had)):
+            return None
+        sleep = self.lack(gang, bucket.least)
+        bucket.had = self._met if sleep is None else []
+        return sleep
+
+    def has_no_victims(self, gang: Gang) -> bool:
+        """Whether it is sure to have only what is free."""
+        if not self._is_bounded(gang):
+            return False
+        return not (self._waiting.preempts and self._may_have_victims(gang.request.priority))
+
+    def _unmet(self, lack: Lack) -> Lack | None:
+        if not self._is_met(lack):
+            return lack
+        self._met.append(lack)
         return None
 
     def _is_bounded(self, gang: Gang) -> bool:
@@ -76,7 +101,7 @@ class Bounds:
             ):
                 continue
             wanted = (Lack(QuotaFor((name, r), priority, spans), n * pods) for r, n in amounts.items())
-            lack = next((each for each in wanted if each.amount and not self._is_met(each)), None)
+            lack = next((each for each in wanted if each.amount and self._unmet(each)), None)
             # A flavor of another resource group may add tolerations, and so open more nodes.
             alone = alone and not pod_set.constraints.pod_set_group
             placed = capacity.fixed_flavor([name]) and not capacity.provisioned(self._queue, [name])
@@ -84,8 +109,8 @@ class Bounds:
                 option = Option(dict.fromkeys(amounts, name))
                 piece = slice_of(pod_set.name, pods, option, amounts, capacity.policies)
                 need = replace(capacity.need_of(gang, piece), real=demand.real)
-                lack = Lack(RoomFor(capacity.nodes.coarse_key(need), priority, need), pods)
-                lack = None if self._is_met(lack) else lack
+                room = RoomFor(capacity.nodes.coarse_key(need), priority, need)
+                lack = self._unmet(Lack(room, pods))
             yield lack
 
     def _measure(self, measure: Measure) -> float:

@@ -117,7 +117,8 @@ class Cycle:
             self._decisions.reserve(gang, grant, assignment.victims)
         else:
             self._decisions.admit(gang, grant, assignment.shortfalls)
-        self._most_work = min(STEP_WORK, self._step.work + _WORK_AFTER_A_START)
+        work = self._step.work
+        self._most_work = min(STEP_WORK, work + max(work, _WORK_AFTER_A_START))
         self._wake_after(head)
 
     def _wake_after(self, head: Head) -> None:

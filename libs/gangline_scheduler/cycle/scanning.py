@@ -118,6 +118,8 @@ class Scan:
             return None
         if (sleep := self._bounds.lack(gang, gang.request.demands)) is not None:
             self._refuse(alike, gang, _wait_of(sleep), sleep)
+        elif self._would_delay(bucket) and not self._waiting.is_exempt(alike):
+            return None
         elif not (assignment := self._assign(gang)).viable:
             reason = assignment.reason()
             self._refuse(alike, gang, reason.type, self._until(reason, spare=True))
@@ -132,25 +134,45 @@ class Scan:
 
     def _refuses_all(self, bucket: Bucket) -> bool:
         """Put a bucket to sleep if the least of it is refused. Returns whether it sleeps."""
-        if bucket.sleep is not None and not self._bounds.is_over(bucket.sleep):
+        if self._sleeps(bucket):
             return True
-        bucket.sleep = bucket.longer_than_ms = None
         if len(bucket.classes) < 2 or bucket in self._open:
             return False
         gang = self._state.ledger.gangs[bucket.heads[0].uid]
-        if (sleep := self._bounds.lack(gang, bucket.least)) is not None:
+        if (sleep := self._bounds.lack_of_least(bucket, gang)) is not None:
             self._refuse(bucket, gang, _wait_of(sleep), sleep)
             bucket.probed = False
             return True
+        if self._would_delay(bucket):
+            return True
         for demands in self._stand_ins(bucket):
             if reason := self._refusal(gang, demands, bucket):
-                spare, bucket.probed = demands is bucket.least, True
-                self._refuse(bucket, gang, reason.type, self._until(reason, spare=spare))
-                if reason.until_ms is not None:
-                    bucket.longer_than_ms = reason.until_ms - self._snapshot.now_ms
+                self._refuse_all(bucket, gang, reason, spare=demands is bucket.least)
                 return True
         self._open.add(bucket)
         return False
+
+    def _sleeps(self, bucket: Bucket) -> bool:
+        if bucket.sleep is None or self._bounds.is_over(bucket.sleep):
+            bucket.sleep = bucket.longer_than_ms = None
+        return bucket.sleep is not None
+
+    def _would_delay(self, bucket: Bucket) -> bool:
+        """Put a bucket to sleep if a bound shows that it would delay a booking."""
+        if not self._capacity.trees.backfilling or bucket in self._open or self._sleeps(bucket):
+            return False
+        gang = self._state.ledger.gangs[bucket.heads[0].uid]
+        if not self._bounds.has_no_victims(gang):
+            return False
+        if reason := self._bookings.bound(bucket, gang, self._queue):
+            self._refuse_all(bucket, gang, reason, spare=True)
+        return reason is not None
+
+    def _refuse_all(self, bucket: Bucket, gang: Gang, reason: Reason, *, spare: bool) -> None:
+        self._refuse(bucket, gang, reason.type, self._until(reason, spare=spare))
+        bucket.probed = True
+        if reason.until_ms is not None:
+            bucket.longer_than_ms = reason.until_ms - self._snapshot.now_ms
 
     def _stand_ins(self, bucket: Bucket) -> Iterator[tuple[Demand, ...]]:
         """Demands whose refusal holds for the bucket: its devices alone, and then its least.

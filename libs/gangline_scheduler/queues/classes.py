@@ -12,7 +12,7 @@ from typing import Any
 from gangline_ledger.deadlines import stated_limit_ms
 from gangline_ledger.gang import Gang
 from gangline_scheduler.queues.order import Place
-from gangline_scheduler.queues.waking import Sleep
+from gangline_scheduler.queues.waking import Ask, Lack, Sleep
 from gangline_schemas.base import Amounts
 from gangline_schemas.facts import Demand
 from gangline_schemas.quantities import is_device
@@ -83,7 +83,7 @@ class Sleeper:
 class Bucket(Sleeper):
     """Equivalence classes of one queue that differ only in cpu, memory and time limit."""
 
-    __slots__ = ("classes", "heads", "least", "longer_than_ms", "most", "probed")
+    __slots__ = ("asks", "classes", "had", "heads", "least", "limits_ms", "longer_than_ms", "most", "probed")
 
     def __init__(self, key: Hashable, demands: tuple[Demand, ...]) -> None:
         super().__init__(key)
@@ -94,13 +94,18 @@ class Bucket(Sleeper):
         self.least = self.most = demands
         # Under backfill, its sleep holds only for the classes whose time limit is longer.
         self.longer_than_ms: int | None = None
-        # Whether its latest refusal took an assignment for a gang that stood in for it.
+        # The time limit that each class states, sorted. It is -1 for those that state none.
+        self.limits_ms: list[int] = []
+        # Whether its latest refusal took more than the bounds on quota and nodes.
         self.probed = False
+        # Those bounds, as its least last met them all, and what that needs on each flavor.
+        self.had: list[Lack] = []
+        self.asks: list[Ask] | None = None
 
     def widen(self, demands: tuple[Demand, ...]) -> None:
         least, most = _bound(min, self.least, demands), _bound(max, self.most, demands)
         if least is not self.least or most is not self.most:
-            self.least, self.most, self.sleep = least, most, None
+            self.least, self.most, self.sleep, self.asks = least, most, None, None
 
 
 class EquivalenceClass(Sleeper):

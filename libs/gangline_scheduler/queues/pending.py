@@ -4,7 +4,7 @@ An event only marks queues as awake. A scan then passes over each bucket and cla
 what it sleeps on, so a step costs what changed, and not the backlog.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
@@ -49,7 +49,8 @@ class PendingQueue:
         key: Hashable = group, bucket_key(gang, self.preempts)
         bucket = self.buckets.get(key) or self.buckets.setdefault(key, Bucket(key, demands))
         if (key := class_key(gang)) not in bucket.classes:
-            bucket.classes[key] = EquivalenceClass(key, bucket, stated_limit_ms(gang))
+            bucket.classes[key] = EquivalenceClass(key, bucket, limit_ms := stated_limit_ms(gang))
+            insort(bucket.limits_ms, -1 if limit_ms is None else limit_ms)
             bucket.widen(demands)
         alike = self.class_of[gang.uid] = bucket.classes[key]
         self._unlist(alike)
@@ -91,6 +92,8 @@ class PendingQueue:
             self._list(alike)
             return
         del alike.bucket.classes[alike.key]
+        limits_ms = alike.bucket.limits_ms
+        del limits_ms[bisect_left(limits_ms, -1 if alike.limit_ms is None else alike.limit_ms)]
         if not alike.bucket.classes:
             del self.buckets[alike.bucket.key]
 
@@ -101,7 +104,7 @@ class PendingQueue:
             return sleeper.sleep is None or is_over(sleeper.sleep)
 
         def is_open(bucket: Bucket) -> bool:
-            return bucket.longer_than_ms is not None or awake(bucket)
+            return self._has_exempt(bucket) or awake(bucket)
 
         heap = [(each.heads[0], 0, each) for each in self.buckets.values() if is_open(each)]
         heapify(heap)
@@ -119,12 +122,20 @@ class PendingQueue:
         most_ms = alike.bucket.longer_than_ms
         return limit_ms is not None and most_ms is not None and limit_ms <= most_ms
 
+    def _has_exempt(self, bucket: Bucket) -> bool:
+        if (most_ms := bucket.longer_than_ms) is None:
+            return False
+        unstated, default_ms = bisect_left(bucket.limits_ms, 0), self.default_limit_ms
+        if unstated and default_ms is not None and default_ms <= most_ms:
+            return True
+        return bisect_right(bucket.limits_ms, most_ms) > unstated
+
     def wake_all(self) -> None:
         if self.strict and self.heads:
             self.class_of[self.heads[0].uid].sleep = None
             return
         for bucket in self.buckets.values():
-            bucket.sleep = None
+            bucket.sleep = bucket.asks = None
             for alike in bucket.classes.values():
                 alike.sleep = None
 

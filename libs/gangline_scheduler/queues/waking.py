@@ -9,7 +9,7 @@ measure is how often they have happened.
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from gangline_ledger.charges import FlavorResource
+from gangline_ledger.charges import FlavorResource, Usage
 from gangline_scheduler.capacity.nodes import Need
 
 Event = Literal[
@@ -40,6 +40,15 @@ class RoomFor:
     key: bytes
     priority: int
     need: Need = field(compare=False)
+
+
+class Ask(NamedTuple):
+    """What a gang whose pods are all alike needs on one flavor."""
+
+    usage: Usage
+    pods: int
+    # None where today's nodes do not count.
+    room: RoomFor | None
 
 
 Measure = Event | QuotaFor | RoomFor
