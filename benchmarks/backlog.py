@@ -13,7 +13,7 @@ from gangline_schemas.inputs import AnyInput
 from tests.support import differing as build
 from tests.support.differing import GI, GPU, PRIORITIES, Driver
 
-QUEUES = 10
+QUEUES, _LOCAL_QUEUES = 10, 4
 _HOUR_MS = 3_600_000
 _PREEMPTS = {"preempt_within": "LowerPriority", "reclaim": "Any"}
 POLICIES = {
@@ -23,7 +23,10 @@ POLICIES = {
     "backfill": {"strategy": "Backfill"},
     "shortest first": {"strategy": "ShortestFirst", "max_wait_ms": 22 * _HOUR_MS},
     "admission fair sharing": {"by_usage": True},
+    "budgets": {},
 }
+# Every queue has a budget. What these do now that theirs is spent:
+_SPENT = {"q0": "IdleOnly", "q1": "IdleOnly", "q2": "Wait"}
 # As many records as a leader takes from the log for one step.
 _BATCH = 500
 _NODES_AT_ONCE = 20
@@ -32,12 +35,13 @@ _FINISHES = 20
 
 
 class Backlog(Driver):
-    """One cohort of ten queues, whose GPU quota is exactly the nodes'."""
+    """One cohort of ten queues, each with four LocalQueues. Its GPU quota is exactly the nodes'."""
 
     def __init__(self, policy: str, capacity: str, nodes: int, waiting: int) -> None:
         self._stored = StoredState()
         super().__init__(Scheduler(self._stored))
         self._rng, self._numbers, self._waiting, self._nodes = Random(0), count(), waiting, nodes
+        self._capacity = capacity
         # The processor time of each step since it was last cleared.
         self.steps_s: list[float] = []
         self.fed: list[list[Input]] = []
@@ -62,6 +66,10 @@ class Backlog(Driver):
     def top_up(self) -> None:
         while (missing := self._waiting - len(self.in_phase(Phase.WAITING))) > 0:
             self.feed([self._new_gang() for _ in range(min(missing, _BATCH))])
+
+    def switch_to(self, policy: str) -> None:
+        """For the next leader to act on. It is much quicker than building another backlog."""
+        self.step(self.inputs(_policy(policy, self._capacity, self._nodes)))
 
     def arrival_s(self) -> float:
         return self._cost_s(self._new_gang())
@@ -93,6 +101,10 @@ class Backlog(Driver):
 
     def restart_s(self) -> float:
         """Until a new leader has its indexes. Its first steps are then in `steps_s`."""
+        del self.scheduler
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
         began = time.process_time()
         self.scheduler = Scheduler(self._stored)
         spent_s = time.process_time() - began
@@ -110,7 +122,7 @@ class Backlog(Driver):
         rng, number = self._rng, next(self._numbers)
         return build.gang(
             number,
-            f"q{number % QUEUES}",
+            f"q{number % QUEUES}-{number // QUEUES % _LOCAL_QUEUES}",
             (build.pod_set(rng, rng.choice(pods), rng.choice(gpus)),),
             rng.randrange(PRIORITIES) if priority is None else priority,
             active_deadline_ms=(limit_s or rng.randrange(600, 8 * 3600)) * 1000,
@@ -127,4 +139,14 @@ def _policy(name: str, capacity: str, nodes: int) -> list[AnyInput]:
     if POLICIES[name].get("by_usage"):
         sharing = p.UsageSharing(half_life_ms=_HOUR_MS, interval_ms=60_000)
         settings = settings.evolve(usage_sharing=sharing)
-    return build.policy(settings, p.Flavor(name="gpu", capacity=capacity), queues=queues)
+    objects: list[p.Named] = [settings, p.Flavor(name="gpu", capacity=capacity)]
+    for queue in (each.name for each in queues):
+        names = (f"default/{queue}-{n}" for n in range(_LOCAL_QUEUES))
+        objects += (p.LocalQueue(name=each, cluster_queue=queue) for each in names)
+        objects += [_budget(queue)] if name == "budgets" else []
+    return build.policy(*objects, queues=queues)
+
+
+def _budget(queue: str) -> p.Budget:
+    hours, then = {GPU: "0" if queue in _SPENT else "10000000"}, _SPENT.get(queue, "Wait")
+    return p.Budget(name=queue, cluster_queue=queue, period="Month", hours=hours, when_spent=then)

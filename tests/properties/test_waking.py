@@ -6,7 +6,7 @@ import pytest
 
 from gangline_ledger.gang import Phase
 from gangline_scheduler.assign.assignment import Assignment, Mode
-from gangline_scheduler.cycle import cycle, outlook, scanning
+from gangline_scheduler.cycle import backfill, cycle, outlook, scanning
 from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.queues import pending
 from gangline_scheduler.queues.order import standing_of
@@ -49,7 +49,7 @@ def announce_decision(self, head):
 def ask_everyone(monkeypatch):
     """Each gang is a class and a bucket of its own, has no bound, and wakes at each decision.
 
-    A booking supposes every earlier end.
+    A booking supposes every earlier end, and places its head.
     """
 
     def wake_all(self, head):
@@ -59,6 +59,7 @@ def ask_everyone(monkeypatch):
     monkeypatch.setattr(Bounds, "lack", lambda self, gang, demands: None)
     monkeypatch.setattr(cycle.Cycle, "_wake_after", wake_all)
     monkeypatch.setattr(outlook, "is_additive", lambda capacity: False)
+    monkeypatch.setattr(backfill, "asks_of", lambda snapshot, gang, queue: None)
 
 
 class Restless(Driver):
@@ -163,6 +164,34 @@ def test_pruning_changes_no_decision_under_shortest_first(seed, monkeypatch):
 
     monkeypatch.setitem(globals(), "random_policies", with_orders)
     monkeypatch.setattr(indexed, "standing_of", some_overdue)
+    test_pruning_changes_no_decision(seed, monkeypatch)
+
+
+def more_seeds(*quick):
+    soak = (
+        pytest.param(n, marks=pytest.mark.soak) for n in range(10, 110) if n % 5 == quick[0] % 5
+    )
+    return [*quick, *soak]
+
+
+@pytest.mark.parametrize("seed", more_seeds(2, 7))
+def test_pruning_changes_no_decision_between_equal_shares(seed, monkeypatch):
+    """One flat cohort, where shares tie, with weights and with each list of strategies."""
+    plain = random_cluster
+
+    def flat(rng, *args):
+        records, queues = plain(rng, *args)
+        strategies = rng.choice([build.FAIR, build.FAIR[:1], build.FAIR[1:]])
+        edits = {
+            "ClusterQueue": lambda: {"cohort": "all", "weight": rng.choice([1, 1, 1, 2, 0.3])},
+            "Configuration": lambda: {"fair_strategies": strategies},
+        }
+        for index, each in enumerate(records):
+            if edit := edits.get(getattr(each, "source", None)):
+                records[index] = each.evolve(policy=each.policy.evolve(**edit()))
+        return records, queues
+
+    monkeypatch.setitem(globals(), "random_cluster", flat)
     test_pruning_changes_no_decision(seed, monkeypatch)
 
 

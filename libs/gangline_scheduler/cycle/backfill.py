@@ -88,9 +88,7 @@ class Bookings:
             return capacity.trees.backfilling
         return [other for other in queue.root.queues() if other.policy.books_starts]
 
-    def _binding(
-        self, gang: Gang, queue: Queue, usage: Usage, *, placed: bool
-    ) -> list[Booking]:
+    def _binding(self, gang: Gang, queue: Queue, usage: Usage, *, placed: bool) -> list[Booking]:
         """The earliest goes first, since a gang that ends by then delays none of them."""
         borrows, bookings = not placed and queue.borrowing_height(usage) > 0, []
         for other in self._backfilling(queue):

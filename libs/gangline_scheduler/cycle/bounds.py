@@ -100,7 +100,9 @@ class Bounds:
                 capacity.policies.get(Flavor, name) or Flavor(name=name), pod_set.constraints
             ):
                 continue
-            wanted = (Lack(QuotaFor((name, r), priority, spans), n * pods) for r, n in amounts.items())
+            wanted = (
+                Lack(QuotaFor((name, r), priority, spans), n * pods) for r, n in amounts.items()
+            )
             lack = next((each for each in wanted if each.amount and self._unmet(each)), None)
             # A flavor of another resource group may add tolerations, and so open more nodes.
             alone = alone and not pod_set.constraints.pod_set_group
@@ -142,7 +144,9 @@ class Bounds:
         """The most that it may ask for, if it is to have victims in other queues."""
         queue = self._queue
         if self._capacity.policies.settings.fair_strategies:
-            return _unused(queue, pair) + most_borrowed(self._capacity, queue, pair, any_victim=spans)
+            return _unused(queue, pair) + most_borrowed(
+                self._capacity, queue, pair, any_victim=spans
+            )
         if self._policy.preempt_to_borrow:
             return inf
         most, kept = -inf, 0

@@ -94,9 +94,7 @@ class Headroom:
 class _Tally:
     """The sums for one flavor."""
 
-    def __init__(
-        self, capacity: Capacity, head: Gang, queue: Queue, ask: Ask, ends: Ends
-    ) -> None:
+    def __init__(self, capacity: Capacity, head: Gang, queue: Queue, ask: Ask, ends: Ends) -> None:
         self._capacity, self._queue, self._ends = capacity, queue, ends
         self._usage, self._pods, self._need = ask.usage, ask.pods, ask.room and ask.room.need
         self._gauge = Gauge(self._need) if self._need else None

@@ -83,7 +83,17 @@ class Sleeper:
 class Bucket(Sleeper):
     """Equivalence classes of one queue that differ only in cpu, memory and time limit."""
 
-    __slots__ = ("asks", "classes", "had", "heads", "least", "limits_ms", "longer_than_ms", "most", "probed")
+    __slots__ = (
+        "asks",
+        "classes",
+        "had",
+        "heads",
+        "least",
+        "limits_ms",
+        "longer_than_ms",
+        "most",
+        "probed",
+    )
 
     def __init__(self, key: Hashable, demands: tuple[Demand, ...]) -> None:
         super().__init__(key)
