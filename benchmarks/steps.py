@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
+from functools import partial
 from statistics import median
 
 from benchmarks.backlog import POLICIES, Backlog
@@ -11,37 +11,51 @@ from benchmarks.reference import measure_floor
 
 # Nodes, and waiting gangs.
 SMALL, LARGE, LARGEST = (200, 2000), (2000, 20_000), (5000, 50_000)
+CAPACITIES = ("elastic", "fixed")
 _SAMPLES = 9
 
 
 def figures(runs: int) -> Iterator[Figure]:
     floor_s = measure_floor().delay_s
-    for case in product(POLICIES, ("elastic", "fixed")):
-        # A process each, since a backlog is frozen and so never collected.
-        with ProcessPoolExecutor(1) as pool:
-            yield from pool.submit(measure, *case, runs, floor_s).result()
+    # A process for each flavor, since building the backlogs is most of the time.
+    with ProcessPoolExecutor(len(CAPACITIES)) as pool:
+        for found in pool.map(partial(measure, runs=runs, floor_s=floor_s), CAPACITIES):
+            yield from found
 
 
-def measure(policy: str, capacity: str, runs: int, floor_s: float) -> list[Figure]:
-    small, large, largest = (Backlog(policy, capacity, *size) for size in (SMALL, LARGE, LARGEST))
+def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
+    """The two larger backlogs are built once. A new leader takes them over for each policy."""
+    large, largest = (Backlog("plain quota", capacity, *size) for size in (LARGE, LARGEST))
     found = []
-    for _ in range(runs):
-        finishes_s, pod_s = _samples(small.finish_s), median(_samples(small.unrelated_pod_s))
-        starts_s, finish_s = _samples(small.fitting_gang_s), median(finishes_s)
-        large_finish_s = median(_samples(large.finish_s))
-        pod_s = max(pod_s, median(_samples(large.unrelated_pod_s)))
-        small.top_up()
-        found += [
-            Figure("A finish", finish_s / floor_s, 10),
-            Figure("A finish, at worst", max(finishes_s) / floor_s),
-            Figure("A finish, at ten times the size / that", large_finish_s / finish_s, 4),
-            Figure("An unrelated pod", pod_s / floor_s, 2),
-            Figure("A gang that fits, under churn", median(starts_s) / floor_s, 20),
-            Figure("A gang that fits, at worst", max(starts_s) / floor_s, 20),
+    for policy in POLICIES:
+        small = Backlog(policy, capacity, *SMALL)
+        for each in (large, largest):
+            each.top_up()
+            each.switch_to(policy)
+        large.restart_s()
+        own = [
             Figure("A new leader's indexes", largest.restart_s() / floor_s, 40),
             Figure("The longest step", _longest_step_s(largest) / floor_s, 40),
+            *(figure for _ in range(runs) for figure in _events(small, large, floor_s)),
         ]
-    return [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in found]
+        found += [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in own]
+    return found
+
+
+def _events(small: Backlog, large: Backlog, floor_s: float) -> list[Figure]:
+    finishes_s, pod_s = _samples(small.finish_s), median(_samples(small.unrelated_pod_s))
+    starts_s, finish_s = _samples(small.fitting_gang_s), median(finishes_s)
+    large_finish_s = median(_samples(large.finish_s))
+    pod_s = max(pod_s, median(_samples(large.unrelated_pod_s)))
+    small.top_up()
+    return [
+        Figure("A finish", finish_s / floor_s, 10),
+        Figure("A finish, at worst", max(finishes_s) / floor_s),
+        Figure("A finish, at ten times the size / that", large_finish_s / finish_s, 4),
+        Figure("An unrelated pod", pod_s / floor_s, 2),
+        Figure("A gang that fits, under churn", median(starts_s) / floor_s, 20),
+        Figure("A gang that fits, at worst", max(starts_s) / floor_s, 20),
+    ]
 
 
 def _samples(event: Callable[[], float]) -> list[float]:

@@ -14,7 +14,7 @@ from gangline_scheduler.state import indexed
 from gangline_schemas import facts as f
 from gangline_schemas import policy as p
 from gangline_schemas.gangs import Constraints
-from gangline_schemas.inputs import Due, Timer
+from gangline_schemas.inputs import Due, PolicySeen, Timer
 from gangline_schemas.reasons import Reason, Wait
 from tests.support import differing as build
 from tests.support.differing import GI, GPU, Driver
@@ -192,6 +192,30 @@ def test_pruning_changes_no_decision_between_equal_shares(seed, monkeypatch):
         return records, queues
 
     monkeypatch.setitem(globals(), "random_cluster", flat)
+    test_pruning_changes_no_decision(seed, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "seed", [5, 8, *(pytest.param(n, marks=pytest.mark.soak) for n in range(10, 60))]
+)
+def test_pruning_changes_no_decision_past_a_budget(seed, monkeypatch):
+    """Such a gang yields to the first of each bucket, so both schedulers keep their buckets."""
+    plain, prune_nothing, bucket_key = random_cluster, ask_everyone, pending.bucket_key
+
+    def with_a_spent_budget(*args):
+        records, queues = plain(*args)
+        budget = p.Budget(
+            name="b", cluster_queue="q0", period="Month", hours={GPU: "0"}, when_spent="IdleOnly"
+        )
+        return [PolicySeen(source="Budget", uid="b", version=0, policy=budget), *records], queues
+
+    def in_buckets(monkeypatch):
+        prune_nothing(monkeypatch)
+        monkeypatch.setattr(pending, "bucket_key", bucket_key)
+        monkeypatch.setattr(scanning.Scan, "_refuses_all", lambda self, bucket: False)
+
+    monkeypatch.setitem(globals(), "random_cluster", with_a_spent_budget)
+    monkeypatch.setitem(globals(), "ask_everyone", in_buckets)
     test_pruning_changes_no_decision(seed, monkeypatch)
 
 

@@ -4,7 +4,7 @@ Under another order, only a gang that has waited for its queue's maximum is book
 over a budget and runs only on what is idle may delay no waiting gang at all.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from sys import maxsize
 
@@ -13,9 +13,9 @@ from gangline_ledger.gang import Gang
 from gangline_ledger.policy_wording import describe_spent
 from gangline_scheduler.assign.evaluator import BackfillCheck
 from gangline_scheduler.capacity.capacity import is_placed
-from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.capacity.nodes.coarse import coarse_amounts
 from gangline_scheduler.capacity.quota import Queue
-from gangline_scheduler.cycle.booking import Booking, assign_now, book, is_placed_in_parts
+from gangline_scheduler.cycle.booking import Booking, book, is_placed_in_parts
 from gangline_scheduler.cycle.ends import Ends
 from gangline_scheduler.cycle.headroom import asks_of
 from gangline_scheduler.preempt.victims import Victim
@@ -36,18 +36,21 @@ class Bookings:
         self._found: dict[str, Booking | None] = {}
         self._ends: dict[Hashable, Ends] = {}
         self._asks: dict[str, list[Ask] | None] = {}
+        self._by_size: dict[Hashable, list[tuple[Bucket, Queue]]] = {}
 
     def forget(self) -> None:
         self._ends.clear()
         self._found.clear()
+        self._by_size.clear()
 
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
         in_parts = is_placed_in_parts(self._snapshot, gang)
         if self._is_idle_only(gang.uid):
-            for head, other in self._within_budget(queue, placed=True) if in_parts else ():
-                if booking := self._booking(head, other):
-                    booking.settle()
+            for booking in self._booked(
+                self._within_budget(queue, placed=True) if in_parts else ()
+            ):
+                booking.settle()
             return partial(self._unless_idle, gang, queue)
         if not self._backfilling(queue):
             return None
@@ -58,29 +61,50 @@ class Bookings:
             """Objects to slices that would delay a booking of an earlier gang."""
             for booking in self._binding(gang, queue, usage_of(slices), placed=is_placed(slices)):
                 if booking.is_delayed_by(gang, slices, victims):
-                    self._show(booking.head, slices)
-                    return _would_delay(booking)
+                    self._show(booking, slices)
+                    head = booking.head.ref
+                    return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(head,), until_ms=booking.at_ms)
             return None
 
         return check
 
-    def bound(self, bucket: Bucket, gang: Gang, queue: Queue) -> Reason | None:
-        """Why a bucket's gangs that outlast a booking are sure to delay it, wherever they go.
+    def bound(self, bucket: Bucket, gang: Gang, queue: Queue) -> Booking | None:
+        """A booking, such that a bucket's gangs that outlast it are refused wherever they go.
 
         `gang` is its first. They must have no victims, which could make up for what they take.
         """
-        if not self._backfilling(queue) or self._is_idle_only(gang.uid):
+        idle_only = self._is_idle_only(gang.uid)
+        if not (idle_only or self._backfilling(queue)):
             return None
         if bucket.asks is None:
             bucket.asks = asks_of(self._snapshot, resized(gang, bucket.least), queue)
         delayed = []
         for ask in bucket.asks or ():
-            if all(n <= queue.available(pair) for pair, n in ask.usage.items()):
+            if any(n > queue.available(pair) for pair, n in ask.usage.items()):
+                continue
+            if idle_only:
+                first = self._soonest_set_back(bucket, queue, ask)
+            else:
                 ahead = self._binding(gang, queue, ask.usage, placed=ask.room is not None)
-                if not (first := next((b for b in ahead if b.rules_out(queue, ask)), None)):
-                    return None
-                delayed.append(first)
-        return _would_delay(max(delayed, key=_start_ms)) if delayed else None
+                first = next((each for each in ahead if each.rules_out(queue, ask)), None)
+            if first is None:
+                return None
+            delayed.append(first)
+        return max(delayed, key=_start_ms, default=None)
+
+    def _soonest_set_back(self, bucket: Bucket, queue: Queue, ask: Ask) -> Booking | None:
+        """Or any that the whole bucket outlasts. Small gangs start soonest, so they go first."""
+        if (key := (queue.root, ask.room is not None)) not in self._by_size:
+            others = self._within_budget(queue, placed=ask.room is not None)
+            self._by_size[key] = sorted(others, key=lambda each: _size(each[0]))
+            self._snapshot.capacity.work += 3 * len(self._by_size[key])
+        found, shortest_ms = [], self._pending.by_name[queue.name].shortest_ms(bucket)
+        for booking in self._booked(self._by_size[key]):
+            if booking.rules_out(queue, ask):
+                found.append(booking)
+                if _start_ms(booking) - self._snapshot.now_ms < shortest_ms:
+                    break
+        return min(found, key=_start_ms, default=None)
 
     def _backfilling(self, queue: Queue) -> list[Queue]:
         capacity = self._snapshot.capacity
@@ -110,7 +134,7 @@ class Bookings:
             ahead = head < place if place and queue is own else gangs[head.uid].queue_key < key
             if not ahead or self._is_idle_only(head.uid):
                 break
-            if booking := self._booking(gangs[head.uid], queue):
+            if (booking := self._booking(gangs[head.uid], queue)) and booking.fewest:
                 return booking
         return None
 
@@ -123,38 +147,26 @@ class Bookings:
         reason = Reason(type=Wait.BUDGET, detail=describe_spent(spent), until_ms=spent.until_ms)
         if victims:
             return reason
-        for head, queue in self._within_budget(own, placed=is_placed(slices)):
-            if self._waits_for(head, queue, gang, slices):
-                self._show(head, slices)
-                return reason.evolve(gangs=(head.ref,))
+        for booking in self._booked(self._within_budget(own, placed=is_placed(slices))):
+            if booking.is_set_back_by(gang, slices):
+                self._show(booking, slices)
+                return reason.evolve(gangs=(booking.head.ref,))
         return None
 
-    def _within_budget(self, own: Queue, *, placed: bool) -> Iterator[tuple[Gang, Queue]]:
-        """The first gang of each bucket that is, in the queues that share quota or nodes."""
-        capacity = self._snapshot.capacity
-        for queue in capacity.trees.queues.values() if placed else own.root.queues():
+    def _within_budget(self, own: Queue, *, placed: bool) -> Iterator[tuple[Bucket, Queue]]:
+        """The buckets that are, in the queues that share quota or nodes with this one."""
+        for queue in self._snapshot.capacity.trees.queues.values() if placed else own.root.queues():
             for bucket in self._pending.by_name[queue.name].buckets.values():
-                if not self._is_idle_only(uid := bucket.heads[0].uid):
-                    yield capacity.ledger.gangs[uid], queue
+                if not self._is_idle_only(bucket.heads[0].uid):
+                    yield bucket, queue
 
-    def _show(self, head: Gang, slices: Sequence[Slice]) -> None:
-        """Tell a refused gang where the head is to go, if that may be on the nodes that it chose."""
-        booking = self._found[head.uid]
-        self._snapshot.booked[head.ref] = head, booking.slices_near(slices) if booking else ()
+    def _booked(self, buckets: Iterable[tuple[Bucket, Queue]]) -> Iterator[Booking]:
+        gangs = self._snapshot.capacity.ledger.gangs
+        return filter(None, (self._booking(gangs[b.heads[0].uid], queue) for b, queue in buckets))
 
-    def _waits_for(self, head: Gang, queue: Queue, gang: Gang, slices: Sequence[Slice]) -> bool:
-        """With no booked time to go by, whatever leaves a head further from fitting delays it."""
-        booking = self._booking(head, queue)
-        if booking and booking.is_delayed_by(gang, slices, ()):
-            return True
-        if booking and booking.at_ms is not None:
-            return False
-        before = assign_now(self._snapshot, head, queue)
-        with Overlay(self._snapshot.capacity) as then:
-            then.add(gang, gang.cluster_queue or "", slices)
-            after = assign_now(self._snapshot, head, queue)
-        could_start = booking is not None or before.viable
-        return could_start and not after.viable and after.shortfalls != before.shortfalls
+    def _show(self, booking: Booking, slices: Sequence[Slice]) -> None:
+        """Tell a refused gang where the head is to go, if that may be on the nodes it chose."""
+        self._snapshot.booked[booking.head.ref] = booking.head, booking.slices_near(slices)
 
     def _is_idle_only(self, uid: str) -> bool:
         return (self._pending.standing(uid) or PLAIN).group.idle_only
@@ -197,5 +209,5 @@ def _start_ms(booking: Booking) -> int:
     return booking.at_ms or 0
 
 
-def _would_delay(booking: Booking) -> Reason:
-    return Reason(type=Wait.WOULD_DELAY_HEAD, gangs=(booking.head.ref,), until_ms=booking.at_ms)
+def _size(bucket: Bucket) -> int:
+    return sum(each.count * sum(coarse_amounts(each.real).values()) for each in bucket.least)

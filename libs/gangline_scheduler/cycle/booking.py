@@ -26,50 +26,53 @@ from gangline_schemas.gangs import Slice
 
 @dataclass
 class Booking:
-    """When a queue's blocked head will fit, going by time limits."""
+    """When a waiting gang will fit, going by time limits."""
 
     snapshot: Snapshot
     head: Gang
     queue: Queue
     ends: Ends
-    # How many of the ends it waits for.
+    # How many of the ends it waits for, which is 0 if it fits now.
     fewest: int = 0
     headroom: Headroom | None = None
+    _slices: tuple[Slice, ...] | None = None
 
     @cached_property
     def at_ms(self) -> int | None:
-        """None when it waits for a gang that has no time limit."""
-        at_ms = self.ends.times_ms[self.fewest - 1]
+        """None when it waits for nothing, or for a gang that has no time limit."""
+        at_ms = self.ends.times_ms[self.fewest - 1] if self.fewest else inf
         return int(at_ms) if at_ms < inf else None
 
     @cached_property
     def gone(self) -> int:
         """How many will have ended by then."""
-        return self.ends.with_ties(self.fewest)
+        return self.ends.with_ties(self.fewest) if self.fewest else 0
 
     @cached_property
     def outlook(self) -> Outlook:
         return Outlook(self.snapshot.capacity, self.head, self.queue, self.ends)
 
-    @cached_property
+    @property
     def slices(self) -> tuple[Slice, ...]:
         """Where it would go."""
-        return self.assign_after(self.fewest).slices
-
-    def assign_after(self, count: int) -> Assignment:
-        with self.outlook.after(count):
-            return assign_now(self.snapshot, self.head, self.queue)
+        if self._slices is None:
+            self._slices = self._assign_after(self.fewest).slices
+        return self._slices
 
     def settle(self) -> None:
         """Work out now what would be wrong if it were first asked for under an overlay."""
-        self.outlook.sweep_to(self.gone)
-        _ = self.slices
+        if self.fewest:
+            self.outlook.sweep_to(self.gone)
+            _ = self.slices
 
     def slices_near(self, slices: Sequence[Slice]) -> tuple[Slice, ...]:
         """Where it would go, or nothing if that is sure to be on other nodes than these."""
-        if self.headroom is None or "slices" in vars(self):
-            return self.slices
-        return self.slices if self.headroom.could_use(self.gone, nodes_of(slices)) else ()
+        if not self.fewest:
+            return ()
+        unplaced = self.headroom if self._slices is None else None
+        return (
+            () if unplaced and not unplaced.could_use(self.gone, nodes_of(slices)) else self.slices
+        )
 
     def rules_out(self, queue: Queue, ask: Ask) -> bool:
         """Whether a gang that outlasts it, and asks this or more, is sure to delay it."""
@@ -80,8 +83,8 @@ class Booking:
         limit_ms, at_ms = time_limit_ms(gang, capacity.policies), self.at_ms
         if at_ms is not None and limit_ms is not None and self.snapshot.now_ms + limit_ms <= at_ms:
             return False
-        if self.headroom and not is_placed_in_parts(self.snapshot, gang):
-            if self.headroom.fits_beside(count, gang, slices):
+        if headroom := self._headroom_for(gang):
+            if headroom.fits_beside(count, gang, slices):
                 return False
             if not victims:
                 return True
@@ -96,48 +99,67 @@ class Booking:
             supposed = self.outlook.after(count)
         with supposed as then:
             then.add(gang, gang.cluster_queue or "", slices)
-            return not assign_now(self.snapshot, self.head, self.queue).viable
+            return not self._assign().viable
+
+    def is_set_back_by(self, gang: Gang, slices: Sequence[Slice]) -> bool:
+        """With no booked time to go by, whatever leaves a head further from fitting delays it."""
+        if self.fewest or self._headroom_for(gang):
+            if self.is_delayed_by(gang, slices, ()):
+                return True
+            if self.at_ms is not None or not self.fewest:
+                return False
+        before = self._assign()
+        with Overlay(self.snapshot.capacity) as then:
+            then.add(gang, gang.cluster_queue or "", slices)
+            after = self._assign()
+        could_start = self.fewest > 0 or before.viable
+        return could_start and not after.viable and after.shortfalls != before.shortfalls
+
+    def search(self) -> int | None:
+        """For the fewest gangs, in order of their ends, after which the head fits."""
+        if (found := self._assign()).mode is Mode.NEVER:
+            return None
+        too_few, enough, stride = 0, 0, 1
+        while not found.viable:
+            too_few = enough
+            guess = self.outlook.guess(too_few, found.shortfalls)
+            enough = self.ends.reach(max(guess, too_few + stride // 2, too_few + 1))
+            if enough == too_few:
+                return None
+            found, stride = self._assign_after(enough), stride * 3
+        # A guess is nearly always exact, so the one before it is tried first.
+        middle = enough - 1
+        while enough - too_few > 1:
+            if (trial := self._assign_after(middle)).viable:
+                enough, found = middle, trial
+            else:
+                too_few = middle
+            middle = (too_few + enough) // 2
+        self._slices = found.slices
+        return enough
+
+    def _headroom_for(self, gang: Gang) -> Headroom | None:
+        return None if is_placed_in_parts(self.snapshot, gang) else self.headroom
+
+    def _assign_after(self, count: int) -> Assignment:
+        with self.outlook.after(count):
+            return self._assign()
+
+    def _assign(self) -> Assignment:
+        assigner = FlavorAssigner(self.snapshot, self.head, self.queue, preempt=False, words=False)
+        return assigner.assign()
 
 
 def book(
     snapshot: Snapshot, head: Gang, queue: Queue, ends: Ends, asks: Sequence[Ask] | None
 ) -> Booking | None:
-    """None for a gang that fits now, or that no ends would make room for."""
-    booking = Booking(snapshot, head, queue, ends)
-    if asks is None:
-        _search(booking)
-    else:
-        booking.headroom = Headroom(snapshot.capacity, head, queue, asks, ends)
-        booking.fewest = booking.headroom.fewest_ends() or 0
-    return booking if booking.fewest else None
-
-
-def _search(booking: Booking) -> None:
-    """For the fewest gangs, in order of their ends, after which the head fits."""
-    found = assign_now(booking.snapshot, booking.head, booking.queue)
-    if found.viable or found.mode is Mode.NEVER:
-        return
-    too_few, enough, stride = 0, 0, 1
-    while not found.viable:
-        too_few = enough
-        guess = booking.outlook.guess(too_few, found.shortfalls)
-        enough = booking.ends.reach(max(guess, too_few + stride // 2, too_few + 1))
-        if enough == too_few:
-            return
-        found, stride = booking.assign_after(enough), stride * 3
-    # A guess is nearly always exact, so the one before it is tried first.
-    middle = enough - 1
-    while enough - too_few > 1:
-        if (trial := booking.assign_after(middle)).viable:
-            enough, found = middle, trial
-        else:
-            too_few = middle
-        middle = (too_few + enough) // 2
-    booking.fewest, booking.slices = enough, found.slices
-
-
-def assign_now(snapshot: Snapshot, head: Gang, queue: Queue) -> Assignment:
-    return FlavorAssigner(snapshot, head, queue, preempt=False, words=False).assign()
+    """None for a gang that no ends would make room for."""
+    headroom = None if asks is None else Headroom(snapshot.capacity, head, queue, asks, ends)
+    booking = Booking(snapshot, head, queue, ends, headroom=headroom)
+    if (fewest := headroom.fewest_ends() if headroom else booking.search()) is None:
+        return None
+    booking.fewest = fewest
+    return booking
 
 
 def is_placed_in_parts(snapshot: Snapshot, gang: Gang) -> bool:

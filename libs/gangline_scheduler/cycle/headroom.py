@@ -80,7 +80,7 @@ class Headroom:
         return any(each.fits_beside(count, gang, slices) for each in self._tallies)
 
     def rules_out(self, count: int, queue: Queue, ask: Ask) -> bool:
-        """Whether it is sure not to fit after so many ends, beside a gang that asks this or more."""
+        """Whether it cannot fit after so many ends, beside any gang that asks this or more."""
         return all(each.rules_out(count, queue, ask) for each in self._tallies)
 
     def could_use(self, count: int, nodes: Iterable[str]) -> bool:

@@ -19,6 +19,7 @@ from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.cycle.heads import Head
 from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.queues.classes import COMPUTE, Bucket, EquivalenceClass, has_device, resized
+from gangline_scheduler.queues.order import PLAIN
 from gangline_scheduler.queues.waking import Event, RoomFor, Sleep
 from gangline_scheduler.sizes import STEP_WORK
 from gangline_scheduler.state.buffer import StepBuffer
@@ -72,7 +73,7 @@ class Scan:
     def sleep(self, gang: Gang, reason: Reason) -> None:
         """Leave a gang and its class until something could change the answer, and journal why."""
         self._step.defer(gang, reason)
-        sleep = self._until(reason, spare=True)
+        sleep = self._until(reason.type, spare=True)
         self._pending.put_to_sleep(self._waiting, self._waiting.class_of[gang.uid], sleep)
 
     def is_awake(self) -> bool:
@@ -122,7 +123,7 @@ class Scan:
             return None
         elif not (assignment := self._assign(gang)).viable:
             reason = assignment.reason()
-            self._refuse(alike, gang, reason.type, self._until(reason, spare=True))
+            self._refuse(alike, gang, reason.type, self._until(reason.type, spare=True))
         elif held := self._blocking.held_up(gang, assignment.slices, assignment.victims):
             self.sleep(gang, held)
             return None
@@ -147,7 +148,8 @@ class Scan:
             return True
         for demands in self._stand_ins(bucket):
             if reason := self._refusal(gang, demands, bucket):
-                self._refuse_all(bucket, gang, reason, spare=demands is bucket.least)
+                spare = demands is bucket.least
+                self._refuse_all(bucket, gang, reason.type, reason.until_ms, spare=spare)
                 return True
         self._open.add(bucket)
         return False
@@ -158,21 +160,27 @@ class Scan:
         return bucket.sleep is not None
 
     def _would_delay(self, bucket: Bucket) -> bool:
-        """Put a bucket to sleep if a bound shows that it would delay a booking."""
-        if not self._capacity.trees.backfilling or bucket in self._open or self._sleeps(bucket):
+        """Put a bucket to sleep if a bound shows that it would delay a gang that it may not."""
+        trees, spent = self._capacity.trees, self._capacity.policies.allowances.spent
+        if not (trees.backfilling or spent) or bucket in self._open or self._sleeps(bucket):
             return False
         gang = self._state.ledger.gangs[bucket.heads[0].uid]
-        if not self._bounds.has_no_victims(gang):
+        # One that runs only on what is idle may not preempt.
+        idle_only = (self._pending.standing(gang.uid) or PLAIN).group.idle_only
+        if not (idle_only or self._bounds.has_no_victims(gang)):
             return False
-        if reason := self._bookings.bound(bucket, gang, self._queue):
-            self._refuse_all(bucket, gang, reason, spare=True)
-        return reason is not None
+        if booking := self._bookings.bound(bucket, gang, self._queue):
+            wait = Wait.BUDGET if idle_only else Wait.WOULD_DELAY_HEAD
+            self._refuse_all(bucket, gang, wait, booking.at_ms, spare=True)
+        return booking is not None
 
-    def _refuse_all(self, bucket: Bucket, gang: Gang, reason: Reason, *, spare: bool) -> None:
-        self._refuse(bucket, gang, reason.type, self._until(reason, spare=spare))
+    def _refuse_all(
+        self, bucket: Bucket, gang: Gang, wait: Wait, until_ms: int | None, *, spare: bool
+    ) -> None:
+        self._refuse(bucket, gang, wait, self._until(wait, spare=spare))
         bucket.probed = True
-        if reason.until_ms is not None:
-            bucket.longer_than_ms = reason.until_ms - self._snapshot.now_ms
+        if until_ms is not None:
+            bucket.longer_than_ms = until_ms - self._snapshot.now_ms
 
     def _stand_ins(self, bucket: Bucket) -> Iterator[tuple[Demand, ...]]:
         """Demands whose refusal holds for the bucket: its devices alone, and then its least.
@@ -236,8 +244,8 @@ class Scan:
         passed = any(s.cause == "Nodes" and s.flavor not in used for s in found.shortfalls)
         return self._assign(gang, words=True) if found.viable and passed and not words else found
 
-    def _until(self, reason: Reason, *, spare: bool) -> Sleep:
-        events: list[Event] = ["quota", *_WAKES.get(reason.type, ("anything",))]
+    def _until(self, wait: Wait, *, spare: bool) -> Sleep:
+        events: list[Event] = ["quota", *_WAKES.get(wait, ("anything",))]
         if self._queue.policy.reclaim != "Never":
             events.append("borrowing")
         if self._capacity.has_fixed_flavor(self._queue):

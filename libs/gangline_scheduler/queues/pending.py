@@ -4,10 +4,11 @@ An event only marks queues as awake. A scan then passes over each bucket and cla
 what it sleeps on, so a step costs what changed, and not the backlog.
 """
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
+from math import inf
 from typing import NamedTuple
 
 from gangline_ledger.deadlines import stated_limit_ms
@@ -104,7 +105,8 @@ class PendingQueue:
             return sleeper.sleep is None or is_over(sleeper.sleep)
 
         def is_open(bucket: Bucket) -> bool:
-            return self._has_exempt(bucket) or awake(bucket)
+            most_ms = bucket.longer_than_ms
+            return (most_ms is not None and self.shortest_ms(bucket) <= most_ms) or awake(bucket)
 
         heap = [(each.heads[0], 0, each) for each in self.buckets.values() if is_open(each)]
         heapify(heap)
@@ -122,13 +124,13 @@ class PendingQueue:
         most_ms = alike.bucket.longer_than_ms
         return limit_ms is not None and most_ms is not None and limit_ms <= most_ms
 
-    def _has_exempt(self, bucket: Bucket) -> bool:
-        if (most_ms := bucket.longer_than_ms) is None:
-            return False
-        unstated, default_ms = bisect_left(bucket.limits_ms, 0), self.default_limit_ms
-        if unstated and default_ms is not None and default_ms <= most_ms:
-            return True
-        return bisect_right(bucket.limits_ms, most_ms) > unstated
+    def shortest_ms(self, bucket: Bucket) -> float:
+        """The least time limit that any of its gangs is planned with."""
+        unstated = bisect_left(bucket.limits_ms, 0)
+        limits_ms = bucket.limits_ms[unstated : unstated + 1]
+        if unstated and self.default_limit_ms is not None:
+            limits_ms.append(self.default_limit_ms)
+        return min(limits_ms, default=inf)
 
     def wake_all(self) -> None:
         if self.strict and self.heads:
