@@ -2,7 +2,7 @@
 
 import gc
 import time
-from itertools import count
+from itertools import count, pairwise
 from random import Random
 
 from gangline_ledger.gang import Phase
@@ -100,14 +100,16 @@ class Backlog(Driver):
         return spent_s
 
     def restart_s(self) -> float:
-        """Until a new leader has its indexes. Its first steps are then in `steps_s`."""
+        """The longest piece of a new leader's indexes. Its first steps are then in `steps_s`."""
         del self.scheduler
         gc.unfreeze()
         gc.collect()
         gc.freeze()
-        began = time.process_time()
-        self.scheduler = Scheduler(self._stored)
-        spent_s = time.process_time() - began
+        pauses = [time.process_time()]
+        self.scheduler = Scheduler(self._stored, load=False)
+        for pieces in (self.scheduler.loading(), self.scheduler.preparing((), self.now_ms)):
+            pauses += [*(time.process_time() for _ in pieces), time.process_time()]
+        spent_s = max(after - before for before, after in pairwise(pauses))
         gc.freeze()
         self._cost_s(build.stranger(next(self._numbers), None))
         return spent_s

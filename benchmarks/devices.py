@@ -102,10 +102,10 @@ def longest_steps_s(cluster: Cluster) -> Iterator[tuple[str, float]]:
     with cluster.timing() as steps_s:
         cluster.submit("new")
     yield "A selector on a new attribute", max(steps_s)
-    cluster.restart()
     with cluster.timing() as steps_s:
+        cluster.restart()
         cluster.finish()
-    yield "The first finish after a restart", max(steps_s)
+    yield "A restart and the first finish", max(steps_s)
 
 
 def figures(runs: int) -> Iterator[Figure]:

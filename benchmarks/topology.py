@@ -6,9 +6,11 @@ eight of its nodes then fail. Only the scheduler runs, and costs are processor t
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from random import Random
+from typing import TypeVar
 
 from benchmarks.figures import Figure
 from benchmarks.speed import measure_floor
@@ -20,6 +22,7 @@ from gangline_schemas.gangs import Constraints, SliceLayer
 from gangline_schemas.topology import HOSTNAME
 from tests.support import differing as build
 
+T = TypeVar("T")
 NODES, PODS, FAILURES, LIMIT = 5_000, 512, 8, 40
 _LAYERS = (SliceLayer(level="block", size=128), SliceLayer(level="rack", size=16))
 REQUESTS = {
@@ -38,11 +41,12 @@ class TimedDriver(build.Driver):
 
     def restart(self) -> None:
         """A new scheduler on the same state, as a new leader has."""
-        self.scheduler = Scheduler(self._stored)
+        self.scheduler = self._timed(partial(Scheduler, self._stored, load=False))
+        self._in_turns(self.scheduler.loading())
 
     @contextmanager
     def timing(self) -> Iterator[list[float]]:
-        """Gives a list that gains the cost of each step."""
+        """Gives a list that gains the cost of each hold of the event loop."""
         gc.collect()
         gc.freeze()
         self._steps_s = []
@@ -53,11 +57,22 @@ class TimedDriver(build.Driver):
             gc.unfreeze()
 
     def step(self, inputs: list[Input]) -> list[f.Fact]:
+        """As a leader does, which lets the event loop run between pieces."""
         gc.freeze()
-        began = time.process_time()
-        facts = super().step(inputs)
-        self._steps_s.append(time.process_time() - began)
+        self._in_turns(self.scheduler.preparing(inputs, self.now_ms))
+        facts = self._timed(self.scheduler.decide)
+        self._steps_s[-2:] = [sum(self._steps_s[-2:])]  # No pause follows the last piece.
         return facts
+
+    def _in_turns(self, pieces: Iterator[None]) -> None:
+        while self._timed(partial(next, pieces, "end")) is None:
+            pass
+
+    def _timed(self, work: Callable[[], T]) -> T:
+        began = time.process_time()
+        result = work()
+        self._steps_s.append(time.process_time() - began)
+        return result
 
     def bound(self, gated: list[i.PodSeen]) -> list[i.PodSeen]:
         """Shows these pods, and returns them on the nodes that they are pinned to."""
@@ -135,4 +150,4 @@ def figures(runs: int) -> Iterator[Figure]:
         for name, wanted in REQUESTS.items():
             yield Figure(f"Placing 512 pods {name}", longest_step_s(wanted) / floor_s, LIMIT)
         cost_s = preempting_s(REQUESTS["in one block"])
-        yield Figure("Preempting for 512 pods in one block", cost_s / floor_s)
+        yield Figure("Preempting for 512 pods in one block", cost_s / floor_s, LIMIT)

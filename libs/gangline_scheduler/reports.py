@@ -19,6 +19,7 @@ from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.explanation import Explainer
 from gangline_scheduler.lifecycle.edits import admits
 from gangline_scheduler.lifecycle.stops import jumped_the_start
+from gangline_scheduler.pieces import at_once
 from gangline_scheduler.queues import refusals
 from gangline_scheduler.queues.claims import ClaimReader, can_evaluate
 from gangline_scheduler.queues.eligibility import is_managed, pod_of, resolve
@@ -258,6 +259,7 @@ class Reports:
 def reports_on(stored: StoredState, now_ms: int = 0) -> Reports:
     """Reports on a state that no scheduler is running on."""
     state = SchedulerState(stored)
+    at_once(state.load())
     for gang in stored.ledger.gangs.values():
         state.enqueue(gang)
     state.rerank(now_ms)

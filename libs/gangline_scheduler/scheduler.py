@@ -4,7 +4,8 @@ Each stage returns whether it finished. One that did not has filled the step, an
 goes on from there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from gangline_ledger.gang import ORPHAN_PREFIX, Phase
 from gangline_scheduler import policy_changes
@@ -19,7 +20,9 @@ from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.handover import hand_over
 from gangline_scheduler.lifecycle.stops import drain_taints
 from gangline_scheduler.lifecycle.table import next_fact
+from gangline_scheduler.pieces import Costs, at_once, in_pieces
 from gangline_scheduler.reports import Reports
+from gangline_scheduler.state.attributes import AttributesRead
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.cache import Change
 from gangline_scheduler.state.gpus import GpuCount
@@ -42,13 +45,29 @@ _MAY_BE_LARGE = (f.GangChanged, f.GangAdopted, f.GangReshaped, f.PodsPinned, f.C
 class Scheduler:
     """Decides from the stored state, which it changes as it goes. It does no I/O."""
 
-    def __init__(self, stored: StoredState) -> None:
+    def __init__(self, stored: StoredState, *, load: bool = True) -> None:
+        """Without `load`, it cannot be used until the caller has gone through `loading`."""
         self._gangs, self._cache, self._todo = stored.ledger.gangs, stored.cache, Todo(stored)
         self._state = SchedulerState(stored, on_room=self._todo.review_unplaced)
         self._step = StepBuffer(self._state, 0)
         self._limits, self._gpus = TimedLimits(self._state), GpuCount(self._state)
         self.reports = Reports(self._state)
+        self._attributes = AttributesRead(stored.cache, self._state.capacity.nodes.inventory)
         self._finished = False
+        if load:
+            at_once(self._load())
+
+    def loading(self) -> Iterator[None]:
+        """Builds its indexes piece by piece. The stored state must not change meanwhile."""
+        return in_pieces(self._load())
+
+    def _load(self) -> Costs:
+        yield from self._todo.load()
+        for seen in (*self._cache.policies.values(), *self._cache.gangs.values()):
+            self._attributes.notice(None, seen)
+            yield 2
+        yield from self._state.load()
+        yield from self._gpus.load()
 
     @property
     def busy(self) -> bool:
@@ -81,6 +100,19 @@ class Scheduler:
     def step(self, inputs: Sequence[Input], now_ms: int) -> list[f.Fact]:
         self._step = StepBuffer(self._state, now_ms)
         self._observe(inputs)
+        return self.decide()
+
+    def preparing(self, inputs: Sequence[Input], now_ms: int) -> Iterator[None]:
+        """With `decide`, the same as `step`. It fills caches first, piece by piece.
+
+        Between pieces it stands as after a step that was full before it had reviewed anything.
+        """
+        self._step = StepBuffer(self._state, now_ms)
+        self._observe(inputs)
+        if not self._cache.unlisted():
+            yield from in_pieces(chain(self._gpus.warm(), self._state.capacity.warm()))
+
+    def decide(self) -> list[f.Fact]:
         self._finished = (
             not self._cache.unlisted()
             and self._follow_policy()
@@ -103,6 +135,7 @@ class Scheduler:
             for change in self._cache.observe(record, offset):
                 self._notice(change)
                 self._gpus.notice(change)
+                self._attributes.notice(*change)
             if isinstance(record, i.Due) and record.timer is i.Timer.ALLOWANCE:
                 self._limits.notice_due(record.at_ms)
             elif isinstance(record, i.Due | i.WriteRefused):

@@ -7,6 +7,7 @@ marked `fresh`.
 from collections.abc import Iterable
 
 from gangline_ledger.gang import ORPHAN_PREFIX, Gang, Phase
+from gangline_scheduler.pieces import Costs
 from gangline_scheduler.policy_changes import Key
 from gangline_scheduler.state.stored import StoredState
 from gangline_schemas.inputs import PodSeen
@@ -24,17 +25,24 @@ class Todo:
         self.changed_policies: list[Key] = []
         # Gangs to review, in order, each with whether to read its spec again.
         self.gangs: dict[str, bool] = {}
-        self.reread(cache.gangs.keys() | state.ledger.gangs.keys())
         # Whether the devices that some charges go by have changed.
         self.hardware_changed = False
         # Pods that may have lost their gang.
-        self.pods = {uid for pods in cache.members.values() for uid in pods}
+        self.pods: set[str] = set()
         # Gangs whose gated pods found no room, that have waited too long, and that may be moved.
         self.unplaced: set[str] = set()
         self.overdue: set[str] = set()
         self.replaceable: set[str] = set()
         # Reserved gangs whose admission checks are all Ready.
         self.checked: set[str] = set()
+
+    def load(self) -> Costs:
+        """Takes in every gang and pod. Call it once, before anything else."""
+        self.reread(self._cache.gangs.keys() | self._ledger.gangs.keys())
+        yield 2 * len(self.gangs)
+        for pods in self._cache.members.values():
+            self.pods.update(pods)
+            yield 1 + len(pods) // 4
 
     def by_arrival(self, uids: Iterable[str]) -> list[str]:
         return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))

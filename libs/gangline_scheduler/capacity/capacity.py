@@ -15,6 +15,7 @@ from gangline_scheduler.capacity.planned_ends import PlannedEnds
 from gangline_scheduler.capacity.pools import Pools
 from gangline_scheduler.capacity.quota import CohortTrees, Queue
 from gangline_scheduler.capacity.spares import Spare, slots_of, split, whole_of
+from gangline_scheduler.pieces import Costs, at_once
 from gangline_schemas.devices import DeviceDemand
 from gangline_schemas.gangs import Slice
 from gangline_schemas.matching import device_tolerations
@@ -52,9 +53,14 @@ class Capacity:
         self._gone: dict[str, dict[str, Gang]] = {}
         # Counted work, apart from the nodes' own. A unit takes about a microsecond.
         self.work = 0
-        self.rebuild()
-        for gang in ledger.gangs.values():
+        self._clear()
+
+    def load(self) -> Costs:
+        """Takes in the ledger's gangs. Call it once, before anything else."""
+        yield from self._charge_all()
+        for gang in self.ledger.gangs.values():
             self.plan(gang.uid, gang, gang.slices)
+            yield 1 + sum(80 + 5 * len(p.placement.nodes) for p in gang.slices if p.placement)
 
     @property
     def all_work(self) -> int:
@@ -62,6 +68,10 @@ class Capacity:
 
     def rebuild(self) -> None:
         """Follow a change in policy."""
+        self._clear()
+        at_once(self._charge_all())
+
+    def _clear(self) -> None:
         self.trees = CohortTrees(self.policies)
         self.pools = Pools(self.policies, self.nodes)
         default = self.policies.settings.default_capacity
@@ -74,9 +84,12 @@ class Capacity:
         self.by_dispensability: dict[str, list[Holder]] = {}
         # Kept only where some queue backfills, or once it has been asked for.
         self._ends = PlannedEnds(self.ledger) if self.trees.backfilling else None
+
+    def _charge_all(self) -> Costs:
         for gang in self.ledger.gangs.values():
             self._enter(gang)
             self._rank(None, gang)
+            yield 40 if gang.grant else 2
 
     def update(self, old: Gang | None, new: Gang | None) -> None:
         self._rank(old, new)
@@ -176,6 +189,10 @@ class Capacity:
             return False
         names = checks_on(queue.policy, flavors)
         return any(provisions(self.policies.get(AdmissionCheck, name)) for name in names)
+
+    def warm(self) -> Costs:
+        """Only a fixed flavor is sure to look at the nodes."""
+        return self.nodes.warm() if self._fixed else iter(())
 
     def has_fixed_flavor(self, queue: Queue) -> bool:
         return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)

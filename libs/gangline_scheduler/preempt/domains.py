@@ -102,14 +102,16 @@ def _offers(
     nodes, levels = fitter.capacity.nodes, levels_of(need)
     depth, unit = (levels.required, count) if levels.required else levels.layers[0]
     going = sum(gang.phase not in LIVE for gang in gangs)
+    # The emptier nodes come first, since the caller has just looked at those.
     with Overlay(fitter.capacity, without=gangs[:going]) as overlay:
-        survey = nodes.survey(fitter.gang.uid, need)
-        before = {name: survey.capacity(name) for gang in gangs for name in nodes_of(gang.slices)}
-        held = {domain.site: domain.most for domain in survey.domains.by_depth[depth]}
         enough = _remove_enough(fitter, choices, overlay, gangs, tiers)
         survey = nodes.survey(fitter.gang.uid, need)
-        gains = {name: survey.capacity(name) - pods for name, pods in before.items()}
+        after = {name: survey.capacity(name) for gang in gangs for name in nodes_of(gang.slices)}
         roomy = {domain.site for domain in survey.domains.by_depth[depth] if domain.most >= unit}
+    with Overlay(fitter.capacity, without=gangs[:going]):
+        survey = nodes.survey(fitter.gang.uid, need)
+        gains = {name: pods - survey.capacity(name) for name, pods in after.items()}
+        held = {domain.site: domain.most for domain in survey.domains.by_depth[depth]}
     weights: dict[Site, Counter[int]] = {}
     for name, shares in _shares(need, gangs, range(going, enough), gains):
         if (site := (nodes.site(name, levels) or ())[:depth]) in roomy:

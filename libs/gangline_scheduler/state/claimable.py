@@ -15,6 +15,7 @@ from gangline_scheduler.capacity.devices.asks import names_read, selected
 from gangline_scheduler.capacity.devices.inventory import Inventory, PoolKey, pools_of
 from gangline_scheduler.capacity.devices.layouts import PoolShape
 from gangline_scheduler.capacity.requests import pod_total
+from gangline_scheduler.pieces import Costs, at_once
 from gangline_scheduler.queues.claims import can_evaluate
 from gangline_scheduler.state.cache import Cache
 from gangline_schemas.devices import DeviceClassMapping
@@ -43,7 +44,7 @@ class ClaimableGpus:
         self._by_pool: dict[PoolKey, Counts] = {}
         self._totals = Counts(Counter(), Counter())
         self._stale: set[PoolKey] = set()
-        self.follow_policy()
+        self._changed = False
 
     def notice(self, seen: Seen | None) -> None:
         if not self._classes:
@@ -68,23 +69,27 @@ class ClaimableGpus:
 
     def refresh(self) -> bool:
         """Returns whether the totals may have changed."""
+        at_once(self.count_stale())
+        changed, self._changed = self._changed, False
+        return changed
+
+    def count_stale(self) -> Costs:
         if not self._stale:
-            return False
+            return
         selectors = tuple(each.selectors for each in self._classes)
         self._inventory.learn(names_read(text for each in selectors for text in each))
-        changed = False
         while self._stale:
             key = self._stale.pop()
             old, new = self._by_pool.pop(key, None), self._count(key, selectors)
             if new:
                 self._by_pool[key] = new
             if old != new:
-                changed = True
+                self._changed = True
                 for total, counts in zip(self._totals, old or (), strict=False):
                     total.subtract(counts)
                 for total, counts in zip(self._totals, new or (), strict=False):
                     total.update(counts)
-        return changed
+            yield 100
 
     def totals(self) -> Iterator[Counter[str]]:
         """Those installed, and then those held outside any queue, by resource."""

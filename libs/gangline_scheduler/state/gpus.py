@@ -5,6 +5,7 @@ from collections import Counter
 from gangline_ledger.tally import Tally
 from gangline_ledger.usage.hours import is_gpu
 from gangline_scheduler.capacity.requests import pod_total
+from gangline_scheduler.pieces import Costs
 from gangline_scheduler.state.cache import Change
 from gangline_scheduler.state.claimable import ClaimableGpus
 from gangline_scheduler.state.indexed import SchedulerState
@@ -19,12 +20,20 @@ class GpuCount:
     """Totals that follow each change of a node, a pod or a device."""
 
     def __init__(self, state: SchedulerState) -> None:
-        cache = state.cache
+        self._cache = cache = state.cache
         self._claimable = ClaimableGpus(cache, state.capacity.nodes.inventory, state.policies)
         self._installed, self._outside = Counter[str](), Counter[str]()
         self._changed = True
-        for seen in (*cache.nodes.values(), *cache.pods.values()):
+
+    def load(self) -> Costs:
+        """Counts what the cache has. Call it once, when the state has been loaded."""
+        self._claimable.follow_policy()
+        for seen in (*self._cache.nodes.values(), *self._cache.pods.values()):
             self._count(seen, 1)
+            yield 5
+
+    def warm(self) -> Costs:
+        return self._claimable.count_stale()
 
     def notice(self, change: Change) -> None:
         self._count(change.old, -1)

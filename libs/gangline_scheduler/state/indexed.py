@@ -11,6 +11,7 @@ from gangline_ledger.policy_wording import describe_spent
 from gangline_ledger.wording import describe_answer
 from gangline_scheduler.capacity.capacity import Capacity, is_placed
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.pieces import Costs
 from gangline_scheduler.queues.eligibility import inadmissible_reason
 from gangline_scheduler.queues.growth import growth_refusal
 from gangline_scheduler.queues.order import Standing, rank_of, standing_of
@@ -45,19 +46,29 @@ class SchedulerState:
         self._shrinking: set[str] = set()
         # Gangs that are not ready, which may hold others up under blockAdmission.
         self._unready: set[str] = set()
-        for node in self.cache.nodes.values():
-            self.capacity.nodes.set_node(node)
-        self.capacity.nodes.inventory.set_release(self.cache.kubernetes_minor)
-        for devices in self.cache.devices.values():
-            self.capacity.nodes.inventory.set(devices)
-        for pod in self.cache.pods.values():
-            self.capacity.nodes.set_pod(pod)
-        for gang in self.ledger.gangs.values():
-            self._classify(gang.uid, gang)
         # Those whose journalled reason stands until a scan finds another, so that a new scheduler
         # need not assign every waiting gang.
-        gangs = self.ledger.gangs.values()
-        self._explained = {g.uid for g in gangs if g.reason and g.reason.type in _LACKS}
+        self._explained: set[str] = set()
+
+    def load(self) -> Costs:
+        """Builds the indexes. Call it once, before anything else."""
+        nodes = self.capacity.nodes
+        yield from self.capacity.load()
+        for node in self.cache.nodes.values():
+            nodes.set_node(node)
+            yield 2
+        nodes.inventory.set_release(self.cache.kubernetes_minor)
+        for devices in self.cache.devices.values():
+            nodes.inventory.set(devices)
+            yield 10
+        for pod in self.cache.pods.values():
+            nodes.set_pod(pod)
+            yield 30
+        for gang in self.ledger.gangs.values():
+            self._classify(gang.uid, gang)
+            if gang.reason and gang.reason.type in _LACKS:
+                self._explained.add(gang.uid)
+            yield 3
 
     def pause(self) -> Reason | None:
         """Why nothing at all is admitted."""

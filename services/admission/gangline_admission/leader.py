@@ -1,7 +1,7 @@
 """A leader's loop: read inputs, decide, journal the step, and only then act on it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -63,9 +63,14 @@ class Leader:
 
     async def _lead(self, effects_of: Callable[[CommittedState], Effects]) -> None:
         await self._observe_backlog()
-        self.committed = CommittedState(Scheduler(self._state))
+        self.committed = CommittedState(await self._new_scheduler())
         effects = effects_of(self.committed)
         await run_together(self._decide(self.committed, effects), effects.run())
+
+    async def _new_scheduler(self) -> Scheduler:
+        scheduler = Scheduler(self._state, load=False)
+        await _in_turns(scheduler.loading())
+        return scheduler
 
     async def _observe_backlog(self) -> None:
         """Nothing is decided from part of what happened while nobody led."""
@@ -82,10 +87,11 @@ class Leader:
             records = await self._next_records(wait=not scheduler.busy)
             inputs, now_ms = _decoded(records), self._now_ms()
             if fresh_ms and now_ms - fresh_ms > _FRESH_EVERY_MS:
-                scheduler, fresh_ms = Scheduler(self._state), None
+                scheduler, fresh_ms = await self._new_scheduler(), None
                 committed.scheduler = scheduler
             committed.in_flight, began = True, perf_counter()
-            facts = scheduler.step(inputs, now_ms)
+            await _in_turns(scheduler.preparing(inputs, now_ms))
+            facts = scheduler.decide()
             committed.step_seconds = perf_counter() - began
             step = await self._commit(now_ms, records, facts, fresh=fresh_ms is None)
             fresh_ms = fresh_ms or now_ms
@@ -113,6 +119,12 @@ class Leader:
 
     def _now_ms(self) -> int:
         return max(self.fence.time_ms, self._clock.now_ms())
+
+
+async def _in_turns(pieces: Iterator[None]) -> None:
+    """The Lease must be renewed, and health checks answered, however large the cluster is."""
+    for _ in pieces:
+        await asyncio.sleep(0)
 
 
 def _decoded(records: Sequence[Record]) -> list[Input]:

@@ -25,6 +25,12 @@ def coarse_amounts(real: Amounts) -> Amounts:
     return devices or ({"cpu": 1 << (cpu.bit_length() - 1)} if cpu else {})
 
 
+def view_amounts(need: Need) -> Amounts:
+    """A pod with claims is judged by those, as one with whole devices is."""
+    amounts = coarse_amounts(need.real)
+    return {} if need.devices and "cpu" in amounts else amounts
+
+
 def is_only_compute(pod: PodSeen, room: Room) -> bool:
     """Whether a pod of no gang held only cpu and memory, in a room that has pod slots to spare."""
     devices = (size for name, size in room.allocatable.items() if is_device(name))
@@ -40,24 +46,27 @@ class CoarseView(View):
     def __init__(self, need: Need, names: Iterable[str]) -> None:
         super().__init__(need, names)
         bare = PodShape(containers=())
-        amounts = coarse_amounts(need.real)
+        amounts = view_amounts(need)
         self._gauge = Gauge(Need(amounts, bare, need.constraints, devices=need.devices))
         self._held: dict[str, int] = {}
         # How many such pods fit on them all.
         self.pods = 0
 
     def refresh(self, nodes: Mapping[str, NodeSeen], room_of: Callable[[NodeSeen], Room]) -> None:
-        for name in list(self.stale):
-            self.pods -= self._held.pop(name, 0)
-            held = 0
-            if node := nodes.get(name):
-                room = room_of(node)
+        for name in self.stale:
+            node = nodes.get(name)
+            room = room_of(node) if node else None
+            if entry := self.eligible.get(name):
+                # A node that has changed has a new room. One that was only supposed to has not.
+                if entry[0] is room:
+                    continue
+                self.pods -= self._held.pop(name)
+                self._remove(name)
+            if node and room:
                 # A machine that is claimed is still open to its own gang.
                 held = self._gauge.capacity(replace(room, claimed=False) if room.claimed else room)
-            if node and held and not refusal(node, self._need.constraints):
-                self._held[name] = held
-                self.pods += held
-            else:
-                self._remove(name)
-                self.stale.discard(name)
-        super().refresh(nodes, room_of)
+                if held and not refusal(node, self._need.constraints):
+                    self._held[name] = held
+                    self.pods += held
+                    self._add(node, room)
+        self.stale.clear()

@@ -7,7 +7,7 @@ from gangline_scheduler.capacity.devices.asks import names_read
 from gangline_scheduler.capacity.devices.inventory import Inventory
 from gangline_scheduler.capacity.nodes.attached import share_out
 from gangline_scheduler.capacity.nodes.claimed import ClassReport, could_use_attached
-from gangline_scheduler.capacity.nodes.coarse import CoarseView, coarse_amounts, is_only_compute
+from gangline_scheduler.capacity.nodes.coarse import CoarseView, is_only_compute, view_amounts
 from gangline_scheduler.capacity.nodes.levels import Levels, Site, in_rank_order, levels_of
 from gangline_scheduler.capacity.nodes.needs import (
     ANYWHERE,
@@ -23,12 +23,14 @@ from gangline_scheduler.capacity.nodes.occupancy import Occupancy, Use, pending_
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import View, refusal
+from gangline_scheduler.pieces import Costs
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import CardFilter
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import DeviceClass, Packing
 
 _MAX_VIEWS = 128
+_FEW_ROOMS = 200
 
 
 class Nodes:
@@ -37,11 +39,15 @@ class Nodes:
     def __init__(self) -> None:
         self._nodes: dict[str, NodeSeen] = {}
         self.inventory = Inventory(self._devices_changed, self._reset, self._claims_changed)
-        self._occupancy = occupancy = Occupancy(self.inventory, self._touch, self._reset)
+        self._occupancy = occupancy = Occupancy(
+            self.inventory, self._touch, self._reset, self._suppose
+        )
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
         self.freed_by = occupancy.freed_by
         self._rooms: dict[str, Room] = {}
+        # By node, and then by who is hidden on it: its room with nobody, and with the latest.
+        self._supposed: dict[str, dict[tuple[str, ...], Room]] = {}
         # By encoded constraints, least recently used first.
         self._views: dict[bytes, View] = {}
         self._empty_views: dict[bytes, View] = {}
@@ -96,6 +102,15 @@ class Nodes:
         """Of the nodes that are not too full, which is enough for anything but a misfit."""
         return self._survey(self._coarse_view(need), gang, need, prefer, scope)
 
+    def warm(self) -> Costs:
+        """Works out the rooms that are out of date, if they are many."""
+        if len(self._nodes) - len(self._supposed) > _FEW_ROOMS:
+            for node in list(self._nodes.values()):
+                self._occupancy.settle()
+                cost = 1 if node.name in self._rooms else 150
+                self._room(node)
+                yield cost
+
     def at_most(self, need: Need) -> int:
         """A bound on how many such pods fit, which costs only what has changed."""
         view = self._coarse_view(need)
@@ -122,7 +137,7 @@ class Nodes:
     def coarse_key(self, need: Need) -> bytes:
         """Equal for needs that `at_most` cannot tell apart."""
         claims = need.devices.key if need.devices else b""
-        return _view_key(need) + repr(coarse_amounts(need.real)).encode() + claims
+        return _view_key(need) + repr(view_amounts(need)).encode() + claims
 
     def held_only_compute(self, pod: PodSeen) -> bool:
         """Whether a pod's going leaves its node with no more room for devices than it had."""
@@ -306,9 +321,16 @@ class Nodes:
         return {site for name in names if (site := self.site(name, levels))}
 
     def _room(self, node: NodeSeen) -> Room:
-        if node.name not in self._rooms:
-            self._rooms[node.name] = self._occupancy.room(node)
-        return self._rooms[node.name]
+        """A search for victims hides and shows the same gangs many times."""
+        if (room := self._rooms.get(node.name)) is None:
+            known, hidden = self._supposed.get(node.name), self._occupancy.hidden_on(node.name)
+            if known is None or (room := known.get(hidden)) is None:
+                room = self._occupancy.room(node)
+                self._supposed[node.name] = {hidden: room}
+                if known and () in known:
+                    self._supposed[node.name][()] = known[()]
+            self._rooms[node.name] = room
+        return room
 
     def _coarse_view(self, need: Need) -> CoarseView:
         view = self._view(self._views, need, CoarseView)
@@ -324,12 +346,16 @@ class Nodes:
         return views[key]
 
     def _touch(self, name: str) -> None:
+        self._supposed.pop(name, None)
+        self._suppose(name)
+
+    def _suppose(self, name: str) -> None:
         self._rooms.pop(name, None)
         for view in self._views.values():
             view.stale.add(name)
 
     def _reset(self) -> None:
-        for cache in (self._rooms, self._views, self._empty_views):
+        for cache in (self._rooms, self._supposed, self._views, self._empty_views):
             cache.clear()
 
     def _claims_changed(self, pod: str) -> None:

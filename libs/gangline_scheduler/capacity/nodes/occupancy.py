@@ -76,10 +76,17 @@ class Occupancy:
     """What bound pods and planned slots take on each node."""
 
     def __init__(
-        self, inventory: Inventory, on_change: Callable[[str], None], on_reset: Callable[[], None]
+        self,
+        inventory: Inventory,
+        on_change: Callable[[str], None],
+        on_reset: Callable[[], None],
+        on_suppose: Callable[[str], None],
     ) -> None:
-        """`on_change` is told of a node whose room is out of date, and `on_reset` when all are."""
-        self._on_change, self._on_reset = on_change, on_reset
+        """`on_change` is told of a node whose room is out of date, and `on_reset` when all are.
+
+        `on_suppose` is told of a node on which nothing has changed but who is hidden.
+        """
+        self._on_change, self._on_reset, self._on_suppose = on_change, on_reset, on_suppose
         self._named_cards: set[str] = set()
         self._inventory, self.claimed = inventory, Claimed(inventory, self._holder_of)
         # The holder of each pod that has claims and no node. They are allocated before it is bound.
@@ -170,14 +177,27 @@ class Occupancy:
             if each.pod.member and each.pod.member.attempt in (None, attempt):
                 use = Use(gang, each.amounts, 1, each.pod.shape, None)
                 uses.setdefault(each.node, []).append(use)
-        for node, holds in self._holds_by_key.get(gang, {}).items():
+        planned = {} if gang in self._hidden else self._holds_by_key.get(gang, {})
+        for node, holds in planned.items():
             held = (Use(gang, need.real, pods, need.shape, need) for need, pods in holds)
             uses.setdefault(node, []).extend(held)
         return {node: total(uses[node]) for node in sorted(uses)}
 
     def _gang_changed(self, gang: str) -> None:
-        self._pods_changed(gang)
-        self._hold(gang)
+        for resident in self._pods_by_gang.get(gang, {}).values():
+            self._on_suppose(resident.node)
+        for node in self._holds_by_key.get(gang, ()):
+            self._on_suppose(node)
+
+    def hidden_on(self, node: str) -> tuple[str, ...]:
+        """Its hidden pods and plans. Its room goes by nothing else that is supposed."""
+        if not self._hidden:
+            return ()
+        pods = self._pods_by_node.get(node, {}).items()
+        return (
+            *[uid for uid, resident in pods if self._is_hidden(resident)],
+            *[key for key in self._holds_by_node.get(node, ()) if key in self._hidden],
+        )
 
     def _pods_changed(self, gang: str) -> None:
         for resident in self._pods_by_gang.get(gang, {}).values():
@@ -206,7 +226,8 @@ class Occupancy:
     def nodes_of(self, gang: str) -> set[str]:
         nodes = {resident.node for resident in self._visible_pods(gang)}
         for key in self._plans.get(gang, ()):
-            nodes.update(self._holds_by_key.get(key, ()))
+            if key not in self._hidden:
+                nodes.update(self._holds_by_key.get(key, ()))
         return nodes
 
     def anchors(self, gang: str, need: Need) -> set[str]:
@@ -228,7 +249,7 @@ class Occupancy:
             pod = resident.pod
             need, claims = self._planned_for(resident), len(self._inventory.claims_of(pod.uid))
             yield Use(_holder(pod), resident.amounts, 1, pod.shape, need, pod.cards, claims)
-        for key, holds in self._holds_by_node.get(node, {}).items():
+        for key, holds in self._holds(node):
             for need, pods in holds:
                 if pods:
                     yield Use(gang_of(key), need.real, pods, need.shape, need)
@@ -241,7 +262,7 @@ class Occupancy:
             (member := resident.pod.member) and member.attempt is not None and member.gang != gang
             for resident in self._residents(node.name)
         )
-        for key, holds in self._holds_by_node.get(node.name, {}).items():
+        for key, holds in self._holds(node.name):
             if gang_of(key) != gang:
                 shared = True
                 claimed |= any(hold.need.exclusive for hold in holds)
@@ -285,6 +306,10 @@ class Occupancy:
     def _residents(self, node: str) -> list[Resident]:
         residents = self._pods_by_node.get(node, {}).values()
         return [resident for resident in residents if not self._is_hidden(resident)]
+
+    def _holds(self, node: str) -> list[tuple[str, list[Hold]]]:
+        holds = self._holds_by_node.get(node, {}).items()
+        return [each for each in holds if each[0] not in self._hidden]
 
     def _is_hidden(self, resident: Resident) -> bool:
         """Evicting a gang does nothing about the pods that are stuck from its earlier attempts."""
@@ -340,8 +365,6 @@ class Occupancy:
             self._holds_by_key[key] = new
 
     def _holds_of(self, key: str) -> dict[str, list[Hold]]:
-        if key in self._hidden:
-            return {}
         plan = self._plans.get(gang_of(key), {}).get(key, ())
         # No pod belongs to a suffixed key, so such plans count in full.
         live = self._pods_by_gang.get(key, {}).values() if plan else ()

@@ -10,7 +10,7 @@ from gangline_scheduler.capacity.shares import PER_CARD, PRIORITY
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import MAX_PODS
 from gangline_schemas.policy import Packing
-from gangline_schemas.quantities import is_device
+from gangline_schemas.quantities import MAX_AMOUNT, is_device
 
 _FULL = 1_000_000
 _DEVICE_WEIGHT = 10
@@ -40,7 +40,9 @@ class Gauge:
     def __init__(self, need: Need) -> None:
         self.exclusive = need.exclusive
         self.asks = asks_of(need.shape, need.constraints.cards)
-        self._amounts = {name: n for name, n in need.real.items() if n > 0} | {"pods": 1}
+        # Devices come first, as they are the likeliest to have run out.
+        asked = sorted(need.real.items(), key=lambda each: not is_device(each[0]))
+        self._amounts = {name: n for name, n in asked if n > 0} | {"pods": 1}
         self._claims = need.devices
         self._wants_device = bool(need.devices) or any(map(is_device, self._amounts))
 
@@ -53,8 +55,13 @@ class Gauge:
     def _held_but_for_claims(self, room: Room) -> int:
         if self._is_closed(room):
             return 0
-        held = min(self._limits(room).values())
-        if held and self.asks and room.deck is not None:
+        held = MAX_AMOUNT
+        for name, amount in self._amounts.items():
+            if (limit := self._limit(room, name, amount)) is not None and limit < held:
+                if not limit:
+                    return 0
+                held = limit
+        if self.asks and room.deck is not None:
             return pods_held(room.deck, self.asks, held)
         return held
 
@@ -105,14 +112,16 @@ class Gauge:
         return room.claimed or (self.exclusive and room.shared)
 
     def _limits(self, room: Room) -> dict[str, int]:
-        limits = {}
-        for name, amount in self._amounts.items():
-            size = room.allocatable.get(name)
-            if not size and self._claims and name in self._claims.extended:
-                continue
-            if size is None:
-                if name == PRIORITY or (name in PER_CARD and room.deck is not None):
-                    continue
-                size = MAX_PODS if name == "pods" else 0
-            limits[name] = max(0, (size - room.requested.get(name, 0)) // amount)
-        return limits
+        limits = {name: self._limit(room, name, n) for name, n in self._amounts.items()}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    def _limit(self, room: Room, name: str, amount: int) -> int | None:
+        """None if something other than this count serves the resource."""
+        if not (size := room.allocatable.get(name)):
+            if self._claims and name in self._claims.extended:
+                return None
+            if size is None and (name == PRIORITY or (name in PER_CARD and room.deck is not None)):
+                return None
+            size = MAX_PODS if size is None and name == "pods" else 0
+        free = size - room.requested.get(name, 0)
+        return free // amount if free > 0 else 0

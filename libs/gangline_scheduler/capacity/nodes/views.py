@@ -58,8 +58,7 @@ class View:
                 self._refused[name] = cause
                 self.refusals[cause] += 1
             else:
-                room, site = self.eligible[name] = room_of(node), self.levels.site(node.labels)
-                insort(self.groups.setdefault(room, {}).setdefault(site, []), name)
+                self._add(node, room_of(node))
         self.stale.clear()
 
     def narrowed(self, scope: Scope) -> dict[str, int] | None:
@@ -73,6 +72,11 @@ class View:
 
     def required_domain(self, name: str) -> Hashable:
         return self.eligible[name][1][: self.levels.required]
+
+    def _add(self, node: NodeSeen, room: Room) -> None:
+        site = self.levels.site(node.labels)
+        self.eligible[node.name] = room, site
+        insort(self.groups.setdefault(room, {}).setdefault(site, []), node.name)
 
     def _remove(self, name: str) -> None:
         if cause := self._refused.pop(name, None):
