@@ -1,7 +1,8 @@
 """The longest step in the life of 512 ranked pods, among 5,000 nodes that all differ.
 
 The nodes are in five blocks, in racks of twenty. The gang is admitted, its pods are pinned, and
-eight of its nodes then fail. Only the scheduler runs, and costs are processor time.
+eight of its nodes then fail. Only the scheduler runs, and costs are processor time. What is
+already in memory is frozen, so a full collection of garbage is not in the figures.
 """
 
 import gc

@@ -6,7 +6,7 @@ then estimated from what its nodes gain, and the cheapest few are searched with 
 """
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -112,10 +112,11 @@ def _offers(
         survey = nodes.survey(fitter.gang.uid, need)
         gains = {name: pods - survey.capacity(name) for name, pods in after.items()}
         held = {domain.site: domain.most for domain in survey.domains.by_depth[depth]}
-    weights: dict[Site, Counter[int]] = {}
+    weights = defaultdict[Site, Counter[int]](Counter)
     for name, shares in _shares(need, gangs, range(going, enough), gains):
         if (site := (nodes.site(name, levels) or ())[:depth]) in roomy:
-            weights.setdefault(site, Counter()).update(shares)
+            for index, share in shares.items():
+                weights[site][index] += share
     offers = []
     for site, weight in sorted(weights.items()):
         # The sort is stable, so those that share a node stay together.
@@ -152,13 +153,14 @@ def _shares(
 ) -> Iterator[tuple[str, dict[int, int]]]:
     """For each node that gains, how much of that is owed to each candidate on it."""
     scarce = max(need.real, key=lambda name: (is_device(name), name == "cpu", name), default="")
-    sizes: dict[str, Counter[int]] = {}
+    sizes: dict[str, dict[int, int]] = {}
     for index in indexes:
         for piece in gangs[index].slices:
             for name, pods in piece.placement.nodes.items() if piece.placement else ():
                 # Where one pod needs all that they hold, each of them is as much in the way.
                 size = pods * piece.amounts.get(scarce, 0) if gains[name] > 1 else 0
-                sizes.setdefault(name, Counter())[index] += size
+                own = sizes.setdefault(name, {})
+                own[index] = own.get(index, 0) + size
     for name, own in sorted(sizes.items()):
         if gains[name] > 0:
             total = sum(size or 1 for size in own.values())

@@ -60,6 +60,8 @@ class Ask(Interned):
 
     def on(self, allocatable: Mapping[str, int]) -> "Ask":
         """A node that advertises an extended resource serves it from its device plugin."""
+        if not self.extended:
+            return self
         advertised = tuple(name for name in self.extended if allocatable.get(name))
         return self._without(advertised) if advertised else self
 

@@ -53,6 +53,8 @@ class Nodes:
         self._empty_views: dict[bytes, View] = {}
         self._counts: dict[frozenset[tuple[str, str]], int] = {}
         self._card_sizes: dict[Hashable, int | None] = {}
+        # A search for victims asks the same of the same rooms several times in a row.
+        self._latest: tuple[object, Survey] | None = None
         # Counted work: how many groups of nodes placements have had to judge.
         self.work = 0
 
@@ -166,7 +168,10 @@ class Nodes:
             own = share_out(self._occupancy, self._nodes, need, rooms, view.required_domain, only)
             self.work += 20 * len(own)
         anchors = self._anchors(gang, need, view.levels, scope.near)
-        return Survey(view, need, own, preferred, anchors, only)
+        asked = view, view.changes, need, own, preferred, anchors, only
+        if self._latest is None or self._latest[0] != asked:
+            self._latest = asked, Survey(view, need, own, preferred, anchors, only)
+        return self._latest[1]
 
     def accepts(self, gang: str, need: Need, nodes: Mapping[str, int]) -> bool:
         """Whether exactly these pods fit, on top of every plan, the gang's own too."""

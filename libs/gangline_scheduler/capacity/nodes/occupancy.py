@@ -245,27 +245,32 @@ class Occupancy:
         }
 
     def uses(self, node: str) -> Iterator[Use]:
-        for resident in self._residents(node):
+        return self._uses(self._residents(node), self._holds(node))
+
+    def _uses(
+        self, residents: Sequence[Resident], planned: Sequence[tuple[str, list[Hold]]]
+    ) -> Iterator[Use]:
+        for resident in residents:
             pod = resident.pod
             need, claims = self._planned_for(resident), len(self._inventory.claims_of(pod.uid))
             yield Use(_holder(pod), resident.amounts, 1, pod.shape, need, pod.cards, claims)
-        for key, holds in self._holds(node):
+        for key, holds in planned:
             for need, pods in holds:
                 if pods:
                     yield Use(gang_of(key), need.real, pods, need.shape, need)
 
     def room(self, node: NodeSeen, gang: str | None = None) -> Room:
         """The node's room as this gang finds it, or as a stranger to the node does."""
-        uses = list(self.uses(node.name))
-        claimed = False
-        shared = any(
-            (member := resident.pod.member) and member.attempt is not None and member.gang != gang
-            for resident in self._residents(node.name)
-        )
-        for key, holds in self._holds(node.name):
+        residents, holds = self._residents(node.name), self._holds(node.name)
+        uses = [*self._uses(residents, holds)]
+        claimed = shared = False
+        for resident in residents:
+            if (member := resident.pod.member) and member.attempt is not None:
+                shared |= member.gang != gang
+        for key, own in holds:
             if gang_of(key) != gang:
                 shared = True
-                claimed |= any(hold.need.exclusive for hold in holds)
+                claimed |= any(hold.need.exclusive for hold in own)
         devices = self.claimed.room(node, pending_on(node, uses))
         return Room(node.allocatable, total(uses), self._deck(node, uses), claimed, shared, devices)
 

@@ -47,10 +47,10 @@ class Gauge:
         self._wants_device = bool(need.devices) or any(map(is_device, self._amounts))
 
     def capacity(self, room: Room) -> int:
-        held = self._held_but_for_claims(room)
-        if held and self._claims and (ask := self._claims.on(room.allocatable)).parts:
-            return min(held, allocation.pods_held(room.devices, ask))
-        return held
+        if self._claims and (ask := self._claims.on(room.allocatable)).parts:
+            held = allocation.pods_held(room.devices, ask)
+            return held and min(held, self._held_but_for_claims(room))
+        return self._held_but_for_claims(room)
 
     def _held_but_for_claims(self, room: Room) -> int:
         if self._is_closed(room):

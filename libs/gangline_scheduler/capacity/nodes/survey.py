@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 from gangline_scheduler.capacity.nodes import choosing
 from gangline_scheduler.capacity.nodes.choosing import Group
@@ -54,8 +55,11 @@ class Survey:
         return dict(sorted(chosen.items()))
 
     def capacity(self, name: str) -> int:
-        entry = self._view.eligible.get(name)
-        return self._gauge.capacity(self._own.get(name, entry[0])) if entry else 0
+        return self._by_name.get(name, 0)
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: group.capacity for group in self._groups for name in group.names}
 
     def fitting(self) -> int:
         """How many of the pods would fit."""

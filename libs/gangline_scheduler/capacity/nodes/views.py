@@ -48,6 +48,8 @@ class View:
         self.groups: dict[Room, dict[Site, list[str]]] = {}
         self.eligible: dict[str, tuple[Room, Site]] = {}
         self._refused: dict[str, str] = {}
+        # Rises whenever a node joins or leaves a group.
+        self.changes = 0
 
     def refresh(self, nodes: Mapping[str, NodeSeen], room_of: Callable[[NodeSeen], Room]) -> None:
         for name in self.stale:
@@ -76,6 +78,7 @@ class View:
     def _add(self, node: NodeSeen, room: Room) -> None:
         site = self.levels.site(node.labels)
         self.eligible[node.name] = room, site
+        self.changes += 1
         insort(self.groups.setdefault(room, {}).setdefault(site, []), node.name)
 
     def _remove(self, name: str) -> None:
@@ -83,9 +86,11 @@ class View:
             self.refusals -= Counter([cause])
         elif entry := self.eligible.pop(name, None):
             room, site = entry
+            self.changes += 1
             sites = self.groups[room]
-            del sites[site][bisect_left(sites[site], name)]
-            if not sites[site]:
+            names = sites[site]
+            del names[bisect_left(names, name)]
+            if not names:
                 del sites[site]
             if not sites:
                 del self.groups[room]
