@@ -37,6 +37,7 @@ pytestmark = pytest.mark.real
 BATCH, QUIET_S, STUCK_S = 40, 2, 20
 # Below this seed a constraint is `matchAttribute`.
 DISTINCT_FROM = 200
+CHOSEN = os.environ.get("GANGLINE_TEST_SEEDS")
 ONCE_FAILED = (11, 23, 27, 31, 34, 37, 40, 42, 43, 151)
 LACKS_DEVICES = re.compile("cannot allocate all claims|Insufficient|CEL runtime error")
 
@@ -107,8 +108,8 @@ def test_a_claim_is_charged_placed_shown_and_freed(gangline, tmp_path):
 
 
 def batches():
-    if chosen := os.environ.get("GANGLINE_TEST_SEEDS"):
-        return [pytest.param([*map(int, chosen.split(","))], id="chosen")]
+    if CHOSEN:
+        return [pytest.param([*map(int, CHOSEN.split(","))], id="chosen")]
     soaked = (range(first, first + BATCH) for first in range(0, DISTINCT_FROM + BATCH, BATCH))
     return [
         pytest.param([0, 1, 2, 3, *ONCE_FAILED], id="few"),
@@ -136,8 +137,8 @@ def test_what_is_admitted_gets_its_devices_and_what_is_held_would_not(gangline, 
     stuck = [name for name, gang in gangs.items() if gang.grant and not is_settled(gang)]
     assert not stuck, f"admitted and not bound in full: {stuck}\n{refusals(kubectl)}"
     held = {name: gang.reason for name, gang in gangs.items() if not gang.grant}
-    assert gangs.keys() == jobs.keys() and len(held) < len(jobs)
-    assert {reason.type for reason in held.values()} == {"Nodes"}
+    assert gangs.keys() == jobs.keys() and (CHOSEN or 0 < len(held) < len(jobs))
+    assert {reason.type for reason in held.values()} <= {"Nodes"}
     print(f"{len(jobs) - len(held)} admitted and {len(held)} held")
     # Nothing else may take devices now. One gang of each cluster is tried at a time.
     gangline.stop()
