@@ -67,9 +67,10 @@ class Backlog(Driver):
         while (missing := self._waiting - len(self.in_phase(Phase.WAITING))) > 0:
             self.feed([self._new_gang() for _ in range(min(missing, _BATCH))])
 
-    def switch_to(self, policy: str) -> None:
-        """For the next leader to act on. It is much quicker than building another backlog."""
+    def switch_s(self, policy: str) -> float:
+        """The step that takes in another policy. Acting on it is left to the next leader."""
         self.step(self.inputs(_policy(policy, self._capacity, self._nodes)))
+        return self.steps_s[-1]
 
     def arrival_s(self) -> float:
         return self._cost_s(self._new_gang())

@@ -26,12 +26,12 @@ def figures(runs: int) -> Iterator[Figure]:
 def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
     """The two larger backlogs are built once. A new leader takes them over for each policy."""
     large, largest = (Backlog("plain quota", capacity, *size) for size in (LARGE, LARGEST))
-    found = []
+    found, switches_s = [], []
     for policy in POLICIES:
         small = Backlog(policy, capacity, *SMALL)
         for each in (large, largest):
             each.top_up()
-            each.switch_to(policy)
+            switches_s.append(each.switch_s(policy))
         large.restart_s()
         own = [
             Figure("A new leader's indexes", largest.restart_s() / floor_s, 40),
@@ -39,7 +39,8 @@ def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
             *(figure for _ in range(runs) for figure in _events(small, large, floor_s)),
         ]
         found += [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in own]
-    return found
+    name = f"A change of every queue's policy, at worst: {capacity}"
+    return [*found, Figure(name, max(switches_s) / floor_s, 40)]
 
 
 def _events(small: Backlog, large: Backlog, floor_s: float) -> list[Figure]:

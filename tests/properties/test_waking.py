@@ -6,8 +6,10 @@ import pytest
 
 from gangline_ledger.gang import Phase
 from gangline_scheduler.assign.assignment import Assignment, Mode
+from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle import backfill, cycle, outlook, scanning
 from gangline_scheduler.cycle.bounds import Bounds
+from gangline_scheduler.cycle.decisions import Decisions
 from gangline_scheduler.queues import pending
 from gangline_scheduler.queues.order import standing_of
 from gangline_scheduler.state import indexed
@@ -49,17 +51,22 @@ def announce_decision(self, head):
 def ask_everyone(monkeypatch):
     """Each gang is a class and a bucket of its own, has no bound, and wakes at each decision.
 
-    A booking supposes every earlier end, and places its head.
+    A booking supposes every earlier end, and places its head. A search sees every victim.
     """
 
     def wake_all(self, head):
         self._pending.wake(self._pending.by_name)
+
+    def as_if_tiny(self, usage, sign, divisible):
+        self.sizes[tuple(dict.fromkeys(self.quotas, 0).items())] = 1
 
     monkeypatch.setattr(pending, "bucket_key", lambda gang, preempts: gang.uid)
     monkeypatch.setattr(Bounds, "lack", lambda self, gang, demands: None)
     monkeypatch.setattr(cycle.Cycle, "_wake_after", wake_all)
     monkeypatch.setattr(outlook, "is_additive", lambda capacity: False)
     monkeypatch.setattr(backfill, "asks_of", lambda snapshot, gang, queue: None)
+    monkeypatch.setattr(Queue, "count_size", as_if_tiny)
+    monkeypatch.setattr(Decisions, "_blocked_today", lambda self, reservations: set())
 
 
 class Restless(Driver):
@@ -234,7 +241,7 @@ def random_gang(rng, number, queues, mode):
     return build.gang(number, rng.choice(queues).name, tuple(pod_sets), rng.randrange(3), **options)
 
 
-def one_queue(driver, gpus):
+def one_queue(driver, gpus, **fields):
     groups = (
         build.group(
             a={
@@ -243,7 +250,7 @@ def one_queue(driver, gpus):
             }
         ),
     )
-    queue = p.ClusterQueue(name="q", groups=groups, namespaces=())
+    queue = p.ClusterQueue(name="q", groups=groups, namespaces=(), **fields)
     settings = p.Settings(readiness=p.Readiness(enabled=False))
     driver.feed(build.policy(settings, p.Flavor(name="a"), queues=[queue]))
 
@@ -292,3 +299,12 @@ def test_the_front_and_the_tail_are_reached_though_every_step_wakes_everyone(mon
     assert driver.scheduler.busy
     allowed.add(lucky)
     assert admitted(churn(1 if lucky == "j0" else 10)) == [lucky]
+
+
+def test_preemptors_all_start_though_each_step_has_work_for_only_one(monkeypatch):
+    driver, rng = Driver(), Random(0)
+    one_queue(driver, gpus=8, preempt_within="LowerPriority")
+    driver.feed([build.gang(n, "q", (build.pod_set(rng, 1, 1),)) for n in range(8)])
+    monkeypatch.setattr(cycle, "STEP_WORK", 1)
+    facts = driver.feed([build.gang(n, "q", (build.pod_set(rng, 1, 1),), 1) for n in range(8, 16)])
+    assert admitted(facts) == [f"j{n}" for n in range(8, 16)]

@@ -162,6 +162,8 @@ class Capacity:
             node.use(usage := usage_of(slices), sign)
             if owner == gang.uid:
                 node.hold(gang.request.priority, usage, sign)
+                if self.policies.settings.fair_strategies:
+                    node.count_size(usage, sign, divisible=gang.elastic)
         if self.pools.types:
             self.pools.use(owner, gang, slices, sign)
 

@@ -13,6 +13,7 @@ from gangline_ledger.charges import FlavorResource, Usage
 from gangline_ledger.checks import why_inactive
 from gangline_ledger.policies import Policies
 from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Cohort, Flavor, Quota, QuotaHolder
+from gangline_schemas.quantities import is_device
 
 
 class QuotaNode:
@@ -141,6 +142,8 @@ class Queue(QuotaNode):
         self.inactive = _why_inactive(policy, policies)
         # What admitted gangs hold, without reservations. It bounds what preemption can free.
         self.by_priority: dict[int, Usage] = {}
+        # Under fair sharing, how many of them there are of each size, rounded down.
+        self.sizes: dict[tuple[tuple[FlavorResource, int], ...], int] = {}
 
     def hold(self, priority: int, usage: Usage, sign: int) -> None:
         held = self.by_priority.setdefault(priority, {})
@@ -148,6 +151,20 @@ class Queue(QuotaNode):
             held[pair] = held.get(pair, 0) + sign * amount
         if not any(held.values()):
             del self.by_priority[priority]
+
+    def count_size(self, usage: Usage, sign: int, *, divisible: bool) -> None:
+        """Devices are exact, so that gangs which differ in nothing else have one size."""
+        devices = {pair for pair, n in usage.items() if n and is_device(pair[1])}
+
+        def least(pair: FlavorResource, amount: int) -> int:
+            if divisible or (devices and pair not in devices):
+                return 0
+            return amount if devices else 1 << (amount.bit_length() - 1)
+
+        size = tuple(sorted((pair, least(pair, n)) for pair, n in usage.items() if n > 0))
+        self.sizes[size] = self.sizes.get(size, 0) + sign
+        if not self.sizes[size]:
+            del self.sizes[size]
 
     def queues(self) -> Iterator["Queue"]:
         yield self

@@ -28,7 +28,8 @@ class Cycle:
     def run(self) -> bool:
         """Returns whether it finished. If not, the next step goes on from here."""
         # 1. Start the preemptors whose victims have gone.
-        self._decisions.honour_reservations()
+        if not self._decisions.honour_reservations(self._over_budget):
+            return False
         if self._decisions.count:
             self._most_work = self._step.work + _WORK_AFTER_A_START
         decided = 0

@@ -4,7 +4,7 @@ Assignments are made as if the evictions under way were over, so each is checked
 is held now.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gangline_ledger.checks import checks_on
 from gangline_ledger.gang import LIVE, Gang
@@ -33,23 +33,44 @@ class Decisions:
         self.held_up = self.blocking.held_up
         self.count = 0
 
-    def honour_reservations(self) -> None:
-        """Start each gang whose victims have gone, and drop what no longer fits at all."""
+    def honour_reservations(self, over_budget: Callable[[], bool]) -> bool:
+        """Start each gang whose victims have gone, and drop what no longer fits at all.
+
+        Returns whether it finished. It stops only after a start, so that every step gets further.
+        """
         state = self._state
         if state.honoured == (changes := state.pending.changes):
-            return
-        for gang, grant in sorted(state.reservations(), key=lambda each: each[0].queue_key):
-            if not gang.asks or self._step.full:
+            return True
+        reservations = sorted(state.reservations(), key=lambda each: each[0].queue_key)
+        blocked = self._blocked_today(reservations)
+        for gang, grant in reservations:
+            if self._step.full or (self.count and over_budget()):
+                state.honoured = -1
+                return False
+            if not gang.asks:
                 continue
             self._snapshot.drop_reservation(gang)
             if not self._fitter(gang).accepts(grant.slices):
                 self._step.record(f.ReservationDropped(**gang.about))
                 state.enqueue(state.ledger.gangs[gang.uid])
-            elif self.fits_today(gang, grant) and not self.held_up(gang, grant.slices):
+            elif (
+                gang.uid not in blocked
+                and self.fits_today(gang, grant)
+                and not self.held_up(gang, grant.slices)
+            ):
                 self.admit(gang, grant)
             else:
                 self._set_aside(gang, grant)
-        state.honoured = -1 if self._step.full else changes
+        state.honoured = changes
+        return True
+
+    def _blocked_today(self, reservations: Sequence[tuple[Gang, Grant]]) -> set[str]:
+        """Lifting the plan costs as much as it holds, so it is done once. Starts free nothing."""
+        if len(reservations) < 2 or not self._planning.removed:
+            return set()
+        with self._planning.lifted():
+            asking = ((gang, grant) for gang, grant in reservations if gang.asks)
+            return {g.uid for g, grant in asking if not self._fitter(g).accepts(grant.slices)}
 
     def still_viable(self, gang: Gang, queue: Queue, assignment: Assignment) -> bool:
         """Whether earlier heads of this round have left what it was assigned."""

@@ -140,13 +140,22 @@ class Contest:
             line.first = None
         borrowed = [pair for pair in target.used if any(n.borrows(pair) for n in target.path())]
         forbidden: list[list[int]] = []
-        while line.first:
-            usage = self._usage_of(line.first)
+
+        def is_allowed(usage: Usage) -> bool:
             amounts = [usage.get(pair, 0) for pair in borrowed]
-            if not any(all(map(ge, amounts, least)) for least in forbidden):
-                if self._allows(strategy, target, usage):
-                    return
+            if any(all(map(ge, amounts, least)) for least in forbidden):
+                return False
+            if not (allowed := self._allows(strategy, target, usage)):
                 forbidden.append(amounts)
+            return allowed
+
+        if not line.first or is_allowed(self._usage_of(line.first)):
+            return
+        # A queue has thousands of gangs and a few sizes.
+        sizes = map(dict, sorted(target.sizes))
+        if not any(is_allowed(s) for s in sizes if not s.keys().isdisjoint(self._contested)):
+            line.first = None
+        while line.first and not is_allowed(self._usage_of(line.first)):
             line.pop()
 
     def _usage_of(self, victim: Gang) -> Usage:
