@@ -7,7 +7,7 @@ import pytest
 from gangline_ledger.gang import Phase
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.capacity.quota import Queue
-from gangline_scheduler.cycle import backfill, cycle, outlook, scanning
+from gangline_scheduler.cycle import backfill, cycle, headroom, outlook, scanning
 from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.cycle.decisions import Decisions
 from gangline_scheduler.queues import pending
@@ -31,6 +31,7 @@ def test_pruning_changes_no_decision(seed, monkeypatch):
     # A step that runs out of work decides among the heads that it has found.
     monkeypatch.setattr(cycle.Cycle, "_over_budget", lambda self: self._step.full)
     monkeypatch.setattr(scanning.Scan, "_is_late", lambda self: False)
+    monkeypatch.setattr(headroom, "_MANY_ENDS", 2)
     pruned = play(seed, Driver())
     ask_everyone(monkeypatch)
     for number, (ours, theirs) in enumerate(zip(pruned, play(seed, Restless()), strict=True)):

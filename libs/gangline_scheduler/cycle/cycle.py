@@ -11,6 +11,7 @@ from gangline_scheduler.state.buffer import StepBuffer
 from gangline_scheduler.state.snapshot import Snapshot
 
 # How much work a start may wait for, after it has been decided and before it is journalled.
+# One that took more to decide may wait as long again, since the next round will cost about as much.
 _WORK_AFTER_A_START = STEP_WORK // 10
 
 

@@ -7,7 +7,7 @@ from math import inf
 
 from gangline_ledger.charges import Usage, usage_of
 from gangline_ledger.gang import Gang
-from gangline_scheduler.capacity.capacity import Capacity
+from gangline_scheduler.capacity.capacity import Capacity, is_pooled
 from gangline_scheduler.capacity.nodes.room import Room
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import QuotaNode
@@ -58,7 +58,7 @@ class Ends:
         return self._held[index]
 
     def room_after(self, count: int, node: str) -> Room | None:
-        """With the sums of what is requested brought up to date, and nothing else."""
+        """A node's room, but with its cards and claimed devices as they are now."""
         if len(self._held) < count:
             self.held_by(count - 1)
         if not (rooms := self._rooms.get(node)):
@@ -69,7 +69,11 @@ class Ends:
         gone = bisect_left(leaving, count)
         while len(rooms) <= gone:
             self._capacity.work += 5
-            rooms.append(with_more(rooms[-1], self._held[leaving[len(rooms) - 1]][1][node], -1))
+            index = leaving[len(rooms) - 1]
+            room = with_more(rooms[-1], self._held[index][1][node], -1)
+            # A gang keeps its machine even if the pool has been deleted.
+            opens = room.claimed and is_pooled(self.gangs[index].slices)
+            rooms.append(replace(room, claimed=False) if opens else room)
         return rooms[gone]
 
     def quota_after(self, count: int) -> Overlay:

@@ -27,6 +27,8 @@ from gangline_schemas.gangs import Slice
 
 # More might be too many nodes to name in one decision.
 _MOST_PODS = 1000
+# After so many ends in vain, it is worth a look at every node to see whether any could ever do.
+_MANY_ENDS = 500
 
 
 def asks_of(snapshot: Snapshot, gang: Gang, queue: Queue) -> list[Ask] | None:
@@ -65,6 +67,8 @@ class Headroom:
         ends, enough, stride = self._ends, 0, 1
         while not any(each.may_fit(enough) for each in self._tallies):
             enough += 1
+            if enough == _MANY_ENDS:
+                self._tallies = [each for each in self._tallies if each.has_host()]
             if not self._tallies or ends.reach(enough) < enough:
                 return None
         # A limit on borrowing or lending may keep some of what is returned from it.
@@ -119,6 +123,9 @@ class _Tally:
             lacks = ((pair, n - usage.get(pair, 0)) for pair, n in self._short.items())
             self._short, self._returned = {p: n for p, n in lacks if n > 0}, self._returned + 1
         return not self._short and self._held_after(count) >= self._pods
+
+    def has_host(self) -> bool:
+        return self._need is None or self._capacity.nodes.has_host(self._need)
 
     def fits(self, count: int) -> bool:
         return self._held_after(count) >= self._pods and all(

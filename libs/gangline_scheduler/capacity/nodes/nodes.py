@@ -214,6 +214,10 @@ class Nodes:
             return not ours.isdisjoint(theirs)
         return first.constraints.node_selector == second.constraints.node_selector
 
+    def has_host(self, need: Need) -> bool:
+        """Whether some node could take such a pod, if it were empty."""
+        return bool(self._hosts(need))
+
     def overcommitted(self, name: str, need: Need) -> str | None:
         """A resource of this need that the node has less of than is requested and planned."""
         self._occupancy.settle()
