@@ -102,10 +102,7 @@ class Backlog(Driver):
 
     def restart_s(self) -> float:
         """The longest piece of a new leader's indexes. Its first steps are then in `steps_s`."""
-        del self.scheduler
-        gc.unfreeze()
-        gc.collect()
-        gc.freeze()
+        del self.scheduler  # Freeing it is no part of the first piece.
         pauses = [time.process_time()]
         self.scheduler = Scheduler(self._stored, load=False)
         for pieces in (self.scheduler.loading(), self.scheduler.preparing((), self.now_ms)):
