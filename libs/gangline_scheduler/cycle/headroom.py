@@ -100,7 +100,8 @@ class _Tally:
 
     def __init__(self, capacity: Capacity, head: Gang, queue: Queue, ask: Ask, ends: Ends) -> None:
         self._capacity, self._queue, self._ends = capacity, queue, ends
-        self._usage, self._pods, self._need = ask.usage, ask.pods, ask.room and ask.room.need
+        self._usage, self._pods = ask.usage, ask.pods
+        self._need = ask.room.need if ask.room else None
         self._gauge = Gauge(self._need) if self._need else None
         now = capacity.nodes.survey(head.uid, self._need).domains.by_depth[0] if self._need else ()
         self._groups_now = [group for domain in now for group in domain.groups]
