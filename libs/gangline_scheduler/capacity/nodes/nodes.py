@@ -31,6 +31,7 @@ from gangline_schemas.policy import DeviceClass, Packing
 
 _MAX_VIEWS = 128
 _FEW_ROOMS = 200
+_WARM_VIEWS = 16
 
 
 class Nodes:
@@ -112,6 +113,17 @@ class Nodes:
                 cost = 1 if node.name in self._rooms else 150
                 self._room(node)
                 yield cost
+            yield from self._warm_views()
+
+    def _warm_views(self) -> Costs:
+        """Those who wait are likely to claim what those who run do."""
+        keys: set[bytes] = set()
+        for need in self._occupancy.claiming_needs():
+            if len(keys) < _WARM_VIEWS and (key := self.coarse_key(need)) not in keys:
+                keys.add(key)
+                self.at_most(need)
+                yield 8 * len(self._nodes)
+            yield 20
 
     def at_most(self, need: Need) -> int:
         """A bound on how many such pods fit, which costs only what has changed."""
