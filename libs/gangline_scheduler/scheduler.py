@@ -179,9 +179,15 @@ class Scheduler:
                 todo.hardware_changed |= room and any(getattr(n, "cards", None) for n in change)
                 if node and drain_taints(node, self._state.policies.settings):
                     todo.review_node(node.name)
+        self._announce(change, room=room)
+
+    def _announce(self, change: Change, *, room: bool) -> None:
         if room:
+            nodes = self._state.capacity.nodes
             pod = change.old if isinstance(change.old, i.PodSeen) else None
             self._state.announce_room(only_compute=bool(pod and nodes.held_only_compute(pod)))
+        elif _may_take_room(change):
+            self._state.pending.announce("taken")
 
     def _follow_policy(self) -> bool:
         state, todo = self._state, self._todo
@@ -312,3 +318,11 @@ class Scheduler:
                 self._step.record(fact)
                 todo.review(uid)
         return not todo.gangs
+
+
+def _may_take_room(change: Change) -> bool:
+    """A gang's own pods take only what was planned for them."""
+    old, new = change
+    if isinstance(new, i.PodSeen):
+        return bool(new.node) and not new.member and getattr(old, "node", None) != new.node
+    return isinstance(new or old, i.NodeSeen | i.ResourceSliceSeen | i.DeviceTaintRuleSeen)

@@ -22,7 +22,9 @@ from tests.support import differing as build
 from tests.support.differing import GI, GPU, Driver
 
 MODES = ("plain", "preemption", "fair", "backfill", "mixed")
-SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(10, 200))]
+# In the last, an unrelated pod puts a booking off.
+QUICK = (*range(10), 68)
+SEEDS = [n if n in QUICK else pytest.param(n, marks=pytest.mark.soak) for n in range(200)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -35,8 +35,8 @@ _WAKES: dict[Wait, tuple[Event, ...]] = {
     Wait.POOL: (),
     Wait.NODES: (),
     Wait.BEHIND_HEAD: ("head",),
-    Wait.BUDGET: ("head",),
-    Wait.WOULD_DELAY_HEAD: ("head",),
+    Wait.BUDGET: ("head", "taken"),
+    Wait.WOULD_DELAY_HEAD: ("head", "taken"),
     Wait.OTHERS_NOT_READY: ("scheduling", "room", "spare"),
 }
 # The refusals that a larger gang would get too.

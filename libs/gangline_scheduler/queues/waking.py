@@ -17,6 +17,7 @@ Event = Literal[
     "borrowing",  # A gang was admitted on borrowed quota in that tree.
     "room",  # Some node may take more than it did.
     "spare",  # Some node has more cpu or memory free, and nothing else.
+    "taken",  # Some node may take less than it did, which can put a booking off.
     "scheduling",  # A gang that may hold others up has changed.
     "head",  # The front of some queue has changed.
     "anything",  # Any input, or any fact about a gang.
