@@ -311,3 +311,17 @@ def test_preemptors_all_start_though_each_step_has_work_for_only_one(monkeypatch
     monkeypatch.setattr(cycle, "STEP_WORK", 1)
     facts = driver.feed([build.gang(n, "q", (build.pod_set(rng, 1, 1),), 1) for n in range(8, 16)])
     assert admitted(facts) == [f"j{n}" for n in range(8, 16)]
+
+
+def test_a_queue_that_begins_to_preempt_keeps_its_whole_backlog_in_order():
+    driver, rng = Driver(), Random(0)
+    one_queue(driver, gpus=1)
+    priorities = [0] * 700 + [1]
+    driver.feed([build.gang(0, "q", (build.pod_set(rng, 1, 1),))])
+    sized = ((build.pod_set(rng, 1, 1),) for _ in priorities)
+    driver.feed([build.gang(n, "q", next(sized), p) for n, p in enumerate(priorities, 1)])
+    one_queue(driver, gpus=1, preempt_within="LowerPriority")
+    [running] = driver.in_phase()
+    assert driver.scheduler.reports.gangs[running].ref.name == "j701"
+    for name in ("j0", "j1", "j2"):
+        assert admitted(driver.feed([driver.finished(driver.in_phase()[0])])) == [name]

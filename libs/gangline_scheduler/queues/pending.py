@@ -157,7 +157,6 @@ class PendingQueue:
 class _Entry(NamedTuple):
     queue: PendingQueue
     place: Place
-    gang: Gang
     standing: Standing
 
 
@@ -186,19 +185,21 @@ class PendingQueues:
         return self._counts["anything", ""]
 
     def follow(self, trees: CohortTrees) -> None:
-        """After a change of policy, no refusal stands."""
-        self._trees, regrouped = trees, set[str]()
+        """After a change of policy, no refusal stands.
+
+        A queue that begins or ceases to preempt sorts its gangs into other buckets. It is emptied,
+        and the review that its gangs get anyway puts them back, over as many steps as that takes.
+        """
+        self._trees = trees
         for name, queue in trees.queues.items():
             waiting, policy = self.by_name.setdefault(name, PendingQueue(name)), queue.policy
             preempts = (policy.preempt_within, policy.reclaim) != ("Never", "Never")
             if preempts != waiting.preempts:
-                regrouped.update(waiting.class_of)
+                for uid in waiting.class_of:
+                    del self._gangs[uid]
+                waiting = self.by_name[name] = PendingQueue(name)
             waiting.strict, waiting.preempts = policy.strategy == "StrictFIFO", preempts
             waiting.default_limit_ms = policy.default_time_limit_ms
-        for uid in sorted(regrouped):
-            waiting, place, gang, standing = self._gangs[uid]
-            waiting.remove(place, standing.group)
-            self._gangs[uid] = _Entry(waiting, waiting.add(gang, standing), gang, standing)
         self._listeners.clear()
         self.announce("anything")
         self.wake(self.by_name)
@@ -212,7 +213,7 @@ class PendingQueues:
     def add(self, gang: Gang, standing: Standing) -> None:
         queue = self.by_name[gang.cluster_queue or ""]
         place = queue.add(gang, standing)
-        self._gangs[gang.uid] = _Entry(queue, place, gang, standing)
+        self._gangs[gang.uid] = _Entry(queue, place, standing)
         self.awake.add(queue.name)
         if len(queue.ranks) > 1:
             self._ranked.add(queue.name)
@@ -238,7 +239,7 @@ class PendingQueues:
     def discard(self, uid: str) -> None:
         if uid not in self._gangs:
             return
-        queue, key, _, standing = self._gangs.pop(uid)
+        queue, key, standing = self._gangs.pop(uid)
         was_head = queue.class_of[uid].members[0] == key
         queue.remove(key, standing.group)
         self.awake.add(queue.name)
