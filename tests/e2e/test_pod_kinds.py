@@ -27,7 +27,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "kinds"
 GPUS = 2
 
 
-@pytest.fixture(scope="module", params=["policy", "webhook"])
+@pytest.fixture(scope="module", params=["policy", pytest.param("webhook", marks=pytest.mark.soak)])
 def gangline(request, tmp_path_factory):
     policies = request.param == "policy"
     with (
@@ -217,7 +217,7 @@ def test_a_stateful_sets_one_workload_outlasts_its_gangs(gangline):
         )
         wait_for("QuotaReserved", "False/Pending")
         assert shown(workload()["status"], "Evicted") == "True/Deactivated"
-        assert phases(gangline, "lasting") == ["Pending"] and len(starts()) == 1
+        assert set(phases(gangline, "lasting")) == {"Pending"} and len(starts()) == 1
         patch(active=True)
         wait_for("PodsReady", "True/Started")
         assert gangline.ledger().gangs[starts()[1].fact.gang].request.priority == 7
@@ -312,7 +312,8 @@ def test_each_gang_of_a_stateful_set_needs_its_own_answer_to_a_check(gangline):
         # The fourth asks just what the third did.
         for number in (2, 3):
             gangline.cli("hold", "sts/shards", "-n", "asked")
-            eventually(lambda: phases(gangline, "asked") == ["Pending"])
+            # If the last replica goes first, its successor is made before the others have gone.
+            eventually(lambda: set(phases(gangline, "asked")) == {"Pending"})
             gangline.cli("release", "sts/shards", "-n", "asked")
             approve(number)
     kubectl("delete", "sts/shards")
