@@ -97,6 +97,7 @@ def test_helm_3_installs_into_a_namespace_that_it_creates(make_control_plane):
     assert "gangline" in plane.run_kubectl("get", "deployments", "-n", SYSTEM_NAMESPACE)
 
 
+@pytest.mark.soak
 def test_the_four_services_run_on_kafka_with_tls_and_scram_from_secrets(
     make_control_plane, tmp_path
 ):

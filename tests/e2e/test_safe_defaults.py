@@ -18,7 +18,7 @@ pytestmark = pytest.mark.real
 ON_EXIT = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
 
 
-@pytest.fixture(scope="module", params=["policy", "webhook"])
+@pytest.fixture(scope="module", params=["policy", pytest.param("webhook", marks=pytest.mark.soak)])
 def gangline(request, tmp_path_factory):
     folder, policies = tmp_path_factory.mktemp("safe-defaults"), request.param == "policy"
     with (
