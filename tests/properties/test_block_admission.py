@@ -6,10 +6,13 @@ from random import Random
 import pytest
 
 from gangline_kube.resources import PODS
+from gangline_scheduler.cycle.ample_room import AmpleRoom
 from gangline_schemas import keys
+from gangline_schemas.policy import ClusterQueue, Flavor, Quota, Readiness, Settings
 from gangline_sim import loop
 from gangline_sim.world import World
 from gangline_stack.pod_behaviour import has_finished
+from tests.support import differing
 from tests.support import scenario_manifests as build
 
 SEEDS = range(40)
@@ -76,3 +79,33 @@ def half_placed(world):
         ):
             bound[labels["job-name"]].add(bool(pod["spec"].get("nodeName")))
     return [name for name, states in bound.items() if states == {True, False}]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_on_ample_room_changes_no_decision(seed, monkeypatch):
+    """No pod ever gets a node, so every gang that has started may hold the next one up."""
+
+    def play():
+        rng, driver = Random(seed), Unbound()
+        quotas = dict.fromkeys((differing.GPU, "cpu", "memory"), Quota(nominal=2**60))
+        queue = ClusterQueue(name="q", groups=(differing.group(a=quotas),), namespaces=())
+        settings = Settings(readiness=Readiness(enabled=True, block_admission=True))
+        driver.feed(differing.policy(settings, Flavor(name="a"), queues=[queue]))
+        driver.feed([differing.node(n) for n in range(rng.choice([8, 16]))])
+        sizes = [(rng.randint(1, 4), rng.choice([1, 1, 1 + seed % 2])) for _ in range(60)]
+        gangs = [differing.gang(n, "q", (differing.pod_set(rng, *s),)) for n, s in enumerate(sizes)]
+        return [fact for gang in gangs for fact in driver.feed([gang])]
+
+    ask, answers = AmpleRoom.is_there_for, []
+    monkeypatch.setattr(
+        AmpleRoom, "is_there_for", lambda *a: answers.append(ask(*a)) or answers[-1]
+    )
+    bounded = play()
+    monkeypatch.setattr(AmpleRoom, "is_there_for", lambda *_: False)
+    assert bounded == play()
+    assert any(answers) and any(fact.type == "GangDeferred" for fact in bounded)
+
+
+class Unbound(differing.Driver):
+    def effects(self, facts):
+        return []

@@ -15,6 +15,7 @@ from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.capacity import is_pinned, pods_in
 from gangline_scheduler.capacity.nodes import Misfit, Need
 from gangline_scheduler.capacity.overlay import Overlay
+from gangline_scheduler.cycle.ample_room import AmpleRoom
 from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_scheduler.state.snapshot import Snapshot
@@ -43,6 +44,7 @@ class BlockAdmission:
     def __init__(self, state: SchedulerState, snapshot: Snapshot) -> None:
         self._state, self._snapshot, self._capacity = state, snapshot, snapshot.capacity
         self._missing: dict[tuple[str, bool], list[_Missing]] = {}
+        self._ample_room = AmpleRoom(state)
 
     def held_up(
         self, gang: Gang, slices: Sequence[Slice], victims: Sequence[Victim] = ()
@@ -57,6 +59,8 @@ class BlockAdmission:
         """The gangs that would hold up a start on these slices, after these evictions."""
         readiness = self._state.policies.settings.readiness
         if not (readiness.enabled and readiness.block_admission) or pods_in(slices) < 2:
+            return []
+        if self._ample_room.is_there_for(gang, slices):
             return []
         missing = list(self._others_missing(gang, victims))
         # The slots of a placed slice are held on their nodes already.
