@@ -16,10 +16,13 @@ from tests.support import differing
 from tests.support import scenario_manifests as build
 
 SEEDS = range(40)
+QUICK = 20
 ZONES = ("east", "west")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [n if n < QUICK else pytest.param(n, marks=pytest.mark.soak) for n in SEEDS]
+)
 def test_two_gangs_are_never_half_placed_on_the_same_nodes(seed):
     assert loop.run(half_placed_together(seed, block=True)) is None
 
