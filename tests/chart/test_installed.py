@@ -89,7 +89,6 @@ def test_helm_installs_policies_where_it_can_and_uninstalling_keeps_the_queues(
 
 @pytest.mark.soak
 @pytest.mark.timeout(600)
-@pytest.mark.soak
 def test_helm_3_installs_into_a_namespace_that_it_creates(make_control_plane):
     plane, helm_3 = make_control_plane(), conda_bin("kubernetes-helm 3.*") / "helm"
     where = (f"--kubeconfig={plane.kubeconfig}", f"--namespace={SYSTEM_NAMESPACE}")

@@ -12,7 +12,7 @@ from tests.support.cluster import running_control_plane
 from tests.support.gangline import Gangline
 from tests.support.gangs import job, queue
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.soak]
 
 LIMIT_S = 600
 

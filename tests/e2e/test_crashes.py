@@ -34,7 +34,7 @@ def plane(tmp_path_factory):
         yield plane
 
 
-@pytest.fixture(scope="module", params=["sqlite", "kafka"])
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("kafka", marks=pytest.mark.soak)])
 def gangline(request, plane, tmp_path_factory):
     on_kafka = request.param == "kafka"
     url = fresh_url(request.getfixturevalue("kafka_address")) if on_kafka else None

@@ -14,7 +14,7 @@ from tests.support.gangline import Gangline
 from tests.support.gangs import job, queue
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.soak]
 
 REPLICAS = 6
 
