@@ -52,7 +52,7 @@ def test_a_budget_and_a_boost_hold_for_their_time_and_the_audit_says_who_changed
     problem = gangline.wait_for("PolicyRefused", "monthly").fact.problem
     assert "spec.hours" in problem
     assert "write a plain number" in problem
-    until = (datetime.now(UTC) + timedelta(seconds=6)).isoformat()
+    until = (datetime.now(UTC) + timedelta(seconds=15)).isoformat()
     extra = [{"flavor": flavor, "resource": make.GPU, "amount": 3}]
     spec = {"clusterQueue": "team", "until": until, "quotas": extra}
     kubectl.apply([make.manifest("QuotaBoost", "deadline", spec=spec)])
