@@ -140,3 +140,20 @@ def test_the_range_of_a_wait_follows_the_spread_of_past_runs(runs_s, wait_s, ran
     for run_s in runs_s:
         past.add("q", run_s * 1000)
     assert past.range_of(wait_s * 1000, ["q"]) == tuple(each * 1000 for each in range_s)
+
+
+@simulated
+async def test_a_likely_range_never_begins_before_the_backoff_ends():
+    past = RunTimes()
+    for seconds in range(1, 41):
+        past.add("q", seconds * SECOND)
+    async with World(views=False) as world:
+        timeouts = build.configuration(waitForPodsReady={"timeout": "10s"})
+        await world.apply([*basics(nodes=1), *queue(gpus=8), timeouts])
+        await submit(world, build.job("stuck", "q", 1, gpus=1, **{"ready-after": "1h"}))
+        await submit(world, build.job("other", "q", 1, gpus=1, **{"run-for": "1h"}))
+        await world.advance(15 * SECOND)
+        gangs = (await state_of(world)).ledger.gangs.values()
+        [until_ms] = [gang.requeue_at_ms for gang in gangs if gang.requeue_at_ms]
+        found = (await estimates(world, past))["stuck"]
+        assert (found.basis, found.earliest_ms) == ("history", until_ms)

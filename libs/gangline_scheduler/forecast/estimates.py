@@ -120,6 +120,8 @@ class _Forecast:
             for uid, gang in state.ledger.gangs.items()
             if gang.phase in (Phase.STARTING, Phase.RECOVERING)
         }
+        gangs = state.ledger.gangs.values()
+        self._backoffs_ms = {g.uid: g.requeue_at_ms for g in gangs if g.requeue_at_ms}
         self._held_up: set[str] = set()
         self._starts, self._reached_ms = 0, now_ms
         self.queued: dict[str, Gang] = {}
@@ -207,7 +209,8 @@ class _Forecast:
             return Estimate(at_ms, basis, words, victims)
         guessed = (name for name in near if "history" in self._relied_on.get(name, ()))
         least_ms, most_ms = self._run_times.range_of(at_ms - began_ms, guessed)
-        return Estimate(at_ms, basis, words, victims, began_ms + least_ms, began_ms + most_ms)
+        earliest_ms = max(began_ms + least_ms, min(at_ms, self._backoffs_ms.get(fact.gang, 0)))
+        return Estimate(at_ms, basis, words, victims, earliest_ms, began_ms + most_ms)
 
     def _may_be_passed(self, name: str) -> bool:
         policies = self._copy.ledger.policies
