@@ -1,5 +1,6 @@
 """`gangline stack`: a local cluster with no Docker."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -75,7 +76,8 @@ def up(
     stack = StackFolder(folder)
 
     def announce(record: Record) -> None:
-        typer.echo("The stack is up. `gangline stack down` removes it.", err=True)
+        where = f" --dir {shlex.quote(str(stack.path))}" if folder else ""
+        typer.echo(f"The stack is up. `gangline stack down{where}` removes it.", err=True)
         typer.echo(lifecycle.exports(stack, record))
 
     typer.echo(f"Bringing up the stack in {stack.path}", err=True)
