@@ -233,6 +233,11 @@ def _with_claims(need: Need, devices: DeviceDemand | None) -> Need:
     return replace(need, constraints=constraints, devices=ask_of(devices))
 
 
+def coming_slices(gang: Gang) -> Sequence[Slice]:
+    """Those whose pods the scheduler has, or will have next."""
+    return gang.reservation.slices if gang.reservation else gang.slices
+
+
 def pods_in(slices: Iterable[Slice]) -> int:
     return sum(piece.count for piece in slices)
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import chain
 
 from gangline_ledger.gang import Gang
-from gangline_scheduler.capacity.capacity import pods_in
+from gangline_scheduler.capacity.capacity import coming_slices, pods_in
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.gangs import Slice
 from gangline_schemas.topology import required_levels
@@ -46,7 +46,7 @@ class AmpleRoom:
         for gang in chain(self._state.unready_gangs(), reserved):
             if self._counted.get(gang.uid) is not gang:
                 self._counted[gang.uid] = gang
-                self._pods += pods_in(gang.reservation.slices if gang.reservation else gang.slices)
+                self._pods += pods_in(coming_slices(gang))
                 for demand in gang.request.demands:
                     for name, amount in demand.real.items():
                         self._largest[name] = max(amount, self._largest[name])

@@ -46,7 +46,7 @@ class Bookings:
     def prepare(self, gang: Gang, queue: Queue) -> BackfillCheck | None:
         """What a gang must respect. Call it before supposing anything about that gang."""
         in_parts = is_placed_in_parts(self._snapshot, gang)
-        if self._is_idle_only(gang.uid):
+        if self._pending.is_idle_only(gang.uid):
             for booking in self._booked(
                 self._within_budget(queue, placed=True) if in_parts else ()
             ):
@@ -73,7 +73,7 @@ class Bookings:
 
         `gang` is its first. They must have no victims, which could make up for what they take.
         """
-        idle_only = self._is_idle_only(gang.uid)
+        idle_only = self._pending.is_idle_only(gang.uid)
         if not (idle_only or self._backfilling(queue)):
             return None
         if bucket.asks is None:
@@ -132,7 +132,7 @@ class Bookings:
             key = key._replace(queued_ms=maxsize)
         for head in waiting.heads if queue.policy.strategy == "Backfill" else waiting.overdue:
             ahead = head < place if place and queue is own else gangs[head.uid].queue_key < key
-            if not ahead or self._is_idle_only(head.uid):
+            if not ahead or self._pending.is_idle_only(head.uid):
                 break
             if (booking := self._booking(gangs[head.uid], queue)) and booking.fewest:
                 return booking
@@ -157,7 +157,7 @@ class Bookings:
         """The buckets that are, in the queues that share quota or nodes with this one."""
         for queue in self._snapshot.capacity.trees.queues.values() if placed else own.root.queues():
             for bucket in self._pending.by_name[queue.name].buckets.values():
-                if not self._is_idle_only(bucket.heads[0].uid):
+                if not self._pending.is_idle_only(bucket.heads[0].uid):
                     yield bucket, queue
 
     def _booked(self, buckets: Iterable[tuple[Bucket, Queue]]) -> Iterator[Booking]:
@@ -167,9 +167,6 @@ class Bookings:
     def _show(self, booking: Booking, slices: Sequence[Slice]) -> None:
         """Tell a refused gang where the head is to go, if that may be on the nodes it chose."""
         self._snapshot.booked[booking.head.ref] = booking.head, booking.slices_near(slices)
-
-    def _is_idle_only(self, uid: str) -> bool:
-        return (self._pending.standing(uid) or PLAIN).group.idle_only
 
     def _booking(self, head: Gang, queue: Queue) -> Booking | None:
         if head.uid not in self._found:

@@ -12,7 +12,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from gangline_ledger.gang import Gang
-from gangline_scheduler.capacity.capacity import is_pinned, pods_in
+from gangline_scheduler.capacity.capacity import coming_slices, is_pinned, pods_in
 from gangline_scheduler.capacity.nodes import Misfit, Need
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.cycle.ample_room import AmpleRoom
@@ -65,7 +65,7 @@ class BlockAdmission:
         missing = list(self._others_missing(gang, victims))
         # The slots of a placed slice are held on their nodes already.
         unplanned = [each for each in missing if each.piece.placement is None]
-        others = {m.gang.uid: m.gang for m in missing if pods_in(_slices_of(m.gang)) > 1}
+        others = {m.gang.uid: m.gang for m in missing if pods_in(coming_slices(m.gang)) > 1}
         if not others or (is_pinned(slices) and not unplanned):
             return []
         with Overlay(self._capacity, without=victims) as served:
@@ -89,7 +89,7 @@ class BlockAdmission:
             yield from self._missing[key]
 
     def _missing_of(self, gang: Gang) -> Iterator[_Missing]:
-        cache, slices = self._snapshot.cache, _slices_of(gang)
+        cache, slices = self._snapshot.cache, coming_slices(gang)
         if gang.uid not in cache.gangs:
             return
         lacking = Counter(cache.gangs[gang.uid].status.needed)
@@ -136,12 +136,8 @@ class BlockAdmission:
         return sum(found.values())
 
     def _shares_nodes(self, other: Gang, ours: Sequence[Need]) -> bool:
-        theirs = [self._capacity.need_of(other, piece) for piece in _slices_of(other)]
+        theirs = [self._capacity.need_of(other, piece) for piece in coming_slices(other)]
         return any(self._capacity.nodes.overlap(a, b) for a in ours for b in theirs)
-
-
-def _slices_of(gang: Gang) -> Sequence[Slice]:
-    return gang.reservation.slices if gang.reservation else gang.slices
 
 
 def naming(wait: Wait, gangs: Iterable[Gang]) -> Reason:

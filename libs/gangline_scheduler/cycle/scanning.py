@@ -19,7 +19,6 @@ from gangline_scheduler.cycle.bounds import Bounds
 from gangline_scheduler.cycle.heads import Head
 from gangline_scheduler.preempt.victims import Victim
 from gangline_scheduler.queues.classes import COMPUTE, Bucket, EquivalenceClass, has_device, resized
-from gangline_scheduler.queues.order import PLAIN
 from gangline_scheduler.queues.waking import Event, RoomFor, Sleep
 from gangline_scheduler.sizes import STEP_WORK
 from gangline_scheduler.state.buffer import StepBuffer
@@ -166,7 +165,7 @@ class Scan:
             return False
         gang = self._state.ledger.gangs[bucket.heads[0].uid]
         # One that runs only on what is idle may not preempt.
-        idle_only = (self._pending.standing(gang.uid) or PLAIN).group.idle_only
+        idle_only = self._pending.is_idle_only(gang.uid)
         if not (idle_only or self._bounds.has_no_victims(gang)):
             return False
         if booking := self._bookings.bound(bucket, gang, self._queue):

@@ -210,6 +210,10 @@ class PendingQueues:
     def standing(self, uid: str) -> Standing | None:
         return entry.standing if (entry := self._gangs.get(uid)) else None
 
+    def is_idle_only(self, uid: str) -> bool:
+        standing = self.standing(uid)
+        return standing is not None and standing.group.idle_only
+
     def add(self, gang: Gang, standing: Standing) -> None:
         queue = self.by_name[gang.cluster_queue or ""]
         place = queue.add(gang, standing)
