@@ -205,8 +205,10 @@ def test_pruning_changes_no_decision_between_equal_shares(seed, monkeypatch):
     test_pruning_changes_no_decision(seed, monkeypatch)
 
 
+# In seed 43, quota is freed for a gang while its bucket sleeps behind a booking.
 @pytest.mark.parametrize(
-    "seed", [5, 8, *(pytest.param(n, marks=pytest.mark.soak) for n in range(10, 60))]
+    "seed",
+    [5, 43, *(pytest.param(n, marks=pytest.mark.soak) for n in range(60) if n not in (5, 43))],
 )
 def test_pruning_changes_no_decision_past_a_budget(seed, monkeypatch):
     """Such a gang yields to the first of each bucket, so both schedulers keep their buckets."""

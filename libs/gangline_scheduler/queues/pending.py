@@ -16,7 +16,7 @@ from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.quota import CohortTrees
 from gangline_scheduler.queues.classes import Bucket, EquivalenceClass, bucket_key, class_key
 from gangline_scheduler.queues.order import Group, Place, Rank, Standing, place_of
-from gangline_scheduler.queues.waking import Event, Lack, RoomFor, Sleep
+from gangline_scheduler.queues.waking import Event, Lack, RoomFor, Sleep, is_on_events
 
 _OF_ONE_TREE: tuple[Event, ...] = ("quota", "borrowing")
 
@@ -32,7 +32,7 @@ class PendingQueue:
         self.heads: list[Place] = []
         self.buckets: dict[Hashable, Bucket] = {}
         self.class_of: dict[str, EquivalenceClass] = {}
-        # Whether quota or room may have grown since it was last scanned to its end.
+        # Whether quota or room may have grown since its sleepers were last measured.
         self.freed = False
         # How far a scan had come when a step's work ran out.
         self.resume: Place | None = None
@@ -291,7 +291,8 @@ class PendingQueues:
     def rest(self, queue: PendingQueue) -> None:
         """A scan has found nothing more to ask."""
         self.awake.discard(queue.name)
-        queue.freed = False
+        # A bucket that an event wakes must still measure its classes, which this scan passed over.
+        queue.freed = queue.freed and any(is_on_events(b.sleep) for b in queue.buckets.values())
 
     def _mark(self, names: Iterable[str], *, freed: bool = True) -> None:
         for queue in (self.by_name[name] for name in names):

@@ -64,3 +64,7 @@ class Lack(NamedTuple):
 
 # Any one of these wakes it. With none, only a change of policy does.
 Sleep = tuple[Lack, ...]
+
+
+def is_on_events(sleep: Sleep | None) -> bool:
+    return any(isinstance(lack.measure, str) for lack in sleep or ())
