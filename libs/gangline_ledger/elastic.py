@@ -11,7 +11,9 @@ from gangline_schemas import facts as f
 def changed(gang: Gang, request: f.Request, now_ms: int) -> Gang:
     if gang.elastic and not _sizes(request) <= _sizes(gang.request):
         gang = replace(gang, scaled_up_ms=now_ms)
-    return replace(gang, request=request)
+    # Pods that it is scaled back up by are growth too, though the old ones still hold their quota.
+    fewest = Counter(dict(gang.fewest)) & _sizes(request)
+    return replace(gang, request=request, fewest=tuple(fewest.items()))
 
 
 def requested(gang: Gang, growth: f.Growth, now_ms: int) -> Gang:

@@ -92,7 +92,7 @@ class Gang:
     # What it asks for while it runs. `reason` and `reservation` are then about that.
     growth: Growth | None = None
     scaled_up_ms: int | None = None
-    # By pod set, the fewest pods that an elastic gang has held in this attempt.
+    # By pod set, the fewest pods that an elastic gang has held or asked for in this attempt.
     fewest: tuple[tuple[str, int], ...] = ()
     # The uids of the pods in its leaving slices.
     surrendered: tuple[str, ...] = ()

@@ -35,7 +35,8 @@ from tests.support.what_if import report_on
 
 SAMPLE = range(40)
 # A gated group after a lost log, a replaced elastic gang, a group's second life and a stray's.
-ONCE_FAILED = (66, 150, 237, 268)
+# In the last two, an elastic gang is scaled down and up while its old pods are stuck.
+ONCE_FAILED = (66, 150, 237, 268, 1096, 1157)
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
 played = cache(play)
