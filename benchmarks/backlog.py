@@ -54,7 +54,7 @@ class Backlog(Driver):
             self.feed([*some, *(self._new_gang(*size) for size in sizes)])
         self.top_up()
         gc.enable()
-        gc.freeze()
+        gc.collect(1)
 
     def step(self, inputs: list[Input]) -> list[f.Fact]:
         self.fed.append(inputs)
@@ -102,13 +102,13 @@ class Backlog(Driver):
 
     def restart_s(self) -> float:
         """The longest piece of a new leader's indexes. Its first steps are then in `steps_s`."""
-        del self.scheduler  # Freeing it is no part of the first piece.
+        del self.scheduler
+        gc.collect()  # The old leader's indexes would be in another process.
         pauses = [time.process_time()]
         self.scheduler = Scheduler(self._stored, load=False)
         for pieces in (self.scheduler.loading(), self.scheduler.preparing((), self.now_ms)):
             pauses += [*(time.process_time() for _ in pieces), time.process_time()]
         spent_s = max(after - before for before, after in pairwise(pauses))
-        gc.freeze()
         self._cost_s(build.stranger(next(self._numbers), None))
         return spent_s
 

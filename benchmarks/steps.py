@@ -1,5 +1,7 @@
 """What an event costs the scheduler behind a backlog, in floor delays of processor time."""
 
+import gc
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -8,6 +10,7 @@ from statistics import median
 from benchmarks.backlog import POLICIES, Backlog
 from benchmarks.figures import Figure
 from benchmarks.reference import measure_floor
+from gangline_runtime.collector import shorten_pauses
 
 # Nodes, and waiting gangs.
 SMALL, LARGE, LARGEST = (200, 2000), (2000, 20_000), (5000, 50_000)
@@ -25,8 +28,11 @@ def figures(runs: int) -> Iterator[Figure]:
 
 def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
     """The two larger backlogs are built once. A new leader takes them over for each policy."""
-    large, largest = (Backlog("plain quota", capacity, *size) for size in (LARGE, LARGEST))
-    found, switches_s = [], []
+    shorten_pauses()
+    largest = Backlog("plain quota", capacity, *LARGEST)
+    found = [Figure(f"A full garbage collection: {capacity}", _collection_s() / floor_s, 40)]
+    large, switches_s = Backlog("plain quota", capacity, *LARGE), []
+    gc.collect()  # Memory has grown, so one would soon be due.
     for policy in POLICIES:
         small = Backlog(policy, capacity, *SMALL)
         for each in (large, largest):
@@ -41,6 +47,12 @@ def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
         found += [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in own]
     name = f"A change of every queue's policy, at worst: {capacity}"
     return [*found, Figure(name, max(switches_s) / floor_s, 40)]
+
+
+def _collection_s() -> float:
+    began = time.process_time()
+    gc.collect()
+    return time.process_time() - began
 
 
 def _events(small: Backlog, large: Backlog, floor_s: float) -> list[Figure]:

@@ -1,7 +1,6 @@
 """What every service process has: an event loop, log lines, health, and its connections."""
 
 import asyncio
-import gc
 import os
 import secrets
 import signal
@@ -22,6 +21,7 @@ from gangline_log.log import Log, LogUnavailable
 from gangline_process.health import Health, serving_health
 from gangline_runtime.addresses import Address
 from gangline_runtime.clock import Clock, SystemClock
+from gangline_runtime.collector import shorten_pauses
 from gangline_runtime.logs import configure_logging
 from gangline_runtime.retrying import persist
 from gangline_schemas.errors import GanglineError
@@ -146,7 +146,7 @@ def run_process(
 ) -> None:
     """Until SIGTERM or Ctrl-C, which are a clean end."""
     configure_logging(service)
-    gc.freeze()  # What has been imported need never be looked through again.
+    shorten_pauses()
 
     async def serve() -> None:
         process = Process(log_url)
