@@ -51,6 +51,9 @@ def reference():
     commands = dict(public_commands())
     rows = [_row(param) for command in commands.values() for param in command.params]
     shared = {row for row in rows if rows.count(row) >= _SHARED_BY and row.startswith("| `-")}
+    # A command names a shared option by its flag alone, which must then have only one meaning.
+    flags = [row.split(" | ")[0] for row in shared]
+    shared = {row for row in shared if flags.count(row.split(" | ")[0]) == 1}
     sections = [_HEAD, "## Shared options\n", _table(sorted(shared, key=rows.index))]
     for name, command in sorted(commands.items()):
         arguments = [_spelling(param) for param in command.params if not is_option(param)]
