@@ -4,6 +4,9 @@ import itertools
 from collections.abc import Mapping
 
 _UNITS_S = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+# There is no Ti, since most requests would be a small fraction of it.
+_UNITS_BYTES = (("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
+_PLACES_OF_A_BYTE = 10
 
 
 def printable(text: str) -> str:
@@ -41,17 +44,27 @@ def short(resource: str) -> str:
     return resource if name == "gpu" and resource != "nvidia.com/gpu" else name
 
 
-def amount(resource: str, count: int) -> str:
-    """Memory is rounded, since nodes and sums seldom come to a whole unit."""
-    from gangline_schemas.quantities import format_amount
-
-    exact = format_amount(resource, count)
+def alike(resource: str, *counts: int) -> list[str]:
+    """Amounts that will be compared, in one unit. Bytes are rounded, but never to look equal."""
     if resource == "cpu":
-        return f"{count / 1000:.10g}"
+        return [_decimal(count / 1000, 3) for count in counts]
     if resource not in ("memory", "ephemeral-storage") and not resource.startswith("hugepages-"):
-        return str(count)
-    unwieldy = exact.isdigit() or len(exact) > 6
-    return f"{count / 2**30:.1f}Gi" if unwieldy and count >= 2**20 else exact
+        return [str(count) for count in counts]
+    unit, size = next((each for each in _UNITS_BYTES if max(counts) >= each[1]), ("", 1))
+    distinct = {0, *counts}
+    for places in range(1, _PLACES_OF_A_BYTE + 1):
+        texts = {count: _decimal(count / size, places) for count in distinct}
+        if len(set(texts.values())) == len(distinct):
+            break
+    return [texts[count] + unit if count else "0" for count in counts]
+
+
+def _decimal(number: float, places: int) -> str:
+    return f"{number:.{places}f}".rstrip("0").removesuffix(".")
+
+
+def amount(resource: str, count: int) -> str:
+    return alike(resource, count)[0]
 
 
 def amounts(resources: Mapping[str, int], *, devices_only: bool = False) -> str:

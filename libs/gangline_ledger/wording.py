@@ -12,7 +12,7 @@ from gangline_ledger.policy_wording import (
     describe_spent,
 )
 from gangline_ledger.policy_wording import timestamp as timestamp
-from gangline_ledger.short_forms import span
+from gangline_ledger.short_forms import alike, span
 from gangline_schemas import facts as f
 from gangline_schemas.checks import Answer
 from gangline_schemas.durations import format_duration
@@ -102,7 +102,7 @@ def checks_reason(gang: Gang, now_ms: int | None = None) -> Reason:
 
 def describe_shortfall(short: Shortfall) -> str:
     resource = short.resource or ""
-    needed, available = (format_amount(resource, n) for n in (short.needed, short.available))
+    needed, available = alike(resource, short.needed, short.available)
     match short.cause:
         case "Uncovered":
             text = f"needs {needed} {resource}, for which the queue has no quota"

@@ -227,8 +227,8 @@ def test_a_pod_groups_pod_sets_are_told_by_their_pods_and_not_by_a_hash(cli, tmp
 
 @pytest.mark.parametrize("resource", ["memory", "ephemeral-storage", "hugepages-1Gi"])
 def test_bytes_are_shown_as_people_write_them(resource):
-    sizes = 2**40, 3 * 2**39, 2**30 + 12_345, 0
-    assert [amount(resource, size) for size in sizes] == ["1Ti", "1536Gi", "1.0Gi", "0"]
+    sizes = 3 * 2**39, 2**30 + 12_345, 100 * 2**20, 0
+    assert [amount(resource, size) for size in sizes] == ["1536Gi", "1Gi", "100Mi", "0"]
 
 
 def test_history_leads_to_the_earlier_gang_of_the_same_name(cli, tmp_path):

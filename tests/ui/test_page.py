@@ -168,7 +168,7 @@ async def test_it_follows_the_log_and_says_when_it_is_stale_or_disconnected(page
         await copy(whole, log, after)
         await expect(section(page, "Running")).to_contain_text("default/train")
         await expect(page.locator("#pulse")).to_contain_text("Idle or stopped")
-        await expect(page.locator(".queue")).to_contain_text("of 1Ti memory")
+        await expect(page.locator(".queue")).to_contain_text("of 1,024Gi memory")
         await expect(page.get_by_label("Namespace")).to_have_value("half typed")
         await expect(page.get_by_label("Namespace")).to_be_focused()
 

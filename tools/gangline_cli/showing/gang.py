@@ -7,6 +7,7 @@ from gangline_cli.showing.screen import Cell, Screen, plain, state
 from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
 from gangline_ledger.short_forms import amounts, between, relative, short, span
 from gangline_ledger.wording import counted, timestamp
+from gangline_schemas.reasons import Wait
 
 
 def draw_why(screen: Screen, why: a.Why) -> None:
@@ -58,9 +59,10 @@ def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     label = f"{gang.reason.type}: " if gang.reason else ""
     yield "Why", label + gang.message.removeprefix(label.lower())
     queue = f" (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else ""
-    position = f", position {gang.position}" if gang.position else ""
+    may_fit = not (gang.reason and gang.reason.type is Wait.NEVER_FITS)
+    position = f", position {gang.position}" if gang.position and may_fit else ""
     yield "Queue", f"{gang.local_queue}{queue}, priority {gang.priority}{position}"
-    if gang.order:
+    if gang.order and may_fit:
         yield "Order", gang.order.message
     if gang.resources and not gang.flavors:
         yield "Asks", ", ".join(filter(None, [counted(gang.pods, "pod"), amounts(gang.resources)]))

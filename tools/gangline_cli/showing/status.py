@@ -1,17 +1,22 @@
 """`status` and `replay`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
-from gangline_ledger.short_forms import amount, amounts, between, relative, span
+from gangline_ledger.short_forms import alike, amounts, between, relative, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.api.frameworks import describe_unsupported
 from gangline_schemas.durations import format_duration
 from gangline_schemas.policy import Settings
 
 FROM_WORKLOADS = "From Workload objects, since Gangline's query server is out of reach."
+_FORECAST = (
+    "STARTS is an estimate. It assumes that no more gangs arrive, and that each gang ends at its"
+    " time limit or, if it has none, as its queue's past runs did."
+)
 _QUIET_MS = 60_000
+_NAMED = 3
 
 
 def draw_status(screen: Screen, status: a.Status) -> None:
@@ -100,9 +105,9 @@ def _queues(screen: Screen, queues: a.Some[a.QueueRow]) -> None:
     for queue in queues.items:
         lead: list[Cell] = [queue.name, queue.cohort, queue.waiting, queue.running]
         for use in queue.quotas:
-            used, nominal = (amount(use.resource, n) for n in (use.used, use.nominal))
-            sharing = {"borrows": use.borrowed, "lends": use.lent}
-            note = "".join(f"{verb} {amount(use.resource, n)}" for verb, n in sharing.items() if n)
+            counts = use.used, use.nominal, use.borrowed, use.lent
+            used, nominal, borrowed, lent = alike(use.resource, *counts)
+            note = f"borrows {borrowed}" if use.borrowed else f"lends {lent}" if use.lent else ""
             rows.append([*lead, use.flavor, use.resource, f"{used}/{nominal}", note])
             lead = [""] * len(lead)
         rows += [] if queue.quotas else [[*lead, None, None, None, ""]]
@@ -117,7 +122,7 @@ def _cohorts(screen: Screen, cohorts: a.Some[a.CohortRow]) -> None:
     rows: list[list[Cell]] = []
     for cohort in cohorts.items:
         for use in cohort.quotas:
-            used, nominal = (amount(use.resource, n) for n in (use.used, use.nominal))
+            used, nominal = alike(use.resource, use.used, use.nominal)
             rows.append([cohort.name, cohort.parent, use.flavor, use.resource, f"{used}/{nominal}"])
     screen.table(["COHORT", "PARENT", "FLAVOR", "RESOURCE", "USED"], rows)
 
@@ -141,9 +146,19 @@ def _waiting(screen: Screen, status: a.Status) -> None:
         ),
         empty="Nothing waits.",
     )
-    estimates = (gang.estimate for gang in waiting.items)
-    if bases := sorted({each.basis for each in estimates if each and each.start_ms is not None}):
-        screen.line(f"Starts are estimates: {'; '.join(bases)}.", style="dim")
+    _bases(screen, waiting.items)
+
+
+def _bases(screen: Screen, gangs: Sequence[a.GangRow]) -> None:
+    by_basis: dict[str, list[str]] = {}
+    for gang in gangs:
+        if gang.estimate and gang.estimate.start_ms is not None:
+            by_basis.setdefault(gang.estimate.basis, []).append(str(gang.ref))
+    if by_basis:
+        screen.line(_FORECAST, style="dim")
+    for basis, names in by_basis.items():
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        screen.line(f"  {', '.join(names[:_NAMED])}{more}: {basis}", style="dim")
 
 
 def _starts(estimate: a.Estimate | None, now_ms: int) -> str | None:

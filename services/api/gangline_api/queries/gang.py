@@ -22,7 +22,7 @@ from gangline_ledger.usage.spending import scopes_of
 from gangline_ledger.wording import describe, describe_cause, timestamp
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import PodSeen, Timer
-from gangline_schemas.reasons import Reason
+from gangline_schemas.reasons import Reason, Wait
 
 Facts = list[tuple[int, f.AnyGangFact]]
 
@@ -57,7 +57,7 @@ async def why(source: Source, ask: AskWhy) -> a.Why | Awaitable[a.Why]:
     if row.state == "Inactive":
         times_ms = (at_ms for at_ms, fact in facts if isinstance(fact, f.GangDeactivated))
         row = row.model_copy(update={"since_ms": max(times_ms, default=row.since_ms)})
-    ahead = state_at.pending[gang.cluster_queue][: row.position - 1] if row.position else []
+    ahead = _ahead(state_at, row)
     holders = _holders(state_at, gang, row.reason) if row.reason else []
     pods = sorted(state_at.state.cache.members.get(gang.uid, {}).values(), key=_troubled_first)
     scopes = scopes_of(gang.cluster_queue, gang.request.project) if row.reason else ()
@@ -149,6 +149,13 @@ def _attempts(facts: Facts) -> list[a.Attempt]:
                 continue
         attempts[fact.attempt] = attempt.model_copy(update=news)
     return list(attempts.values())
+
+
+def _ahead(state_at: StateAt, row: a.GangRow) -> list[Gang]:
+    """Nobody is in the way of a gang that could not start even from the front."""
+    if not row.position or (row.reason and row.reason.type is Wait.NEVER_FITS):
+        return []
+    return state_at.pending[row.cluster_queue][: row.position - 1]
 
 
 def _holders(state_at: StateAt, gang: Gang, reason: Reason) -> list[Gang]:

@@ -73,6 +73,7 @@ function chooser() {
 
 // One that holds quota waits for its checks or for more pods, and has no estimate.
 const isQueued = ({ reason, flavors }) => Boolean(reason) && !flavors?.length;
+const mayFit = ({ reason }) => reason?.type !== "NeverFits";
 
 function explanation({ gang, budgets, deadlines, claims, unpinned, atMs }, estimates) {
   const when = (ms) => [h("b", relative(ms, atMs)), ` (${clock(ms, atMs)})`];
@@ -90,7 +91,7 @@ function explanation({ gang, budgets, deadlines, claims, unpinned, atMs }, estim
       isQueued(gang) && line("Start", estimate ? [start, estimate.basis] : unestimated(estimates)),
       claims.map((claim) => line("Claims", claim)),
       unpinned && line("Not pinned", unpinned),
-      gang.order && line("Order", gang.order.message),
+      mayFit(gang) && gang.order && line("Order", gang.order.message),
       (budgets ?? []).map((budget) => line("Budget", budget.message.replace(/^Budget /, ""))),
       deadlines.map((due) => line("Deadline", when(due.atMs), `: ${due.message}`)),
     ),
@@ -102,7 +103,7 @@ function figures({ gang, atMs }) {
   const link = queue ? h("a", { href: to("overview", { queue }) }, queue) : gang.localQueue || "–";
   const size = [counted(gang.pods, "pod"), ...gang.flavors].join(" · ");
   return stats(
-    ["Queue", link, gang.position && `position ${gang.position}`],
+    ["Queue", link, mayFit(gang) && gang.position && `position ${gang.position}`],
     [gang.flavors.length ? "Holds" : "Asks", amounts(gang.resources, true) || "–", size],
     ["Priority", gang.priority],
     ["Since", clock(gang.sinceMs, atMs), relative(gang.sinceMs, atMs)],

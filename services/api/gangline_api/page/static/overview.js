@@ -93,8 +93,8 @@ function queueCard(queue) {
 }
 
 function quotaMeter({ flavor, resource, used, nominal, borrowed, lent }) {
-  const of = (count) => amount(resource, count);
   const whole = Math.max(used, nominal);
+  const of = (count) => amount(resource, count, whole);
   const part = (kind, count) =>
     count > 0 && h(`i.${kind}`, { style: `width:${percent(count, whole)}` });
   const note = (kind, text) => h("span.key", h(`i.${kind}`), text);

@@ -48,12 +48,12 @@ export function clock(ms, nowMs) {
   return stamp(ms).slice(stamp(ms).slice(0, 10) === stamp(nowMs).slice(0, 10) ? 11 : 0);
 }
 
-export function amount(resource, count) {
+/** Bytes are in the unit that suits `largest`, so that amounts side by side share one. */
+export function amount(resource, count, largest = count) {
   if (resource === "cpu") return number(count / 1000);
   if (!BYTES.test(resource) || !count) return number(count);
-  if (count % 2 ** 40 === 0) return `${number(count / 2 ** 40)}Ti`;
-  const [suffix, size] = count < 2 ** 30 ? ["Mi", 2 ** 20] : ["Gi", 2 ** 30];
-  return number(Math.round((count / size) * 10) / 10) + suffix;
+  const [suffix, size] = largest < 2 ** 30 ? ["Mi", 2 ** 20] : ["Gi", 2 ** 30];
+  return number(Math.round((count / size) * 10) / 10 || count / size) + suffix;
 }
 
 /** What so many of a resource are called. Two vendors' GPUs never read alike. */
