@@ -70,3 +70,15 @@ def test_status_says_what_the_starts_assume_and_which_gangs_have_each_basis(busy
 
 def test_status_explains_no_starts_where_it_estimates_none(cli, mixed_log):
     assert "assumes" not in cli.text("status", "--log", mixed_log)
+
+
+def test_the_wait_of_a_running_gang_is_told_as_that_of_its_extra_pods(cli, tmp_path):
+    async def story(world):
+        await world.apply([flavor("default"), node("n", gpus=8), *queue("q", gpus=4)])
+        await submit(world, job("sweep", "q", 6, gpus=1, elastic=True, least=2))
+
+    log = "--log", recorded(story, tmp_path / "log.db")
+    status = cli.text("status", *log)
+    assert "Nothing waits" not in status
+    assert row_of(status, "waits for 2 more pods").startswith("default/sweep: holds 4 pods")
+    assert row_of(cli.text("why", "sweep", *log), "2 more pods").startswith("Why holds 4 pods")

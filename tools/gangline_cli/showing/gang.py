@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangline_api import answers as a
 from gangline_cli.showing.screen import Cell, Screen, plain, state
-from gangline_cli.showing.status import FROM_WORKLOADS, holders_table
+from gangline_cli.showing.status import FROM_WORKLOADS, holders_table, is_growing
 from gangline_ledger.short_forms import amounts, between, relative, short, span
 from gangline_ledger.wording import counted, timestamp
 from gangline_schemas.reasons import Wait
@@ -56,7 +56,7 @@ def draw_why(screen: Screen, why: a.Why) -> None:
 
 def _summary(why: a.Why) -> Iterator[tuple[str, str]]:
     gang, now_ms = why.gang, why.at_ms
-    label = f"{gang.reason.type}: " if gang.reason else ""
+    label = f"{gang.reason.type}: " if gang.reason and not is_growing(gang) else ""
     yield "Why", label + gang.message.removeprefix(label.lower())
     queue = f" (ClusterQueue {gang.cluster_queue})" if gang.cluster_queue else ""
     may_fit = not (gang.reason and gang.reason.type is Wait.NEVER_FITS)

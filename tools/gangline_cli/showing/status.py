@@ -42,6 +42,13 @@ def draw_status(screen: Screen, status: a.Status) -> None:
     _waiting(screen, status)
     screen.heading("Running", len(status.running.items), status.running.total)
     holders_table(screen, status.running, status.at_ms)
+    for gang in filter(is_growing, status.running.items):
+        screen.line(f"{gang.ref}: {gang.message}")
+
+
+def is_growing(gang: a.GangRow) -> bool:
+    """Whether its reason is about the pods that it wants to add, and not about the gang."""
+    return bool(gang.reason and gang.flavors) and gang.state != "Reserved"
 
 
 def draw_replay(screen: Screen, replayed: a.Replayed) -> None:
@@ -128,7 +135,7 @@ def _cohorts(screen: Screen, cohorts: a.Some[a.CohortRow]) -> None:
 
 
 def _waiting(screen: Screen, status: a.Status) -> None:
-    waiting = status.waiting
+    waiting, growing = status.waiting, any(map(is_growing, status.running.items))
     screen.heading("Waiting", len(waiting.items), waiting.total)
     screen.table(
         ["QUEUE", "#", "GANG", "ASKS", "WAITED", "STARTS", "WHY"],
@@ -144,7 +151,7 @@ def _waiting(screen: Screen, status: a.Status) -> None:
             ]
             for gang in waiting.items
         ),
-        empty="Nothing waits.",
+        empty="No gang waits to start." if growing else "Nothing waits.",
     )
     _bases(screen, waiting.items)
 
