@@ -19,7 +19,7 @@ from gangline_schemas.gangs import Constraints
 from gangline_schemas.inputs import Due, PolicySeen, Timer
 from gangline_schemas.reasons import Reason, Wait
 from tests.support import differing as build
-from tests.support.differing import GI, GPU, Driver
+from tests.support.differing import GI, GPU, Driver, admitted, one_queue
 
 MODES = ("plain", "preemption", "fair", "backfill", "mixed")
 # In the last, an unrelated pod puts a booking off.
@@ -246,20 +246,6 @@ def random_gang(rng, number, queues, mode):
     return build.gang(number, rng.choice(queues).name, tuple(pod_sets), rng.randrange(3), **options)
 
 
-def one_queue(driver, gpus, **fields):
-    groups = (
-        build.group(
-            a={
-                GPU: p.Quota(nominal=gpus),
-                **dict.fromkeys(("cpu", "memory"), p.Quota(nominal=2**60)),
-            }
-        ),
-    )
-    queue = p.ClusterQueue(name="q", groups=groups, namespaces=(), **fields)
-    settings = p.Settings(readiness=p.Readiness(enabled=False))
-    driver.feed(build.policy(settings, p.Flavor(name="a"), queues=[queue]))
-
-
 def refuse_unless(monkeypatch, allowed):
     """A refusal of a type that the waking knows nothing about."""
     assign = scanning.FlavorAssigner.assign
@@ -270,10 +256,6 @@ def refuse_unless(monkeypatch, allowed):
         return Assignment(Mode.NO_FIT, {}, objection=Reason(type=Wait.GATED))
 
     monkeypatch.setattr(scanning.FlavorAssigner, "assign", refusing)
-
-
-def admitted(facts):
-    return [fact.ref.name for fact in facts if isinstance(fact, f.GangAdmitted)]
 
 
 def test_a_refusal_of_an_unknown_type_is_woken_by_any_input(monkeypatch):

@@ -121,3 +121,21 @@ class Driver:
                 flags = {"suspended": not starts, "settled": not starts, "ready": starts}
                 records.append(with_status(seen, stamp=stamp, needed=needed, **flags))
         return records
+
+
+def one_queue(driver, gpus, **fields):
+    groups = (
+        group(
+            a={
+                GPU: p.Quota(nominal=gpus),
+                **dict.fromkeys(("cpu", "memory"), p.Quota(nominal=2**60)),
+            }
+        ),
+    )
+    queue = p.ClusterQueue(name="q", groups=groups, namespaces=(), **fields)
+    settings = p.Settings(readiness=p.Readiness(enabled=False))
+    driver.feed(policy(settings, p.Flavor(name="a"), queues=[queue]))
+
+
+def admitted(facts):
+    return [fact.ref.name for fact in facts if isinstance(fact, f.GangAdmitted)]

@@ -1,6 +1,7 @@
 """Quota is held until an attempt's pods are gone, and returned exactly once."""
 
-from gangline_ledger.gang import Phase
+from gangline_ledger.deadlines import deadlines
+from gangline_ledger.gang import Gang, Phase
 from gangline_scheduler.capacity.capacity import is_placed
 from gangline_scheduler.lifecycle.context import STUCK_AFTER_MS, GangContext
 from gangline_scheduler.queues.eligibility import is_managed
@@ -74,20 +75,26 @@ def _yield_ms(ctx: GangContext) -> int | None:
 def _terminating(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
     gang = ctx.gang
     if any(pod.gone_by_ms is None for pod in pods):
-        return _not_yet_collected(ctx, pods) if gang.outcome == "Deleted" else None
+        if gang.outcome and _is_victim(gang):
+            return _not_yet_collected(ctx, pods)
+        return time_some(ctx) if gang.outcome == "Deleted" else None
     stuck_at_ms = _last_stuck_ms(pods)
     if stuck_at_ms > (gang.stuck_at_ms or 0) or gang.others_run_on:
         return f.PodsTerminating(**ctx.about, stuck_at_ms=stuck_at_ms)
     return None
 
 
+def _is_victim(gang: Gang) -> bool:
+    return bool(gang.shrinking or (gang.cause and gang.cause.type is Stop.PREEMPTED))
+
+
 def _not_yet_collected(ctx: GangContext, pods: list[PodSeen]) -> f.Fact | None:
-    """A deleted victim's pods count as going for a minute, or its preemptor would lose its room."""
+    """An ended victim's pods count as going for a while, or its preemptor would lose its room."""
     gang = ctx.gang
-    victim = gang.shrinking or (gang.cause is not None and gang.cause.type is Stop.PREEMPTED)
-    if victim and isinstance(ctx.latest, f.GangEnded):
-        return f.PodsTerminating(**ctx.about, stuck_at_ms=ctx.now_ms + STUCK_AFTER_MS)
-    if not (victim and gang.going):
+    if isinstance(ctx.latest, f.GangEnded):
+        deleted_ms = max(ctx.now_ms, deadlines(gang, ctx.state.policies).get(Timer.CLEANUP, 0))
+        return f.PodsTerminating(**ctx.about, stuck_at_ms=deleted_ms + STUCK_AFTER_MS)
+    if not gang.going:
         return time_some(ctx)
     at_ms = max(gang.stuck_at_ms or 0, _last_stuck_ms(pods))
     orphaned = f.PodsTerminating(**ctx.about, stuck_at_ms=at_ms, all_of_them=False)
