@@ -149,7 +149,7 @@ class JobController:
         self._wake_later(job, tally, now_ms)
 
     def _resize(self, job: Object, tally: _Tally, wanted: int) -> None:
-        for uid in list(tally.active)[wanted:]:
+        for uid in _surplus(tally.active, wanted):
             # Taken out first, since a pod that we stop counts as no failure.
             tally.uncounted.discard(uid)
             self._store.delete(tally.active.pop(uid))
@@ -170,6 +170,17 @@ class JobController:
             delay_s = (min(times) - now_ms) / 1000
             uid = job["metadata"]["uid"]
             tally.timer = self._loop.call_later(delay_s, self._enqueue, uid, tally)
+
+
+def _surplus(active: dict[str, Object], wanted: int) -> list[str]:
+    """The pods that have come least far go first, and among equals the newest."""
+
+    def lag(uid: str) -> tuple[bool, bool, bool]:
+        pod = active[uid]
+        pending = pod["status"]["phase"] == "Pending"
+        return not pod["spec"].get("nodeName"), pending, not condition_holds(pod, "Ready")
+
+    return sorted(active, key=lag)[wanted:] if len(active) > wanted else []
 
 
 def has_ended(job: Object) -> bool:
