@@ -210,7 +210,7 @@ class Scheduler:
         return True
 
     def _review_gangs(self) -> bool:
-        for count, uid in enumerate(list(self._todo.gangs)):
+        for count, uid in enumerate(self._todo.in_turn()):
             if self._step.full or count >= _MAX_REVIEWS:
                 return False
             reread = self._todo.gangs.pop(uid)
@@ -221,7 +221,7 @@ class Scheduler:
             elif fact := queued(self._state, uid):
                 self._step.record(fact)
                 self._review(GangContext(self._step, self._gangs[uid], latest=fact))
-        return not self._todo.gangs
+        return True
 
     def _hand_over(self, uid: str, heir: str) -> None:
         self._todo.reviewed(uid)

@@ -4,7 +4,7 @@ A new scheduler has everything to look at, which is why a journal can be decided
 marked `fresh`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gangline_ledger.gang import ORPHAN_PREFIX, Gang, Phase
 from gangline_scheduler.pieces import Costs
@@ -46,6 +46,11 @@ class Todo:
 
     def by_arrival(self, uids: Iterable[str]) -> list[str]:
         return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))
+
+    def in_turn(self) -> Iterator[str]:
+        """The gangs to review, and then those that their reviews add. The caller takes each out."""
+        while self.gangs:
+            yield from list(self.gangs)
 
     def review(self, uid: str) -> None:
         self.gangs.setdefault(uid, False)

@@ -34,9 +34,14 @@ from tests.support import scenario_manifests as build
 from tests.support.what_if import report_on
 
 SAMPLE = range(40)
-# A gated group after a lost log, a replaced elastic gang, a group's second life and a stray's.
-# In the last two, an elastic gang is scaled down and up while its old pods are stuck.
-ONCE_FAILED = (66, 150, 237, 268, 1096, 1157)
+ONCE_FAILED = (
+    # A gated group after a lost log, a replaced elastic gang, a group's second life and a stray's.
+    *(66, 150, 237, 268),
+    # An elastic gang is scaled down and up while its old pods are stuck.
+    *(1096, 1157),
+    # A victim finishes before it is stopped, and another's release has a third gang reviewed.
+    *(10189, 10358),
+)
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
 played = cache(play)
