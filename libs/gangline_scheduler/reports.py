@@ -66,6 +66,8 @@ class Reports:
         self.gangs: Mapping[str, Gang] = state.ledger.gangs
         self.workloads: Mapping[str, i.GangSeen] = cache.gangs
         self.pods: Mapping[str, i.PodSeen] = cache.pods
+        # The same pods, by the gang that their labels name.
+        self.members: Mapping[str, Mapping[str, i.PodSeen]] = cache.members
         self.spec_active: Mapping[str, i.SpecActiveSeen] = cache.spec_active
         self.heir_of = cache.heir_of
 

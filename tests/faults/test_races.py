@@ -108,6 +108,26 @@ async def test_gated_pods_that_a_half_listed_core_cannot_pin_count_towards_no_ti
 
 
 @simulated
+async def test_a_gated_pod_whose_slot_was_freed_unseen_counts_towards_no_timeout():
+    async with story_of() as story:
+        world = story.world
+        await story.queue("a", gpus=1)
+        minimum = {"kueue.x-k8s.io/job-min-parallelism": "1"}
+        fields = {"elastic": True, "annotations": minimum, "ready-after": "20s"}
+        await story.submit("j", pods=2, gpus=1, **fields)
+        await world.advance(1000)
+        await story.kill("watcher")
+        world.store.delete(running(world)[0])
+        await story.edit("j", parallelism=1)
+        await world.advance(100_000)
+        assert has(world, facts.StopProposed)()
+        assert not running(world)
+        await story.start("watcher")
+        await world.advance(100_000)
+        assert (len(running(world)), stops(world)) == (1, [])
+
+
+@simulated
 async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new_leader():
     async with story_of() as story:
         world, handles = story.world, story.world.handles

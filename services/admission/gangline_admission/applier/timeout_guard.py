@@ -5,6 +5,7 @@ process that writes the stop can know these things, so they are not in the sched
 """
 
 import asyncio
+from collections.abc import Iterable
 from math import inf
 
 from gangline_admission.applier.contact import Contact
@@ -78,19 +79,21 @@ class TimeoutGuard:
 
     async def _core_has_answered_its_pods(self, gang: Gang) -> bool:
         live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
-        known = self._committed.reports.pods
         if self._committed.in_flight or not self._committed.scheduler.has_reviewed(gang.uid):
             return False
-        return all(
-            (seen := known.get(pod.uid)) and _state(gang, seen) == _state(gang, pod)
-            for pod in live
-            if isinstance(pod, PodSeen)
-        )
+        known = self._committed.reports.members.get(gang.uid, {}).values()
+        # A pod that has gone unseen counts too, since a gated one may be owed its slot.
+        return _states(gang, known) == _states(gang, live)
 
 
-def _state(gang: Gang, pod: PodSeen) -> object:
+def _states(gang: Gang, pods: Iterable[object]) -> dict[str, object]:
     """An elastic gang's readiness is told from its pods, and not from its workload."""
-    return pod.node, pod.gated, gang.elastic and bool(pod.health and pod.health.ready)
+    return {
+        pod.uid: (pod.node, pod.gated, gang.elastic and bool(pod.health and pod.health.ready))
+        for pod in pods
+        if isinstance(pod, PodSeen) and pod.member and pod.member.attempt == gang.attempt
+        if gang.owns(pod)
+    }
 
 
 def _now_s() -> float:
