@@ -7,11 +7,12 @@ from random import Random
 
 from gangline_ledger.gang import Phase
 from gangline_scheduler import Input, Scheduler, StoredState
+from gangline_scheduler.pieces import at_once
 from gangline_schemas import facts as f
 from gangline_schemas import policy as p
 from gangline_schemas.inputs import AnyInput
 from tests.support import differing as build
-from tests.support.differing import GI, GPU, PRIORITIES, Driver
+from tests.support.differing import GI, GPU, PRIORITIES, Driver, admitted
 
 QUEUES, _LOCAL_QUEUES = 10, 4
 _HOUR_MS = 3_600_000
@@ -32,6 +33,7 @@ _BATCH = 500
 _NODES_AT_ONCE = 20
 # Any more would empty the cluster.
 _FINISHES = 20
+_OPENING_STARTS = 200
 
 
 class Backlog(Driver):
@@ -71,6 +73,19 @@ class Backlog(Driver):
         """The step that takes in another policy. Acting on it is left to the next leader."""
         self.step(self.inputs(_policy(policy, self._capacity, self._nodes)))
         return self.steps_s[-1]
+
+    def opening_s(self, policy: str, nodes: int) -> tuple[float, float]:
+        """With this many nodes and their quota: the longest early step, and the cost of a start."""
+        for first in range(self._nodes, nodes, _BATCH):
+            self.feed([build.node(n) for n in range(first, min(nodes, first + _BATCH))])
+        self._nodes = nodes
+        self.switch_s(policy)
+        at_once(self.scheduler.preparing((), self.now_ms))
+        self.steps_s.clear()
+        starts = 0
+        while starts < _OPENING_STARTS:
+            starts += len(admitted(self.step(())))
+        return max(self.steps_s), sum(self.steps_s) / starts
 
     def arrival_s(self) -> float:
         return self._cost_s(self._new_gang())

@@ -44,6 +44,9 @@ def measure(capacity: str, runs: int, floor_s: float) -> list[Figure]:
             Figure("The longest step", _longest_step_s(largest) / floor_s, 40),
             *(figure for _ in range(runs) for figure in _events(small, large, floor_s)),
         ]
+        step_s, start_s = small.opening_s(policy, LARGEST[0])
+        own.append(Figure("The longest step among free nodes", step_s / floor_s, 40))
+        own.append(Figure("A start among free nodes", start_s / floor_s))
         found += [each._replace(name=f"{each.name}: {policy}, {capacity}") for each in own]
     name = f"A change of every queue's policy, at worst: {capacity}"
     return [*found, Figure(name, max(switches_s) / floor_s, 40)]

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from gangline_scheduler.capacity.nodes import Misfit, Nodes, Role, Slots
+from gangline_scheduler.capacity.nodes import Misfit, Nodes, Role, Slots, coarse
 from gangline_scheduler.capacity.requests import pod_total
 from gangline_schemas.matching import Taint, Toleration
 from tests.nodes.builders import CORES, GPU, MEMORY, PACK, SPREAD, card, cluster, need, node, pod
@@ -177,3 +177,38 @@ def test_an_update_that_makes_room_says_so(seed):
         before = room()
         if getattr(nodes, method)(*arguments) is False:
             assert all(now <= was for now, was in zip(room(), before, strict=True))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("packing", [PACK, SPREAD])
+def test_a_shortlist_changes_no_fit_and_depends_on_no_cache(seed, packing, monkeypatch):
+    monkeypatch.setattr(coarse, "_FEW_GROUPS", 2)
+    monkeypatch.setattr(coarse, "_SHORTLIST", 1)
+    rng = Random(seed)
+    seen, pods = [any_node(rng, f"n{n}") for n in range(30)], {}
+    nodes = cluster(*seen)
+    for number in range(ROUNDS):
+        pods[f"p{number}"] = pod(f"p{number}", rng.choice(seen).name, any_need(rng))
+        nodes.set_pod(pods[f"p{number}"])
+        if rng.random() < 0.3:
+            nodes.drop_pod(pods.pop(rng.choice(sorted(pods))).uid)
+        like = need({GPU: rng.choice([0, 1, 2, 4]), "cpu": rng.randrange(500, 20_000)})
+        count = rng.choice([1, 3, 20, 60])
+        found = nodes.place("g", like, count, packing, words=False)
+        assert found == cluster(*seen, *pods.values()).place("g", like, count, packing, words=False)
+        most = {
+            each.name: sum(takes(each, pods.values(), like, n + 1) for n in range(count))
+            for each in seen
+        }
+        if isinstance(found, Misfit):
+            assert found.fitting == sum(most.values()) < count
+        else:
+            assert sum(found.values()) == count
+            assert all(n <= most[name] for name, n in found.items())
+
+
+def test_the_fullest_node_is_found_among_many_that_all_differ():
+    seen = [node(f"n{n:03}", has={"cpu": 32_000 + n}) for n in range(300)]
+    nodes = cluster(*seen, pod("p", "n250", need({GPU: 6})))
+    assert nodes.place("g", need({GPU: 1}), 2, PACK) == {"n250": 2}
+    assert "n250" not in nodes.place("g", need({GPU: 1}), 100, SPREAD)

@@ -34,6 +34,7 @@ def test_pruning_changes_no_decision(seed, monkeypatch):
     monkeypatch.setattr(cycle.Cycle, "_over_budget", lambda self: self._step.full)
     monkeypatch.setattr(scanning.Scan, "_is_late", lambda self: False)
     monkeypatch.setattr(headroom, "_MANY_ENDS", 2)
+    monkeypatch.setattr(headroom, "_SPARE_NODES", 1 + seed % 3)
     pruned = play(seed, Driver())
     ask_everyone(monkeypatch)
     for number, (ours, theirs) in enumerate(zip(pruned, play(seed, Restless()), strict=True)):

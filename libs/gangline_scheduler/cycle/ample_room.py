@@ -13,8 +13,10 @@ from itertools import chain
 
 from gangline_ledger.gang import Gang
 from gangline_scheduler.capacity.capacity import coming_slices, pods_in
+from gangline_scheduler.capacity.nodes import Misfit
 from gangline_scheduler.state.indexed import SchedulerState
 from gangline_schemas.gangs import Slice
+from gangline_schemas.policy import Packing
 from gangline_schemas.topology import required_levels
 
 # Fewer are as quick to place.
@@ -38,8 +40,9 @@ class AmpleRoom:
         if need.devices or need.exclusive or required_levels(need.constraints):
             return False
         real = {name: n and max(n, self._largest[name]) for name, n in need.real.items()}
-        room = capacity.nodes.survey(gang.uid, replace(need, real=real)).fitting()
-        return room >= self._pods + pods_in(slices)
+        largest, pods = replace(need, real=real), self._pods + pods_in(slices)
+        found = capacity.nodes.place(gang.uid, largest, pods, Packing(), words=False)
+        return not isinstance(found, Misfit)
 
     def _count_others(self) -> None:
         reserved = (gang for gang, _ in self._state.reservations())

@@ -139,7 +139,8 @@ class Booking:
         return enough
 
     def _headroom_for(self, gang: Gang) -> Headroom | None:
-        return None if is_placed_in_parts(self.snapshot, gang) else self.headroom
+        judges = self.headroom and self.headroom.can_judge(gang)
+        return self.headroom if judges and not is_placed_in_parts(self.snapshot, gang) else None
 
     def _assign_after(self, count: int) -> Assignment:
         with self.outlook.after(count):

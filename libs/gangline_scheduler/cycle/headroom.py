@@ -29,6 +29,8 @@ from gangline_schemas.gangs import Slice
 _MOST_PODS = 1000
 # After so many ends in vain, it is worth a look at every node to see whether any could ever do.
 _MANY_ENDS = 500
+# With room on so many nodes more than it needs, a gang of no more pods cannot crowd it out.
+_SPARE_NODES = 128
 
 
 def asks_of(snapshot: Snapshot, gang: Gang, queue: Queue) -> list[Ask] | None:
@@ -79,6 +81,11 @@ class Headroom:
                 return None
         return bisect_left(range(enough), True, lo=least, key=self._fits)
 
+    def can_judge(self, gang: Gang) -> bool:
+        """Where room is ample it is not counted, which will do unless the other gang is large."""
+        pods = sum(demand.count for demand in gang.demands)
+        return pods <= _SPARE_NODES or not any(each.ample for each in self._tallies)
+
     def fits_beside(self, count: int, gang: Gang, slices: Sequence[Slice]) -> bool:
         """Whether it fits after so many ends, if a gang takes these slices."""
         return any(each.fits_beside(count, gang, slices) for each in self._tallies)
@@ -101,7 +108,9 @@ class _Tally:
     def __init__(self, capacity: Capacity, head: Gang, queue: Queue, ask: Ask, ends: Ends) -> None:
         self._capacity, self._queue, self._ends = capacity, queue, ends
         self._usage, self._pods = ask.usage, ask.pods
-        self._need = ask.room.need if ask.room else None
+        need = ask.room.need if ask.room else None
+        self.ample = need is not None and capacity.nodes.has_room_on(need, ask.pods + _SPARE_NODES)
+        self._need = None if self.ample else need
         self._gauge = Gauge(self._need) if self._need else None
         now = capacity.nodes.survey(head.uid, self._need).domains.by_depth[0] if self._need else ()
         self._groups_now = [group for domain in now for group in domain.groups]

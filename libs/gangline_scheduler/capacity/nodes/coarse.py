@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from gangline_scheduler.capacity.nodes.needs import Need
+from gangline_scheduler.capacity.nodes.ranking import Ranking
 from gangline_scheduler.capacity.nodes.room import Gauge, Room
 from gangline_scheduler.capacity.nodes.views import View, refusal
 from gangline_scheduler.capacity.requests import pod_total
@@ -15,7 +16,11 @@ from gangline_scheduler.capacity.shares import PER_CARD
 from gangline_schemas.base import Amounts
 from gangline_schemas.gangs import PodShape
 from gangline_schemas.inputs import NodeSeen, PodSeen
+from gangline_schemas.policy import Packing
 from gangline_schemas.quantities import is_device
+
+_FEW_GROUPS = 200
+_SHORTLIST = 50
 
 
 def coarse_amounts(real: Amounts) -> Amounts:
@@ -51,6 +56,29 @@ class CoarseView(View):
         self._held: dict[str, int] = {}
         # How many such pods fit on them all.
         self.pods = 0
+        # By encoded packing.
+        self._rankings: dict[bytes, Ranking] = {}
+
+    def shortlist(self, need: Need, count: int, packing: Packing) -> tuple[list[str], int] | None:
+        """The best nodes, enough to hold the pods if any do, and how many it looked at.
+
+        None while so few nodes differ that all can be compared.
+        """
+        if len(self.groups) <= _FEW_GROUPS:
+            self._rankings.clear()
+            return None
+        if (key := packing.encode()) not in self._rankings:
+            rooms = ((name, room) for name, (room, _) in self.eligible.items())
+            self._rankings[key] = Ranking(self._gauge, packing, rooms)
+        gauge, names, seen = Gauge(need), list[str](), 0
+        for name in self._rankings[key]:
+            seen += 1
+            if held := gauge.capacity(self.eligible[name][0]):
+                names.append(name)
+                count -= held if packing.strategy == "MostAllocated" else 1
+            if count <= 0 and len(names) >= _SHORTLIST:
+                break
+        return names, seen
 
     def refresh(self, nodes: Mapping[str, NodeSeen], room_of: Callable[[NodeSeen], Room]) -> None:
         for name in self.stale:
@@ -62,6 +90,8 @@ class CoarseView(View):
                     continue
                 self.pods -= self._held.pop(name)
                 self._remove(name)
+                for ranking in self._rankings.values():
+                    ranking.remove(name, entry[0])
             if node and room:
                 # A machine that is claimed is still open to its own gang.
                 held = self._gauge.capacity(replace(room, claimed=False) if room.claimed else room)
@@ -69,4 +99,6 @@ class CoarseView(View):
                     self._held[name] = held
                     self.pods += held
                     self._add(node, room)
+                    for ranking in self._rankings.values():
+                        ranking.add(name, room)
         self.stale.clear()

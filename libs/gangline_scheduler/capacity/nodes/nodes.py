@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
+from typing import TypeVar
 
 from gangline_scheduler.capacity.devices.asks import names_read
 from gangline_scheduler.capacity.devices.inventory import Inventory
@@ -25,9 +27,11 @@ from gangline_scheduler.capacity.nodes.survey import Survey
 from gangline_scheduler.capacity.nodes.views import View, refusal
 from gangline_scheduler.pieces import Costs
 from gangline_schemas.base import Amounts
-from gangline_schemas.gangs import CardFilter
+from gangline_schemas.gangs import MAX_PODS, CardFilter
 from gangline_schemas.inputs import NodeSeen, PodSeen
 from gangline_schemas.policy import DeviceClass, Packing
+
+V = TypeVar("V", bound=View)
 
 _MAX_VIEWS = 128
 _FEW_ROOMS = 200
@@ -91,13 +95,28 @@ class Nodes:
         """
         if count <= 0:
             return {}
-        survey = self.survey(gang, need, prefer, scope)
+        prefer, anywhere = set(prefer), scope.only is None and not scope.within
+        best = self._shortlisted(gang, need, count, packing, prefer) if anywhere else None
+        survey = self.survey(gang, need, prefer, best or scope)
         if chosen := survey.choose(count, packing):
             return chosen
         if not words:
             return Misfit(survey.fitting(), {}, None)
         view = self._view(self._views, need)
         return self._survey(view, gang, need, prefer, scope).misfit(count, self._nodes)
+
+    def _shortlisted(
+        self, gang: str, need: Need, count: int, packing: Packing, prefer: set[str]
+    ) -> Scope | None:
+        """Only for pods that go by packing alone. They fit here exactly if they fit at all."""
+        if need.exclusive or levels_of(need).labels or self._shares_devices(need):
+            return None
+        if (found := self._fresh(self._coarse_view(need)).shortlist(need, count, packing)) is None:
+            return None
+        names, seen = found
+        self.work += 2 * seen + 10 * len(names)
+        own = self._occupancy.nodes_of(gang)
+        return Scope(only=dict.fromkeys((*names, *prefer, *own), MAX_PODS))
 
     def survey(
         self, gang: str, need: Need, prefer: Iterable[str] = (), scope: Scope = ANYWHERE
@@ -127,10 +146,17 @@ class Nodes:
 
     def at_most(self, need: Need) -> int:
         """A bound on how many such pods fit, which costs only what has changed."""
-        view = self._coarse_view(need)
-        self._occupancy.settle()
-        view.refresh(self._nodes, self._room)
-        return view.pods
+        return self._fresh(self._coarse_view(need)).pods
+
+    def has_room_on(self, need: Need, count: int) -> bool:
+        """Whether so many nodes could each take such a pod. It looks no further than it must."""
+        view, gauge = self._fresh(self._coarse_view(need)), Gauge(need)
+        if len(view.eligible) < count:
+            return False
+        self.work += 2 * count
+        roomy = (sites for room, sites in view.groups.items() if gauge.capacity(room))
+        sizes = (len(names) for sites in roomy for names in sites.values())
+        return any(found >= count for found in accumulate(sizes))
 
     def free(self, name: str) -> Amounts:
         """Of each resource that a node lists. It is negative where the node is overcommitted."""
@@ -162,9 +188,7 @@ class Nodes:
     def _survey(
         self, view: View, gang: str, need: Need, prefer: Iterable[str], scope: Scope
     ) -> Survey:
-        self._occupancy.settle()
-        view.refresh(self._nodes, self._room)
-        only = view.narrowed(scope)
+        only = self._fresh(view).narrowed(scope)
         groups = sum(map(len, view.groups.values())) if view.levels.labels else len(view.groups)
         self.work += 40 + 6 * (groups if only is None else len(only))
         own = {
@@ -352,6 +376,11 @@ class Nodes:
                     self._supposed[node.name][()] = known[()]
             self._rooms[node.name] = room
         return room
+
+    def _fresh(self, view: V) -> V:
+        self._occupancy.settle()
+        view.refresh(self._nodes, self._room)
+        return view
 
     def _coarse_view(self, need: Need) -> CoarseView:
         view = self._view(self._views, need, CoarseView)
