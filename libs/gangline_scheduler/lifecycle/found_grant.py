@@ -22,7 +22,7 @@ def found_grant(
     names = {pod_set.name for pod_set in gang.request.spec.pod_sets}
     if left and all(piece.pod_set in names for piece in left.slices):
         slices = _with_room(state, gang, _located(_as_ungated(left.slices, pods), pods))
-        grant = left.evolve(slices=slices)
+        grant = left.evolve(slices=tuple(_by_partition(state, gang, slices)))
     else:
         grant = _likely_grant(state, gang, pods)
     if fits_one_decision(grant.slices):
@@ -81,6 +81,24 @@ def _with_room(state: SchedulerState, gang: Gang, slices: Iterable[Slice]) -> tu
                 so_far.add(gang, "", [_on_nodes(piece, place, found)])
                 planned[-1] = _on_nodes(piece, place, Counter(place.nodes) + Counter(found))
     return tuple(planned)
+
+
+def _by_partition(state: SchedulerState, gang: Gang, slices: Iterable[Slice]) -> Iterator[Slice]:
+    """A stamp names no machines. Each counts once, in its slice's partition if that has room."""
+    pools, machines = state.capacity.pools, dict[str, Machine]()
+    rooms: dict[str, Counter[Machine]] = {}
+    for piece in slices:
+        place, flavor = piece.placement, pools.flavor_in(piece.flavors.values())
+        if not (flavor and place and place.machine and place.nodes):
+            yield piece
+            continue
+        room = rooms.setdefault(flavor, Counter(dict(pools.open_to(gang, flavor))))
+        for node in sorted(place.nodes.keys() - machines.keys()):
+            machines[node] = next((m for m in (place.machine, *room) if room[m] > 0), place.machine)
+            room[machines[node]] -= 1
+        first, *rest = split_by_machine(piece, place.nodes, machines, place.pinned)
+        yield first.evolve(count=first.count + piece.count - sum(place.nodes.values()))
+        yield from rest
 
 
 def _on_nodes(piece: Slice, place: Placement, nodes: Mapping[str, int]) -> Slice:
