@@ -47,6 +47,15 @@ class Excuses:
             self._close(name)
         elif old:
             self._follow_stamp(name, old, new)
+            self._notice_only_old_pods(name)
+
+    def _notice_only_old_pods(self, name):
+        """An elastic Job makes no pod in place of one that has yet to die, so none may run."""
+        job, pods = self._truth.workload(name), list(filter(real.is_live, self._truth.pods(name)))
+        if not (job and pods and real.is_elastic(job) and all(map(real.is_leaving, pods))):
+            return
+        if real.wanted(job) and not (real.is_suspended(job) or real.has_ended(job)):
+            self._open_run((name, real.stamp(job)[0]))
 
     def _follow_stamp(self, name, old, new):
         attempt, stopped = real.stamp(new)
@@ -104,7 +113,9 @@ class Excuses:
         return any(ready + done >= int(real.annotation(p, real.GROUP_SIZE) or 0) for p in pods)
 
     def _open(self, pod):
-        run = real.gang_of(pod), _attempt(pod)
+        self._open_run((real.gang_of(pod), _attempt(pod)))
+
+    def _open_run(self, run):
         if run not in self._troubled:
             self._troubled.add(run)
             asyncio.get_running_loop().call_later(max(0, self._wait_s(run)), self._count, run)
