@@ -128,6 +128,19 @@ async def test_a_gated_pod_whose_slot_was_freed_unseen_counts_towards_no_timeout
 
 
 @simulated
+async def test_a_timeout_from_an_old_view_spares_a_job_whose_pod_has_just_exited_well():
+    for run_for_ms in range(50_000, 62_000, 1000):
+        async with story_of() as story:
+            await story.queue("a", gpus=1)
+            await story.submit("j", gpus=1, **{"ready-after": "5s", "run-for": f"{run_for_ms}ms"})
+            await story.world.advance(1000)
+            await story.kill("watcher")
+            await story.world.advance(100_000)
+            assert has(story.world, facts.StopProposed)()
+            assert story.world.job("j")["status"].get("succeeded") == 1
+
+
+@simulated
 async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new_leader():
     async with story_of() as story:
         world, handles = story.world, story.world.handles

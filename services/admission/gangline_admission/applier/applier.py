@@ -126,6 +126,7 @@ class Applier:
         stamp = seen.status.stamp.order if seen.status.stamp else (0, True)
         if gang.proposed and seen.status.awaiting_start and self._timeout_guard.reprieve(gang):
             timed_out = False
+        timed_out = timed_out and not self._timeout_guard.has_got_further(seen)
         if timed_out or gang.phase in LEAVING:
             return stamp > (gang.attempt, True) or await self._stop(gang, kind, live, seen)
         started = stamp > (gang.attempt, False) or await self._start(gang, kind, live, seen)

@@ -15,9 +15,8 @@ from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready, GatesLifted
-from gangline_schemas.inputs import PodSeen
+from gangline_schemas.inputs import GangSeen, PodSeen
 from gangline_schemas.journal import Step
-from gangline_schemas.reasons import Stop
 from gangline_workloads.pods import project_pod
 
 _LONGEST_CONTACT_MS = 60_000
@@ -65,6 +64,11 @@ class TimeoutGuard:
         self._unready_since_s[gang.uid] = _now_s()
         return True
 
+    def has_got_further(self, live: GangSeen) -> bool:
+        """Whether pods have finished that the scheduler still takes to be missing."""
+        known = self._committed.reports.workloads.get(live.uid, live)
+        return sum(live.status.needed.values()) < sum(known.status.needed.values())
+
     async def allows(self, gang: Gang) -> bool:
         assert gang.cause
         timeout_ms = gang.cause.timeout_ms or 0
@@ -73,11 +77,10 @@ class TimeoutGuard:
             return False
         if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
             return False
-        gated = any(piece.gated for piece in gang.slices)
-        rests_on_pods = gated or gang.cause.type is Stop.UNSCHEDULED_TIMEOUT
-        return not rests_on_pods or await self._core_has_answered_its_pods(gang)
+        return await self._core_has_answered_its_pods(gang)
 
     async def _core_has_answered_its_pods(self, gang: Gang) -> bool:
+        """A workload's status counts a pod as unready that is gated, or has just exited well."""
         live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
         if self._committed.in_flight or not self._committed.scheduler.has_reviewed(gang.uid):
             return False
@@ -87,9 +90,8 @@ class TimeoutGuard:
 
 
 def _states(gang: Gang, pods: Iterable[object]) -> dict[str, object]:
-    """An elastic gang's readiness is told from its pods, and not from its workload."""
     return {
-        pod.uid: (pod.node, pod.gated, gang.elastic and bool(pod.health and pod.health.ready))
+        pod.uid: (pod.node, pod.gated, bool(pod.health and pod.health.ready))
         for pod in pods
         if isinstance(pod, PodSeen) and pod.member and pod.member.attempt == gang.attempt
         if gang.owns(pod)
