@@ -9,7 +9,7 @@ from benchmarks.figures import Figure, report
 
 SUITES = (
     *("speed", "deployed", "steps", "reading", "width", "depth", "history"),
-    *("placement", "topology", "devices", "page"),
+    *("placement", "topology", "devices", "page", "replicas"),
 )
 
 

@@ -1,10 +1,12 @@
 """A client that submits Jobs and notes when it sees each one start."""
 
 import asyncio
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from random import Random
 from statistics import median
 
@@ -123,6 +125,11 @@ def writes(plane: ControlPlane) -> Counter[str]:
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def peak_mib(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
 
 def _complete() -> Object:

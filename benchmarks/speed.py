@@ -1,7 +1,6 @@
 """Gangline beside the floor, each on a new API server with no Job controller."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -13,7 +12,7 @@ import psutil
 import uvloop
 
 from benchmarks.figures import Figure
-from benchmarks.load import GANGS, PACED, QUEUES, Load, cpu_s, load_on, writes
+from benchmarks.load import GANGS, PACED, QUEUES, Load, cpu_s, load_on, peak_mib, writes
 from benchmarks.reference import Floor, bare_plane, measure_floor
 from gangline_schemas.topics import Topic
 from gangline_stack.kafka import Broker
@@ -23,7 +22,7 @@ from tests.support.kafka import fresh_url
 
 _HANDOVERS = 30
 _REST_S = 3
-_PLENTY = {"cpu": 10**6, "memory": "10Pi"}
+PLENTY = {"cpu": 10**6, "memory": "10Pi"}
 
 
 class Setup(NamedTuple):
@@ -63,8 +62,8 @@ def installed(
         gangline.install()
         if not block_admission:
             gangline.configure(waitForPodsReady={"timeout": "1h", "blockAdmission": False})
-        roomy = [x for n in range(QUEUES) for x in queue(f"q{n}", gpus=100_000, **_PLENTY)[1:]]
-        gangline.kubectl.create([*queue("narrow", gpus=2, **_PLENTY), *roomy])
+        roomy = [x for n in range(QUEUES) for x in queue(f"q{n}", gpus=100_000, **PLENTY)[1:]]
+        gangline.kubectl.create([*queue("narrow", gpus=2, **PLENTY), *roomy])
         yield gangline
 
 
@@ -115,14 +114,14 @@ async def _drive(
             Figure("Dry runs a gang", made.pop("dry runs", 0) / GANGS),
             Figure("API writes a gang", made.total() / GANGS, 4),
             Figure("Queue status writes a gang", statuses / GANGS),
-            Figure("Peak memory after the burst, MiB", max(map(_peak_mib, family)), 150),
+            Figure("Peak memory after the burst, MiB", max(map(peak_mib, family)), 150),
         ]
         if setup.handover:
             handover_s = await _handover_s(load, family)
             found.append(
                 Figure("Handover / floor's delay", handover_s / floor.delay_s, setup.handover)
             )
-            found.append(Figure("Peak memory with 4,000 gangs, MiB", max(map(_peak_mib, family))))
+            found.append(Figure("Peak memory with 4,000 gangs, MiB", max(map(peak_mib, family))))
             found += await _at_rest(gangline, processes)
     return found
 
@@ -157,8 +156,3 @@ async def _quiet(processes: list[psutil.Process]) -> None:
 
 async def _steps(gangline: Gangline) -> int:
     return (await asyncio.to_thread(gangline.read, lambda log: log.bounds(Topic.JOURNAL))).end
-
-
-def _peak_mib(process: psutil.Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024

@@ -84,7 +84,8 @@ class Service(Process):
 
     def metric(self, name, /, **labels):
         """The sum of the samples that have these labels, or None if there is none."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
+        status, text = self.get("/metrics")
+        families = text_string_to_metric_families(text if status else "")
         values = [
             sample.value
             for family in families

@@ -53,7 +53,7 @@ services:
     resources: {requests: {cpu: 500m, memory: 512Mi}, limits: {memory: 4Gi}}
   watcher:
     replicas: 2
-    resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 1Gi}}
+    resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 2Gi}}
   admission:
     replicas: 2
     resources: {requests: {cpu: 500m, memory: 512Mi}, limits: {memory: 4Gi}}
