@@ -76,7 +76,8 @@ class Checker:
         self.holdings, self.inactive = {}, {}
         self._leader, self.steps = (0, ""), 0
         self._priorities, self._minimums, self._victims, self._reported = {}, {}, {}, {}
-        self.log_began_s, self.reservations, self._endings = now_s(), Reservations(), Counter()
+        self.log_began_s, self._endings = now_s(), Counter()
+        self.reservations = Reservations(self._truth)
         self._inherited = set(self._grants)
         self._running_before = {
             real.gang_of(w): real.stamp(w) for w in self._truth.workloads() if self._runs(w)

@@ -1,5 +1,6 @@
 """A gang for which others were evicted starts as soon as they have gone."""
 
+from tests.faults import truth as real
 from tests.faults.violation import require
 
 # What can rightly take away room that was reserved, whichever gang it happens to.
@@ -10,7 +11,8 @@ _LEAVES = ("StopOrdered", "GangStopped", "GangEnded", "PodsTerminating")
 
 
 class Reservations:
-    def __init__(self):
+    def __init__(self, truth):
+        self._truth = truth
         # By uid, the name of each waiting preemptor, and the gangs whose pods are going.
         self.owed, self._leaving = {}, set()
         self._nodes_read = 0
@@ -37,9 +39,18 @@ class Reservations:
             elif kind in _UPSETS:
                 self.owed.clear()
                 dropped.clear()
-        require(not dropped, f"a preemptor lost its reservation: {[*dropped.values()]}")
+        kept = not dropped or self._has_pods_past_the_queue()
+        require(kept, f"a preemptor lost its reservation: {[*dropped.values()]}")
         self._leaving &= holdings.keys()
         waits_for_nobody = self.owed and not (
             self._leaving or any(h.leaving for h in holdings.values())
         )
         require(not waits_for_nobody, f"a preemptor did not start: {[*self.owed.values()]}")
+
+    def _has_pods_past_the_queue(self):
+        """Those of a workload that was started by hand take nodes before it is seen and adopted."""
+        by_hand = (
+            w for w in self._truth.workloads() if real.stamp(w)[1] and not real.is_suspended(w)
+        )
+        pods = (pod for workload in by_hand for pod in self._truth.pods(real.gang_of(workload)))
+        return any(real.is_staying(pod) and pod["spec"].get("nodeName") for pod in pods)
