@@ -120,9 +120,8 @@ def surrendered(ctx: GangContext) -> f.Fact | None:
 
 
 def slot_awaited(ctx: GangContext) -> f.Fact | None:
-    """A gated pod waits for a terminating one's slot, and that one may never go."""
-    waits = ctx.gang.elastic and any(pod.gated for pod in ctx.pods)
-    return release.time_some(ctx) if waits else None
+    """A terminating pod keeps its slot and counts as ready, and it may never go."""
+    return release.time_some(ctx) if ctx.gang.elastic else None
 
 
 def required(ctx: GangContext) -> Counter[str]:
