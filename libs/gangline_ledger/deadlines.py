@@ -13,13 +13,15 @@ from gangline_ledger.gang import LIVE, Gang, Phase
 from gangline_ledger.policies import Policies
 from gangline_schemas.checks import Answer
 from gangline_schemas.gangs import Options
-from gangline_schemas.inputs import Timer
+from gangline_schemas.inputs import PodSeen, Timer
 from gangline_schemas.policy import AdmissionCheck, ClusterQueue, Readiness
 from gangline_schemas.reasons import Wait
 
 TIMEOUTS = (Timer.UNSCHEDULED, Timer.READY, Timer.RECOVERY)
 # How long a new replica leaves it to its own controller to remove an old one.
 ROLLOUT_PATIENCE_MS = 10_000
+# How long past its grace period a terminating pod still holds quota.
+STUCK_AFTER_MS = 60_000
 # Enough doublings to pass any cap, and few enough that an uncapped wait stays a valid date.
 _MAX_DOUBLINGS = 24
 # A worker may still be saving its results when the launcher ends.
@@ -44,6 +46,10 @@ def deadlines(gang: Gang, policies: Policies) -> dict[Timer, int]:
     if gang.asks and (at_ms := overdue_at_ms(gang, policies)) is not None:
         standing[Timer.MAX_WAIT] = at_ms
     return standing
+
+
+def is_stuck(pod: PodSeen, now_ms: int) -> bool:
+    return pod.gone_by_ms is not None and pod.gone_by_ms + STUCK_AFTER_MS <= now_ms
 
 
 def _while_waiting(gang: Gang) -> Iterator[tuple[Timer, int]]:

@@ -37,12 +37,12 @@ SAMPLE = range(40)
 ONCE_FAILED = (
     # A gated group after a lost log, a replaced elastic gang, a group's second life and a stray's.
     *(66, 150, 237, 268),
-    # An elastic gang is scaled down and up while its old pods are stuck.
-    *(1096, 1157, 12269),
+    # An elastic gang is left with only pods that are stuck.
+    *(1096, 1157, 12269, 14574),
     # An adopted gang's machines are in two partitions.
     12161,
     # A Job's watch lags while its last pod exits, and a stuck pod is taken for a spare one.
-    *(11318, 12509),
+    *(11318, 12509, 13219),
     # A victim finishes before it is stopped, and another's release has a third gang reviewed.
     *(10189, 10358),
 )

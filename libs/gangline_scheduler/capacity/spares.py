@@ -117,8 +117,7 @@ def _filled(
     pins, told = {pin.uid: pin for pin in gang.pins}, set(gang.surrendered)
     free, homeless = slots_of(slices), list[PodSeen]()
     filled: list[tuple[Slot, PodSeen | None]] = []
-    # A stuck pod is no longer charged, so it must not take the slot of one that is.
-    for pod in sorted(pods, key=lambda pod: (pod.gone_by_ms is not None, rank_order(pod))):
+    for pod in sorted(pods, key=rank_order):
         pin = pins.get(pod.uid) if pod.gated else None
         if pod.member is None or (pod.gated and not pin) or pod.uid in told or not gang.owns(pod):
             continue

@@ -7,9 +7,10 @@ started by hand.
 from collections.abc import Iterator
 
 from gangline_ledger.charges import usage_of
+from gangline_ledger.deadlines import is_stuck
 from gangline_ledger.gang import ORPHAN_PREFIX
 from gangline_scheduler.lifecycle import release
-from gangline_scheduler.lifecycle.context import GangContext, is_stuck
+from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.lifecycle.found_grant import found_grant
 from gangline_scheduler.queues.eligibility import resolve
 from gangline_scheduler.state.buffer import StepBuffer

@@ -4,7 +4,7 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from gangline_ledger.deadlines import deadlines
+from gangline_ledger.deadlines import STUCK_AFTER_MS, deadlines, is_stuck
 from gangline_ledger.gang import ORPHAN_PREFIX, Gang
 from gangline_scheduler.state.buffer import StepBuffer
 from gangline_schemas import facts as f
@@ -12,18 +12,11 @@ from gangline_schemas.gangs import Slice
 from gangline_schemas.inputs import Due, GangSeen, GangStatus, PodSeen, Timer
 from gangline_schemas.reasons import Cause, Stop
 
-# How long past its grace period a terminating pod still holds quota.
-STUCK_AFTER_MS = 60_000
-
 
 class _End(NamedTuple):
     at_ms: int
     # If not, the end came at that time or later.
     seen: bool = True
-
-
-def is_stuck(pod: PodSeen, now_ms: int) -> bool:
-    return pod.gone_by_ms is not None and pod.gone_by_ms + STUCK_AFTER_MS <= now_ms
 
 
 class GangContext:

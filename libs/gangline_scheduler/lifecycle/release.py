@@ -1,9 +1,9 @@
 """Quota is held until an attempt's pods are gone, and returned exactly once."""
 
-from gangline_ledger.deadlines import deadlines
+from gangline_ledger.deadlines import STUCK_AFTER_MS, deadlines
 from gangline_ledger.gang import Gang, Phase
 from gangline_scheduler.capacity.capacity import is_placed
-from gangline_scheduler.lifecycle.context import STUCK_AFTER_MS, GangContext
+from gangline_scheduler.lifecycle.context import GangContext
 from gangline_scheduler.queues.eligibility import is_managed
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import PodSeen, Timer

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gangline_ledger.deadlines import min_runtime_until_ms
+from gangline_ledger.deadlines import is_stuck, min_runtime_until_ms
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.capacity import spares
 from gangline_scheduler.capacity.capacity import Capacity
@@ -46,7 +46,10 @@ class Snapshot:
     def victims_in(self, gang: Gang) -> Iterator[Gang]:
         """What can be taken from a victim: its spare pods, and then all of it."""
         if gang.elastic and gang.phase in LIVE:
-            yield from spares.offers(gang, self.cache.members.get(gang.uid, {}).values())
+            # A stuck pod has no slot, and giving it up would free nothing.
+            now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.STUCK)
+            pods = self.cache.members.get(gang.uid, {}).values()
+            yield from spares.offers(gang, [pod for pod in pods if not is_stuck(pod, now_ms)])
         yield gang
 
     def can_remove(self, gang: Gang) -> bool:
