@@ -122,6 +122,7 @@ def _waiting(world):
             yield [workload], real.wanted(workload)
     for name in dict.fromkeys(real.gang_of(p) for p in truth.pods() if real.label(p, real.GROUP)):
         pods = [pod for pod in truth.pods(name) if pod["status"]["phase"] != "Failed"]
+        pods = [pod for pod in pods if pod["metadata"]["uid"] not in truth.superfluous]
         gated = [pod for pod in pods if pod["spec"].get("schedulingGates")]
         running = [pod for pod in pods if real.is_live(pod) and pod not in gated]
         if gated and not running and len(pods) >= int(real.annotation(pods[0], real.GROUP_SIZE)):

@@ -100,7 +100,7 @@ class Checker:
                 if "gang" in fact:
                     self._note(fact)
                     self._take(fact, fact["ref"]["name"], entry["positions"]["pods"])
-            self.reservations.follow(entry, self.holdings)
+            self.reservations.follow(entry, self.holdings, self._latest_ms())
             self._check_gates()
 
     def _check_gates(self):

@@ -17,7 +17,7 @@ class Reservations:
         self.owed, self._leaving = {}, set()
         self._nodes_read = 0
 
-    def follow(self, step, holdings):
+    def follow(self, step, holdings, latest_ms):
         """`holdings` are as the step has left them."""
         if step["positions"]["nodes"] != self._nodes_read:
             self._nodes_read = step["positions"]["nodes"]
@@ -39,7 +39,10 @@ class Reservations:
             elif kind in _UPSETS:
                 self.owed.clear()
                 dropped.clear()
-        kept = not dropped or self._has_pods_past_the_queue()
+        reshaped = any(fact["type"] == "GangReshaped" for fact in step["facts"])
+        # Spare pods that stick are given up on as a whole victim's are, but with no `PodsStuck`.
+        stuck = reshaped and self._truth.has_stuck_pods(latest_ms)
+        kept = not dropped or stuck or self._has_pods_past_the_queue()
         require(kept, f"a preemptor lost its reservation: {[*dropped.values()]}")
         self._leaving &= holdings.keys()
         waits_for_nobody = self.owed and not (

@@ -23,6 +23,16 @@ class Truth:
         self.excuses = defaultdict(set)
         # The uids of the pods that a user deleted, and by group, how many pods were added to it.
         self.taken_away, self.added = set(), Counter()
+        # By group, its pods that have succeeded, and the uids of replacements that came too late.
+        self._succeeded, self.superfluous = defaultdict(set), set()
+        store.observe(PODS, self._pod_written)
+
+    def _pod_written(self, old, new):
+        if new and label(new, GROUP) and new["status"]["phase"] == "Succeeded":
+            done = self._succeeded[gang_of(new)]
+            done.add(new["metadata"]["uid"])
+            if len(done) == int(annotation(new, GROUP_SIZE)) and is_live(old):
+                self.superfluous.update(pod["metadata"]["uid"] for pod in self.pods(gang_of(new)))
 
     def workloads(self):
         return [*self.store.all(JOBS), *self.store.all(PYTORCH_JOBS)]
@@ -32,6 +42,9 @@ class Truth:
 
     def pods(self, name=None):
         return [pod for pod in self.store.all(PODS) if name in (None, gang_of(pod))]
+
+    def has_stuck_pods(self, now_ms):
+        return any(is_live(pod) and _is_stuck(pod, now_ms) for pod in self.pods())
 
     def holders(self, name, now_ms):
         """The pods that quota must be held for."""
