@@ -41,6 +41,8 @@ ONCE_FAILED = (
     *(1096, 1157, 12269, 14574),
     # An adopted gang's machines are in two partitions.
     12161,
+    # A Job with no completions has a success and a gated pod, whose siblings will never be made.
+    14903,
     # A Job's watch lags while its last pod exits, and a stuck pod is taken for a spare one.
     *(11318, 12509, 13219),
     # A victim finishes before it is stopped, and another's release has a third gang reviewed.

@@ -99,3 +99,8 @@ def test_another_kind_says_that_it_ignores_the_annotation():
 def test_a_running_job_is_elastic_only_if_its_pods_are_born_gated(gates, is_elastic):
     job = elastic("Job", suspend=False, template={"spec": {"schedulingGates": gates}})
     assert spec_of(job).options.elastic is is_elastic
+
+
+def test_a_job_with_no_completions_needs_no_pod_that_it_will_never_make():
+    job = {"spec": {"parallelism": 4}, "status": {"succeeded": 2, "active": 1}}
+    assert KINDS["Job"].progress(job).needed == {"main": 1}

@@ -32,10 +32,14 @@ class Job(Suspendable):
         count, completions = pods_at_once(spec), spec.get("completions")
         done = succeeded(live) + _count_indexes(status.get("failedIndexes") or "")
         left = (count if completions is None else completions) - done
+        active = status.get("active") or 0
+        if completions is None and done:
+            # After its first success such a Job replaces no pod.
+            left = min(left, active)
         return Progress(
             needed={MAIN: max(0, min(count, left))},
             ready=(status.get("ready") or 0) + done >= count,
-            active=status.get("active") or 0,
+            active=active,
             terminating=status.get("terminating") or 0,
             halted="Suspended" in true_conditions(live),
             evictable=not (completes_if_suspended(live) or _is_finishing(live)),
