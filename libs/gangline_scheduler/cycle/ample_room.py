@@ -8,7 +8,6 @@ missing pod and each of the gang's, the gang fits whatever the others do.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 
 from gangline_ledger.gang import Gang
@@ -33,9 +32,10 @@ class AmpleRoom:
 
     def is_there_for(self, gang: Gang, slices: Sequence[Slice]) -> bool:
         self._count_others()
-        if len(slices) > 1 or self._pods < _MANY_PODS or self._has_cards:
-            return False
         capacity = self._state.capacity
+        # A share of a card can keep several pods off it.
+        if len(slices) > 1 or self._pods < _MANY_PODS or capacity.nodes.has_cards():
+            return False
         need = capacity.need_of(gang, slices[0])
         if need.devices or need.exclusive or required_levels(need.constraints):
             return False
@@ -53,8 +53,3 @@ class AmpleRoom:
                 for demand in gang.request.demands:
                     for name, amount in demand.real.items():
                         self._largest[name] = max(amount, self._largest[name])
-
-    @cached_property
-    def _has_cards(self) -> bool:
-        """A share of a card can keep several pods off it."""
-        return any(node.cards for node in self._state.cache.nodes.values())

@@ -45,7 +45,7 @@ def asks_of(snapshot: Snapshot, gang: Gang, queue: Queue) -> list[Ask] | None:
         flavors, room = piece.flavors.values(), None
         if capacity.fixed_flavor(flavors) and not capacity.provisioned(queue, flavors):
             need = capacity.need_of(gang, piece)
-            has_cards = capacity.nodes.largest_card({}, (), None) is not None
+            has_cards = capacity.nodes.has_cards()
             if need.devices or levels_of(need).labels or piece.count > _MOST_PODS or has_cards:
                 return None
             room = RoomFor(capacity.nodes.coarse_key(need), 0, need)

@@ -285,6 +285,9 @@ class Nodes:
             )
         return self._counts[key]
 
+    def has_cards(self) -> bool:
+        return self.largest_card({}, (), None) is not None
+
     def largest_card(
         self, labels: Mapping[str, str], counts: Collection[str], only: CardFilter | None
     ) -> int | None:
