@@ -217,6 +217,8 @@ def describe(fact: f.Fact) -> str:  # noqa: C901 - one arm a fact
             return f"found running, and charged {describe_slices(fact.grant.slices)}"
         case f.GangStarted():
             return f"started attempt {fact.attempt}"
+        case f.PodsPinned() if not any(pin.node for pin in fact.pins):
+            return f"cleared {counted(len(fact.pins), 'pod')} to start"
         case f.PodsPinned():
             return f"placed {counted(len(fact.pins), 'pod')}"
         case f.GatesLifted():
