@@ -75,11 +75,12 @@ class Backlog(Driver):
         return self.steps_s[-1]
 
     def opening_s(self, policy: str, nodes: int) -> tuple[float, float]:
-        """With this many nodes and their quota: the longest early step, and the cost of a start."""
+        """A new leader's longest step with this many nodes and their quota, and a start's cost."""
         for first in range(self._nodes, nodes, _BATCH):
             self.feed([build.node(n) for n in range(first, min(nodes, first + _BATCH))])
         self._nodes = nodes
         self.switch_s(policy)
+        self.scheduler = Scheduler(self._stored)
         at_once(self.scheduler.preparing((), self.now_ms))
         self.steps_s.clear()
         starts = 0

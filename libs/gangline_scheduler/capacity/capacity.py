@@ -61,6 +61,9 @@ class Capacity:
         for gang in self.ledger.gangs.values():
             self.plan(gang.uid, gang, gang.slices)
             yield 1 + sum(80 + 5 * len(p.placement.nodes) for p in gang.slices if p.placement)
+        if self.trees.backfilling:
+            self.planned_ends()
+            yield 2 * len(self.ledger.gangs)
 
     @property
     def all_work(self) -> int:
@@ -82,8 +85,8 @@ class Capacity:
         self.holders: dict[str, set[str]] = {}
         # And the same in the order in which preemption takes them.
         self.by_dispensability: dict[str, list[Holder]] = {}
-        # Kept only where some queue backfills, or once it has been asked for.
-        self._ends = PlannedEnds(self.ledger) if self.trees.backfilling else None
+        # Kept only once it has been asked for.
+        self._ends: PlannedEnds | None = None
 
     def _charge_all(self) -> Costs:
         for gang in self.ledger.gangs.values():
@@ -194,7 +197,7 @@ class Capacity:
 
     def warm(self) -> Costs:
         """Only a fixed flavor is sure to look at the nodes."""
-        return self.nodes.warm() if self._fixed else iter(())
+        return self.nodes.warm(self.policies.settings.packing) if self._fixed else iter(())
 
     def has_fixed_flavor(self, queue: Queue) -> bool:
         return bool(self._fixed) and any(flavor in self._fixed for flavor, _ in queue.quotas)

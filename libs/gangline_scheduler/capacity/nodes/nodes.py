@@ -124,7 +124,7 @@ class Nodes:
         """Of the nodes that are not too full, which is enough for anything but a misfit."""
         return self._survey(self._coarse_view(need), gang, need, prefer, scope)
 
-    def warm(self) -> Costs:
+    def warm(self, packing: Packing) -> Costs:
         """Works out the rooms that are out of date, if they are many."""
         if len(self._nodes) - len(self._supposed) > _FEW_ROOMS:
             for node in list(self._nodes.values()):
@@ -132,15 +132,17 @@ class Nodes:
                 cost = 1 if node.name in self._rooms else 150
                 self._room(node)
                 yield cost
-            yield from self._warm_views()
+            yield from self._warm_views(packing)
 
-    def _warm_views(self) -> Costs:
-        """Those who wait are likely to claim what those who run do."""
+    def _warm_views(self, packing: Packing) -> Costs:
+        """Those who wait are likely to ask for what those who run do."""
         keys: set[bytes] = set()
-        for need in self._occupancy.claiming_needs():
+        for need in self._occupancy.planned_needs():
             if len(keys) < _WARM_VIEWS and (key := self.coarse_key(need)) not in keys:
                 keys.add(key)
-                self.at_most(need)
+                self._fresh(self._coarse_view(need))
+                yield 8 * len(self._nodes)
+                self._fresh(self._coarse_view(need)).shortlist(need, 1, packing)
                 yield 8 * len(self._nodes)
             yield 20
 

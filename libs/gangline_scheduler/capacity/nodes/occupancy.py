@@ -279,9 +279,9 @@ class Occupancy:
             node.allocatable, {}, self._deck(node, ()), devices=self.claimed.empty_room(node)
         )
 
-    def claiming_needs(self) -> list[Need]:
+    def planned_needs(self) -> list[Need]:
         plans = (plan for of_gang in self._plans.values() for plan in of_gang.values())
-        return [each.need for plan in plans for each in plan if each.need.devices]
+        return [each.need for plan in plans for each in plan]
 
     def nodes_with_pending(self) -> set[str]:
         """At least those where a pod is yet to get its devices."""
