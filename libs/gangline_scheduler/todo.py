@@ -5,6 +5,7 @@ marked `fresh`.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from gangline_ledger.gang import ORPHAN_PREFIX, Gang, Phase
 from gangline_scheduler.pieces import Costs
@@ -38,14 +39,21 @@ class Todo:
 
     def load(self) -> Costs:
         """Takes in every gang and pod. Call it once, before anything else."""
-        self.reread(self._cache.gangs.keys() | self._ledger.gangs.keys())
-        yield 2 * len(self.gangs)
+        arrivals = {}
+        for uid in chain(self._cache.gangs, self._ledger.gangs):
+            arrivals[uid] = self._arrival(uid)
+            yield 1
+        self.gangs.update((uid, True) for _, uid in sorted(arrivals.values()))
+        yield len(self.gangs)
         for pods in self._cache.members.values():
             self.pods.update(pods)
             yield 1 + len(pods) // 4
 
     def by_arrival(self, uids: Iterable[str]) -> list[str]:
-        return sorted(uids, key=lambda uid: (self._cache.first_offsets.get(uid, -1), uid))
+        return sorted(uids, key=self._arrival)
+
+    def _arrival(self, uid: str) -> tuple[int, str]:
+        return self._cache.first_offsets.get(uid, -1), uid
 
     def in_turn(self) -> Iterator[str]:
         """The gangs to review, and then those that their reviews add. The caller takes each out."""
