@@ -43,6 +43,8 @@ ONCE_FAILED = (
     12161,
     # A Job with no completions has a success and a gated pod, whose siblings will never be made.
     14903,
+    # Admission's clock is behind at a start, and the gang's pods then wait long at our gate.
+    30208,
     # A Job's watch lags while its last pod exits, and a stuck pod is taken for a spare one.
     *(11318, 12509, 13219),
     # A victim finishes before it is stopped, and another's release has a third gang reviewed.

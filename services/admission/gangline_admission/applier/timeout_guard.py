@@ -33,6 +33,7 @@ class TimeoutGuard:
         # Readiness clocks on monotonic time, so that no other clock's jump can run them out.
         self._unready_since_s: dict[str, float] = {}
         self._reprieved: set[str] = set()
+        self._lifted: set[str] = set()
 
     def start_clocks(self, step: Step) -> None:
         for fact in step.facts:
@@ -41,7 +42,17 @@ class TimeoutGuard:
                 self._unready_since_s[fact.gang] = _now_s() - (used_ms or 0) / 1000
             elif isinstance(fact, GatesLifted) and (gang := self._committed.gangs.get(fact.gang)):
                 known_s = self._unready_since_s.get(gang.uid, -inf)
-                self._unready_since_s[gang.uid] = max(known_s, self._journalled_since_s(gang))
+                since_s = max(self._journalled_since_s(gang), self._first_lift_since_s(gang))
+                self._unready_since_s[gang.uid] = max(known_s, since_s)
+
+    def _first_lift_since_s(self, gang: Gang) -> float:
+        """It has used only the time in which its pods were made, whatever our own clock says."""
+        if gang.phase is not Phase.STARTING or gang.uid in self._lifted:
+            return -inf
+        self._lifted.add(gang.uid)
+        pods = self._committed.reports.members.get(gang.uid, {}).values()
+        made_ms = [pod.created_ms for pod in pods if gang.owns(pod)]
+        return _now_s() - (max(made_ms) - min(made_ms)) / 1000 if made_ms else -inf
 
     def _journalled_since_s(self, gang: Gang) -> float:
         """By the journal's clock, which leaves out the time that pods waited behind our gate."""
@@ -55,6 +66,7 @@ class TimeoutGuard:
         self.contact.watch(uid, False)
         self._unready_since_s.pop(uid, None)
         self._reprieved.discard(uid)
+        self._lifted.discard(uid)
 
     def reprieve(self, gang: Gang) -> bool:
         """One whose pods still waited for our start at its deadline gets its time again, once."""
