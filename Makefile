@@ -3,7 +3,8 @@ PYTHON ?= python3
 LOG ?= sqlite
 BIN := .venv/bin
 VENV := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Tests on the real control plane often wait, so three keep two cores busy.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 .PHONY: help install demo test quick soak containers lint bench
 
