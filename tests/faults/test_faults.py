@@ -45,6 +45,8 @@ ONCE_FAILED = (
     14903,
     # Admission's clock is behind at a start, and the gang's pods then wait long at our gate.
     30208,
+    # A gang is short of a pod when its last one succeeds, and a slow starter's pod exits well.
+    *(31020, 31190, 31364),
     # A Job's watch lags while its last pod exits, and a stuck pod is taken for a spare one.
     *(11318, 12509, 13219),
     # A victim finishes before it is stopped, and another's release has a third gang reviewed.

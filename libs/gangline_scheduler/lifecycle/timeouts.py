@@ -38,9 +38,15 @@ def readiness(ctx: GangContext) -> f.Fact | None:
 
 def _pods_are_well(ctx: GangContext) -> bool:
     """A controller counts a pod that has exited well as unready, until its phase follows."""
-    pods = ctx.pods
-    enough = len(pods) >= max(1, sum(ctx.status.needed.values())) or bool(ctx.notes.finishing)
+    pods, needed = ctx.pods, sum(ctx.status.needed.values())
+    # Once the workload has counted its last pod out and still needs one, that one is missing.
+    finishing = bool(ctx.notes.finishing and (pods or ctx.status.active or not needed))
+    enough = len(pods) >= max(1, needed) or finishing
     return enough and all(pod.health and pod.health.ready and not pod.gone_by_ms for pod in pods)
+
+
+def _has_all_its_pods_well(ctx: GangContext) -> bool:
+    return len(ctx.pods) >= sum(ctx.status.needed.values()) and _pods_are_well(ctx)
 
 
 def _has_crashed(ctx: GangContext) -> bool:
@@ -66,7 +72,9 @@ def scheduled(ctx: GangContext) -> f.Fact | None:
 def timed_out(ctx: GangContext) -> f.Fact | None:
     gang, settings = ctx.gang, ctx.settings.readiness
     due = ctx.due(*deadlines.TIMEOUTS)
-    if due is None:
+    # These are ready when their pods are, so their status is only behind.
+    is_up = due and gang.ref.kind in ("Job", "JobSet") and _has_all_its_pods_well(ctx)
+    if due is None or is_up:
         return f.StopWithdrawn(**ctx.about) if gang.proposed else None
     if gang.proposed and gang.cause and gang.cause.type is _STOPS[due.timer]:
         return None
