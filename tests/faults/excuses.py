@@ -26,6 +26,7 @@ class Excuses:
         self._plan, self._truth = plan, truth
         # By gang and attempt. An attempt that Gangline did not start is number 0.
         self._started_s, self._troubled = {}, set()
+        self._had_failures = set()
         # The gangs that had an excuse at any time.
         self.excused = set()
         truth.store.observe(PODS, self._pod_written)
@@ -35,7 +36,11 @@ class Excuses:
 
     def covers(self, name, attempt):
         """Whether this attempt may be stopped for a timeout at this moment."""
-        return any(self._wait_s(run) <= 0 for run in self._troubled & {(name, attempt), (name, 0)})
+        runs = self._troubled & {(name, attempt), (name, 0)}
+        # The Job controller's backoff from an earlier attempt's failures lasts into the next.
+        if name in self._had_failures and not any(map(real.is_live, self._truth.pods(name))):
+            runs.add((name, attempt))
+        return any(self._wait_s(run) <= 0 for run in runs)
 
     def _wait_s(self, run):
         shortest_s = self._plan.shortest_timeout_s - _ROUNDING_S
@@ -70,6 +75,8 @@ class Excuses:
     def _pod_written(self, old, new):
         if old and real.is_staying(old) and self._has_trouble(old, new):
             self._open(old)
+            if new and new["status"]["phase"] == "Failed":
+                self._had_failures.add(real.gang_of(old))
         elif old and new:
             self._follow_stamp(real.gang_of(new), old, new)
         self._notice_lack_of_room()
