@@ -53,6 +53,10 @@ class Excuses:
         elif old:
             self._follow_stamp(name, old, new)
             self._notice_only_old_pods(name)
+            if old["spec"].get("parallelism", 0) < new["spec"].get("parallelism", 0):
+                # It was whole at its smaller size, but a pod that was sick may be there still.
+                for pod in filter(real.is_staying, self._truth.pods(name)):
+                    self._pod_written(pod, pod)
 
     def _notice_only_old_pods(self, name):
         """An elastic Job makes no pod in place of one that has yet to die, so none may run."""
