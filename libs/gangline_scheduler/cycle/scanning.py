@@ -251,7 +251,7 @@ class Scan:
             events += ("room", "spare") if spare else ("room",)
         if self._capacity.trees.backfilling:
             # Victims are sought only where it does not fit, so a booking bears on any refusal.
-            events.append("head")
+            events += ("head", "taken")
         return self._pending.until(events, self._waiting)
 
     def _refuse(
