@@ -62,8 +62,10 @@ class Capacity:
             self.plan(gang.uid, gang, gang.slices)
             yield 1 + sum(80 + 5 * len(p.placement.nodes) for p in gang.slices if p.placement)
         if self.trees.backfilling:
-            self.planned_ends()
-            yield 2 * len(self.ledger.gangs)
+            self._ends = PlannedEnds(self.ledger)
+            for gang in self.ledger.gangs.values():
+                self._ends.update(None, gang)
+                yield 10 if gang.grant else 1
 
     @property
     def all_work(self) -> int:
@@ -149,7 +151,7 @@ class Capacity:
             insort(self.by_dispensability.setdefault(queue, []), holder)
 
     def planned_ends(self) -> PlannedEnds:
-        self._ends = self._ends or PlannedEnds(self.ledger)
+        self._ends = self._ends or PlannedEnds(self.ledger, self.ledger.gangs.values())
         return self._ends
 
     def _enter(self, gang: Gang) -> None:

@@ -1,7 +1,7 @@
 """The gangs that hold quota, in the order in which they should end."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 
@@ -13,9 +13,9 @@ from gangline_ledger.ledger import Ledger
 class PlannedEnds:
     """It is good until policy changes."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, gangs: Iterable[Gang] = ()) -> None:
         self._ledger = ledger
-        self._entries = {uid: self._entry(g) for uid, g in ledger.gangs.items() if g.grant}
+        self._entries = {gang.uid: self._entry(gang) for gang in gangs if gang.grant}
         self._ordered = sorted(self._entries.values())
 
     def update(self, old: Gang | None, new: Gang | None) -> None:
