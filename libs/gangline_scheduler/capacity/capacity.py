@@ -53,6 +53,8 @@ class Capacity:
         self._gone: dict[str, dict[str, Gang]] = {}
         # Counted work, apart from the nodes' own. A unit takes about a microsecond.
         self.work = 0
+        # Kept only once it has been asked for.
+        self._ends: PlannedEnds | None = None
         self._clear()
 
     def load(self) -> Costs:
@@ -87,8 +89,7 @@ class Capacity:
         self.holders: dict[str, set[str]] = {}
         # And the same in the order in which preemption takes them.
         self.by_dispensability: dict[str, list[Holder]] = {}
-        # Kept only once it has been asked for.
-        self._ends: PlannedEnds | None = None
+        self._ends = None
 
     def _charge_all(self) -> Costs:
         for gang in self.ledger.gangs.values():
