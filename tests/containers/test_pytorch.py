@@ -97,7 +97,8 @@ def test_a_preempted_job_saves_a_checkpoint_and_resumes_from_it(gangline, kubect
     kubectl.create(job("urgent", "team", gpus=GPUS_PER_NODE, priority=9))
     gangline.wait_for("GangAdmitted", "urgent", timeout=SLOW_S)
     assert (checkpoints / "long.pt").exists()
-    assert not pods_of(kubectl, "long")
+    # A pod's quota returns when it ends, a moment before the kubelet deletes it.
+    assert {pod["status"]["phase"] for pod in pods_of(kubectl, "long")} <= {"Succeeded", "Failed"}
 
     # With no step left to take, it can know the weights only from the checkpoint.
     set_steps(kubectl, 0)
