@@ -9,11 +9,11 @@ from gangline_schemas import facts as f
 
 
 def changed(gang: Gang, request: f.Request, now_ms: int) -> Gang:
-    if gang.elastic and not _sizes(request) <= _sizes(gang.request):
+    sizes = _sizes(request)
+    if gang.elastic and not sizes <= _sizes(gang.request):
         gang = replace(gang, scaled_up_ms=now_ms)
     # Pods that it is scaled back up by are growth too, though the old ones still hold their quota.
     # One must still come up, or a gang that was scaled to zero could hold quota for nothing.
-    sizes = _sizes(request)
     fewest = tuple((name, min(count, max(sizes[name], 1))) for name, count in gang.fewest)
     return replace(gang, request=request, fewest=fewest)
 

@@ -92,7 +92,9 @@ def _by_partition(state: SchedulerState, gang: Gang, slices: Iterable[Slice]) ->
         if not (flavor and place and place.machine and place.nodes):
             yield piece
             continue
-        room = rooms.setdefault(flavor, Counter(dict(pools.open_to(gang, flavor))))
+        if flavor not in rooms:
+            rooms[flavor] = Counter(dict(pools.open_to(gang, flavor)))
+        room = rooms[flavor]
         for node in sorted(place.nodes.keys() - machines.keys()):
             machines[node] = next((m for m in (place.machine, *room) if room[m] > 0), place.machine)
             room[machines[node]] -= 1

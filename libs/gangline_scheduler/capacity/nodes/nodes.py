@@ -96,8 +96,9 @@ class Nodes:
         if count <= 0:
             return {}
         prefer, anywhere = set(prefer), scope.only is None and not scope.within
-        best = self._shortlisted(gang, need, count, packing, prefer) if anywhere else None
-        survey = self.survey(gang, need, prefer, best or scope)
+        coarse = self._coarse_view(need)
+        best = self._shortlisted(coarse, gang, need, count, packing, prefer) if anywhere else None
+        survey = self._survey(coarse, gang, need, prefer, best or scope)
         if chosen := survey.choose(count, packing):
             return chosen
         if not words:
@@ -106,12 +107,18 @@ class Nodes:
         return self._survey(view, gang, need, prefer, scope).misfit(count, self._nodes)
 
     def _shortlisted(
-        self, gang: str, need: Need, count: int, packing: Packing, prefer: set[str]
+        self,
+        view: CoarseView,
+        gang: str,
+        need: Need,
+        count: int,
+        packing: Packing,
+        prefer: set[str],
     ) -> Scope | None:
         """Only for pods that go by packing alone. They fit here exactly if they fit at all."""
         if need.exclusive or levels_of(need).labels or self._shares_devices(need):
             return None
-        if (found := self._fresh(self._coarse_view(need)).shortlist(need, count, packing)) is None:
+        if (found := self._fresh(view).shortlist(need, count, packing)) is None:
             return None
         names, seen = found
         self.work += 2 * seen + 10 * len(names)
