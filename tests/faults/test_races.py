@@ -155,6 +155,22 @@ async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new
         assert (len(running(world)), stops(world)) == (1, [])
 
 
+@pytest.mark.parametrize(("ready_after", "stopped"), [("30s", []), ("never", ["ReadyTimeout"])])
+@simulated
+async def test_a_former_leaders_clock_that_was_behind_cuts_no_timeout_short(ready_after, stopped):
+    async with story_of() as story:
+        world, handles = story.world, story.world.handles
+        await story.queue("a", gpus=4)
+        await story.submit("j", gpus=4, **{"ready-after": ready_after})
+        await world.advance(1000)
+        world.handles = lambda *who: handles(*who)._replace(clock=VirtualClock(90_000))
+        await world.restart("admission")
+        await world.restart("evictor")
+        await world.advance(60_000)
+        assert has(world, facts.StopProposed)()
+        assert stops(world) == stopped
+
+
 @simulated
 async def test_a_stray_pod_that_an_early_evictor_gave_up_is_not_charged_again():
     async with story_of() as story:

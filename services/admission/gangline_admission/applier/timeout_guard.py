@@ -14,7 +14,7 @@ from gangline_admission.committed import CommittedState
 from gangline_kube.cluster import Cluster
 from gangline_kube.outages import Outages
 from gangline_ledger.gang import Gang, Phase
-from gangline_schemas.facts import GangAdopted, GangStarted, GangUnready, GatesLifted
+from gangline_schemas.facts import GangAdopted, GangReshaped, GangStarted, GangUnready, GatesLifted
 from gangline_schemas.inputs import GangSeen, PodSeen
 from gangline_schemas.journal import Step
 from gangline_workloads.pods import project_pod
@@ -22,6 +22,8 @@ from gangline_workloads.pods import project_pod
 _LONGEST_CONTACT_MS = 60_000
 # How early a timeout may seem without being put off, since we learn of its start a little late.
 _SKEW_MS = 1000
+# How far behind ours the clock of an earlier leader may have been.
+_LEADERS_SKEW_S = 300
 
 
 class TimeoutGuard:
@@ -32,18 +34,31 @@ class TimeoutGuard:
         self.contact = Contact(cluster, outages)
         # Readiness clocks on monotonic time, so that no other clock's jump can run them out.
         self._unready_since_s: dict[str, float] = {}
+        self._leading_since_s = _now_s()
         self._reprieved: set[str] = set()
         self._lifted: set[str] = set()
 
     def start_clocks(self, step: Step) -> None:
+        gangs = self._committed.gangs
         for fact in step.facts:
-            if isinstance(fact, GangStarted | GangAdopted | GangUnready):
-                used_ms = fact.unready_ms if isinstance(fact, GangUnready) else None
-                self._unready_since_s[fact.gang] = _now_s() - (used_ms or 0) / 1000
-            elif isinstance(fact, GatesLifted) and (gang := self._committed.gangs.get(fact.gang)):
-                known_s = self._unready_since_s.get(gang.uid, -inf)
-                since_s = max(self._journalled_since_s(gang), self._first_lift_since_s(gang))
-                self._unready_since_s[gang.uid] = max(known_s, since_s)
+            match fact:
+                case GangStarted() | GangAdopted():
+                    self._unready_since_s[fact.gang] = _now_s()
+                case GangUnready():
+                    self._unready_since_s[fact.gang] = _now_s() - (fact.unready_ms or 0) / 1000
+                case GangReshaped() if fact.added and fact.gang in gangs:
+                    if not gangs[fact.gang].elastic:
+                        self._unready_since_s[fact.gang] = _now_s()
+                case GatesLifted() if gang := gangs.get(fact.gang):
+                    by_log_s = max(self._journalled_since_s(gang), self._first_lift_since_s(gang))
+                    self._unready_since_s[gang.uid] = max(self._since_s(gang), by_log_s)
+
+    def _since_s(self, gang: Gang) -> float:
+        """A clock that an earlier leader started is known only by that machine's time."""
+        if (known_s := self._unready_since_s.get(gang.uid)) is not None:
+            return known_s
+        by_log_s = self._journalled_since_s(gang)
+        return max(by_log_s, min(by_log_s + _LEADERS_SKEW_S, self._leading_since_s))
 
     def _first_lift_since_s(self, gang: Gang) -> float:
         """It has used only the time in which its pods were made, whatever our own clock says."""
@@ -84,7 +99,7 @@ class TimeoutGuard:
     async def allows(self, gang: Gang) -> bool:
         assert gang.cause
         timeout_ms = gang.cause.timeout_ms or 0
-        since_s = self._unready_since_s.setdefault(gang.uid, self._journalled_since_s(gang))
+        since_s = self._unready_since_s.setdefault(gang.uid, self._since_s(gang))
         if (_now_s() - since_s) * 1000 + _SKEW_MS < timeout_ms:
             return False
         if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
