@@ -115,6 +115,13 @@ MPI_JOB = _kubeflow(
     _mpi_role("Launcher", 1).evolve(late="spec.launcherCreationPolicy=WaitForWorkersReady"),
     _mpi_role("Worker", 0).evolve(optional=True),
 )
+_TRAINING = (
+    _training("PyTorchJob", "pytorchReplicaSpecs"),
+    _training("TFJob", "tfReplicaSpecs"),
+    _training("XGBoostJob", "xgbReplicaSpecs"),
+    _training("JAXJob", "jaxReplicaSpecs"),
+    _training("PaddleJob", "paddleReplicaSpecs"),
+)
 REGISTRY = (
     JOB,
     JOB_SET,
@@ -122,16 +129,14 @@ REGISTRY = (
     RAY_CLUSTER,
     RAY_SERVICE,
     TRAIN_JOB,
-    _training("PyTorchJob", "pytorchReplicaSpecs"),
-    _training("TFJob", "tfReplicaSpecs"),
-    _training("XGBoostJob", "xgbReplicaSpecs"),
-    _training("JAXJob", "jaxReplicaSpecs"),
-    _training("PaddleJob", "paddleReplicaSpecs"),
+    *_TRAINING,
     MPI_JOB,
     APP_WRAPPER,
     SPARK,
     POD,
 )
+# These are ready when their pods are, so a status that says otherwise is only behind.
+READY_WITH_PODS = frozenset(each.kind for each in (JOB, JOB_SET, TRAIN_JOB, *_TRAINING, MPI_JOB))
 
 
 def group_uid(namespace: str, leader: str) -> str:

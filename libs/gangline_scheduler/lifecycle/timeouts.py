@@ -8,12 +8,11 @@ from gangline_scheduler.lifecycle import growth
 from gangline_scheduler.lifecycle.context import GangContext
 from gangline_schemas import facts as f
 from gangline_schemas.inputs import PodSeen, Timer
+from gangline_schemas.kinds import READY_WITH_PODS
 from gangline_schemas.reasons import Cause, Deactivation, Reason, Stop, Wait
 
 # A gang that stays ready for this long after a crash has its whole recovery timeout again.
 _STEADY_MS = 60_000
-# These are ready when their pods are, so a status that says otherwise is only behind.
-_READY_WITH_PODS = ("Job", "JobSet", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob")
 _STOPS = {
     Timer.UNSCHEDULED: Stop.UNSCHEDULED_TIMEOUT,
     Timer.READY: Stop.READY_TIMEOUT,
@@ -74,7 +73,7 @@ def scheduled(ctx: GangContext) -> f.Fact | None:
 def timed_out(ctx: GangContext) -> f.Fact | None:
     gang, settings = ctx.gang, ctx.settings.readiness
     due = ctx.due(*deadlines.TIMEOUTS)
-    is_up = due and gang.ref.kind in _READY_WITH_PODS and _has_all_its_pods_well(ctx)
+    is_up = due and gang.ref.kind in READY_WITH_PODS and _has_all_its_pods_well(ctx)
     if due is None or is_up:
         return f.StopWithdrawn(**ctx.about) if gang.proposed else None
     if gang.proposed and gang.cause and gang.cause.type is _STOPS[due.timer]:
