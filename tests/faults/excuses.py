@@ -5,6 +5,7 @@ as long as the shortest timeout, and it closes once the gang is whole again or t
 """
 
 import asyncio
+from collections import Counter
 from math import inf
 
 from gangline_kube.objects import dig, time_ms
@@ -19,6 +20,7 @@ from tests.faults.training_operator import PYTORCH_JOBS
 
 # Kubernetes' times are in whole seconds.
 _ROUNDING_S = 1
+_FIRST_BACKOFF_S = 10
 
 
 class Excuses:
@@ -26,7 +28,8 @@ class Excuses:
         self._plan, self._truth = plan, truth
         # By gang and attempt. An attempt that Gangline did not start is number 0.
         self._started_s, self._troubled = {}, set()
-        self._had_failures = set()
+        # By Job, how many of its pods have failed, and when its controller's backoff ends.
+        self._failures, self._backoff_until_s = Counter(), {}
         # The gangs that had an excuse at any time.
         self.excused = set()
         truth.store.observe(PODS, self._pod_written)
@@ -36,11 +39,7 @@ class Excuses:
 
     def covers(self, name, attempt):
         """Whether this attempt may be stopped for a timeout at this moment."""
-        runs = self._troubled & {(name, attempt), (name, 0)}
-        # The Job controller's backoff from an earlier attempt's failures lasts into the next.
-        if name in self._had_failures and not any(map(real.is_live, self._truth.pods(name))):
-            runs.add((name, attempt))
-        return any(self._wait_s(run) <= 0 for run in runs)
+        return any(self._wait_s(run) <= 0 for run in self._troubled & {(name, attempt), (name, 0)})
 
     def _wait_s(self, run):
         shortest_s = self._plan.shortest_timeout_s - _ROUNDING_S
@@ -73,6 +72,9 @@ class Excuses:
                 self._troubled -= {(name, attempt), (name, 0)}
             else:
                 self._started_s.setdefault((name, attempt), now_s())
+                # The Job controller's backoff from an earlier attempt lasts into this one.
+                if self._backoff_until_s.get(name, -inf) > now_s():
+                    self._open_run((name, attempt))
         if self._is_whole(name):
             self._close(name)
 
@@ -80,10 +82,15 @@ class Excuses:
         if old and real.is_staying(old) and self._has_trouble(old, new):
             self._open(old)
             if new and new["status"]["phase"] == "Failed":
-                self._had_failures.add(real.gang_of(old))
+                self._notice_failure(real.gang_of(old))
         elif old and new:
             self._follow_stamp(real.gang_of(new), old, new)
         self._notice_lack_of_room()
+
+    def _notice_failure(self, name):
+        if dig(self._truth.workload(name) or {}, "kind") == "Job":
+            self._backoff_until_s[name] = now_s() + _FIRST_BACKOFF_S * 2 ** self._failures[name]
+            self._failures[name] += 1
 
     def _node_written(self, old, new):
         self._notice_lack_of_room()

@@ -42,7 +42,7 @@ class Reservations:
         reshaped = any(fact["type"] == "GangReshaped" for fact in step["facts"])
         # Spare pods that stick are given up on as a whole victim's are, but with no `PodsStuck`.
         stuck = reshaped and self._truth.has_stuck_pods(latest_ms)
-        kept = not dropped or stuck or self._has_pods_past_the_queue()
+        kept = not dropped or stuck or self._has_pods_past_the_queue() or self._has_orphans(step)
         require(kept, f"a preemptor lost its reservation: {[*dropped.values()]}")
         self._leaving &= holdings.keys()
         waits_for_nobody = self.owed and not (
@@ -57,3 +57,10 @@ class Reservations:
         )
         pods = (pod for workload in by_hand for pod in self._truth.pods(real.gang_of(workload)))
         return any(real.is_staying(pod) and pod["spec"].get("nodeName") for pod in pods)
+
+    def _has_orphans(self, step):
+        """A victim that was deleted without its pods cannot be stopped, and this step finds out."""
+        staying = (f for f in step["facts"] if f["type"] == "PodsTerminating")
+        names = (f["ref"]["name"] for f in staying if f["ref"]["kind"] != "PodGroup")
+        gone = (name for name in names if not self._truth.workload(name))
+        return any(real.is_staying(pod) for name in gone for pod in self._truth.pods(name))

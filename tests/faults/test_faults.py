@@ -51,6 +51,10 @@ ONCE_FAILED = (
     *(11318, 12509, 13219),
     # A victim finishes before it is stopped, and another's release has a third gang reviewed.
     *(10189, 10358),
+    # The leader that starts a gang has a slow clock, and the next has not.
+    32962,
+    # A victim is deleted without its pods.
+    40172,
 )
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
