@@ -7,7 +7,13 @@ from gangline_scheduler.capacity.fitting import Choices, FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.spares import Spare
 from gangline_scheduler.preempt import domains
-from gangline_scheduler.preempt.victims import Preemption, Victim, choose_victims, outranked
+from gangline_scheduler.preempt.victims import (
+    Preemption,
+    Victim,
+    choose_victims,
+    is_for_machines,
+    outranked,
+)
 from gangline_scheduler.state.snapshot import Snapshot
 
 
@@ -38,10 +44,11 @@ def preempt(snapshot: Snapshot, fitter: Fitter, choices: Choices) -> Preemption 
     gone = outranked(found.victims if found else victims)
     with Overlay(snapshot.capacity, without=gone):
         if found is None:
-            return Preemption(fitter.fit(choices, FitOptions(gone, quota=spanning)), victims)
-        if fitter.accepts(found.fit.slices, FitOptions(gone)):
-            return found
-        return found._replace(fit=fitter.fit(choices, FitOptions(gone)))
+            found = Preemption(fitter.fit(choices, FitOptions(gone, quota=spanning)), victims)
+        elif not fitter.accepts(found.fit.slices, FitOptions(gone)):
+            found = found._replace(fit=fitter.fit(choices, FitOptions(gone)))
+    fair = found.fit.shortfalls or is_for_machines(fitter, found.fit, found.victims)
+    return found if fair else None
 
 
 def _outranked(

@@ -16,6 +16,7 @@ from gangline_scheduler.capacity.fitting import (
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.spares import Spare
 from gangline_schemas.facts import ShrinkOrdered, StopOrdered
+from gangline_schemas.gangs import Slice
 from gangline_schemas.reasons import Basis, Cause, Preemptor, Stop
 
 
@@ -77,21 +78,34 @@ def choose_victims(
         return options._replace(victims=outranked(victims)) if pooled else options
 
     with Overlay(fitter.capacity, without=(victim.gang for victim in taken)) as overlay:
-        for victim in candidates:
-            overlay.remove(victim.gang)
-            victims.append(victim)
-            if not (fit := fitter.fit(choices, present())).shortfalls:
-                break
-        else:
-            return None
-        # From the last but one, since it did not fit without the last.
-        for index in reversed(range(len(victims) - 1)):
-            victim = victims.pop(index)
-            overlay.restore(victim.gang)
-            if not fitter.accepts(fit.slices, present(), nodes_of(victim.gang.slices)):
+        for candidate in candidates:
+            overlay.remove(candidate.gang)
+            victims.append(candidate)
+            if (fit := fitter.fit(choices, present())).shortfalls:
+                continue
+            offered = victims.copy()
+            # From the last but one, since it did not fit without the last.
+            for index in reversed(range(len(victims) - 1)):
+                victim = victims.pop(index)
+                overlay.restore(victim.gang)
+                if not fitter.accepts(fit.slices, present(), nodes_of(victim.gang.slices)):
+                    overlay.remove(victim.gang)
+                    victims.insert(index, victim)
+            if is_for_machines(fitter, fit, victims):
+                return Preemption(fit, _one_a_gang(victims))
+            victims = offered
+            for victim in victims:
                 overlay.remove(victim.gang)
-                victims.insert(index, victim)
-    return Preemption(fit, _one_a_gang(victims))
+    return None
+
+
+def is_for_machines(fitter: Fitter, fit: Fit, victims: Iterable[Victim]) -> bool:
+    """A pool's rules give up nobody for what it holds elsewhere, which it could take back."""
+
+    def partitions(slices: Iterable[Slice]) -> set[object]:
+        return {part for part, _, _ in fitter.capacity.pools.machines(slices)}
+
+    return all(partitions(gang.slices) & partitions(fit.slices) for gang in outranked(victims))
 
 
 def _one_a_gang(victims: Sequence[Victim]) -> tuple[Victim, ...]:
