@@ -122,6 +122,8 @@ class Gang:
     stops: tuple[tuple[Stop, int], ...] = ()
     # Flavors on which an attempt timed out, the latest last.
     avoid: tuple[str, ...] = ()
+    # Its pods got stuck when it moved to better capacity.
+    stuck_in_a_move: bool | None = None
     inactive: Deactivation | None = None
     deactivations: int = 0
     deactivated_ms: int | None = None

@@ -159,6 +159,8 @@ def _changed(  # noqa: C901 - one arm a fact
             return replace(gang, stuck_at_ms=fact.stuck_at_ms, others_run_on=not fact.all_of_them)
         case f.PodsStuck(backoff_ms=int(wait_ms)):
             return replace(gang, requeue_at_ms=now_ms + wait_ms)
+        case f.PodsStuck() if gang.cause and gang.cause.type is Stop.REPLACED:
+            return replace(gang, stuck_in_a_move=True)
         case f.PodsStuck() | f.GangQueued():
             return gang
         case f.GangReleased():

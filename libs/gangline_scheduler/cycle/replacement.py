@@ -24,6 +24,9 @@ def replace_if_better(step: StepBuffer, snapshot: Snapshot, gang: Gang) -> None:
     removable = gang.phase is Phase.RUNNING and snapshot.can_remove(gang)
     if not removable or gang.growth or gang.shrinking or state.inadmissible_reason(gang):
         return
+    # Its own stuck pods would hold the nodes that it counts on, each time anew.
+    if gang.stuck_in_a_move:
+        return
     # One that was adopted before its LocalQueue existed is in no ClusterQueue.
     queue = state.capacity.trees.queues.get(gang.request.cluster_queue or "")
     if queue is None or queue.name != gang.cluster_queue:
