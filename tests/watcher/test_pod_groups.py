@@ -67,6 +67,18 @@ async def test_a_group_succeeds_only_if_its_vanished_pod_was_seen_to(
     assert [gang.status.outcome for gang in await gangs(rig)] == [outcome]
 
 
+@simulated
+async def test_a_pod_that_vanishes_during_a_lost_watch_leaves_its_group_whole(rig):
+    await run(rig)
+    rig.store.delete(rig.store.find(PODS, "default", LEADER), grace_s=0)
+    # More writes than the store remembers, before the watcher can read one.
+    for number in range(5001):
+        worker = rig.store.find(PODS, "default", WORKERS[0])
+        rig.store.patch(worker, {"metadata": {"annotations": {"count": str(number)}}})
+    await end(rig, *WORKERS)
+    assert [gang.status.outcome for gang in await gangs(rig)] == ["Unknown"]
+
+
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("phase", ["Succeeded", "Failed"])
 @simulated

@@ -34,8 +34,8 @@ _RECALL_S = 10
 class PodGangs:
     """A relay of pods. Only the members of groups are remembered.
 
-    A restart forgets which deleted pods had succeeded, and must never stop a healthy group. So a
-    pod that is missing from the first listing counts as finished until a new pod replaces it,
+    A restart or a lost watch hides which deleted pods had succeeded, and must never stop a healthy
+    group. So a pod that is missing from a listing counts as finished until a new pod replaces it,
     unless the log shows that the group had already lost one. If the log does not show that the
     pod had succeeded, the group's outcome is Unknown.
     """
@@ -53,7 +53,6 @@ class PodGangs:
         self._presumed: dict[Ref, list[Member]] = {}
         # A gang ends once, whichever of its pods are deleted afterwards.
         self._ended: dict[Ref, dict[str, Ending]] = {}
-        self._listed = False
         self._parents = {
             kind: Mirror(
                 resource_of(info), partial(_ref_of, kind), read_parent, self._parent_changed
@@ -93,7 +92,7 @@ class PodGangs:
             await self._parents[kind].complete.wait()
         await self._presume()
         async with self._turn:
-            self._listed, self._version = True, version
+            self._version = version
             for group in list(self._groups):
                 await self._send_group(group, version)
             await self._feed.end_listing(version)
@@ -138,12 +137,6 @@ class PodGangs:
         return group
 
     async def _presume(self) -> None:
-        """Only the first listing can add stand-ins, and a later one may bring replacements."""
-        if self._listed:
-            for ref, before in list(self._presumed.items()):
-                missing = {m.uid for gang in self._gangs(ref, []) for m in gang.vanished()}
-                self._presumed[ref] = [each for each in before if each.uid in missing]
-            return
         short = {g.uid: ref for ref in self._groups for g in self._gangs(ref, []) if _is_short(g)}
         last = await _last_statuses(self._log, set(short)) if short else {}
         for uid, status in last.items():
@@ -225,7 +218,7 @@ def _read(pod: Object, declared: Container[str]) -> Member | None:
 
 
 async def _last_statuses(log: Log, uids: set[str]) -> dict[str, GangStatus]:
-    """What an earlier watcher last said of these gangs, as far as the log's tail still tells."""
+    """What a watcher last said of these gangs, as far as the log's tail still tells."""
     statuses = {}
     try:
         async with asyncio.timeout(_RECALL_S):
