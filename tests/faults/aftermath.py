@@ -145,7 +145,9 @@ def _clear_the_hopeless(world, plan):
         stalled = not (real.is_suspended(job) or real.has_ended(job)) and all(
             map(real.is_gated, pods)
         )
-        if stalled and not _has_room_to_grow(plan, job):
+        # One that cannot be suspended any more is held by keeping its pods gated.
+        held = real.gang_of(job) in world.checker.inactive
+        if stalled and (held or not _has_room_to_grow(plan, job)):
             doomed.append(job)
     for pod in world.truth.pods():
         orphan = not real.label(pod, real.GROUP) and not world.truth.workload(real.gang_of(pod))

@@ -30,6 +30,8 @@ class Excuses:
         self._started_s, self._troubled = {}, set()
         # By Job, how many of its pods have failed, and when its controller's backoff ends.
         self._failures, self._backoff_until_s = Counter(), {}
+        # Pods that a write in flight let go after their workload was deleted.
+        self._let_go_late = set()
         # The gangs that had an excuse at any time.
         self.excused = set()
         truth.store.observe(PODS, self._pod_written)
@@ -79,6 +81,9 @@ class Excuses:
             self._close(name)
 
     def _pod_written(self, old, new):
+        let_go = old and new and real.is_gated(old) and not real.is_gated(new)
+        if let_go and not (real.label(new, real.GROUP) or self._truth.workload(real.gang_of(new))):
+            self._let_go_late.add(new["metadata"]["uid"])
         if old and real.is_staying(old) and self._has_trouble(old, new):
             self._open(old)
             if new and new["status"]["phase"] == "Failed":
@@ -118,6 +123,7 @@ class Excuses:
         if gated and (
             len(self._truth.store.all(NODES)) < len(self._plan.nodes)
             or any(pod["spec"].get("nodeName") and not _attempt(pod) for pod in pods)
+            or any(pod["metadata"]["uid"] in self._let_go_late for pod in pods)
         ):
             for pod in gated:
                 self._open(pod)

@@ -55,6 +55,12 @@ ONCE_FAILED = (
     32962,
     # A victim is deleted without its pods.
     40172,
+    # A gang moves for ever past its own stuck pods, and two evict each other by a pool and a queue.
+    *(40821, 43451),
+    # A Job is held that has only gated pods, and a group's finished pods go during a lost watch.
+    *(40968, 41546),
+    # A pin lands on an orphan, whose machine another gang has just been given.
+    43844,
 )
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
