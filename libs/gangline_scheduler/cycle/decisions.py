@@ -5,10 +5,12 @@ is held now.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from gangline_ledger.checks import checks_on
 from gangline_ledger.gang import LIVE, Gang
 from gangline_scheduler.assign.assignment import MAX_SHORTFALLS, Assignment
+from gangline_scheduler.capacity.capacity import nodes_of
 from gangline_scheduler.capacity.fitting import FitOptions, Fitter
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.capacity.quota import Queue
@@ -42,7 +44,7 @@ class Decisions:
         if state.honoured == (changes := state.pending.changes):
             return True
         reservations = sorted(state.reservations(), key=lambda each: each[0].queue_key)
-        blocked = self._blocked_today(reservations)
+        blocked, emptying = self._blocked_today(reservations), cache(self._snapshot.emptying_nodes)
         for gang, grant in reservations:
             if self._step.full or (self.count and over_budget()):
                 state.honoured = -1
@@ -51,8 +53,12 @@ class Decisions:
                 continue
             self._snapshot.drop_reservation(gang)
             if not self._fitter(gang).accepts(grant.slices):
-                self._step.record(f.ReservationDropped(**gang.about))
-                state.enqueue(state.ledger.gangs[gang.uid])
+                if nodes_of(grant.slices).isdisjoint(emptying()):
+                    self._step.record(f.ReservationDropped(**gang.about))
+                    state.enqueue(state.ledger.gangs[gang.uid])
+                else:
+                    self._set_aside(gang, grant)
+                    changes = -1  # A pod's getting stuck changes nothing else.
             elif (
                 gang.uid not in blocked
                 and self.fits_today(gang, grant)

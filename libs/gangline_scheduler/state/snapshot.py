@@ -10,7 +10,7 @@ from gangline_scheduler.capacity.capacity import Capacity
 from gangline_scheduler.capacity.overlay import Overlay
 from gangline_scheduler.state.cache import Cache
 from gangline_schemas.gangs import Grant, Ref, Slice
-from gangline_schemas.inputs import Timer
+from gangline_schemas.inputs import PodSeen, Timer
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,19 @@ class Snapshot:
         """What can be taken from a victim: its spare pods, and then all of it."""
         if gang.elastic and gang.phase in LIVE:
             # A stuck pod has no slot, and giving it up would free nothing.
-            now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.STUCK)
-            pods = self.cache.members.get(gang.uid, {}).values()
-            yield from spares.offers(gang, [pod for pod in pods if not is_stuck(pod, now_ms)])
+            yield from spares.offers(gang, self._pods_not_stuck(gang))
         yield gang
+
+    def emptying_nodes(self) -> set[str | None]:
+        """Where a running gang's pod terminates, and counts beside its slot until it has gone."""
+        held = (gang for queue in self.capacity.holders for gang in self.capacity.holding(queue))
+        timed = (gang for gang in held if gang.phase in LIVE and gang.stuck_at_ms)
+        return {pod.node for gang in timed for pod in self._pods_not_stuck(gang) if pod.gone_by_ms}
+
+    def _pods_not_stuck(self, gang: Gang) -> list[PodSeen]:
+        now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.STUCK)
+        pods = self.cache.members.get(gang.uid, {}).values()
+        return [pod for pod in pods if not is_stuck(pod, now_ms)]
 
     def can_remove(self, gang: Gang) -> bool:
         """Whether a gang may be a victim."""
