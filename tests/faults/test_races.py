@@ -141,6 +141,47 @@ async def test_a_timeout_from_an_old_view_spares_a_job_whose_pod_has_just_exited
 
 
 @simulated
+async def test_a_timeout_spares_a_job_that_has_yet_to_count_a_pods_success():
+    async with story_of(job_lag_ms=2000) as story:
+        world = story.world
+        await story.queue("a", gpus=2)
+        await story.submit("j", pods=2, gpus=1, **{"ready-after": "never"})
+        await world.advance(35_000)
+        await story.kill("evictor")
+        await world.advance(10_000)
+        world.job_controller.lag_ms = 30_000
+        await story.pods("j", count=1, **{"run-for": "0s"})
+        await world.advance(2000)
+        await story.pods("j", **{"ready-after": "0s"})
+        await story.start("evictor")
+        await world.advance(100_000)
+        assert has(world, facts.StopProposed)()
+        assert (len(running(world)), stops(world)) == (1, [])
+
+
+@pytest.mark.parametrize(("terminate_after", "kept"), [("20s", True), ("never", False)])
+@simulated
+async def test_a_reservation_outlasts_a_neighbours_terminating_pod(terminate_after, kept):
+    async with story_of() as story:
+        world = story.world
+        await story.flavor("default", fixed=True)
+        await story.node("n", gpus=5)
+        await story.queue("a", gpus=5, within="LowerPriority")
+        fields = {"elastic": True, "priority": 9, "terminate-after": terminate_after}
+        await story.submit("neighbour", pods=2, gpus=1, **fields)
+        await story.submit("low", gpus=3, **{"terminate-after": "25s"})
+        await world.advance(1000)
+        await story.submit("high", gpus=3, priority=5)
+        await world.advance(1000)
+        await story.kick("neighbour")
+        await world.advance(30_000)
+        assert not has(world, facts.ReservationDropped)()
+        await world.advance(200_000)
+        assert has(world, facts.ReservationDropped)() != kept
+        await story.expect("high", admissions=1)
+
+
+@simulated
 async def test_an_evictors_clock_that_is_ahead_cuts_no_timeout_short_under_a_new_leader():
     async with story_of() as story:
         world, handles = story.world, story.world.handles

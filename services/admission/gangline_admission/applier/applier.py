@@ -113,7 +113,7 @@ class Applier:
             await delete_surrendered(self._cluster, gang, self._committed.reports.pods)
         if gang.pins:
             return await self._unless_refused(gang, pin_all(self._cluster, gang))
-        timed_out = gang.proposed and await self._timeout_guard.allows(gang)
+        timed_out = gang.proposed and self._timeout_guard.is_due(gang)
         if gang.proposed and not (timed_out or self._awaits_start(gang)):
             return False
         kind = kind_for(gang.ref, gang.request.spec)
@@ -126,7 +126,9 @@ class Applier:
         stamp = seen.status.stamp.order if seen.status.stamp else (0, True)
         if gang.proposed and seen.status.awaiting_start and self._timeout_guard.reprieve(gang):
             timed_out = False
-        timed_out = timed_out and not self._timeout_guard.has_got_further(seen)
+        timed_out = timed_out and await self._timeout_guard.was_judged_as_it_is(gang, seen)
+        if self._committed.gangs.get(gang.uid) is not gang:
+            return False
         if timed_out or gang.phase in LEAVING:
             return stamp > (gang.attempt, True) or await self._stop(gang, kind, live, seen)
         started = stamp > (gang.attempt, False) or await self._start(gang, kind, live, seen)

@@ -11,13 +11,15 @@ from math import inf
 from gangline_admission.applier.contact import Contact
 from gangline_admission.applier.pinning import pods_of
 from gangline_admission.committed import CommittedState
-from gangline_kube.cluster import Cluster
+from gangline_kube.cluster import Cluster, Object
+from gangline_kube.objects import dig
 from gangline_kube.outages import Outages
 from gangline_ledger.gang import Gang, Phase
 from gangline_schemas.facts import GangAdopted, GangReshaped, GangStarted, GangUnready, GatesLifted
 from gangline_schemas.inputs import GangSeen, PodSeen
 from gangline_schemas.journal import Step
-from gangline_workloads.pods import project_pod
+from gangline_workloads.pod_health import health_of
+from gangline_workloads.pods import is_finished, project_pod
 
 _LONGEST_CONTACT_MS = 60_000
 # How early a timeout may seem without being put off, since we learn of its start a little late.
@@ -91,29 +93,35 @@ class TimeoutGuard:
         self._unready_since_s[gang.uid] = _now_s()
         return True
 
-    def has_got_further(self, live: GangSeen) -> bool:
-        """Whether pods have finished that the scheduler still takes to be missing."""
-        known = self._committed.reports.workloads.get(live.uid, live)
-        return sum(live.status.needed.values()) < sum(known.status.needed.values())
-
-    async def allows(self, gang: Gang) -> bool:
+    def is_due(self, gang: Gang) -> bool:
         assert gang.cause
         timeout_ms = gang.cause.timeout_ms or 0
         since_s = self._unready_since_s.setdefault(gang.uid, self._since_s(gang))
         if (_now_s() - since_s) * 1000 + _SKEW_MS < timeout_ms:
             return False
-        if self.contact.unbroken_ms() < min(timeout_ms / 4, _LONGEST_CONTACT_MS):
-            return False
-        return await self._core_has_answered_its_pods(gang)
+        return self.contact.unbroken_ms() >= min(timeout_ms / 4, _LONGEST_CONTACT_MS)
 
-    async def _core_has_answered_its_pods(self, gang: Gang) -> bool:
+    async def was_judged_as_it_is(self, gang: Gang, live: GangSeen) -> bool:
         """A workload's status counts a pod as unready that is gated, or has just exited well."""
-        live = [project_pod(pod) for pod in await pods_of(self._cluster, gang)]
+        pods = await pods_of(self._cluster, gang)
         if self._committed.in_flight or not self._committed.scheduler.has_reviewed(gang.uid):
             return False
-        known = self._committed.reports.members.get(gang.uid, {}).values()
+        known = self._committed.reports.workloads.get(live.uid, live)
+        if sum(live.status.needed.values()) < sum(known.status.needed.values()):
+            return False
+        if _has_uncounted_success(live, pods):
+            return False
+        members = self._committed.reports.members.get(gang.uid, {}).values()
         # A pod that has gone unseen counts too, since a gated one may be owed its slot.
-        return _states(gang, known) == _states(gang, live)
+        return _states(gang, members) == _states(gang, map(project_pod, pods))
+
+
+def _has_uncounted_success(live: GangSeen, pods: list[Object]) -> bool:
+    """Its controller is behind, and the pods that have yet to finish are all well."""
+    healths = [health_of(pod) for pod in pods if not is_finished(pod)]
+    succeeded = any(dig(pod, "status", "phase") == "Succeeded" for pod in pods)
+    well = all(health and health.ready for health in healths)
+    return succeeded and well and live.status.active > len(healths)
 
 
 def _states(gang: Gang, pods: Iterable[object]) -> dict[str, object]:
