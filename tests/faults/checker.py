@@ -86,6 +86,8 @@ class Checker:
     def appended(self, topic, offset, value):
         if topic == "pods" and b'"PodSeen"' in value and b'"member"' in value:
             self._reported.setdefault(orjson.loads(value)["uid"], offset)
+        if topic == "pods":
+            self.reservations.pod_reported(offset, value)
         if topic != "journal":
             return
         entry = orjson.loads(value)
@@ -129,6 +131,9 @@ class Checker:
             self._minimums[uid] = sum(
                 d.get("minCount", d["count"]) for d in fact["request"]["demands"]
             )
+            if holding := self.holdings.get(uid):
+                asked = sum(demand["count"] for demand in fact["request"]["demands"])
+                holding.fewest_pods = min(holding.fewest_pods, asked)
         if kind in ("GangAdmitted", "GangAdopted"):
             self._charge(fact, name)
         elif kind == "CapacityReserved":
@@ -159,6 +164,9 @@ class Checker:
         holding.ended |= fact["type"] == "GangEnded"
         holding.was_ready |= fact["type"] == "GangReady"
         holding.loose |= fact.get("cause", {}).get("type") == "NotAdmitted"
+        if fact["type"] == "GangEnded":
+            pods = filter(real.is_live, self._truth.pods(holding.name))
+            holding.loose |= any(_runs_past_the_queue(pod) for pod in pods)
         if fact["type"] == "ChecksPassed":
             holding.slices = fact["grant"]["slices"]
             self._check_nodes(holding, holding)
@@ -241,7 +249,9 @@ class Checker:
             return  # A write from the last log overtook it, and is adopted next.
         for pod in self._truth.holders(None, self._latest_ms()):
             name, known = pod["metadata"]["name"], self._reported.get(pod["metadata"]["uid"])
-            own = holding.name in (name, real.gang_of(pod))
+            # A copy that passed the hold gave its pods the original's uid, which hides them.
+            copied = job and real.label(pod, keys.GANG) != job["metadata"]["uid"]
+            own = holding.name in (name, real.gang_of(pod)) and not copied
             if own and real.label(pod, keys.ATTEMPT) == str(holding.attempt):
                 seen = known is not None and known < pods_read
                 require(not (vouched or seen), f"released under a pod: {name}")
@@ -308,3 +318,7 @@ class Checker:
             require(
                 cause == "Preempted" or cause in excuses, f"stopped for no cause: {name} {cause}"
             )
+
+
+def _runs_past_the_queue(pod):
+    return bool(pod["spec"].get("nodeName")) and not real.label(pod, keys.ATTEMPT)

@@ -1,5 +1,9 @@
 """A gang for which others were evicted starts as soon as they have gone."""
 
+from math import inf
+
+import orjson
+
 from tests.faults import truth as real
 from tests.faults.violation import require
 
@@ -16,6 +20,23 @@ class Reservations:
         # By uid, the name of each waiting preemptor, and the gangs whose pods are going.
         self.owed, self._leaving = {}, set()
         self._nodes_read = 0
+        # By uid, each preemptor's nodes, and the pods on nodes that Gangline did not start.
+        self._nodes, self._by_hand = {}, {}
+
+    def pod_reported(self, offset, value):
+        if not (b'"uid"' in value and b'"source":"Pod"' in value):
+            return
+        record = orjson.loads(value)
+        if record["type"] == "Gone" and (pod := self._by_hand.get(record["uid"])):
+            pod["gone"] = min(pod["gone"], offset)
+        elif record.get("node") and self._was_not_started_by_us(record):
+            pod = {"node": record["node"], "seen": offset, "gone": inf}
+            self._by_hand.setdefault(record["uid"], pod)
+
+    @staticmethod
+    def _was_not_started_by_us(pod):
+        """A copy that passes the hold has the original's labels, but no pin."""
+        return "attempt" not in pod.get("member", {}) or "pinnedTo" not in pod
 
     def follow(self, step, holdings, latest_ms):
         """`holdings` are as the step has left them."""
@@ -31,6 +52,8 @@ class Reservations:
                 self._leaving.discard(uid)
             if kind == "CapacityReserved" and fact["victims"]:
                 self.owed[uid] = fact["ref"]["name"]
+                places = (piece.get("placement", {}) for piece in fact["grant"]["slices"])
+                self._nodes[uid] = {node for place in places for node in place.get("nodes", ())}
             elif kind == "ReservationDropped" and uid in self.owed:
                 dropped[uid] = self.owed.pop(uid)
             elif kind == "GangAdmitted" or "added" in fact or kind in _OWN_UPSETS:
@@ -42,21 +65,22 @@ class Reservations:
         reshaped = any(fact["type"] == "GangReshaped" for fact in step["facts"])
         # Spare pods that stick are given up on as a whole victim's are, but with no `PodsStuck`.
         stuck = reshaped and self._truth.has_stuck_pods(latest_ms)
-        kept = not dropped or stuck or self._has_pods_past_the_queue() or self._has_orphans(step)
-        require(kept, f"a preemptor lost its reservation: {[*dropped.values()]}")
+        pods_read = step["positions"]["pods"]
+        lost = [name for uid, name in dropped.items() if not self._has_lost_a_node(uid, pods_read)]
+        kept = not lost or stuck or self._has_orphans(step)
+        require(kept, f"a preemptor lost its reservation: {lost}")
         self._leaving &= holdings.keys()
         waits_for_nobody = self.owed and not (
             self._leaving or any(h.leaving for h in holdings.values())
         )
         require(not waits_for_nobody, f"a preemptor did not start: {[*self.owed.values()]}")
 
-    def _has_pods_past_the_queue(self):
-        """Those of a workload that was started by hand take nodes before it is seen and adopted."""
-        by_hand = (
-            w for w in self._truth.workloads() if real.stamp(w)[1] and not real.is_suspended(w)
+    def _has_lost_a_node(self, uid, pods_read):
+        """Pods of a workload that was started by hand take nodes, whoever is promised them."""
+        return any(
+            pod["node"] in self._nodes[uid] and pod["seen"] < pods_read <= pod["gone"]
+            for pod in self._by_hand.values()
         )
-        pods = (pod for workload in by_hand for pod in self._truth.pods(real.gang_of(workload)))
-        return any(real.is_staying(pod) and pod["spec"].get("nodeName") for pod in pods)
 
     def _has_orphans(self, step):
         """A victim that was deleted without its pods cannot be stopped, and this step finds out."""

@@ -61,6 +61,12 @@ ONCE_FAILED = (
     *(40968, 41546),
     # A pin lands on an orphan, whose machine another gang has just been given.
     43844,
+    # A reserved node has a neighbour's terminating pod, or pods that were started by hand.
+    *(44365, 46465, 46717, 46827),
+    # A copy's pods bear the original's uid, a gang asks for less, and orphans are off their plan.
+    *(45472, 48673, 49174),
+    # A Job's watch lags for all of its life, and the Job has yet to count a pod's success.
+    49679,
 )
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
