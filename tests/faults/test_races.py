@@ -159,15 +159,18 @@ async def test_a_timeout_spares_a_job_that_has_yet_to_count_a_pods_success():
         assert (len(running(world)), stops(world)) == (1, [])
 
 
-@pytest.mark.parametrize(("terminate_after", "kept"), [("20s", True), ("never", False)])
+@pytest.mark.parametrize(
+    ("terminate_after", "kept", "elastic"),
+    [("20s", True, False), ("20s", True, True), ("never", False, True)],
+)
 @simulated
-async def test_a_reservation_outlasts_a_neighbours_terminating_pod(terminate_after, kept):
+async def test_a_reservation_outlasts_a_neighbours_terminating_pod(terminate_after, kept, elastic):
     async with story_of() as story:
         world = story.world
         await story.flavor("default", fixed=True)
         await story.node("n", gpus=5)
         await story.queue("a", gpus=5, within="LowerPriority")
-        fields = {"elastic": True, "priority": 9, "terminate-after": terminate_after}
+        fields = {"elastic": elastic, "priority": 9, "terminate-after": terminate_after}
         await story.submit("neighbour", pods=2, gpus=1, **fields)
         await story.submit("low", gpus=3, **{"terminate-after": "25s"})
         await world.advance(1000)

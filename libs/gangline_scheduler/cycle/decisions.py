@@ -5,7 +5,6 @@ is held now.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 
 from gangline_ledger.checks import checks_on
 from gangline_ledger.gang import LIVE, Gang
@@ -44,7 +43,7 @@ class Decisions:
         if state.honoured == (changes := state.pending.changes):
             return True
         reservations = sorted(state.reservations(), key=lambda each: each[0].queue_key)
-        blocked, emptying = self._blocked_today(reservations), cache(self._snapshot.emptying_nodes)
+        blocked = self._blocked_today(reservations)
         for gang, grant in reservations:
             if self._step.full or (self.count and over_budget()):
                 state.honoured = -1
@@ -53,12 +52,12 @@ class Decisions:
                 continue
             self._snapshot.drop_reservation(gang)
             if not self._fitter(gang).accepts(grant.slices):
-                if nodes_of(grant.slices).isdisjoint(emptying()):
+                if self._awaits_neighbours(gang, grant):
+                    self._set_aside(gang, grant)
+                    changes = -1  # A pod's getting stuck counts as no change.
+                else:
                     self._step.record(f.ReservationDropped(**gang.about))
                     state.enqueue(state.ledger.gangs[gang.uid])
-                else:
-                    self._set_aside(gang, grant)
-                    changes = -1  # A pod's getting stuck changes nothing else.
             elif (
                 gang.uid not in blocked
                 and self.fits_today(gang, grant)
@@ -69,6 +68,14 @@ class Decisions:
                 self._set_aside(gang, grant)
         state.honoured = changes
         return True
+
+    def _awaits_neighbours(self, gang: Gang, grant: Grant) -> bool:
+        """Another gang's terminating pod counts beside its slot, but only until it has gone."""
+        with Overlay(self._state.capacity) as overlay:
+            neighbours = self._snapshot.terminating_on(nodes_of(grant.slices))
+            for each in neighbours:
+                overlay.take_off_nodes(each)
+            return bool(neighbours) and self._fitter(gang).accepts(grant.slices)
 
     def _blocked_today(self, reservations: Sequence[tuple[Gang, Grant]]) -> set[str]:
         """Lifting the plan costs as much as it holds, so it is done once. Starts free nothing."""

@@ -6,6 +6,7 @@ from gangline_ledger.gang import Gang, Phase
 from gangline_ledger.wording import checks_reason, standing_reason
 from gangline_scheduler.assign.assignment import Assignment, Mode
 from gangline_scheduler.assign.flavor_assigner import FlavorAssigner
+from gangline_scheduler.capacity.capacity import nodes_of
 from gangline_scheduler.capacity.quota import Queue
 from gangline_scheduler.cycle.backfill import Bookings
 from gangline_scheduler.cycle.blocking import BlockAdmission, naming
@@ -92,7 +93,8 @@ class Explainer:
         snapshot.drop_reservation(gang)
         reason = self._blocking.held_up(gang, grant.slices)
         snapshot.add_reservation(gang, grant)
-        return reason or naming(Wait.VICTIMS_STOPPING, going.values())
+        neighbours = snapshot.terminating_on(nodes_of(grant.slices))
+        return reason or naming(Wait.VICTIMS_STOPPING, neighbours or going.values())
 
 
 def strictly_ahead(state: SchedulerState, gang: Gang) -> Gang | None:

@@ -1,6 +1,6 @@
 """The view of capacity in which the admission cycle makes its choices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gangline_ledger.deadlines import is_stuck, min_runtime_until_ms
@@ -47,19 +47,21 @@ class Snapshot:
         """What can be taken from a victim: its spare pods, and then all of it."""
         if gang.elastic and gang.phase in LIVE:
             # A stuck pod has no slot, and giving it up would free nothing.
-            yield from spares.offers(gang, self._pods_not_stuck(gang))
+            pods = self.cache.members.get(gang.uid, {}).values()
+            yield from spares.offers(gang, [pod for pod in pods if not self._is_stuck(pod)])
         yield gang
 
-    def emptying_nodes(self) -> set[str | None]:
-        """Where a running gang's pod terminates, and counts beside its slot until it has gone."""
-        held = (gang for queue in self.capacity.holders for gang in self.capacity.holding(queue))
-        timed = (gang for gang in held if gang.phase in LIVE and gang.stuck_at_ms)
-        return {pod.node for gang in timed for pod in self._pods_not_stuck(gang) if pod.gone_by_ms}
+    def terminating_on(self, nodes: Iterable[str]) -> list[Gang]:
+        """The gangs that the plan keeps, and that have a pod going from one of these nodes."""
+        gangs = self.capacity.ledger.gangs
+        pods = (pod for node in nodes for pod in self.capacity.nodes.pods_on(node))
+        going = (pod for pod in pods if pod.gone_by_ms and not self._is_stuck(pod))
+        uids = {pod.member.gang for pod in going if pod.member} - self.planning.removed.keys()
+        return [gangs[uid] for uid in sorted(uids) if uid in gangs]
 
-    def _pods_not_stuck(self, gang: Gang) -> list[PodSeen]:
-        now_ms = self.cache.notes(gang.uid).now_ms(self.now_ms, Timer.STUCK)
-        pods = self.cache.members.get(gang.uid, {}).values()
-        return [pod for pod in pods if not is_stuck(pod, now_ms)]
+    def _is_stuck(self, pod: PodSeen) -> bool:
+        notes = self.cache.notes(pod.member.gang if pod.member else "")
+        return is_stuck(pod, notes.now_ms(self.now_ms, Timer.STUCK))
 
     def can_remove(self, gang: Gang) -> bool:
         """Whether a gang may be a victim."""

@@ -49,7 +49,7 @@ class Nodes:
         )
         self.set_pod, self.drop_pod = occupancy.set_pod, occupancy.drop_pod
         self.set_plan, self.hide, self.show = occupancy.set_plan, occupancy.hide, occupancy.show
-        self.freed_by = occupancy.freed_by
+        self.freed_by, self.pods_on = occupancy.freed_by, occupancy.pods_on
         self._rooms: dict[str, Room] = {}
         # By node, and then by who is hidden on it: its room with nobody, and with the latest.
         self._supposed: dict[str, dict[tuple[str, ...], Room]] = {}

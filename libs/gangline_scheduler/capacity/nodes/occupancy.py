@@ -220,6 +220,9 @@ class Occupancy:
     def has_pods(self, node: str) -> bool:
         return node in self._pods_by_node
 
+    def pods_on(self, node: str) -> list[PodSeen]:
+        return [resident.pod for resident in self._residents(node)]
+
     def node_of(self, pod: str) -> str | None:
         return self._pods[pod].node if pod in self._pods else None
 
