@@ -83,8 +83,9 @@ def _check_at_rest(world, plan):
 def _check_holding(truth, holding):
     name = holding.name.partition("-")[0]
     pods = [pod for pod in truth.pods(name) if real.is_staying(pod)]
-    require(pods or (holding.elastic and not holding.pods), f"charged for nothing: {holding.name}")
     workload = truth.workload(name)
+    may_be_empty = holding.elastic or (workload and not real.wanted(workload))
+    require(pods or (may_be_empty and not holding.pods), f"charged for nothing: {holding.name}")
     if holding.ended:
         return
     spared = _is_spared(holding, workload, pods)

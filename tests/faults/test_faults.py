@@ -62,7 +62,9 @@ ONCE_FAILED = (
     # A pin lands on an orphan, whose machine another gang has just been given.
     43844,
     # A reserved node has a neighbour's terminating pod, or pods that were started by hand.
-    *(44365, 46465, 46717, 46827),
+    *(44365, 51032, 54335, 46465, 46717, 46827),
+    # A Job that wants no pods is started by hand.
+    50497,
     # A copy's pods bear the original's uid, a gang asks for less, and orphans are off their plan.
     *(45472, 48673, 49174),
     # A Job's watch lags for all of its life, and the Job has yet to count a pod's success.
