@@ -1,7 +1,7 @@
 """Every deadline, derived from journalled times, so that a restart neither resets nor loses one.
 
 The evictor reports each when it falls due. The scheduler asks again before it acts on a report, so
-one that is late or repeated changes nothing.
+one that is late or repeated changes nothing. The applier may still put a timeout's stop off.
 """
 
 from collections.abc import Iterator

@@ -20,23 +20,22 @@ class Reservations:
         # By uid, the name of each waiting preemptor, and the gangs whose pods are going.
         self.owed, self._leaving = {}, set()
         self._nodes_read = 0
-        # By uid, each preemptor's nodes, and the pods on nodes that Gangline did not start.
-        self._nodes, self._by_hand = {}, {}
+        # By uid: each preemptor's nodes, and the reported pods that may be in its way.
+        self._nodes, self._by_hand, self._terminating = {}, {}, {}
 
     def pod_reported(self, offset, value):
         if not (b'"uid"' in value and b'"source":"Pod"' in value):
             return
         record = orjson.loads(value)
-        if record["type"] == "Gone" and (pod := self._by_hand.get(record["uid"])):
-            pod["gone"] = min(pod["gone"], offset)
-        elif record.get("node") and self._was_not_started_by_us(record):
-            pod = {"node": record["node"], "seen": offset, "gone": inf}
-            self._by_hand.setdefault(record["uid"], pod)
-
-    @staticmethod
-    def _was_not_started_by_us(pod):
-        """A copy that passes the hold has the original's labels, but no pin."""
-        return "attempt" not in pod.get("member", {}) or "pinnedTo" not in pod
+        uid, pod = record["uid"], {"node": record.get("node"), "seen": offset, "gone": inf}
+        if record["type"] == "Gone":
+            for known in filter(None, (self._by_hand.get(uid), self._terminating.get(uid))):
+                known["gone"] = min(known["gone"], offset)
+        # A copy that passes the hold has the original's labels, but no pin.
+        if pod["node"] and not ("attempt" in record.get("member", {}) and "pinnedTo" in record):
+            self._by_hand.setdefault(uid, pod)
+        if "goneByMs" in record:
+            self._terminating.setdefault(uid, pod | {"node": pod["node"] or record.get("pinnedTo")})
 
     def follow(self, step, holdings, latest_ms):
         """`holdings` are as the step has left them."""
@@ -65,22 +64,20 @@ class Reservations:
         reshaped = any(fact["type"] == "GangReshaped" for fact in step["facts"])
         # Spare pods that stick are given up on as a whole victim's are, but with no `PodsStuck`.
         stuck = reshaped and self._truth.has_stuck_pods(latest_ms)
-        pods_read = step["positions"]["pods"]
-        lost = [name for uid, name in dropped.items() if not self._has_lost_a_node(uid, pods_read)]
+        # Pods of a workload that was started by hand take nodes, whoever is promised them.
+        lost = self._clear_of(self._by_hand, dropped, step)
         kept = not lost or stuck or self._has_orphans(step)
         require(kept, f"a preemptor lost its reservation: {lost}")
         self._leaving &= holdings.keys()
-        waits_for_nobody = self.owed and not (
-            self._leaving or any(h.leaving for h in holdings.values())
-        )
-        require(not waits_for_nobody, f"a preemptor did not start: {[*self.owed.values()]}")
+        free = self._clear_of(self._terminating, self.owed, step)
+        waits_for_nobody = free and not (self._leaving or any(h.leaving for h in holdings.values()))
+        require(not waits_for_nobody, f"a preemptor did not start: {free}")
 
-    def _has_lost_a_node(self, uid, pods_read):
-        """Pods of a workload that was started by hand take nodes, whoever is promised them."""
-        return any(
-            pod["node"] in self._nodes[uid] and pod["seen"] < pods_read <= pod["gone"]
-            for pod in self._by_hand.values()
-        )
+    def _clear_of(self, pods, preemptors, step):
+        """The names of those on whose nodes the step knew none of these pods."""
+        read = step["positions"]["pods"]
+        taken = {pod["node"] for pod in pods.values() if pod["seen"] < read <= pod["gone"]}
+        return [name for uid, name in preemptors.items() if taken.isdisjoint(self._nodes[uid])]
 
     def _has_orphans(self, step):
         """A victim that was deleted without its pods cannot be stopped, and this step finds out."""

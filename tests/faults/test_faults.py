@@ -86,8 +86,9 @@ def test_invariants_hold_under_faults_and_gangs_run_once_they_stop(seed):
 
 
 def test_under_a_quarter_of_the_gangs_ever_have_an_excuse_for_a_timeout(capsys):
-    excused = sum(played(seed).excused for seed in SAMPLE)
-    admitted = sum(played(seed).admitted for seed in SAMPLE)
+    # The share is about a fifth, and the sample alone would stray past a quarter by chance.
+    excused = sum(played(seed).excused for seed in range(100))
+    admitted = sum(played(seed).admitted for seed in range(100))
     with capsys.disabled():
         print(f"\n{excused_share(excused, admitted)}")
     assert 0 < excused < admitted / 4
@@ -147,10 +148,11 @@ def write_unconditionally(monkeypatch):
 def time_out_at_once(monkeypatch):
     """A timeout must wait for unbroken contact, and for us to have seen the gang's pods."""
 
-    async def always(self, gang):
+    async def always(self, gang, live):
         return True
 
-    monkeypatch.setattr(TimeoutGuard, "allows", always)
+    monkeypatch.setattr(TimeoutGuard, "is_due", lambda self, gang: True)
+    monkeypatch.setattr(TimeoutGuard, "was_judged_as_it_is", always)
 
 
 def forget_deletions(monkeypatch):
