@@ -103,7 +103,10 @@ class Excuses:
     def _has_trouble(self, old, new):
         """Whether the pod crashed, was taken away, found no node or is sick."""
         if new is None or real.is_leaving(new):
-            return old["metadata"]["uid"] in self._truth.taken_away
+            # A suspension that is undone before it is seen has still cost the gang its pods.
+            workload = self._truth.workload(real.gang_of(old))
+            by_user = workload and real.is_suspended(workload) and not real.stamp(workload)[1]
+            return by_user or old["metadata"]["uid"] in self._truth.taken_away
         status = new["status"]
         if status["phase"] == "Running" and not condition_holds(new, "Ready"):
             if dig(status["containerStatuses"][0], "state", "terminated", "exitCode") == 0:

@@ -69,6 +69,8 @@ ONCE_FAILED = (
     *(45472, 48673, 49174),
     # A Job's watch lags for all of its life, and the Job has yet to count a pod's success.
     49679,
+    # A Job is suspended and resumed unseen, and its pods are slow to die.
+    56798,
 )
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
