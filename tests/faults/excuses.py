@@ -74,11 +74,11 @@ class Excuses:
                 self._troubled -= {(name, attempt), (name, 0)}
             else:
                 self._started_s.setdefault((name, attempt), now_s())
-                # The Job controller's backoff from an earlier attempt lasts into this one.
-                if self._backoff_until_s.get(name, -inf) > now_s():
-                    self._open_run((name, attempt))
         if self._is_whole(name):
             self._close(name)
+        elif not stopped and self._backoff_until_s.get(name, -inf) > now_s():
+            # The Job controller's backoff outlasts an attempt, and a scaling to zero.
+            self._open_run((name, attempt))
 
     def _pod_written(self, old, new):
         let_go = old and new and real.is_gated(old) and not real.is_gated(new)

@@ -71,6 +71,8 @@ ONCE_FAILED = (
     49679,
     # A Job is suspended and resumed unseen, and its pods are slow to die.
     56798,
+    # A Job is scaled to zero and back during its controller's backoff.
+    64341,
 )
 # Any change in the services' awaits changes what a seed plays, so each break is searched for.
 SEARCHED = range(400)
