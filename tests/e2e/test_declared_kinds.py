@@ -98,6 +98,9 @@ def test_a_kind_is_declared_queued_stopped_and_withdrawn_while_gangline_runs(gan
     # Jobs and Deployments are now off.
     dry_run = ("create", "--dry-run=server", "-f", str(EXAMPLES / "job.yaml"), "-o", "json")
     eventually(lambda: not json.loads(kubectl.run(*dry_run))["spec"]["suspend"])
+    # Each scope of the hold is narrowed by a write of its own.
+    dry_run = ("create", "--dry-run=server", "-f", str(EXAMPLES / "deployment.yaml"), "-o", "json")
+    eventually(lambda: keys.QUEUE not in str(json.loads(kubectl.run(*dry_run))["spec"]))
     kubectl.apply([job("loose", "team"), *examples("Deployment")])
 
     def outside():
