@@ -250,8 +250,13 @@ async def test_the_hold_follows_its_settings(world, monkeypatch):
     assert defaulted["metadata"]["labels"][keys.QUEUE] == "default"
     await world.until_job(job(queue=""), held=False)
     unlabelled = maker("CronJob", queue="", namespace="research")
-    made = await world.written("create", "--dry-run=server", body=unlabelled)
-    assert made["spec"]["jobTemplate"]["metadata"]["annotations"] == {keys.USER: "alice"}
+
+    async def names_its_user():
+        made = await world.written("create", "--dry-run=server", body=unlabelled)
+        return made["spec"]["jobTemplate"]["metadata"].get("annotations")
+
+    # Its binding is written after the Job's, so the API server may load it a second later.
+    assert await eventually_async(names_its_user) == {keys.USER: "alice"}
 
     only = Requirement(key="kubernetes.io/metadata.name", operator="NotIn", values=("research",))
     settings = replace(settings, manage_all=True, selector=(only,), frameworks=("batch/job",))
