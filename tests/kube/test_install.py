@@ -5,6 +5,7 @@ import json
 from base64 import b64decode, b64encode
 
 import pytest
+import yaml
 
 from gangline_cli.commands.install import install, uninstall
 from gangline_install.uninstall import in_v1beta2_spelling
@@ -12,7 +13,13 @@ from gangline_schemas import keys
 from gangline_schemas.api.configuration import DEFAULT_DOCUMENT
 from gangline_schemas.errors import GanglineError
 from tests.support.cluster import Kubectl, KubectlFailed
-from tests.support.kueue import KUEUES_DOCUMENT, kueues_crd, kueues_installation, thing
+from tests.support.kueue import (
+    KUEUES_DOCUMENT,
+    kueues_crd,
+    kueues_installation,
+    kueues_roles,
+    thing,
+)
 
 JOB = """
 apiVersion: batch/v1
@@ -25,10 +32,21 @@ spec:
 
 
 def helms_record():
-    crd = "metadata:\n  annotations:\n    controller-gen.kubebuilder.io/version: v0.20.1\n"
-    packed = b64encode(gzip.compress(json.dumps({"manifest": crd}).encode())).decode()
+    generated = {"annotations": {"controller-gen.kubebuilder.io/version": "v0.20.1"}}
+    crd = thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd", generated)
+    manifest = yaml.safe_dump_all([crd, *kueues_roles()])
+    packed = b64encode(gzip.compress(json.dumps({"manifest": manifest}).encode())).decode()
     labels = {"labels": {"owner": "helm", "name": "kueue", "status": "deployed"}}
     return thing("v1", "Secret", "release", labels, stringData={"release": packed})
+
+
+def kept_by_helm(kubectl):
+    record = b64decode(b64decode(kubectl.get("secret", "release")["data"]["release"]))
+    return [
+        each["metadata"]["name"]
+        for each in yaml.safe_load_all(json.loads(gzip.decompress(record))["manifest"])
+        if each["metadata"].get("annotations", {}).get("helm.sh/resource-policy") == "keep"
+    ]
 
 
 def is_held(kubectl):
@@ -50,6 +68,7 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
         "kueue.x-k8s.io/v1beta2", "ClusterQueue", "team", pinned, spec={"cohortName": "all"}
     )
     kubectl.apply([helms_record(), team, *kueues_installation()], "--validate=false")
+    kubectl.apply(kueues_roles(), "--validate=false")
 
     with pytest.raises(GanglineError, match="scale deployment kueue-controller-manager"):
         install(**there)
@@ -71,16 +90,19 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     assert "another-products" in remaining
     assert "kueue-hooks" not in remaining
     assert "visibility" not in remaining
-    record = b64decode(b64decode(kubectl.get("secret", "release")["data"]["release"]))
-    assert (
-        "\n    helm.sh/resource-policy: keep\n" in json.loads(gzip.decompress(record))["manifest"]
-    )
+    assert kept_by_helm(kubectl) == ["crd", "kueue-batch-user-role", "kueue-job-editor-role"]
     with pytest.raises(KubectlFailed, match="Gangline uses this CRD"):
         kubectl.run("delete", "crd", "clusterqueues.kueue.x-k8s.io")
+    for role in ("kueue-batch-user-role", "kueue-job-editor-role"):
+        with pytest.raises(KubectlFailed, match="would lose their access"):
+            kubectl.run("delete", "clusterrole", role)
+    kubectl.run("delete", "clusterrole", "kueue-manager-role")
 
     capsys.readouterr()
     install(**there)
     assert "Nothing to change." in capsys.readouterr().out
+    kubectl.run("annotate", "clusterrole", "kueue-job-editor-role", "helm.sh/resource-policy-")
+    kubectl.run("delete", "clusterrole", "kueue-job-editor-role")
 
     older = thing("kueue.x-k8s.io/v1beta1", "ClusterQueue", "older", spec={"cohort": "all"})
     gates = [{"name": "example.com/own"}, {"name": keys.PLACEMENT_GATE}]
@@ -89,6 +111,7 @@ def test_a_cluster_switches_from_kueue_and_can_go_back(plane, capsys):
     uninstall(**there)
     assert kubectl.get("pod", "unplaced")["spec"]["schedulingGates"] == gates[:1]
     assert not is_held(kubectl)
+    assert kubectl.list("validatingadmissionpolicies") == []
     assert [queue["spec"]["cohortName"] for queue in kubectl.list("clusterqueues")] == ["all"] * 2
 
 

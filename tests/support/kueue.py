@@ -39,6 +39,23 @@ def kueues_crd(kind="ClusterQueue", scope="Cluster"):
     return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, helm, spec=spec)
 
 
+def kueues_roles():
+    """The batch user's, one that it is aggregated from, and the controller's own."""
+    batch_user = {"rbac.kueue.x-k8s.io/batch-user": "true"}
+    rules = [{"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create"]}]
+
+    def role(name, labels, **rest):
+        metadata = {"labels": {"control-plane": "controller-manager"} | labels}
+        return thing("rbac.authorization.k8s.io/v1", "ClusterRole", name, metadata, **rest)
+
+    gathering = {"clusterRoleSelectors": [{"matchLabels": batch_user}]}
+    return [
+        role("kueue-batch-user-role", {}, aggregationRule=gathering),
+        role("kueue-job-editor-role", batch_user, rules=rules),
+        role("kueue-manager-role", {}, rules=rules),
+    ]
+
+
 def kueues_installation():
     labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
     there = {"namespace": "kueue-system", "labels": labels}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from gangline_install.definitions import KEEP
+from gangline_install.keeping import KEEP
 from gangline_kube.resources import PODS, WORKLOADS
 from gangline_schemas.api.crds import COMPARES_QUANTITIES_FROM_MINOR, crds
 from gangline_schemas.errors import GanglineError

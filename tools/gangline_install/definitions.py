@@ -1,23 +1,18 @@
-"""Our CRDs, written over Kueue's where those exist, with every object kept."""
+"""Our CRDs, written over Kueue's where those exist. Deleting one deletes all its objects."""
 
 import asyncio
 
 from gangline_install.changes import Changes
+from gangline_install.keeping import KEEP, refuse_deletion
 from gangline_kube.cluster import ClusterError, Conflict, Object, Resource
 from gangline_kube.objects import annotations_of
-from gangline_workloads.hold import cel, manifests
+from gangline_workloads.hold import cel
 
 CRDS = Resource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
 KUEUE_GROUP = "kueue.x-k8s.io"
 KEEPER = "gangline-keep-queues"
-# Deleting a CRD deletes every object of its kind.
-KEEP = {
-    "helm.sh/resource-policy": "keep",
-    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-    "kustomize.toolkit.fluxcd.io/prune": "disabled",
-}
 # What ties a CRD to the tool that installed Kueue.
 _FORMER_OWNERS = (
     "app.kubernetes.io/",
@@ -81,25 +76,15 @@ def _replacement(live: Object, ours: Object) -> Object:
     return ours | {"metadata": metadata, "spec": spec}
 
 
-def keeper_manifests(names: list[str]) -> list[Object]:
-    """`kubectl delete -f` of Kueue's manifests heeds no annotation."""
-    rule = {
-        "apiGroups": ["apiextensions.k8s.io"],
-        "apiVersions": ["*"],
-        "operations": ["DELETE"],
-        "resources": [CRDS.plural],
-    }
-    refusal = {
-        "expression": f"!(oldObject.metadata.name in {cel.literal(sorted(names))})",
-        "message": "Gangline uses this CRD, and deleting it would delete every object of its "
-        "kind. If you mean that, run `gangline uninstall` first.",
-        "reason": "Forbidden",
-    }
-    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
-    return [
-        manifests.manifest(manifests.GUARDS, KEEPER, spec),
-        manifests.binding(manifests.GUARD_BINDINGS, KEEPER),
-    ]
+async def keep_definitions(changes: Changes, names: list[str]) -> None:
+    await refuse_deletion(
+        changes,
+        KEEPER,
+        CRDS,
+        f"oldObject.metadata.name in {cel.literal(sorted(names))}",
+        "Gangline uses this CRD, and deleting it would delete every object of its kind. "
+        "If you mean that, run `gangline uninstall` first.",
+    )
 
 
 def stored_resource(definition: Object) -> Resource:

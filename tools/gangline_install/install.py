@@ -1,6 +1,6 @@
 """`gangline install`. Every check comes before the first write, and every step can be repeated."""
 
-from gangline_install import definitions, helm, holding, leftovers, stateful_sets
+from gangline_install import definitions, helm, holding, leftovers, roles, stateful_sets
 from gangline_install.changes import Changes, describe
 from gangline_install.definitions import CRDS, KUEUE_GROUP
 from gangline_kube.cluster import Object
@@ -40,6 +40,9 @@ async def install(
     if is_new:
         await changes.apply(CONFIG_MAPS, config_map)
     existing = [d for d in await find_all(cluster, CRDS) if d["spec"]["group"] == KUEUE_GROUP]
+    peoples = await roles.kueues_roles(cluster)
+    await helm.mark_as_kept(changes, list(filter(definitions.is_kueues, existing)), peoples)
+    await roles.keep_roles(changes, peoples)
     await _install_definitions(changes, existing, under_chart=not hold)
     # Kueue's dead webhooks refuse new Jobs until ours holds them, so none starts unadmitted.
     if hold:
@@ -98,11 +101,8 @@ async def _install_definitions(
 ) -> None:
     ours = crds(await changes.cluster.minor_version())
     names = [definition["metadata"]["name"] for definition in ours]
-    if kueues := list(filter(definitions.is_kueues, existing)):
-        await helm.keep_definitions(changes, kueues)
-        policy, binding = definitions.keeper_manifests(names)
-        await changes.apply(manifests.GUARDS, policy)
-        await changes.apply(manifests.GUARD_BINDINGS, binding)
+    if any(map(definitions.is_kueues, existing)):
+        await definitions.keep_definitions(changes, names)
     for definition in ours:
         live = await changes.live(CRDS, definition) if under_chart else None
         if not (live and holding.is_charts(live) and not definitions.is_kueues(live)):

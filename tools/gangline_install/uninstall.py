@@ -3,6 +3,7 @@
 from gangline_install.changes import Changes
 from gangline_install.definitions import KEEPER
 from gangline_install.holding import hold_resources, outwait_hold
+from gangline_install.roles import ROLE_KEEPER
 from gangline_kube.cluster import Object
 from gangline_kube.lookup import find, find_all
 from gangline_kube.resources import CLUSTER_QUEUES, PODS
@@ -13,6 +14,7 @@ from gangline_workloads.hold.scopes import SCOPES
 
 _NAMES = {
     KEEPER,
+    ROLE_KEEPER,
     manifests.POD_GUARD,
     manifests.WARNINGS,
     manifests.WEBHOOK_CONFIGURATION,
