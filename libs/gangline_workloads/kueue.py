@@ -12,6 +12,8 @@ DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 MANAGED = "kueue.x-k8s.io/managed"
 _LEASE = "c1f6bfd2.kueue.x-k8s.io"
 _DEFAULT_LEASE_S = 15
+# What its chart and manifests make has this label, but so do other operators' objects.
+INSTALLED_SELECTOR = "control-plane=controller-manager"
 
 
 async def kueue_is_live(cluster: Cluster, clock: Clock) -> str:
@@ -39,7 +41,7 @@ async def kueue_is_live(cluster: Cluster, clock: Clock) -> str:
 
 async def controllers(cluster: Cluster) -> list[Object]:
     """Kueue's Deployment, as its chart or its release manifests make it, running or not."""
-    candidates = await find_all(cluster, DEPLOYMENTS, labels="control-plane=controller-manager")
+    candidates = await find_all(cluster, DEPLOYMENTS, labels=INSTALLED_SELECTOR)
     return [deployment for deployment in candidates if _is_kueue(deployment)]
 
 

@@ -40,10 +40,9 @@ async def install(
     if is_new:
         await changes.apply(CONFIG_MAPS, config_map)
     existing = [d for d in await find_all(cluster, CRDS) if d["spec"]["group"] == KUEUE_GROUP]
-    peoples = await roles.kueues_roles(cluster)
-    await helm.mark_as_kept(changes, list(filter(definitions.is_kueues, existing)), peoples)
-    await roles.keep_roles(changes, peoples)
-    await _install_definitions(changes, existing, under_chart=not hold)
+    ours = crds(await cluster.minor_version())
+    await _keep_from_removal(changes, existing, ours)
+    await _install_definitions(changes, existing, ours, under_chart=not hold)
     # Kueue's dead webhooks refuse new Jobs until ours holds them, so none starts unadmitted.
     if hold:
         await holding.install_hold(changes, declared.extended(hold, settings.kinds or ()))
@@ -96,13 +95,20 @@ def _settings(changes: Changes, config_map: Object) -> Settings:
     return settings
 
 
+async def _keep_from_removal(changes: Changes, existing: list[Object], ours: list[Object]) -> None:
+    """Before the takeover, after which nothing shows that the CRDs were Kueue's."""
+    kueues = list(filter(definitions.is_kueues, existing))
+    their_roles = await roles.kueues_roles(changes.cluster)
+    await helm.mark_as_kept(changes, kueues, their_roles)
+    await roles.keep_roles(changes, their_roles)
+    if kueues:
+        await definitions.keep_definitions(changes, [each["metadata"]["name"] for each in ours])
+
+
 async def _install_definitions(
-    changes: Changes, existing: list[Object], *, under_chart: bool
+    changes: Changes, existing: list[Object], ours: list[Object], *, under_chart: bool
 ) -> None:
-    ours = crds(await changes.cluster.minor_version())
     names = [definition["metadata"]["name"] for definition in ours]
-    if any(map(definitions.is_kueues, existing)):
-        await definitions.keep_definitions(changes, names)
     for definition in ours:
         live = await changes.live(CRDS, definition) if under_chart else None
         if not (live and holding.is_charts(live) and not definitions.is_kueues(live)):

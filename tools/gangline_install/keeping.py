@@ -2,7 +2,7 @@
 
 from gangline_install.changes import Changes
 from gangline_kube.cluster import Resource
-from gangline_workloads.hold import manifests
+from gangline_workloads.hold import cel, manifests
 
 HELM_POLICY = "helm.sh/resource-policy"
 KEEP = {
@@ -22,7 +22,7 @@ async def refuse_deletion(
         "operations": ["DELETE"],
         "resources": [resource.plural],
     }
-    refusal = {"expression": f"!({condition})", "message": message, "reason": "Forbidden"}
+    refusal = cel.validation(f"!({condition})", message)
     spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
     await changes.apply(manifests.GUARDS, manifests.manifest(manifests.GUARDS, name, spec))
     await changes.apply(manifests.GUARD_BINDINGS, manifests.binding(manifests.GUARD_BINDINGS, name))

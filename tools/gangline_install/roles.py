@@ -6,6 +6,7 @@ from gangline_kube.cluster import Cluster, Object, Resource
 from gangline_kube.lookup import find_all
 from gangline_kube.objects import annotations_of, labels_of
 from gangline_workloads.hold import cel
+from gangline_workloads.kueue import INSTALLED_SELECTOR
 
 CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", False)
 ROLE_KEEPER = "gangline-keep-roles"
@@ -14,7 +15,7 @@ _AGGREGATION_PREFIX = "rbac.kueue.x-k8s.io/"
 
 async def kueues_roles(cluster: Cluster) -> list[Object]:
     """Its batch user's and administrator's roles, and those that they are aggregated from."""
-    installed = await find_all(cluster, CLUSTER_ROLES, labels="control-plane=controller-manager")
+    installed = await find_all(cluster, CLUSTER_ROLES, labels=INSTALLED_SELECTOR)
     return list(filter(_is_for_people, installed))
 
 

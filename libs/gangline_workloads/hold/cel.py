@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 
+from gangline_kube.cluster import Object
 from gangline_schemas import keys
 from gangline_schemas.kinds import POD, REGISTRY, KindInfo
 from gangline_workloads.hold import declared, kinds
@@ -16,6 +17,11 @@ _SERVICE_ACCOUNTS = f"system:serviceaccount:{keys.SYSTEM_NAMESPACE}:"
 
 def literal(value: str | Iterable[str]) -> str:
     return json.dumps(value if isinstance(value, str) else list(value), ensure_ascii=False)
+
+
+def validation(expression: str, message: str) -> Object:
+    """It refuses a request of which the expression is false."""
+    return {"expression": expression, "message": message, "reason": "Forbidden"}
 
 
 def by_gangline(users: Iterable[str]) -> str:

@@ -24,23 +24,23 @@ _ONLY_GANGLINE_ANNOTATES = f"Only Gangline changes the annotations {', '.join(PR
 def workload_validations(scope: Scope) -> list[Object]:
     held = cel.is_held(OLD)
     return [
-        _rule(
+        cel.validation(
             f"{cel.queue(OLD)} == '' || {cel.queue(NEW)} != ''",
             f"The label {keys.QUEUE} cannot be removed. Create the workload again without it.",
         ),
         # An unset shell variable would otherwise drop its priority, and expose it to preemption.
-        _rule(
+        cel.validation(
             f"{cel.label(NEW, keys.PRIORITY_CLASS)} != optional.of('') || "
             f"{cel.label(OLD, keys.PRIORITY_CLASS)}.orValue('') == ''",
             f"The label {keys.PRIORITY_CLASS} cannot be emptied. Name a class, or remove it.",
         ),
         *(_frozen_while_running(key) for key in (keys.QUEUE, keys.MAX_EXEC_SECONDS)),
-        _rule(
+        cel.validation(
             f"!{held} || {cel.is_held(NEW)}",
             "Only Gangline starts a queued workload. Run `gangline why` to see what it waits for.",
         ),
-        _rule(f"{joining(scope)} || ({_SAME_ANNOTATIONS})", _ONLY_GANGLINE_ANNOTATES),
-        _rule(
+        cel.validation(f"{joining(scope)} || ({_SAME_ANNOTATIONS})", _ONLY_GANGLINE_ANNOTATES),
+        cel.validation(
             f"!{cel.has_exempt_owner(NEW)}",
             "A queued workload cannot be given an owner that would take it out of its queue.",
         ),
@@ -50,13 +50,13 @@ def workload_validations(scope: Scope) -> list[Object]:
 def pod_validations() -> list[Object]:
     """For the pods of a started attempt, whoever owns them."""
     return [
-        _rule(_SAME_ANNOTATIONS, _ONLY_GANGLINE_ANNOTATES),
+        cel.validation(_SAME_ANNOTATIONS, _ONLY_GANGLINE_ANNOTATES),
         *(
-            _rule(_same_label(key), f"Only Gangline changes the label {key} of a pod.")
+            cel.validation(_same_label(key), f"Only Gangline changes the label {key} of a pod.")
             for key in ATTEMPT_LABELS
         ),
         *(
-            _rule(
+            cel.validation(
                 f"!{cel.has_gate(OLD, gate)} || {cel.has_gate(NEW, gate)}",
                 f"Only Gangline lifts the scheduling gate {gate}.",
             )
@@ -81,7 +81,7 @@ def _frozen_while_running(key: str) -> Object:
     )
     is_gang = f"{cel.queue(OLD)} != '' || {cel.has_own_stamp(OLD)}"
     advice = f"{cel.is_kind(POD)} ? 'Create the pod again.' : {is_gang} ? {hold} : {suspend}"
-    rule = _rule(f"{cel.is_held(OLD)} || {_same_label(key)}", f"{problem}Create it again.")
+    rule = cel.validation(f"{cel.is_held(OLD)} || {_same_label(key)}", f"{problem}Create it again.")
     return rule | {"messageExpression": f"'{problem}' + ({advice})"}
 
 
@@ -95,7 +95,3 @@ def _suspending(path: tuple[str, ...]) -> str:
 
 def _same_label(key: str) -> str:
     return f"{cel.label(NEW, key)} == {cel.label(OLD, key)}"
-
-
-def _rule(expression: str, message: str) -> Object:
-    return {"expression": expression, "message": message, "reason": "Forbidden"}

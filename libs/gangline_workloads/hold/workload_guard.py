@@ -25,11 +25,11 @@ def validations() -> list[Object]:
     job = f"{NEW}.metadata.?labels[?'{keys.JOB_UID}'] == {cel.label(OLD, keys.JOB_UID)}"
     marks = " && ".join(f"{cel.annotation(NEW, k)} == {cel.annotation(OLD, k)}" for k in _OURS)
     return [
-        _rule(
+        cel.validation(
             f"{_BOOST}.orValue('0').matches('^[+-]?[0-9]{{1,9}}$')",
             f"The annotation {keys.PRIORITY_BOOST} must be a whole number of up to nine digits.",
         ),
-        _rule(
+        cel.validation(
             f"{cel.CREATING} || ({marks})",
             f"Only Gangline changes the annotations {', '.join(_OURS)}.",
         ),
@@ -85,8 +85,4 @@ def _relabel(key: str) -> str:
 
 def _follows_its_job(unchanged: str, field: str, fix: str) -> Object:
     message = f"This Workload follows its job, so a change of {field} would have no effect. {fix}."
-    return _rule(f"{cel.CREATING} || !({_FOR_A_JOB}) || ({unchanged})", message)
-
-
-def _rule(expression: str, message: str) -> Object:
-    return {"expression": expression, "message": message, "reason": "Forbidden"}
+    return cel.validation(f"{cel.CREATING} || !({_FOR_A_JOB}) || ({unchanged})", message)
